@@ -1,0 +1,3 @@
+"""The Python client of fourfold."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,1 @@
+"""Messages generated from proto/fourfold/v1 by `make proto`."""
