@@ -1,0 +1,28 @@
+"""What a query returns: the tallies of the selected rows, and what they belong to."""
+
+from dataclasses import dataclass
+
+from fourfold.v1 import metrics_pb2 as pb
+from fourfold_server.tally.tally import Tally
+
+OVERFLOW_VALUE = "(overflow)"
+
+
+@dataclass(frozen=True)
+class Slice:
+    tally: Tally
+    segments: dict[str, str]  # The values of the keys that were grouped by.
+    start: int | None  # Unix seconds; None if the range is open and the monitor has no rows.
+    end: int | None
+    mature: bool
+
+
+@dataclass(frozen=True)
+class Result:
+    monitor: pb.Monitor  # With defaults filled in.
+    status: pb.MonitorStatus
+    segment_keys: tuple[str, ...]
+    # The `Decisions.decided_by` of rows that the monitor's present threshold decides.
+    threshold_number: int
+    total: Slice
+    slices: list[Slice]  # Those with rows, by time and then by segment values.

@@ -1,0 +1,1 @@
+"""What is counted. Tallies add, and every answer is a function of their sum."""

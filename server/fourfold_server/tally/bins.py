@@ -1,0 +1,84 @@
+"""Bins cut from the bits of a float, so that they fit scores of any scale with no set range.
+
+At coarseness `d`, a score is rounded down by clearing `d` low bits of its mantissa. On [0.5, 1]
+it is `1 - score` that is rounded, up, so that both tails of a probability stay sharp. Bins are
+numbered in the order of their scores, and from `d = 1` on, halving a number gives its bin at
+`d + 1`. At `d = 0` every distinct score has its own bin.
+
+No bin reaches across 0 or 1, so the bins show whether all the scores are probabilities.
+"""
+
+import numpy as np
+
+from fourfold_server.tally.table import Array, Floats
+
+COARSEST = 52  # One bin for each power of two.
+
+_HALF = int(np.float64(0.5).view(np.int64))
+_ONE = int(np.float64(1.0).view(np.int64))
+_OCTAVE = 1 << 52
+_SIGN = np.int64(-(1 << 63))
+_LARGEST = np.finfo(np.float64).max
+
+
+def _ordered(bits: Array) -> Array:
+    """Between a float's sign and magnitude and an integer of the same order, either way."""
+    if not bits.size or bits.min() >= 0:
+        return bits
+    sign = bits >> 63
+    return ((bits & ~_SIGN) ^ sign) - sign  # type: ignore[no-any-return]
+
+
+def _from_ordered(numbers: Array) -> Floats:
+    return np.copysign(np.abs(numbers).view(np.float64), numbers)  # type: ignore[no-any-return]
+
+
+def bin_numbers(scores: Floats, coarseness: int) -> Array:
+    """The number of each score's bin."""
+    if coarseness == 0:
+        return _ordered(scores.view(np.int64))
+    numbers = _ordered(np.minimum(scores, 0.5).view(np.int64))
+    distance_to_one = np.subtract(1.0, scores)
+    np.clip(distance_to_one, 0.0, 0.5, out=distance_to_one)
+    numbers -= distance_to_one.view(np.int64)
+    numbers += _HALF
+    numbers >>= coarseness
+    if scores.size and scores.max() > 1:
+        above_one = np.maximum(scores, 1.0).view(np.int64) - _ONE
+        above_one += (scores > 1) * _OCTAVE
+        numbers += above_one >> coarseness
+    return numbers
+
+
+def lower_edges(numbers: Array, coarseness: int) -> Floats:
+    """The least score in each bin."""
+    if coarseness == 0:
+        return _from_ordered(numbers)
+    half, one = _HALF >> coarseness, 2 * _HALF >> coarseness
+    past_one = one + (_OCTAVE >> coarseness)
+    edges = _from_ordered(np.minimum(numbers, half) << coarseness)
+    upper = numbers > half
+    edges[upper] = 1 - (np.maximum(one - numbers[upper], 0) << coarseness).view(np.float64)
+    above = numbers >= past_one
+    edges[above] = (np.maximum((numbers[above] - past_one) << coarseness, 1) + _ONE).view(float)
+    return np.clip(edges, -_LARGEST, _LARGEST)
+
+
+def upper_limits(edges: Floats, coarseness: int) -> Floats:
+    """For each bin, named by its lower edge, a value that none of its scores exceeds."""
+    if coarseness == 0:
+        return edges
+    following = lower_edges(bin_numbers(edges, coarseness) + 1, coarseness)
+    return np.where(edges == 1, 1.0, following)
+
+
+def fitting_coarseness(scores: Floats, at_least: int, max_bins: int) -> int:
+    """The least coarseness at which these sorted, distinct scores fill at most `max_bins`."""
+    if len(scores) <= max_bins:
+        return at_least
+    start = max(at_least, 1)
+    numbers = bin_numbers(scores, start).view(np.uint64)
+    # Two neighbours share a bin once the highest bit in which they differ is shifted out.
+    differences = numbers[1:] ^ numbers[:-1]
+    must_vanish = int(np.partition(differences, -max_bins)[-max_bins])
+    return min(start + must_vanish.bit_length(), COARSEST)

@@ -1,0 +1,39 @@
+"""The confusion matrix, kept sparse: with a thousand classes, most of its cells are empty."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fourfold_server.tally.table import Array, Sums, Table
+
+NO_CLASS = -1  # The actual class of a row that has no label.
+
+# How a row was decided. Each threshold that a monitor declares takes the next number after these.
+GIVEN = 0  # It came with a predicted class, or took the class with the highest score.
+DEFAULT_THRESHOLD = 1  # By 0.5, for want of a declared threshold.
+
+
+@dataclass(frozen=True)
+class Decisions:
+    """Parallel arrays with an entry for each occupied cell. A cell may be listed more than once.
+
+    Classes are numbered in the monitor's order, so in a binary monitor 1 is the positive class.
+    """
+
+    classes: int
+    actual: Array
+    decided: Array
+    decided_by: Array
+    sums: Sums
+
+    @classmethod
+    def of(cls, entries: Table, classes: int) -> "Decisions":
+        entries = entries.take(entries.full("rows") > 0)
+        sums = Sums({name: entries.full(name).astype(float) for name in entries.measures})
+        keys = (entries.full(key).astype(np.intp) for key in ("actual", "decided", "decided_by"))
+        actual, decided, decided_by = keys
+        return cls(classes, actual, decided, decided_by, sums.settled())
+
+    @property
+    def labelled(self) -> Array:
+        return self.actual != NO_CLASS  # type: ignore[no-any-return]

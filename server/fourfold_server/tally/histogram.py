@@ -1,0 +1,98 @@
+"""The scores of one class against the rest, in at most `max_bins` bins.
+
+Up to `max_bins` distinct scores nothing is lost. Beyond that, the finest bins that fit are used,
+and every lower edge is still a threshold whose counts are exact. The result depends only on
+which rows were counted, not on their order or batching. A bin takes 32 bytes, or up to 104 with
+weights and amounts.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fourfold_server.tally.bins import bin_numbers, fitting_coarseness, lower_edges, upper_limits
+from fourfold_server.tally.table import Floats, Sums, Table, factorize
+
+# A row's outcome. A label only moves a row between these, within its bin.
+NEGATIVE, POSITIVE, UNLABELLED = range(3)
+
+
+@dataclass(frozen=True)
+class Histogram:
+    edges: Floats  # The least score of each occupied bin, ascending.
+    sums: Sums  # Indexed [outcome, bin].
+    coarseness: int = 0  # At 0, each edge is the score of every row in its bin.
+
+    @classmethod
+    def empty(cls) -> "Histogram":
+        return cls(np.empty(0), Sums({"rows": np.empty((3, 0))}))
+
+    @classmethod
+    def of(cls, entries: Table, max_bins: int) -> "Histogram":
+        """Count a table with the keys `score`, `outcome` and, if already binned, `coarseness`."""
+        if not entries:
+            return cls.empty()
+        scores = entries.full("score")
+        coarseness = int(entries["coarseness"].max())
+        if len(scores) > 4 * max_bins:
+            # A sample never needs coarser bins than the whole, and saves sorting the whole.
+            sample = np.unique(scores[:: len(scores) // (2 * max_bins)])
+            coarseness = max(coarseness, fitting_coarseness(sample, 0, max_bins))
+        numbers, index = factorize(bin_numbers(scores, coarseness))
+        slot = index * 3
+        slot += entries["outcome"]
+        sums = entries.sums(slot, 3 * len(numbers)).arrays
+        nonzero = np.logical_or.reduce([array != 0 for array in sums.values()])
+        kept = np.flatnonzero(nonzero[0::3] | nonzero[1::3] | nonzero[2::3])
+        kept = kept[np.argsort(numbers[kept], kind="stable")]
+        slots = 3 * kept + np.arange(3)[:, None]
+        by_outcome = Sums({name: array[slots] for name, array in sums.items()})
+        return cls(lower_edges(numbers[kept], coarseness), by_outcome, coarseness).fitted(max_bins)
+
+    def entries(self) -> Table:
+        """The table that `of` turns back into this histogram."""
+        arrays = self.sums.arrays
+        outcome, bins = np.nonzero(np.logical_or.reduce([a != 0 for a in arrays.values()]))
+        return Table(
+            len(bins),
+            score=self.edges[bins],
+            outcome=outcome.astype(np.int8),
+            coarseness=np.int8(self.coarseness),
+            **{name: array[outcome, bins] for name, array in arrays.items()},
+        )
+
+    def plus(self, other: "Histogram", max_bins: int) -> "Histogram":
+        if not len(self.edges) or not len(other.edges):
+            return (self if len(self.edges) else other).fitted(max_bins)
+        coarseness = max(self.coarseness, other.coarseness)
+        ours, theirs = self._coarsened(coarseness), other._coarsened(coarseness)
+        place = np.searchsorted(ours.edges, theirs.edges)
+        new = ours.edges.take(place, mode="clip") != theirs.edges
+        their_bins = place + np.cumsum(new) - new
+        sums = {}
+        for name in {**ours.sums.arrays, **theirs.sums.arrays}:
+            sums[name] = np.insert(ours.sums[name], place[new], 0.0, axis=1)
+            sums[name][:, their_bins] += theirs.sums[name]
+        edges = np.insert(ours.edges, place[new], theirs.edges[new])
+        return Histogram(edges, Sums(sums), coarseness).fitted(max_bins)
+
+    def fitted(self, max_bins: int) -> "Histogram":
+        return self._coarsened(fitting_coarseness(self.edges, self.coarseness, max_bins))
+
+    def _coarsened(self, coarseness: int) -> "Histogram":
+        if coarseness == self.coarseness:
+            return self
+        numbers = bin_numbers(self.edges, coarseness)
+        starts = np.flatnonzero(np.r_[True, numbers[1:] != numbers[:-1]])
+        sums = {name: np.add.reduceat(a, starts, axis=1) for name, a in self.sums.arrays.items()}
+        return Histogram(lower_edges(numbers[starts], coarseness), Sums(sums), coarseness)
+
+    @cached_property
+    def upper_limits(self) -> Floats:
+        """For each bin, a value that none of its scores exceeds."""
+        return upper_limits(self.edges, self.coarseness)
+
+    @property
+    def holds_probabilities(self) -> bool:
+        return not len(self.edges) or bool(self.edges[0] >= 0 and self.edges[-1] <= 1)

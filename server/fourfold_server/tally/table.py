@@ -1,0 +1,219 @@
+"""Sparse counts: a table whose key columns say what was counted, and whose measures say how much.
+
+Two tables add by being laid end to end, so a raw row is already a count of one, and a negative
+count takes a row back. `collapse` makes a table smaller without changing what it says.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array = NDArray[Any]
+Floats = NDArray[np.float64]
+
+# Every other column is a key. `totals` has a vector in each row.
+MEASURES = ("rows", "weight", "weight_squared", "amount", "totals")
+
+_DIRECT_RANGE = 1 << 17
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+
+
+def _column(columns: Mapping[str, Array], name: str) -> Array:
+    if name in columns:
+        return columns[name]
+    return columns["rows"] if name in ("weight", "weight_squared") else np.zeros((), np.int8)
+
+
+@dataclass(frozen=True)
+class Sums:
+    """The measures of some rows, as arrays of one shape. Only those that were sent take room."""
+
+    arrays: Mapping[str, Floats]
+
+    @property
+    def rows(self) -> Floats:
+        return self.arrays["rows"]
+
+    @property
+    def weight(self) -> Floats:
+        return _column(self.arrays, "weight")
+
+    @property
+    def weight_squared(self) -> Floats:
+        return _column(self.arrays, "weight_squared")
+
+    @property
+    def amount(self) -> Floats:
+        """The sum of weight times amount."""
+        return self["amount"]
+
+    def __getitem__(self, name: str) -> Floats:
+        return np.broadcast_to(_column(self.arrays, name), self.rows.shape)
+
+    def settled(self) -> "Sums":
+        """Clear the rounding residue that weights leave behind when their rows are taken back."""
+        occupied = self.rows > 0
+        return Sums(
+            {
+                name: array if name == "rows" else np.maximum(array, 0) * occupied
+                for name, array in self.arrays.items()
+            }
+        )
+
+
+class Table:
+    """Named columns of one length. A column that is the same in every row may be a scalar."""
+
+    __slots__ = ("columns", "size")
+
+    def __init__(self, size: int, /, **columns: ArrayLike | None) -> None:
+        self.size = size
+        self.columns = {name: np.asarray(v) for name, v in columns.items() if v is not None}
+        self.columns.setdefault("rows", np.ones((), np.int8))
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.columns
+
+    def __getitem__(self, name: str) -> Array:
+        """A column, perhaps as a scalar. Absent weights equal the rows; all else absent is 0."""
+        return _column(self.columns, name)
+
+    def full(self, name: str) -> Array:
+        column = self[name]
+        return column if column.ndim else np.full(self.size, column)
+
+    @property
+    def measures(self) -> list[str]:
+        return [name for name in MEASURES if name in self.columns]
+
+    def replace(self, **columns: ArrayLike | None) -> "Table":
+        """The table with these columns set, or dropped where None."""
+        return Table(self.size, **{**self.columns, **columns})
+
+    def take(self, index: Array) -> "Table":
+        """The rows at some positions, or where a mask is true."""
+        if index.dtype == bool:
+            if index.all():
+                return self
+            index = np.flatnonzero(index)
+        taken = {name: c[index] if c.ndim else c for name, c in self.columns.items()}
+        return Table(len(index), **taken)
+
+    def negated(self) -> "Table":
+        return self.replace(**{name: -self[name] for name in self.measures})
+
+    def split(self, *keys: str) -> Iterator[tuple[tuple[int, ...], "Table"]]:
+        """Each combination of the keys' values, with its rows."""
+        if not self.size:
+            return
+        index, slots = self.number(keys)
+        if slots == 1:
+            yield self._fixed(keys)
+            return
+        # NumPy sorts 16-bit numbers by radix, many times faster than wider ones.
+        order = np.argsort(index.astype(np.uint16) if slots <= 1 << 16 else index, kind="stable")
+        sizes = np.bincount(index)
+        for positions in np.split(order, np.cumsum(sizes[sizes > 0])[:-1]):
+            yield self.take(positions)._fixed(keys)
+
+    def _fixed(self, keys: Sequence[str]) -> tuple[tuple[int, ...], "Table"]:
+        values = {key: self[key].flat[0] for key in keys}
+        return tuple(map(int, values.values())), self.replace(**values)
+
+    def number(self, keys: Sequence[str]) -> tuple[Array, int]:
+        """For each row, a number below the returned limit that stands for its keys' values."""
+        index, slots = np.zeros((), np.uint8), 1
+        for column in (self[key] for key in keys):
+            if not column.ndim:
+                continue
+            values, digits = factorize(column.view(np.int64) if column.itemsize == 8 else column)
+            if len(values) > 1:
+                slots *= len(values)
+                dtype = np.uint8 if slots < 256 else np.int64
+                index = index.astype(dtype, copy=False) * len(values) + digits.astype(dtype)
+            if slots > max(self.size, _DIRECT_RANGE):
+                values, index = factorize(index)
+                slots = len(values)
+        return np.broadcast_to(index, self.size), slots
+
+    def collapse(self) -> "Table":
+        """One row for each combination of keys, without those that add up to nothing."""
+        if not self.size:
+            return self
+        keys = [name for name in self.columns if name not in MEASURES]
+        index, slots = self.number(keys)
+        index = index.astype(np.intp, copy=False)
+        sums = self.sums(index, slots).arrays
+        nonzero = [array.reshape(slots, -1).any(axis=1) for array in sums.values()]
+        kept = np.flatnonzero(np.logical_or.reduce(nonzero))
+        example = np.empty(slots, np.intp)
+        example[index] = np.arange(self.size)
+        return self.take(example[kept]).replace(**{n: array[kept] for n, array in sums.items()})
+
+    def sums(self, index: Array, slots: int) -> Sums:
+        """The measures, added up by each row's slot."""
+        sums: dict[str, Array] = {}
+        for name in self.measures:
+            column = self[name]
+            if column.ndim == 0:
+                sums[name] = np.bincount(index, minlength=slots) * float(column)
+            elif column.ndim == 1:
+                sums[name] = np.bincount(index, column, slots).astype(float, copy=False)
+            else:
+                sums[name] = np.stack([np.bincount(index, c, slots) for c in column.T], axis=1)
+        return Sums(sums)
+
+
+EMPTY = Table(0)
+
+
+def concatenate(tables: Sequence[Table]) -> Table:
+    """The sum of the tables."""
+    tables = [table for table in tables if table.size]
+    if len(tables) < 2:
+        return tables[0] if tables else EMPTY
+    sizes = [table.size for table in tables]
+    columns = {}
+    for name in dict.fromkeys(name for table in tables for name in table.columns):
+        parts = [table[name] for table in tables]
+        if any(part.ndim for part in parts):
+            columns[name] = np.concatenate([table.full(name) for table in tables])
+        else:
+            values = np.array(parts)
+            columns[name] = values[0] if (values == values[0]).all() else values.repeat(sizes)
+    return Table(sum(sizes), **columns)
+
+
+def factorize(numbers: Array) -> tuple[Array, Array]:
+    """Distinct `values` and an `index` such that `values[index]` is `numbers`, without sorting.
+
+    Some values may be unused, and they come in no particular order.
+    """
+    low, high = int(numbers.min()), int(numbers.max())
+    if high - low < min(_DIRECT_RANGE, 4 * len(numbers) + 16):
+        narrow = numbers.dtype.kind == "i" and high - low > np.iinfo(numbers.dtype).max
+        offsets = numbers.astype(np.int64) if narrow else numbers
+        return low + np.arange(high - low + 1), offsets - low if low else offsets
+    numbers = numbers.astype(np.int64, copy=False)
+    if len(numbers) < 4096:
+        return np.unique(numbers, return_inverse=True)
+    # A hash table in whole-array steps: the last number to land in a slot owns it.
+    bits = min(len(numbers).bit_length(), 18)
+    slot = numbers.view(np.uint64) * _GOLDEN_RATIO
+    slot >>= np.uint64(64 - bits)
+    slot = slot.view(np.int64)
+    owners = np.full(1 << bits, low)
+    owners[slot] = numbers
+    displaced = np.flatnonzero(owners[slot] != numbers)
+    owned = owners != low
+    owned[(low * int(_GOLDEN_RATIO) % 2**64) >> (64 - bits)] = True
+    index = (np.cumsum(owned) - 1)[slot]
+    others, other_index = np.unique(numbers[displaced], return_inverse=True)
+    index[displaced] = other_index + np.count_nonzero(owned)
+    return np.concatenate([owners[owned], others]), index
