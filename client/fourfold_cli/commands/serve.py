@@ -1,0 +1,68 @@
+"""`fourfold serve`."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+def setting(flag: str, *names: str, **attributes: Any) -> Callable[[Any], Any]:
+    """An option that can also be given as FOURFOLD_<NAME>."""
+    variable = "FOURFOLD_" + flag.removeprefix("--").replace("-", "_").upper()
+    return click.option(
+        flag, *names, envvar=variable, show_envvar=True, show_default=True, **attributes
+    )
+
+
+store_option = setting(
+    "--store", default="fourfold.db", metavar="FILE|URL", help="A SQLite file or postgresql://..."
+)
+
+
+@click.command()
+@store_option
+@setting("--listen", default="127.0.0.1:50051", metavar="HOST:PORT", help="Where to serve gRPC.")
+@setting(
+    "--http",
+    default="127.0.0.1:9464",
+    metavar="HOST:PORT",
+    help="Where to serve the dashboard, JSON, /metrics and the probes.",
+)
+@setting("--monitors", type=FILE, help="Monitors to apply at start, as for `monitor apply`.")
+@setting("--tokens-file", type=FILE, help="The tokens that callers must present.")
+@setting("--tls-cert", type=FILE, help="The server's certificate chain, in PEM.")
+@setting("--tls-key", type=FILE, help="The certificate's private key.")
+@setting("--tls-client-ca", type=FILE, help="Require client certificates signed by this CA.")
+@setting("--allow-unauthenticated", is_flag=True, help="Serve beyond loopback without tokens.")
+@setting(
+    "--http-hosts",
+    multiple=True,
+    metavar="NAME,...",
+    help="More Host names for the HTTP port to answer to.",
+)
+@setting("--log-format", type=click.Choice(["text", "json"]), default="text")
+@setting(
+    "--max-connection-age",
+    type=click.FloatRange(min=0),
+    default=300.0,
+    metavar="SECONDS",
+    help="Clients reconnect this often, so that new replicas get their share.",
+)
+def serve(monitors: Path | None, http_hosts: tuple[str, ...], **options: Any) -> None:
+    """Run the server until SIGTERM or Ctrl-C."""
+    from fourfold_server.api import server
+    from fourfold_server.errors import StartupError
+    from fourfold_server.settings import Settings
+
+    if monitors:
+        from fourfold_cli.monitor_files import read_monitors
+
+        options["monitors"] = tuple(read_monitors(monitors))
+    hosts = tuple(name for names in http_hosts for name in names.split(",") if name)
+    try:
+        server.serve(Settings(http_hosts=hosts, **options))
+    except StartupError as error:
+        raise click.ClickException(str(error)) from error
