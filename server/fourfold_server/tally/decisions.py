@@ -13,7 +13,7 @@ GIVEN = 0  # It came with a predicted class, or took the class with the highest 
 DEFAULT_THRESHOLD = 1  # By 0.5, for want of a declared threshold.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Decisions:
     """Parallel arrays with an entry for each occupied cell. A cell may be listed more than once.
 

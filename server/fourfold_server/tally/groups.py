@@ -15,7 +15,7 @@ HASH_BITS = 63
 NO_GROUP = 0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class GroupSample:
     """Parallel arrays in no order, with one entry for each group, score and outcome."""
 

@@ -18,7 +18,7 @@ from fourfold_server.tally.table import Floats, Sums, Table, factorize
 NEGATIVE, POSITIVE, UNLABELLED = range(3)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Histogram:
     edges: Floats  # The least score of each occupied bin, ascending.
     sums: Sums  # Indexed [outcome, bin].

@@ -8,7 +8,7 @@ from fourfold_server.tally.histogram import Histogram
 from fourfold_server.tally.lists import ListSums
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Tally:
     # Every classified row, with what was decided when it arrived.
     decisions: Decisions

@@ -1,0 +1,32 @@
+"""Every limit on what a caller may send or ask. docs/limits.md explains them."""
+
+MIB = 1 << 20
+
+MONITORS = 1_000
+CLASSES = 2_000
+NAME_LENGTH = 128  # Of monitors, classes, producers, events, and segment keys and values.
+BINS = 1 << 20  # Over all the classes of a monitor.
+SEGMENT_COMBINATIONS = 20_000
+SEGMENT_KEYS = 16
+CUTOFFS = 20
+GAUGE_WINDOWS = 8
+GAUGE_SERIES = 100_000
+
+BATCH_BYTES = 4 * MIB
+BATCH_ROWS = 1_000_000
+LIST_ITEMS = 10_000
+GRADE = 1e15
+EXPONENTIAL_GRADE = 100
+WEIGHT = 1e15  # And amount.
+FUTURE_SECONDS = 3_600
+SEQUENCE_GAPS = 1_000
+PRODUCER_MEMORY_SECONDS = 30 * 86_400
+
+STREAMS = 2_000
+BYTES_IN_FLIGHT = 48 * MIB
+BATCHES_IN_FLIGHT_PER_STREAM = 2_048
+QUERIES_WAITING = 256
+
+SLICES = 5_000
+SLICES_TIMES_CLASSES = 50_000
+QUERY_BINS = 1 << 22  # Over all the slices and classes of a query.

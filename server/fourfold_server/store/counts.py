@@ -1,0 +1,106 @@
+"""A monitor's counts: the blocks, plus the journal since it was last folded into them.
+
+A commit only appends to the journal, however many cells it touches. A query that has a sum from
+an earlier version only needs the journal since then.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fourfold_server.monitors import DEFAULT_BINS, scored_classes
+from fourfold_server.store.database import Raced, Transaction
+from fourfold_server.store.monitors import StoredMonitor, new_id
+from fourfold_server.tally import codec
+from fourfold_server.tally.counts import Counts
+from fourfold_server.tally.table import Array
+
+# Shard 0 holds the rows that have no segments, and each later one a run of segments. This one
+# repeats the sum of all the later ones, so that a query on all rows reads little.
+ALL_SEGMENTS = -1
+
+
+class Block(NamedTuple):
+    shard: int
+    bucket: int
+    id: int
+    entries: int
+
+
+class JournalRow(NamedTuple):
+    version: int
+    received: int
+    entries: int
+
+
+def shards(monitor: StoredMonitor, segments: Array) -> Array:
+    bins = len(scored_classes(monitor.settings)) * monitor.settings.max_bins
+    width = max(16 * DEFAULT_BINS // max(bins, DEFAULT_BINS), 1)
+    return (segments.astype(np.int16, copy=False) + (width - 1)) // width
+
+
+def append(transaction: Transaction, monitor: StoredMonitor, counts: Counts, now: float) -> None:
+    """Add to the counts, as part of the monitor's next version."""
+    if entries := len(counts):
+        row = (monitor.id, monitor.version + 1, int(now), entries, codec.encode(counts))
+        transaction.run("INSERT INTO journal VALUES (?, ?, ?, ?, ?)", *row)
+        monitor.state.backlog += entries
+
+
+def list_journal(transaction: Transaction, monitor: int) -> list[JournalRow]:
+    sql = "SELECT version, received, entries FROM journal WHERE monitor = ? ORDER BY version"
+    return [JournalRow(*row) for row in transaction.all(sql, monitor)]
+
+
+def read_journal(transaction: Transaction, monitor: int, after: int, to: int) -> Iterator[Counts]:
+    if after < to:
+        sql = "SELECT counts FROM journal WHERE monitor = ? AND version > ? AND version <= ?"
+        for (data,) in transaction.each(sql, monitor, after, to):
+            yield codec.decode(data)
+
+
+def trim_journal(transaction: Transaction, monitor: int, to: int) -> None:
+    transaction.run("DELETE FROM journal WHERE monitor = ? AND version <= ?", monitor, to)
+
+
+def list_blocks(transaction: Transaction, monitor: int) -> list[Block]:
+    sql = "SELECT shard, bucket, id, entries FROM blocks WHERE monitor = ?"
+    return [Block(*row) for row in transaction.all(sql, monitor)]
+
+
+def read_shard(
+    transaction: Transaction, monitor: int, shard: int, start: int, end: int
+) -> Iterator[Counts]:
+    sql = """SELECT bucket, counts FROM blocks
+        WHERE monitor = ? AND shard = ? AND bucket >= ? AND bucket < ? ORDER BY bucket"""
+    for bucket, data in transaction.each(sql, monitor, shard, start, end):
+        counts = codec.decode(data)
+        for table in counts.parts.values():
+            table.columns["bucket"] = np.array(bucket, np.int32)
+        yield counts
+
+
+_ONE_BLOCK = "blocks WHERE monitor = ? AND shard = ? AND bucket = ? AND id = ?"
+
+
+def read_block(transaction: Transaction, monitor: int, block: Block) -> Counts:
+    row = transaction.one(f"SELECT counts FROM {_ONE_BLOCK}", monitor, *block[:3])
+    if row is None:
+        raise Raced("another replica has merged the block")
+    return codec.decode(row[0])
+
+
+def new_block(shard: int, bucket: int, counts: Counts) -> tuple[Block, bytes]:
+    data = codec.encode(counts.map(lambda table: table.replace(bucket=None, shard=None)))
+    return Block(shard, bucket, new_id(), len(counts)), data
+
+
+def replace_blocks(
+    transaction: Transaction, monitor: int, old: Sequence[Block], new: Sequence[tuple[Block, bytes]]
+) -> None:
+    for block in old:
+        if not transaction.run(f"DELETE FROM {_ONE_BLOCK}", monitor, *block[:3]):
+            raise Raced("another replica has merged the block")
+    rows = [(monitor, *block, data) for block, data in new if block.entries]
+    transaction.run_many("INSERT INTO blocks VALUES (?, ?, ?, ?, ?, ?)", rows)

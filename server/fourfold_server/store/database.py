@@ -1,0 +1,67 @@
+"""The little that the rest of the store needs from a database."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from fourfold_server.errors import Unavailable
+
+
+class Raced(Unavailable):
+    """Another replica got there first. The transaction is undone, and can be tried again."""
+
+
+class Transaction(ABC):
+    """Runs SQL that marks parameters with `?`, and what differs between databases with braces:
+
+    {numbers}   a table of (key, value): position and number, from a JSON array parameter
+    {joined}    bytes joined end to end, as in `{joined}(record, '')`; cast it to {bytes}
+    {listed}    numbers as a JSON array
+    {bytes}     the type of bytes
+    {locked}    ends a SELECT whose rows no other writer may touch until the commit
+    {keyed}     ends a CREATE TABLE whose rows are best kept in the primary key's own tree
+    {tables}    a query for the names of the tables
+    {alone}     a statement that waits until no other transaction has run it
+    """
+
+    dialect: Mapping[str, str]
+
+    @abstractmethod
+    def run(self, sql: str, *parameters: object) -> int:
+        """Returns the number of rows changed."""
+
+    @abstractmethod
+    def run_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None: ...
+
+    @abstractmethod
+    def all(self, sql: str, *parameters: object) -> list[Any]: ...
+
+    @abstractmethod
+    def each(self, sql: str, *parameters: object) -> Iterator[Any]:
+        """The rows, without holding them all in memory."""
+
+    def one(self, sql: str, *parameters: object) -> Any:
+        rows = self.all(sql, *parameters)
+        return rows[0] if rows else None
+
+
+class Database(ABC):
+    """Transactions raise `Unavailable` when the database fails, and commit when they end."""
+
+    name: str  # For messages; it holds no password.
+
+    @abstractmethod
+    def read(self) -> AbstractContextManager[Transaction]:
+        """One unchanging view of the store."""
+
+    @abstractmethod
+    def write(self) -> AbstractContextManager[Transaction]:
+        """Durable once the block has ended."""
+
+    @abstractmethod
+    def tidy(self) -> None:
+        """Housekeeping that the database does not do by itself."""
+
+    @abstractmethod
+    def close(self) -> None: ...

@@ -1,0 +1,138 @@
+"""One record for each id, where a prediction and its label wait for each other.
+
+Each statement takes a whole column as one parameter and cuts it up in SQL. A statement for each
+id would cost more in Python than in the database, and would queue for the GIL every time.
+"""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from xxhash import xxh3_128_digest
+
+from fourfold_server.store.database import Transaction
+from fourfold_server.store.monitors import new_id
+from fourfold_server.tally.table import Array
+
+# 96 bits: among ten billion ids, the odds that any two collide are under one in a billion.
+HASH = np.dtype("S12")
+_NTH_HASH = "substr(?, CAST(n.key * 12 + 1 AS INTEGER), 12)"
+_LOW_BITS = 24
+
+
+def hashes(ids: Iterable[str], monitor: int) -> Array:
+    digests = b"".join([xxh3_128_digest(id_.encode(), monitor) for id_ in ids])
+    return np.frombuffer(digests, "S16").astype(HASH)
+
+
+@dataclass(frozen=True)
+class Records:
+    """Byte strings end to end. An id that has no record has length 0."""
+
+    lengths: Array
+    data: Array
+
+    @property
+    def starts(self) -> Array:
+        return np.cumsum(self.lengths) - self.lengths  # type: ignore[no-any-return]
+
+    def padded(self, width: int) -> Array:
+        """A row for each record, cut or padded with zeros."""
+        rows = np.zeros((len(self.lengths), width), np.uint8)
+        starts = self.starts
+        for length in np.unique(self.lengths[self.lengths > 0]):
+            chosen, kept = np.flatnonzero(self.lengths == length), min(length, width)
+            windows = np.lib.stride_tricks.sliding_window_view(self.data, kept)
+            rows[chosen, :kept] = windows[starts[chosen]]
+        return rows
+
+
+def _zeros(count: int) -> str:
+    return f"[{'0,' * (count - 1)}0]"
+
+
+def get(transaction: Transaction, wanted: Array) -> Records:
+    """The records of these hashes, which are best sorted."""
+    data, spans = transaction.one(
+        f"""SELECT CAST({{joined}}(record, '') AS {{bytes}}),
+            CAST({{listed}}((n.key << {_LOW_BITS}) + length(record)) AS TEXT)
+        FROM {{numbers}} AS n CROSS JOIN ids WHERE hash = {_NTH_HASH}""",
+        _zeros(len(wanted)),
+        wanted.tobytes(),
+    )
+    found, length = np.divmod(np.array(json.loads(spans or "[]"), np.int64), 1 << _LOW_BITS)
+    lengths = np.zeros(len(wanted), np.int64)
+    lengths[found] = length
+    joined = np.frombuffer(data or b"", np.uint8)
+    if (np.diff(found) < 0).any():  # SQL promises no order, although both databases keep it.
+        joined = joined[np.argsort(found.repeat(length), kind="stable")]
+    return Records(lengths, joined)
+
+
+def put(transaction: Transaction, keys: Array, records: Records) -> None:
+    if len(keys):
+        transaction.run(
+            f"""INSERT INTO ids SELECT {_NTH_HASH}, substr(?,
+                CAST((n.value >> {_LOW_BITS}) + 1 AS INTEGER),
+                CAST(n.value & {(1 << _LOW_BITS) - 1} AS INTEGER))
+            FROM {{numbers}} AS n WHERE true
+            ON CONFLICT (hash) DO UPDATE SET record = excluded.record""",
+            keys.tobytes(),
+            records.data.tobytes(),
+            json.dumps(((records.starts << _LOW_BITS) + records.lengths).tolist()),
+        )
+
+
+def delete(transaction: Transaction, keys: Array) -> None:
+    if len(keys):
+        transaction.run(
+            f"DELETE FROM ids WHERE hash IN (SELECT {_NTH_HASH} FROM {{numbers}} AS n)",
+            keys.tobytes(),
+            _zeros(len(keys)),
+        )
+
+
+def note_arrivals(transaction: Transaction, monitor: int, keys: Array, now: float) -> None:
+    if len(keys):
+        row = (monitor, int(now), new_id(), keys.tobytes())
+        transaction.run("INSERT INTO arrivals VALUES (?, ?, ?, ?)", *row)
+
+
+def has_arrivals(transaction: Transaction, monitor: int, before: int) -> bool:
+    sql = "SELECT 1 FROM arrivals WHERE monitor = ? AND received < ? LIMIT 1"
+    return transaction.one(sql, monitor, before) is not None
+
+
+def take_arrivals(transaction: Transaction, monitor: int, before: int, about: int) -> Array:
+    """Remove the oldest arrivals, of about so many ids, and return their hashes in order."""
+    oldest = transaction.all(
+        """SELECT received, id, length(hashes) FROM arrivals
+        WHERE monitor = ? AND received < ? ORDER BY received, id LIMIT 2000""",
+        monitor,
+        before,
+    )
+    if not oldest:
+        return np.empty(0, HASH)
+    enough = np.searchsorted(np.cumsum([size for *_, size in oldest]), about * HASH.itemsize)
+    received, id_, _ = oldest[min(enough, len(oldest) - 1)]
+    taken = transaction.all(
+        "DELETE FROM arrivals WHERE monitor = ? AND (received, id) <= (?, ?) RETURNING hashes",
+        *(monitor, received, id_),
+    )
+    return np.unique(np.frombuffer(b"".join(data for (data,) in taken), HASH))
+
+
+def clear_some_deleted(transaction: Transaction) -> bool:
+    """Remove some of the ids of deleted monitors. Returns whether there may be more."""
+    row = transaction.one("SELECT monitor FROM deleted LIMIT 1 {locked}")
+    if row:
+        keys = take_arrivals(transaction, row[0], before=2**62, about=20_000)
+        delete(transaction, keys)
+        if not len(keys):
+            transaction.run("DELETE FROM deleted WHERE monitor = ?", row[0])
+    return row is not None
+
+
+def any_deleted(transaction: Transaction) -> bool:
+    return transaction.one("SELECT 1 FROM deleted LIMIT 1") is not None

@@ -1,0 +1,129 @@
+"""PostgreSQL, shared by any number of replicas."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+from uuid import uuid4
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+from psycopg_pool import ConnectionPool
+
+from fourfold_server.errors import StartupError, Unavailable
+from fourfold_server.store.database import Database, Transaction
+
+_SESSION = """
+    SET synchronous_commit = on;
+    SET lock_timeout = '30s';
+    SET statement_timeout = '120s';
+    -- A frozen replica must not keep a monitor locked.
+    SET idle_in_transaction_session_timeout = '10s';
+    -- Every statement here goes by primary key, whatever a young table's statistics suggest.
+    SET enable_hashjoin = off; SET enable_mergejoin = off; SET enable_seqscan = off; SET jit = off
+"""
+_NETWORK = {"connect_timeout": 5, "keepalives_idle": 10, "tcp_user_timeout": 30_000}
+
+
+class _Transaction(Transaction):
+    dialect = {  # noqa: RUF012
+        "numbers": "(SELECT n - 1 AS key, v::bigint AS value"
+        " FROM json_array_elements_text(?::json) WITH ORDINALITY AS e(v, n))",
+        "joined": "string_agg",
+        "listed": "json_agg",
+        "bytes": "BYTEA",
+        "locked": "FOR UPDATE",
+        "keyed": "",
+        "tables": "SELECT tablename::text FROM pg_tables WHERE schemaname = current_schema()",
+        "alone": "SELECT pg_advisory_xact_lock(hashtext('fourfold'))",
+    }
+
+    def __init__(self, connection: psycopg.Connection) -> None:
+        self._connection = connection
+
+    def _native(self, sql: str) -> bytes:
+        return sql.format_map(self.dialect).replace("?", "%s").encode()
+
+    def run(self, sql: str, *parameters: object) -> int:
+        return self._connection.execute(self._native(sql), parameters).rowcount
+
+    def run_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
+        self._connection.cursor().executemany(self._native(sql), rows)
+
+    def all(self, sql: str, *parameters: object) -> list[Any]:
+        return self._connection.execute(self._native(sql), parameters, binary=True).fetchall()
+
+    def each(self, sql: str, *parameters: object) -> Iterator[Any]:
+        with self._connection.cursor(uuid4().hex, binary=True) as cursor:
+            cursor.execute(self._native(sql), parameters)
+            # Rows may be huge or tiny, so the size of a fetch follows that of the last.
+            count = 8
+            while rows := cursor.fetchmany(count):
+                yield from rows
+                if len(rows) < count:
+                    break
+                size = sum(len(v) if isinstance(v, bytes) else 8 for row in rows for v in row)
+                count = max(1, min(count * 4, count * (8 << 20) // size, 20_000))
+
+
+class Postgres(Database):
+    def __init__(self, url: str) -> None:
+        try:
+            options: dict[str, Any] = {**_NETWORK, **conninfo_to_dict(url)}
+        except psycopg.Error:
+            # The parser's own message quotes the URL, password and all.
+            raise StartupError(
+                "the PostgreSQL URL is malformed; percent-encode its password"
+            ) from None
+        if "@" in f"{options.get('host')}{options.get('port')}{options.get('dbname')}":
+            raise StartupError("the PostgreSQL URL has a stray @; percent-encode its password")
+        self.name = f"PostgreSQL database {options.get('dbname', '')}".strip()
+        options["autocommit"] = True
+        try:
+            psycopg.connect(**options).close()
+        except psycopg.Error as error:
+            raise StartupError(f"cannot connect to PostgreSQL: {_first_line(error)}") from None
+        self._pool = ConnectionPool(
+            kwargs=options,
+            min_size=1,
+            max_size=8,
+            timeout=5,
+            configure=_configure,
+            check=ConnectionPool.check_connection,
+            # Past this the pool gives up backing off, and the next request tries afresh.
+            reconnect_timeout=3,
+            open=True,
+        )
+
+    @contextmanager
+    def read(self) -> Iterator[Transaction]:
+        with self.write() as transaction:
+            transaction.run("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+            transaction.run("SET LOCAL idle_in_transaction_session_timeout = '120s'")
+            yield transaction
+
+    @contextmanager
+    def write(self) -> Iterator[Transaction]:
+        try:
+            with self._pool.connection() as connection, connection.transaction():
+                yield _Transaction(connection)
+        except (
+            psycopg.OperationalError,
+            psycopg.InternalError,
+            psycopg.errors.InsufficientPrivilege,
+        ) as error:
+            raise Unavailable(f"the store failed: {_first_line(error)}") from error
+
+    def tidy(self) -> None:
+        """Autovacuum does it."""
+
+    def close(self) -> None:
+        self._pool.close()
+
+
+def _configure(connection: psycopg.Connection) -> None:
+    connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
+    connection.execute(_SESSION)
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0]

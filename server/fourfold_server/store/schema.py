@@ -1,0 +1,63 @@
+"""The tables, and the version of their format."""
+
+from fourfold_server.errors import StartupError, Unavailable
+from fourfold_server.store.database import Database, Transaction
+
+FORMAT = 1
+
+# `monitor` is always the monitor's id. Ids are random, so that none is ever used twice.
+TABLES = {
+    # Writers lock their monitor's row, and every commit raises its version.
+    "monitors": """(name TEXT PRIMARY KEY, id BIGINT NOT NULL, version BIGINT NOT NULL,
+        settings {bytes} NOT NULL, state TEXT NOT NULL)""",
+    "segments": "(monitor BIGINT PRIMARY KEY, combinations TEXT NOT NULL)",
+    "producers": """(monitor BIGINT, name TEXT, seen BIGINT NOT NULL, ranges TEXT NOT NULL,
+        digests {bytes} NOT NULL, PRIMARY KEY (monitor, name))""",
+    # What each commit added to the counts, until it has been folded into blocks.
+    "journal": """(monitor BIGINT, version BIGINT, received BIGINT NOT NULL,
+        entries BIGINT NOT NULL, counts {bytes} NOT NULL, PRIMARY KEY (monitor, version))""",
+    # The counts of one time bucket and a few segments.
+    "blocks": """(monitor BIGINT, shard BIGINT, bucket BIGINT, id BIGINT, entries BIGINT NOT NULL,
+        counts {bytes} NOT NULL, PRIMARY KEY (monitor, shard, bucket, id))""",
+    "ids": "(hash {bytes} PRIMARY KEY, record {bytes} NOT NULL) {keyed}",
+    # The ids that each commit brought, so that expiry needs no second index.
+    "arrivals": """(monitor BIGINT, received BIGINT, id BIGINT, hashes {bytes} NOT NULL,
+        PRIMARY KEY (monitor, received, id))""",
+    # Deleted monitors whose ids have yet to be cleared away.
+    "deleted": "(monitor BIGINT PRIMARY KEY)",
+}
+
+
+def prepare(database: Database) -> None:
+    """Create the tables if there are none. Change nothing in a store that is not ours."""
+    try:
+        with database.read() as transaction:
+            exists = has_format(transaction, database.name)
+        with database.write() as transaction:
+            transaction.run("{alone}")
+            if not exists and not has_format(transaction, database.name):
+                create(transaction)
+    except Unavailable as error:
+        raise StartupError(f"cannot open {database.name}: {error}") from error
+
+
+def create(transaction: Transaction) -> None:
+    transaction.run("CREATE TABLE fourfold (format BIGINT NOT NULL)")
+    transaction.run("INSERT INTO fourfold VALUES (?)", FORMAT)
+    for name, columns in TABLES.items():
+        transaction.run(f"CREATE TABLE {name} {columns}")
+
+
+def has_format(transaction: Transaction, name: str) -> bool:
+    """True for a store of this format and False for an empty one. Any other is an error."""
+    tables = {table for (table,) in transaction.all("{tables}")}
+    if not tables:
+        return False
+    if "fourfold" not in tables:
+        raise StartupError(f"{name} holds another program's tables; give fourfold an empty one")
+    (found,) = transaction.one("SELECT format FROM fourfold")
+    if found != FORMAT:
+        raise StartupError(
+            f"{name} has store format {found} and this fourfold reads format {FORMAT}; upgrade it"
+        )
+    return True

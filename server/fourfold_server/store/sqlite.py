@@ -1,0 +1,135 @@
+"""SQLite: one server for each file, one writing connection, and any number of reading ones."""
+
+import sqlite3
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Any
+
+import filelock
+
+from fourfold_server.errors import StartupError, Unavailable
+from fourfold_server.store.database import Database, Transaction
+
+_LOG_BYTES = 256 << 20
+
+
+class _Transaction(Transaction):
+    dialect = {  # noqa: RUF012
+        "numbers": "json_each(?)",
+        "joined": "group_concat",
+        "listed": "json_group_array",
+        "bytes": "BLOB",
+        "locked": "",
+        "keyed": "WITHOUT ROWID",
+        "tables": "SELECT name FROM sqlite_master WHERE type = 'table'",
+        "alone": "SELECT 1",
+    }
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+
+    def run(self, sql: str, *parameters: object) -> int:
+        return self.each(sql, *parameters).rowcount
+
+    def run_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
+        self._connection.executemany(sql.format_map(self.dialect), rows)
+
+    def all(self, sql: str, *parameters: object) -> list[Any]:
+        return self.each(sql, *parameters).fetchall()
+
+    def each(self, sql: str, *parameters: object) -> sqlite3.Cursor:
+        return self._connection.execute(sql.format_map(self.dialect), parameters)
+
+
+class Sqlite(Database):
+    def __init__(self, path: str, read_only: bool) -> None:
+        self.name = path
+        self._path = Path(path).resolve()
+        self._readers: SimpleQueue[sqlite3.Connection] = SimpleQueue()
+        self._writer: sqlite3.Connection | None = None
+        self._writing = threading.Lock()
+        self._resources = ExitStack()
+        if read_only:
+            return
+        if not self._path.parent.is_dir():
+            raise StartupError(f"cannot open the store {path}: its folder does not exist")
+        try:
+            lock = filelock.FileLock(f"{self._path}-lock", blocking=False, thread_local=False)
+            self._resources.enter_context(lock)
+            self._connect("rwc").close()
+        except filelock.Timeout as error:
+            raise StartupError(f"another fourfold server is using the store {path}") from error
+        except (OSError, sqlite3.Error) as error:
+            self.close()
+            raise StartupError(f"cannot open the store {path}: {error}") from error
+
+    def _connect(self, mode: str) -> sqlite3.Connection:
+        uri = f"{self._path.as_uri()}?mode={mode}"
+        return sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
+
+    @contextmanager
+    def read(self) -> Iterator[Transaction]:
+        with _failures():
+            try:
+                connection = self._readers.get_nowait()
+            except Empty:
+                connection = self._connect("ro")
+            try:
+                with _transaction(connection, "BEGIN"):
+                    yield _Transaction(connection)
+            except BaseException:
+                # A cursor left half read would pin this view for the next reader.
+                connection.close()
+                raise
+            self._readers.put(connection)
+
+    @contextmanager
+    def write(self) -> Iterator[Transaction]:
+        with self._writing, _failures():
+            # Opened late, because these settings change a file that might turn out not to be ours.
+            if self._writer is None:
+                writer = self._connect("rw")
+                self._resources.callback(writer.close)
+                writer.executescript(
+                    "PRAGMA page_size = 8192; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
+                    f"PRAGMA cache_size = -32000; PRAGMA journal_size_limit = {_LOG_BYTES};"
+                    "PRAGMA wal_autocheckpoint = 4000; PRAGMA temp_store = MEMORY;"
+                    "PRAGMA busy_timeout = 500; PRAGMA secure_delete = FAST"
+                )
+                self._writer = writer
+            with _transaction(self._writer, "BEGIN IMMEDIATE"):
+                yield _Transaction(self._writer)
+
+    def tidy(self) -> None:
+        # While readers overlap, the log never gets its chance to start over.
+        log = Path(f"{self._path}-wal")
+        with self._writing, _failures():
+            if self._writer and log.exists() and log.stat().st_size > _LOG_BYTES:
+                self._writer.execute("PRAGMA wal_checkpoint(RESTART)").fetchall()
+
+    def close(self) -> None:
+        while not self._readers.empty():
+            self._readers.get().close()
+        with self._writing:
+            self._resources.close()
+
+
+@contextmanager
+def _transaction(connection: sqlite3.Connection, begin: str) -> Iterator[None]:
+    connection.execute(begin)
+    with connection:
+        yield
+
+
+@contextmanager
+def _failures() -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.DatabaseError as error:
+        # The other subclasses are mistakes in the SQL, not trouble with the file.
+        if type(error) not in (sqlite3.OperationalError, sqlite3.DatabaseError):
+            raise
+        raise Unavailable(f"the store failed: {error}") from error

@@ -1,0 +1,50 @@
+"""Time buckets: minutes for recent rows, then hours, then days.
+
+A bucket is named by its first minute since the Unix epoch.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fourfold_server.tally.table import Array
+
+MINUTE, HOUR, DAY = 1, 60, 1_440
+MINUTES_KEPT = 3 * HOUR
+HOURS_KEPT = 7 * DAY
+
+
+@dataclass(frozen=True)
+class Buckets:
+    """The buckets as they stand at one moment. They only ever merge."""
+
+    hours_from: int
+    minutes_from: int
+
+    @classmethod
+    def at(cls, now: float) -> "Buckets":
+        minute = int(now // 60)
+        return cls((minute - HOURS_KEPT) // DAY * DAY, (minute - MINUTES_KEPT) // HOUR * HOUR)
+
+    def width(self, minutes: ArrayLike) -> Array:
+        minutes = np.asarray(minutes)
+        recent = np.where(minutes < self.minutes_from, np.int32(HOUR), np.int32(MINUTE))
+        return np.where(minutes < self.hours_from, np.int32(DAY), recent)
+
+    def start(self, minutes: ArrayLike) -> Array:
+        minutes = np.asarray(minutes)
+        return np.asarray(minutes - minutes % self.width(minutes))
+
+    def end(self, minutes: ArrayLike) -> Array:
+        return np.asarray(self.start(minutes) + self.width(minutes))
+
+
+def aged_before(now: float, age_seconds: int) -> int:
+    """The latest lasting bucket edge before which every row has reached an age.
+
+    It is an edge of the buckets that rows of this age are in, so no roll-up moves it back.
+    """
+    age = age_seconds / 60
+    width = MINUTE if age <= MINUTES_KEPT else HOUR if age <= HOURS_KEPT else DAY
+    return int((now - age_seconds) // 60) // width * width

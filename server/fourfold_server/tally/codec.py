@@ -1,0 +1,59 @@
+"""Counts as bytes. This is part of the store's format.
+
+A CRC-32 of the rest, then one Zstandard frame that holds: the length of a JSON header, the header,
+and the columns' little-endian bytes. The header lists each table's name and length, and each
+column's name, type and shape. The header and each column are padded to eight bytes.
+"""
+
+import json
+import struct
+import zlib
+
+import numpy as np
+import zstandard
+
+from fourfold_server.errors import DamagedData
+from fourfold_server.tally.counts import Counts
+from fourfold_server.tally.table import Array, Table
+
+
+def encode(counts: Counts) -> bytes:
+    header, pieces = [], list[bytes | memoryview]()
+    for part, table in counts.parts.items():
+        columns = {name: _narrowed(name, column) for name, column in table.columns.items()}
+        header.append([part, len(table), [[n, c.dtype.str, c.shape] for n, c in columns.items()]])
+        for column in columns.values():
+            pieces += [np.ascontiguousarray(column).data, bytes(-column.nbytes % 8)]
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    frame = zstandard.compress(b"".join([struct.pack("<Q", len(text)), text, *pieces]), 1)
+    return struct.pack("<I", zlib.crc32(frame)) + frame
+
+
+def decode(data: bytes) -> Counts:
+    frame = memoryview(data)[4:]
+    if not frame or struct.pack("<I", zlib.crc32(frame)) != data[:4]:
+        raise DamagedData("stored counts fail their checksum; restore the store from a backup")
+    plain = zstandard.decompress(frame)
+    offset = 8 + int.from_bytes(plain[:8], "little")
+    parts = {}
+    for part, size, layout in json.loads(plain[8:offset]):
+        columns = {}
+        for name, dtype, shape in layout:
+            columns[name] = np.ndarray(shape, dtype, plain, offset)
+            offset += (columns[name].nbytes + 7) & ~7
+        parts[part] = Table(size, **columns)
+    return Counts(**parts)
+
+
+def _narrowed(name: str, column: Array) -> Array:
+    """The column in a narrow type that holds it, or as a scalar if it is constant."""
+    if column.dtype.kind == "f" and name != "rows":
+        return column.astype("<f8", copy=False)
+    low, high = column.min(), column.max()
+    reach = max(int(high), -int(low))
+    dtype = next(t for t, bits in _INTEGERS if reach < 1 << bits)
+    return np.asarray(low, dtype) if low == high else column.astype(dtype, copy=False)
+
+
+_INTEGERS = (("i1", 7), ("<i2", 15), ("<i4", 31), ("<i8", 64))

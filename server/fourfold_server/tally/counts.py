@@ -1,0 +1,144 @@
+"""The tallies of many cells at once, in the form in which they are added up and stored.
+
+A cell is one time bucket of one segment. Working on all cells in one table keeps the cost of a
+batch the same whether its rows fall in one cell or each in its own.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+
+from fourfold_server.tally import groups
+from fourfold_server.tally.decisions import NO_CLASS
+from fourfold_server.tally.histogram import UNLABELLED, Histogram
+from fourfold_server.tally.table import EMPTY, Array, Table, concatenate
+
+CELL = ("bucket", "segment")
+
+# Past about this many entries, counts are worked on a part at a time.
+CHUNK_ENTRIES = 1_000_000
+
+
+class Counts:
+    """One table for each part of a tally. Beside `bucket` and `segment`, their keys are:
+
+    decisions  actual, decided, decided_by
+    cheapest   actual, decided
+    scores     of_class, outcome, score, coarseness
+    groups     group, outcome, score, halvings
+    lists      none
+    """
+
+    __slots__ = ("parts",)
+
+    def __init__(self, **parts: Table) -> None:
+        self.parts = {name: table for name, table in parts.items() if table}
+
+    def __len__(self) -> int:
+        return sum(map(len, self.parts.values()))
+
+    def __getitem__(self, name: str) -> Table:
+        return self.parts.get(name, EMPTY)
+
+    def map(self, change: Callable[[Table], Table]) -> "Counts":
+        return Counts(**{name: change(table) for name, table in self.parts.items()})
+
+    def where(self, keep: Callable[[Table], Array]) -> "Counts":
+        return self.map(lambda table: table.take(np.broadcast_to(keep(table), len(table))))
+
+    def split(self, *keys: str) -> dict[tuple[int, ...], "Counts"]:
+        pieces: dict[tuple[int, ...], Counts] = {}
+        for name, table in self.parts.items():
+            for values, piece in table.split(*keys):
+                pieces.setdefault(values, Counts()).parts[name] = piece
+        return pieces
+
+    def compacted(self, max_bins: int, thorough: bool = False) -> "Counts":
+        """The same counts in less room. Cells with few entries are left alone unless thorough."""
+        bulky = dict.fromkeys(("scores", "groups"), EMPTY)
+        parts = {name: t.collapse() for name, t in self.parts.items() if name not in bulky}
+        parts["scores"] = _shrunk(
+            self["scores"],
+            (*CELL, "of_class"),
+            max_bins if thorough else 3 * max_bins,
+            lambda cell: Histogram.of(cell, max_bins).entries(),
+            thorough,
+        )
+        parts["groups"] = _shrunk(self["groups"], CELL, groups.MAX_ROWS, _sampled, thorough)
+        return Counts(**parts)
+
+    def with_silence(self, label: int, silent: Callable[[Table], Array]) -> "Counts":
+        """The counts with `label` given to the unlabelled rows of the cells that are `silent`."""
+        parts = {}
+        for name, table in self.parts.items():
+            if "actual" in table:
+                change = silent(table) & (table["actual"] == NO_CLASS)
+                table = table.replace(actual=np.where(change, np.int16(label), table["actual"]))
+            elif "outcome" in table:
+                change = silent(table) & (table["outcome"] == UNLABELLED)
+                outcome = outcomes(np.array(label), table["of_class"] if name == "scores" else 1)
+                table = table.replace(outcome=np.where(change, outcome, table["outcome"]))
+            parts[name] = table
+        return Counts(**parts)
+
+    def scaled(self, factor: Callable[[Table], Array]) -> "Counts":
+        """The counts with each cell's weights multiplied by its factor."""
+
+        def scale(table: Table) -> Table:
+            by = factor(table)
+            return table.replace(
+                weight=table["weight"] * by,
+                weight_squared=table["weight_squared"] * by * by,
+                amount=table["amount"] * by if "amount" in table else None,
+                totals=table["totals"] * by[..., None] if "totals" in table else None,
+            )
+
+        return self.map(scale)
+
+
+def total(terms: Sequence[Counts]) -> Counts:
+    names = dict.fromkeys(name for term in terms for name in term.parts)
+    return Counts(**{name: concatenate([term[name] for term in terms]) for name in names})
+
+
+def in_chunks(terms: Iterable[Counts]) -> Iterator[Counts]:
+    """The same sum as fewer, larger terms, holding only one in memory at a time."""
+    chunk: list[Counts] = []
+    entries = 0
+    for term in terms:
+        chunk.append(term)
+        entries += len(term)
+        if entries >= CHUNK_ENTRIES:
+            yield total(chunk)
+            chunk, entries = [], 0
+    if entries:
+        yield total(chunk)
+
+
+def outcomes(actual: Array, of_class: Array | int) -> Array:
+    """How rows of these actual classes count in one class's histogram."""
+    outcome = np.asarray(actual == of_class).view(np.int8)  # NEGATIVE is 0 and POSITIVE is 1.
+    if actual.min(initial=0) == NO_CLASS:
+        return outcome + np.asarray(actual == NO_CLASS).view(np.int8) * np.int8(UNLABELLED)
+    return outcome
+
+
+def _sampled(cell: Table) -> Table:
+    return groups.thinned(cell).replace(bucket=None, segment=None).collapse()
+
+
+def _shrunk(
+    table: Table, keys: Sequence[str], large: int, shrink: Callable[[Table], Table], thorough: bool
+) -> Table:
+    """The table with `shrink` applied to each cell that has more than `large` entries."""
+    shrunk = []
+    if len(table) > large:
+        cell, cells = table.number(keys)
+        is_large = np.bincount(cell) > large if cells > 1 else np.ones(1, bool)
+        if is_large.any():
+            chosen = is_large[cell] if cells > 1 else np.ones(len(table), bool)
+            for values, entries in table.take(chosen).split(*keys):
+                place = {key: np.int32(value) for key, value in zip(keys, values, strict=True)}
+                shrunk.append(shrink(entries).replace(**place))
+            table = table.take(~chosen)
+    return concatenate([*shrunk, table.collapse() if thorough else table])
