@@ -1,0 +1,153 @@
+"""The client: one channel, one buffer, and the monitors that share them."""
+
+import atexit
+import logging
+import os
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+from google.protobuf.message import Message
+
+from fourfold.buffer import Buffer, Delivery
+from fourfold.connection import Connection, FilePath, is_loopback, tls_credentials
+from fourfold.errors import InvalidInput
+from fourfold.messages import to_message
+from fourfold.monitor import Monitor
+from fourfold.results import Comparison
+from fourfold.v1 import metrics_pb2 as pb
+
+logger = logging.getLogger("fourfold")
+
+_buffers: "weakref.WeakSet[Buffer]" = weakref.WeakSet()
+
+
+@atexit.register
+def _flush() -> None:
+    for buffer in list(_buffers):
+        buffer.close(2)
+
+
+class Client:
+    """A connection to a server, safe to share between threads and to use after a fork.
+
+    `address` defaults to $FOURFOLD_SERVER, else localhost:50051, and `token` to $FOURFOLD_TOKEN.
+    Any of the `tls_*` files turns TLS on. Without TLS, a token goes only to this machine, unless
+    `plaintext_token` is set. `timeout` bounds a query, and a bulk call's wait for its next ack.
+    `buffer_rows` bounds the logged rows that have no ack yet.
+    """
+
+    def __init__(
+        self,
+        address: str | None = None,
+        *,
+        token: str | None = None,
+        tls: bool = False,
+        tls_ca: FilePath | None = None,
+        tls_cert: FilePath | None = None,
+        tls_key: FilePath | None = None,
+        plaintext_token: bool = False,
+        timeout: float = 30.0,
+        buffer_rows: int = 1_000_000,
+    ) -> None:
+        self.address = address or os.environ.get("FOURFOLD_SERVER") or "localhost:50051"
+        token = (os.environ.get("FOURFOLD_TOKEN", "") if token is None else token).strip()
+        if self.address.startswith(("http://", "https://")):
+            raise InvalidInput("the address is HOST:PORT of the gRPC port, with no http://")
+        if not (timeout > 0 and buffer_rows > 0):
+            raise InvalidInput("timeout and buffer_rows must be above zero")
+        credentials = None
+        if tls or tls_ca or tls_cert or tls_key:
+            credentials = tls_credentials(tls_ca, tls_cert, tls_key)
+        elif token and not plaintext_token and not is_loopback(self.address):
+            raise InvalidInput(
+                f"the token would go to {self.address} unencrypted; "
+                "turn TLS on, or allow it with plaintext_token"
+            )
+        self._connection = Connection(self.address, token, credentials, timeout)
+        self._buffer = Buffer(self._connection, buffer_rows)
+        _buffers.add(self._buffer)
+
+    def __repr__(self) -> str:
+        return f"<fourfold.Client at {self.address}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def monitor(
+        self,
+        name: str,
+        *,
+        classes: Any = None,
+        positive: Any = None,
+        threshold: float | None = None,
+    ) -> Monitor:
+        """Names a monitor, with no network call. The settings apply if its first batch is ours."""
+        settings = {"classes": classes, "positive": positive, "threshold": threshold}
+        return Monitor(name, to_message(pb.Declaration, settings), self._connection, self._buffer)
+
+    def flush(self, timeout: float | None = None) -> Delivery:
+        """Waits until the rows logged so far are durable, and says what became of them."""
+        return _noted(self._buffer.flush(self._connection.timeout if timeout is None else timeout))
+
+    def close(self, timeout: float | None = None) -> Delivery:
+        """Flushes and disconnects. Rows that are still pending then are lost."""
+        try:
+            timeout = self._connection.timeout if timeout is None else timeout
+            return _noted(self._buffer.close(timeout))
+        finally:
+            self._connection.close()
+
+    def apply_monitor(self, name: str, **settings: Any) -> pb.Monitor:
+        """Creates a monitor or replaces its settings, and returns those now in force."""
+        monitor = to_message(pb.Monitor, {"name": name, **settings})
+        response: pb.ApplyMonitorResponse
+        response = self.call("ApplyMonitor", pb.ApplyMonitorRequest(monitor=monitor))
+        return response.monitor
+
+    def get_monitor(self, name: str) -> pb.GetMonitorResponse:
+        """A monitor's settings, status and segment values."""
+        response: pb.GetMonitorResponse = self.call("GetMonitor", pb.GetMonitorRequest(name=name))
+        return response
+
+    def list_monitors(self) -> list[pb.MonitorSummary]:
+        """Every monitor's settings and status, by name."""
+        return list(self.call("ListMonitors", pb.ListMonitorsRequest()).monitors)
+
+    def delete_monitor(self, name: str) -> None:
+        """Removes a monitor with all that it has counted."""
+        self.call("DeleteMonitor", pb.DeleteMonitorRequest(name=name))
+
+    def compare(
+        self,
+        baseline: pb.Selection | Monitor,
+        candidate: pb.Selection | Monitor,
+        metrics: str | Sequence[str] | None = None,
+        *,
+        bootstrap: Any = None,
+    ) -> Comparison:
+        """How two selections differ. Each is a `monitor.select(...)`, or a whole monitor."""
+        fields = {
+            "baseline": baseline.select() if isinstance(baseline, Monitor) else baseline,
+            "candidate": candidate.select() if isinstance(candidate, Monitor) else candidate,
+            "metrics": metrics,
+            "bootstrap": bootstrap,
+        }
+        return Comparison(self.call("Compare", to_message(pb.CompareRequest, fields)))
+
+    def call(self, method_name: str, request: Message) -> Any:
+        """Calls a unary method, such as "GetReport", and returns its response message."""
+        return self._connection.call(method_name, request)
+
+    def watch(self, request: pb.WatchReportRequest) -> Iterator[pb.WatchReportResponse]:
+        """Calls WatchReport, and calls it again when the server restarts."""
+        return self._connection.watch(request)
+
+
+def _noted(delivery: Delivery) -> Delivery:
+    if delivery.pending:
+        logger.warning("fourfold: %s", delivery)
+    return delivery

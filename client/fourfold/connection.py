@@ -1,0 +1,172 @@
+"""The channel to a server: its options, its credentials, and what its statuses mean."""
+
+import ipaddress
+import os
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import grpc
+from google.protobuf import message_factory
+from google.protobuf.message import Message
+
+from fourfold.errors import AccessDenied, Error, InvalidInput, NotFound, Refused, Unavailable
+from fourfold.v1 import metrics_pb2 as pb
+
+FilePath = str | os.PathLike[str]
+
+_SERVICE = pb.DESCRIPTOR.services_by_name["MetricsService"]
+_RECONNECT_SECONDS = 1.0
+_OPTIONS = [
+    ("grpc.lb_policy_name", "round_robin"),
+    # A shared pool would hand this channel another's backoff, or a parent process's sockets.
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", int(_RECONNECT_SECONDS * 1000)),
+    ("grpc.min_reconnect_backoff_ms", 5000),  # Despite its name, the time allowed to connect.
+    ("grpc.dns_min_time_between_resolutions_ms", 1000),
+    ("grpc.keepalive_time_ms", 15_000),
+    ("grpc.keepalive_timeout_ms", 10_000),
+    ("grpc.http2.ping_timeout_ms", 10_000),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.max_receive_message_length", 64 << 20),
+]
+_ERRORS: dict[grpc.StatusCode, type[Error]] = {
+    grpc.StatusCode.INVALID_ARGUMENT: InvalidInput,
+    grpc.StatusCode.OUT_OF_RANGE: InvalidInput,
+    grpc.StatusCode.NOT_FOUND: NotFound,
+    grpc.StatusCode.FAILED_PRECONDITION: Refused,
+    grpc.StatusCode.RESOURCE_EXHAUSTED: Refused,
+    grpc.StatusCode.UNAUTHENTICATED: AccessDenied,
+    grpc.StatusCode.PERMISSION_DENIED: AccessDenied,
+}
+
+
+def is_loopback(address: str) -> bool:
+    if address.startswith(("unix:", "unix-abstract:")):
+        return True
+    host = address.removeprefix("dns:///").rsplit(":", 1)[0].strip("[]")
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def tls_credentials(
+    ca: FilePath | None, cert: FilePath | None, key: FilePath | None
+) -> grpc.ChannelCredentials:
+    if (cert is None) != (key is None):
+        raise InvalidInput("tls_cert and tls_key go together")
+    try:
+        pems = [None if path is None else Path(path).read_bytes() for path in (ca, key, cert)]
+    except OSError as error:
+        raise InvalidInput(f"cannot read {error.filename}: {error.strerror}") from None
+    return grpc.ssl_channel_credentials(*pems)
+
+
+class Connection:
+    """Opens its channel on first use."""
+
+    def __init__(
+        self,
+        address: str,
+        token: str | None,
+        credentials: grpc.ChannelCredentials | None,
+        timeout: float,
+    ) -> None:
+        # gRPC would print a token that it cannot put in a header.
+        if token and not (token.isascii() and token.isprintable()):
+            raise InvalidInput("the token has characters other than printable ASCII")
+        self.address = address
+        self.timeout = timeout
+        self._metadata = (("authorization", f"Bearer {token}"),) if token else ()
+        self._credentials = credentials
+        self._closed = False
+        self.forget_channel()
+
+    def forget_channel(self) -> None:
+        self._lock = threading.Lock()
+        self._channel: grpc.Channel | None = None
+
+    def call(self, method: str, request: Message) -> Any:
+        """Calls a unary method. Every one of them is safe to repeat."""
+        if method not in _SERVICE.methods_by_name:
+            raise InvalidInput(f"the service has no method {method!r}")
+        answer = message_factory.GetMessageClass(_SERVICE.methods_by_name[method].output_type)
+        # A channel in use may have lost one replica, or be waiting to redial a restarted server.
+        patience = 0 if self._channel is None else min(1.5 * _RECONNECT_SECONDS, self.timeout)
+        started = time.monotonic()
+        while True:
+            rpc: Any = self._open().unary_unary(_path(method), None, answer.FromString)
+            waited = time.monotonic() - started
+            try:
+                return rpc(request.SerializeToString(), self.timeout - waited, self._metadata)
+            except grpc.RpcError as error:
+                if error.code() != grpc.StatusCode.UNAVAILABLE or waited + 0.1 >= patience:
+                    raise self.explain(error) from None
+            time.sleep(0.05)
+
+    def watch(self, request: pb.WatchReportRequest) -> Iterator[pb.WatchReportResponse]:
+        """Follows a report, across restarts of the server that last less than the timeout."""
+        give_up = 0.0
+        while True:
+            rpc: Any = self._open().unary_stream(
+                _path("WatchReport"), None, pb.WatchReportResponse.FromString
+            )
+            stream = rpc(request.SerializeToString(), metadata=self._metadata)
+            heard = False
+            try:
+                for response in stream:
+                    heard = True
+                    yield response
+            except grpc.RpcError as error:
+                if self._closed:
+                    return
+                patient = heard or time.monotonic() < give_up
+                if error.code() != grpc.StatusCode.UNAVAILABLE or not patient:
+                    raise self.explain(error) from None
+            finally:
+                stream.cancel()
+            if heard:
+                give_up = time.monotonic() + self.timeout
+            time.sleep(0.1)
+
+    def ingest(self, requests: Iterator[bytes]) -> Any:
+        """Opens a stream that takes serialized IngestRequests."""
+        rpc: Any = self._open().stream_stream(_path("Ingest"), None, pb.IngestResponse.FromString)
+        return rpc(requests, metadata=self._metadata)
+
+    def explain(self, error: grpc.RpcError) -> Error:
+        code, details = error.code(), " ".join((error.details() or "").split())
+        if code == grpc.StatusCode.UNAVAILABLE:
+            cause = details.rpartition("last error: ")[2].removeprefix("UNKNOWN: ")
+            return Unavailable(f"the server at {self.address} is unavailable: {cause}")
+        if code == grpc.StatusCode.DEADLINE_EXCEEDED:
+            return Unavailable(f"no answer from {self.address} in {self.timeout:g} s")
+        if code in _ERRORS:
+            return _ERRORS[code](details)
+        return Error(f"the server at {self.address} answered {code.name}: {details}")
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            if self._channel is not None:
+                self._channel.close()
+
+    def _open(self) -> grpc.Channel:
+        with self._lock:
+            if self._closed:
+                raise Error("the client is closed")
+            if self._channel is None:
+                options = [*_OPTIONS, ("grpc.enable_http_proxy", not is_loopback(self.address))]
+                if self._credentials is None:
+                    self._channel = grpc.insecure_channel(self.address, options)
+                else:
+                    self._channel = grpc.secure_channel(self.address, self._credentials, options)
+            return self._channel
+
+
+def _path(method: str) -> str:
+    return f"/{_SERVICE.full_name}/{method}"

@@ -1,0 +1,202 @@
+"""Turns logged rows into tables, on the sending thread.
+
+A logged row is a plain tuple, the cheapest thing for a caller to make: its Route, its id, and
+then the values that the route's `build` reads.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fourfold import columns, tables
+from fourfold.errors import InvalidInput
+from fourfold.tables import Table
+from fourfold.v1 import metrics_pb2 as pb
+from fourfold.values import to_name
+
+Row = tuple[Any, ...]
+OnBadRow = Callable[[Row, Exception], None]
+
+
+@dataclass(frozen=True)
+class Sort:
+    """One sort of row."""
+
+    turn: int
+    """Sorts are sent in this order."""
+    shape: Callable[[Row], Hashable]
+    """Rows share a batch only if they fill the same columns, so none can spoil another's."""
+    build: Callable[[Sequence[Row], Sequence[str]], Table]
+
+
+@dataclass(frozen=True, eq=False)
+class Route:
+    """One sort of row, to one monitor."""
+
+    monitor: str
+    declaration: pb.Declaration
+    sort: Sort
+
+
+def to_tables(rows: list[Row], on_bad_row: OnBadRow) -> Iterator[tuple[Route, Table]]:
+    """Makes as few tables as keep the order of each id's labels."""
+    for groups in _rounds(rows, on_bad_row):
+        for group in sorted(groups, key=lambda group: group[0][0].sort.turn):
+            try:
+                table = _build(group)
+            except Exception:  # Callers' objects can raise anything.
+                if not (good := _without_bad_rows(group, on_bad_row)):
+                    continue
+                table = _build(good)
+            yield group[0][0], table
+
+
+def _rounds(rows: list[Row], on_bad_row: OnBadRow) -> Iterator[list[list[Row]]]:
+    """Groups rows, and starts a new round where one would overtake a label for its own id."""
+    groups: dict[Hashable, list[Row]] = defaultdict(list)
+    turns: dict[tuple[str, str], int] = {}
+    for row in rows:
+        route = row[0]
+        sort = route.sort
+        try:
+            if sort.turn or (turns and sort is PREDICTION and row[_LABEL] is not None):
+                key = route.monitor, to_name(row[1])
+                if turns.get(key, 0) > sort.turn:
+                    yield list(groups.values())
+                    groups.clear()
+                    turns.clear()
+                turns[key] = sort.turn
+            groups[route, sort.shape(row)].append(row)
+        except Exception as error:
+            on_bad_row(row, error)
+    yield list(groups.values())
+
+
+def _build(rows: Sequence[Row]) -> Table:
+    route: Route = rows[0][0]
+    return route.sort.build(rows, route.declaration.classes)
+
+
+def _without_bad_rows(rows: list[Row], on_bad_row: OnBadRow) -> list[Row]:
+    try:
+        _build(rows)
+    except Exception as error:
+        if len(rows) == 1:
+            on_bad_row(rows[0], error)
+            return []
+        halves = rows[: len(rows) // 2], rows[len(rows) // 2 :]
+        return [row for half in halves for row in _without_bad_rows(half, on_bad_row)]
+    return rows
+
+
+def _columns(rows: Sequence[Row]) -> list[Any]:
+    """Each value after the route as a column, or None where no row has it."""
+    return [
+        None if column[0] is None and all(value is None for value in column) else list(column)
+        for column in list(zip(*rows, strict=True))[1:]
+    ]
+
+
+def _by_key(mappings: list[Any] | None) -> Any:
+    if mappings is None or not isinstance(mappings[0], dict):
+        return mappings
+    return {key: [mapping[key] for mapping in mappings] for key in mappings[0]}
+
+
+def _keys(mapping: Any) -> Hashable:
+    return tuple(mapping) if isinstance(mapping, dict) else mapping is None
+
+
+_LABEL = 3
+
+
+def _prediction_shape(row: Row) -> Hashable:
+    _, _, score, _, predicted, class_scores, _, segments, weight, amount, group = row
+    return (
+        score is None,
+        predicted is None,
+        None if class_scores is None else _keys(class_scores),
+        None if segments is None else tuple(segments),
+        weight is None,
+        amount is None,
+        group is None,
+    )
+
+
+def _predictions(rows: Sequence[Row], classes: Sequence[str]) -> Table:
+    ids, scores, labels, predicted, class_scores, times, segments, *rest = _columns(rows)
+    weights, amounts, groups = rest
+    table = tables.predictions(
+        classes,
+        scores=scores,
+        labels=labels,
+        predicted=predicted,
+        class_scores=_by_key(class_scores),
+        ids=ids,
+        times=times,
+        segments=_by_key(segments),
+        weights=weights,
+        amounts=amounts,
+        groups=groups,
+    )
+    table.classes = []  # Which rows share a batch is chance, so they must not fix the classes.
+    return table
+
+
+def _list_shape(row: Row) -> Hashable:
+    _, _, _, scores, relevance, _, segments = row
+    return scores is None, relevance is None, isinstance(relevance, dict), _keys(segments)
+
+
+def _lists(rows: Sequence[Row], classes: Sequence[str]) -> Table:
+    ids, items, scores, relevance, times, segments = _columns(rows)
+    unserved = None
+    if relevance and isinstance(relevance[0], dict):
+        judged = map(_with_unserved, items, scores or [None] * len(rows), relevance)
+        items, padded, relevance, unserved = zip(*judged, strict=True)
+        scores = scores and padded
+    return tables.lists(
+        items=items,
+        relevance=relevance,
+        scores=scores,
+        unserved=unserved,
+        ids=ids,
+        times=times,
+        segments=_by_key(segments),
+    )
+
+
+def _with_unserved(items: Any, scores: Any, grades: Mapping[Any, float]) -> tuple[Any, ...]:
+    """Lines grades up with a list's items, and adds the graded items that were not served."""
+    served = columns.names(items)
+    grades = dict(zip(columns.names(list(grades)), grades.values(), strict=True))
+    missed = sorted(grades.keys() - set(served))
+    return (
+        served + missed,
+        [*(scores or ()), *[0.0] * len(missed)],
+        [grades.get(item, 0.0) for item in served + missed],
+        [False] * len(served) + [True] * len(missed),
+    )
+
+
+def _labels(rows: Sequence[Row], classes: Sequence[str]) -> Table:
+    return tables.labels(ids=[row[1] for row in rows], labels=[row[2] for row in rows])
+
+
+def _retractions(rows: Sequence[Row], classes: Sequence[str]) -> Table:
+    return tables.labels(ids=[row[1] for row in rows], retract=True)
+
+
+def _judgements(rows: Sequence[Row], classes: Sequence[str]) -> Table:
+    ids, items, relevance, events = _columns(rows)
+    if ids is None or items is None:
+        raise InvalidInput("a judgement needs a list's id and an item")
+    return tables.judgements(ids=ids, items=items, relevance=relevance, events=events)
+
+
+PREDICTION = Sort(0, _prediction_shape, _predictions)
+LIST = Sort(0, _list_shape, _lists)
+LABEL = Sort(1, lambda row: None, _labels)
+JUDGEMENT = Sort(1, lambda row: (row[3] is None, row[4] is None), _judgements)
+RETRACTION = Sort(2, lambda row: None, _retractions)

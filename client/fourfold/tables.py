@@ -1,0 +1,262 @@
+"""The four sorts of rows, as columns that can be encoded a range of rows at a time."""
+
+import itertools
+import operator
+import sys
+from array import array
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
+from typing import Any, TypeVar
+
+from google.protobuf.message import Message
+
+from fourfold import columns, wire
+from fourfold.errors import InvalidInput
+from fourfold.v1 import metrics_pb2 as pb
+from fourfold.values import to_name
+
+Encoder = Callable[[int, int], wire.Parts]
+Column = TypeVar("Column", bound=Sized)
+
+_BOOLEAN_NAMES = {"0", "1", "-1", "true", "false", "yes", "no"}
+
+
+class Table:
+    """Columns of one length, each bound to a field of one message."""
+
+    def __init__(self, message: type[Message], batch_field: int = 0) -> None:
+        self.rows = 0
+        self.batch_field = batch_field
+        self.has_ids = False
+        self.classes: list[str] = []  # For a monitor that could not tell them otherwise.
+        self.encoders: list[Encoder] = []
+        self._message: Any = message
+        self._first_column = ""
+
+    def encode(self, start: int, stop: int) -> wire.Parts:
+        return [part for encoder in self.encoders for part in encoder(start, stop)]
+
+    def read(self, name: str, reader: Callable[[Any], Column], values: Any) -> Column:
+        try:
+            column = reader(values)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise InvalidInput(f"{name}: {error}") from None
+        if not self._first_column:
+            self._first_column, self.rows = name, len(column)
+        if len(column) != self.rows:
+            raise InvalidInput(
+                f"{name} has {len(column):,} entries, but {self._first_column} has {self.rows:,}"
+            )
+        return column
+
+    def add(self, name: str, encoder: Encoder) -> None:
+        number = self._message.DESCRIPTOR.fields_by_name[name].number
+        self.encoders.append(lambda start, stop: wire.field(number, encoder(start, stop)))
+
+    def add_numbers(
+        self, name: str, values: Any, reader: Callable[[Any], memoryview] = columns.doubles
+    ) -> None:
+        if values is not None:
+            self.add(name, _packed(self.read(name, reader, values)))
+
+    def add_texts(self, name: str, values: Any) -> columns.Texts | columns.CodedTexts | None:
+        if values is None:
+            return None
+        column = self.read(name, columns.texts, values)
+        self.add(name, column.encode)
+        return column
+
+    def add_repeated(self, name: str, values: Any, reader: Callable[[Any], list[Any]]) -> None:
+        if values is not None:
+            column, message = self.read(name, reader, values), self._message
+            self.encoders.append(
+                lambda start, stop: [message(**{name: column[start:stop]}).SerializeToString()]
+            )
+
+    def add_ids(self, ids: Any) -> None:
+        self.has_ids = ids is not None
+        self.add_repeated("ids", ids, columns.names)
+
+    def add_flag(self, name: str) -> None:
+        flag = self._message(**{name: True}).SerializeToString()
+        self.encoders.append(lambda start, stop: [flag])
+
+    def add_context(self, ids: Any, times: Any, segments: Any) -> None:
+        """The columns that predictions and lists share."""
+        self.add_ids(ids)
+        self.add_numbers("times", times, columns.unix_seconds)
+        for key, values in () if segments is None else _named_columns("segments", segments):
+            if columns.is_column(values):
+                encoder = self.read(f"segments[{key!r}]", columns.texts, values).encode
+            else:
+                encoder = _constant(columns.names([values]))
+            self.add("segments", _named(key, encoder))
+
+
+def _packed(numbers: memoryview) -> Encoder:
+    if sys.byteorder == "big":
+        swapped = array(numbers.format, numbers)
+        swapped.byteswap()
+        numbers = memoryview(swapped)
+    return lambda start, stop: [numbers[start:stop].cast("B")] if start < stop else []
+
+
+def _constant(value: list[str]) -> Encoder:
+    return lambda start, stop: wire.text_column(value, bytes(stop - start))
+
+
+def _named(name: str, encoder: Encoder) -> Encoder:
+    """SegmentColumn and ClassScores are each a name and then a column."""
+    prefix = pb.SegmentColumn(name=name).SerializeToString()
+    number = pb.SegmentColumn.COLUMN_FIELD_NUMBER
+    return lambda start, stop: [prefix, *wire.field(number, encoder(start, stop))]
+
+
+def _named_columns(what: str, table: Any) -> Iterable[tuple[str, Any]]:
+    if hasattr(table, "column_names"):
+        return zip(table.column_names, table.columns, strict=True)
+    if not hasattr(table, "items"):
+        raise InvalidInput(f"{what}: expected a mapping or a DataFrame")
+    return [(to_name(name), values) for name, values in table.items()]
+
+
+def _class_columns(class_scores: Any, classes: Sequence[str]) -> Iterable[tuple[str, Any]]:
+    if hasattr(class_scores, "items") or hasattr(class_scores, "column_names"):
+        return _named_columns("class_scores", class_scores)
+    if not classes:
+        raise InvalidInput(
+            "class_scores without names need client.monitor(name, classes=[...]), in column order"
+        )
+    try:
+        is_array = getattr(class_scores, "ndim", None) == 2
+        by_class = class_scores.T if is_array else zip(*class_scores, strict=True)
+        return list(zip(classes, by_class, strict=True)) if len(class_scores) else []
+    except (TypeError, ValueError):
+        raise InvalidInput(f"class_scores: each row needs {len(classes)} scores") from None
+
+
+def predictions(
+    classes: Sequence[str],
+    *,
+    scores: Any = None,
+    labels: Any = None,
+    predicted: Any = None,
+    class_scores: Any = None,
+    ids: Any = None,
+    times: Any = None,
+    segments: Any = None,
+    weights: Any = None,
+    amounts: Any = None,
+    groups: Any = None,
+) -> Table:
+    if scores is None and predicted is None and class_scores is None:
+        raise InvalidInput("a prediction needs a score, class scores or a predicted class")
+    table = Table(pb.Predictions, pb.Batch.PREDICTIONS_FIELD_NUMBER)
+    table.add_numbers("scores", scores)
+    for name, values in () if class_scores is None else _class_columns(class_scores, classes):
+        numbers = table.read(f"class_scores[{name!r}]", columns.doubles, values)
+        table.add("class_scores", _named(name, _packed(numbers)))
+    class_columns = [table.add_texts("predicted", predicted), table.add_texts("labels", labels)]
+    table.add_numbers("weights", weights)
+    table.add_numbers("amounts", amounts)
+    table.add_texts("groups", groups)
+    table.add_context(ids, times, segments)
+    if scores is None and class_scores is None and not classes:
+        seen = {name for column in class_columns if column for name in column.distinct() if name}
+        if {name.lower() for name in seen} - _BOOLEAN_NAMES or {"0", "-1"} <= seen:
+            table.classes = sorted(seen)
+    return table
+
+
+def labels(*, ids: Any, labels: Any = None, retract: bool = False) -> Table:
+    if ids is None or (labels is None and not retract):
+        raise InvalidInput("labels need both ids and labels")
+    table = Table(pb.Labels, pb.Batch.LABELS_FIELD_NUMBER)
+    table.add_ids(ids)
+    table.add_texts("labels", labels)
+    if retract:
+        table.add_flag("retract")
+    return table
+
+
+def judgements(
+    *, ids: Any, items: Any, relevance: Any = None, events: Any = None, retract: bool = False
+) -> Table:
+    if (relevance is not None) + (events is not None) + bool(retract) != 1:
+        raise InvalidInput("a judgement needs exactly one of a relevance, an event and retract")
+    table = Table(pb.Judgements, pb.Batch.JUDGEMENTS_FIELD_NUMBER)
+    table.add_ids(ids)
+    table.add_texts("items", items)
+    table.add_numbers("relevance", relevance)
+    table.add_texts("events", events)
+    if retract:
+        table.add_flag("retract")
+    return table
+
+
+def lists(
+    *,
+    items: Any = None,
+    relevance: Any = None,
+    scores: Any = None,
+    unserved: Any = None,
+    ids: Any = None,
+    times: Any = None,
+    segments: Any = None,
+    lengths: Any = None,
+) -> Table:
+    given = {"items": items, "relevance": relevance, "scores": scores, "unserved": unserved}
+    flat = {name: values for name, values in given.items() if values is not None}
+    if items is None and relevance is None:
+        raise InvalidInput("a list needs items or relevance")
+    if lengths is None:
+        lengths, flat = _flatten(flat)
+    entries = Table(pb.Lists)
+    entries.add_texts("items", flat.get("items"))
+    entries.add_numbers("relevance", flat.get("relevance"))
+    entries.add_numbers("scores", flat.get("scores"))
+    entries.add_numbers("unserved", flat.get("unserved"), _flags)
+
+    table = Table(pb.Lists, pb.Batch.LISTS_FIELD_NUMBER)
+    lengths = table.read("lengths", _lengths, lengths)
+    offsets = [0, *itertools.accumulate(lengths)]
+    if offsets[-1] != entries.rows:
+        raise InvalidInput(f"lengths add up to {offsets[-1]:,}, for {entries.rows:,} entries")
+    table.add_repeated("lengths", lengths, list)
+    table.encoders.append(lambda start, stop: entries.encode(offsets[start], offsets[stop]))
+    table.add_context(ids, times, segments)
+    return table
+
+
+def _flags(values: Any) -> memoryview:
+    return memoryview(bytes(map(bool, columns.to_list(values))))
+
+
+def _lengths(values: Any) -> list[int]:
+    lengths = list(map(operator.index, columns.to_list(values)))
+    if min(lengths, default=0) < 0:
+        raise InvalidInput("a length cannot be negative")
+    return lengths
+
+
+def _flatten(nested: Mapping[str, Any]) -> tuple[list[int], dict[str, Any]]:
+    """Lays each column's lists end to end."""
+    shapes, flat = {}, {}
+    for name, values in nested.items():
+        if getattr(values, "ndim", None) == 2:
+            import numpy as np
+
+            shapes[name] = [values.shape[1]] * values.shape[0]
+            flat[name] = np.asanyarray(values).ravel()
+            continue
+        rows = columns.to_list(values)
+        if not set(map(type, rows)) <= {list, tuple}:
+            if not all(map(columns.is_column, rows)):
+                raise InvalidInput(f"{name}: expected a list for each row, or give lengths")
+            rows = list(map(columns.to_list, rows))
+        shapes[name] = list(map(len, rows))
+        flat[name] = list(itertools.chain.from_iterable(rows))
+    first, *others = shapes
+    for name in others:
+        if shapes[name] != shapes[first]:
+            raise InvalidInput(f"{name} and {first} have lists of different lengths")
+    return shapes[first], flat

@@ -1,0 +1,50 @@
+"""Protobuf's wire format, for the columns that generated code would fill a value at a time.
+
+A message is a list of byte strings and views, joined once when the batch is whole. Messages of
+one type merge when they are laid end to end, so generated code can write the other fields.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+from fourfold.v1 import metrics_pb2 as pb
+
+Parts = list[bytes | memoryview]
+
+
+def size(parts: Parts) -> int:
+    return sum(map(len, parts))
+
+
+def field(number: int, parts: Parts) -> Parts:
+    """A length-delimited field: a message, or packed numbers."""
+    return [_varint(number << 3 | 2) + _varint(size(parts)), *parts]
+
+
+def text_column(values: Iterable[str], indices: bytes | memoryview) -> Parts:
+    """A TextColumn, from indices that are already varints."""
+    dictionary = pb.TextColumn(values=values).SerializeToString()
+    return [dictionary, *field(pb.TextColumn.INDICES_FIELD_NUMBER, [indices])]
+
+
+def varints(numbers: Any, largest: int) -> memoryview:
+    """Packs a NumPy array of integers from 0 to `largest`."""
+    import numpy as np
+
+    if largest < 0x80:
+        return memoryview(np.ascontiguousarray(numbers, np.uint8))
+    # A varint may have leading zeros, so all can have one width.
+    width = -(-largest.bit_length() // 7)
+    packed = np.empty((len(numbers), width), np.uint8)
+    for place in range(width):
+        packed[:, place] = (numbers >> 7 * place).astype(np.uint8) | 0x80
+    packed[:, -1] &= 0x7F
+    return memoryview(packed.ravel())
+
+
+def _varint(number: int) -> bytes:
+    packed = bytearray()
+    while number >= 0x80:
+        packed.append(number & 0x7F | 0x80)
+        number >>= 7
+    return bytes([*packed, number])
