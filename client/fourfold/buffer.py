@@ -3,6 +3,7 @@
 import functools
 import logging
 import math
+import sys
 import threading
 import time
 from collections import Counter, deque
@@ -16,7 +17,9 @@ from fourfold.rows import Row, to_tables
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold.wire import Parts
 
+EXIT_SECONDS = 3.0
 _LINGER_SECONDS = 0.1
+_IDLE_SECONDS = 60.0
 _ROWS_AT_A_TIME = 20_000  # Keeps each hold on the interpreter lock to a few milliseconds.
 _MAX_BYTES = 128 << 20
 _QUIET_SECONDS = 10.0
@@ -57,7 +60,7 @@ class Buffer:
 
     def __init__(self, connection: Connection, capacity: int) -> None:
         self.rows: deque[Row] = deque()
-        self._connection = connection
+        self.connection = connection
         self._capacity = capacity
         self._closed = False
         self.reset()
@@ -70,72 +73,88 @@ class Buffer:
         self._thread: threading.Thread | None = None
         self._wake = threading.Event()
         self._flushes: deque[threading.Event] = deque()
-        self._pipe = Pipe(self._connection)
+        self._pipe = Pipe(self.connection)
         self._producers: dict[str, Producer] = {}
         self.idle_producers: dict[str, list[Producer]] = {}  # For bulk calls.
-        self._in_hand = self._accepted = self._rejected = self._dropped = 0
+        self._held = 0  # Rows that have left `rows` and have no ack.
+        self._accepted = self._rejected = self._dropped = 0
         self._unreported_drops: Counter[str] = Counter()
+        self._drop_reasons: dict[str, str] = {}
         self._warned: dict[tuple[str, str], float] = {}
 
     def overflow(self, row: Row) -> None:
-        if self._closed:
-            self.drop(row[0].monitor, "the client is closed")
-            return
         self._start()
         if len(self.rows) < self.room:
             self.rows.append(row)
         else:
-            self.drop(row[0].monitor, "the buffer is full")
+            self.drop(row, "the buffer is full" if self._capacity else "the client is closed")
 
-    def drop(self, monitor: str, reason: object) -> None:
+    def drop(self, row: Row, reason: object) -> None:
+        """Counts a row. The thread does the logging, because a log handler may block."""
+        monitor = row[0].monitor
         with self._lock:
             self._dropped += 1
             self._unreported_drops[monitor] += 1
+            self._drop_reasons[monitor] = str(reason)
+        if self._closed:
+            self._warn(monitor, "closed", "dropped a row", reason)
         self._start()
-        kind = reason if isinstance(reason, str) else "bad row"
-        self._warn(monitor, kind, "dropped rows", reason)
 
     def flush(self, timeout: float) -> Delivery:
         """Waits for the rows logged before this call, however many follow."""
-        if self._thread is not None and self._thread.is_alive():
-            deadline = time.monotonic() + timeout
-            pipe, handed_over = self._pipe, threading.Event()
-            self._flushes.append(handed_over)
-            self._wake.set()
-            if handed_over.wait(timeout):
-                batches = pipe.batches
-                pipe.wait(
-                    lambda: pipe.acks >= batches or pipe.hopeless, deadline - time.monotonic()
-                )
-                if pipe.acks >= batches:
-                    return Delivery(self._accepted, self._rejected, self._dropped, 0, None)
-        pending = len(self.rows) + self._in_hand + self._pipe.rows
+        pending = 0 if self._wait(timeout) else len(self.rows) + self._held
         error = self._pipe.error if pending else None
-        return Delivery(self._accepted, self._rejected, self._dropped, pending, error)
+        delivery = Delivery(self._accepted, self._rejected, self._dropped, pending, error)
+        if pending and not self._closed:
+            logger.warning("fourfold: %s", delivery)
+        return delivery
 
     def close(self, timeout: float) -> Delivery:
         with self._lock:
-            self.room, self._capacity = 0, 0
-        delivery = self.flush(timeout)
-        self._closed = True
-        self._wake.set()
-        self._pipe.close()
-        return delivery
+            self.room = self._capacity = 0
+        try:
+            return self.flush(timeout)
+        finally:
+            self._closed = True
+            self._wake.set()
+            self._pipe.close()
+            self.connection.close()
 
-    def retire(self) -> None:
-        """Lets the thread end once everything is delivered. Nobody can log any more."""
-        self._capacity = 0
+    def _wait(self, timeout: float) -> bool:
+        if self._closed or not (self.rows or self._thread):
+            return False
+        deadline = time.monotonic() + timeout
+        handed_over = threading.Event()
+        with self._lock:
+            self._flushes.append(handed_over)
+            self._start()
+            pipe = self._pipe
+        self._wake.set()
+        if not handed_over.wait(min(timeout, threading.TIMEOUT_MAX)):
+            return False
+        batches = pipe.batches
+        pipe.wait(lambda: pipe.acks >= batches or pipe.hopeless, deadline - time.monotonic())
+        return pipe.acks >= batches
 
     def _start(self) -> None:
-        if self._thread is None and not self._closed:
-            with self._lock:
-                if self._thread is None:
-                    self._thread = threading.Thread(target=self._run, name="fourfold", daemon=True)
-                    self.room = self._capacity
-                    self._thread.start()
+        if self._thread or self._closed:
+            return
+        with self._lock:
+            if self._thread:
+                return
+            self._thread = threading.Thread(target=self._run, name="fourfold", daemon=True)
+            self._hold(0)
+            # A child of multiprocessing runs that library's finalizers, and no atexit function.
+            multiprocessing = sys.modules.get("multiprocessing")
+            if multiprocessing and multiprocessing.parent_process():
+                multiprocessing.util.Finalize(None, self.close, [EXIT_SECONDS], exitpriority=0)
+            try:
+                self._thread.start()
+            except RuntimeError:  # Out of threads, or the interpreter is ending. Flush tries again.
+                self._thread = None
 
     def _run(self) -> None:
-        pipe = self._pipe
+        pipe, started = self._pipe, time.monotonic()
         while not self._closed:
             self._wake.wait(_LINGER_SECONDS)
             self._wake.clear()
@@ -143,48 +162,67 @@ class Buffer:
             self._hand_over()
             for flush in flushes:
                 flush.set()
-            pipe.wait(lambda: True, 0)
-            stalled = time.monotonic() - pipe.progress_time > _OUTAGE_SECONDS
-            if pipe.error and pipe.size and (pipe.hopeless or stalled):
+            pipe.abandon_silent_stream()
+            quiet = time.monotonic() - max(started, pipe.progress_time)
+            if pipe.size and pipe.error and (pipe.hopeless or quiet > _OUTAGE_SECONDS):
                 self._warn("", "outage", "cannot deliver logged rows", pipe.error)
+            if quiet > _IDLE_SECONDS and self._stop_if_idle():
+                time.sleep(_LINGER_SECONDS)
+                if self.rows:  # From a caller who saw room just before it went.
+                    self._start()
+                return
+
+    def _stop_if_idle(self) -> bool:
+        """Gives the stream back to the server, and lets a forgotten client be collected."""
+        with self._lock:
+            if self.rows or self._pipe.size or self._flushes or self._unreported_drops:
+                return False
+            idle, self._pipe = self._pipe, Pipe(self.connection)
+            self._thread, self.room = None, 0
+        idle.close()
+        return True
 
     def _hand_over(self) -> None:
         """Moves the rows that are waiting now into the pipe, and then the count of drops."""
         waiting = len(self.rows)
         while waiting and not self._closed:
-            self._in_hand = min(waiting, _ROWS_AT_A_TIME)
-            waiting -= self._in_hand
-            self._measure_room()
-            rows = [self.rows.popleft() for _ in range(self._in_hand)]
-            for route, table in to_tables(rows, lambda row, why: self.drop(row[0].monitor, why)):
+            rows = [self.rows.popleft() for _ in range(min(waiting, _ROWS_AT_A_TIME))]
+            waiting -= len(rows)
+            self._hold(len(rows))
+            for route, table in to_tables(rows, self._drop_held):
                 for _, count, parts in cut(table, route.declaration):
                     if parts is None:
-                        self.drop(route.monitor, TOO_LARGE)
+                        self._drop_held((route,), TOO_LARGE)
                     else:
                         self._put(route.monitor, parts, count)
-                        self._in_hand -= count
-            self._in_hand = 0
         for monitor in list(self._unreported_drops):
             self._put(monitor, [], 0)
-        self._measure_room()
+        self._hold(0)
 
-    def _measure_room(self) -> None:
-        pipe = self._pipe
+    def _hold(self, rows: int) -> None:
         with self._lock:
-            self.room = self._capacity - pipe.rows - self._in_hand if pipe.size < _MAX_BYTES else 0
+            self._held += rows
+            self.room = self._capacity - self._held if self._pipe.size < _MAX_BYTES else 0
+
+    def _drop_held(self, row: Row, reason: object) -> None:
+        self.drop(row, reason)
+        self._hold(-1)
 
     def _put(self, monitor: str, parts: Parts, rows: int) -> None:
         with self._lock:
             dropped = self._unreported_drops.pop(monitor, 0)
+        if dropped:
+            self._warn(monitor, "dropped", f"dropped {dropped:,} rows", self._drop_reasons[monitor])
         producer = self._producers.get(monitor)
         if producer is None:
             producer = self._producers[monitor] = Producer(monitor)
         on_ack = functools.partial(self._count, monitor, rows)
-        self._pipe.put(producer.request(parts, dropped), rows, on_ack)
+        self._pipe.put(producer.request(parts, dropped), on_ack)
 
     def _count(self, monitor: str, rows: int, ack: pb.Ack) -> None:
         self._accepted += ack.accepted
         self._rejected += rows if ack.refused else ack.rejected
+        self._hold(-rows)
         if ack.refused:
             # Its number stays unused, and the server keeps only so many gaps for one producer.
             self._producers.pop(monitor, None)

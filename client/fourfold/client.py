@@ -1,14 +1,12 @@
 """The client: one channel, one buffer, and the monitors that share them."""
 
-import atexit
-import logging
 import os
-import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 from google.protobuf.message import Message
 
+from fourfold import process
 from fourfold.buffer import Buffer, Delivery
 from fourfold.connection import Connection, FilePath, is_loopback, tls_credentials
 from fourfold.errors import InvalidInput
@@ -16,16 +14,6 @@ from fourfold.messages import to_message
 from fourfold.monitor import Monitor
 from fourfold.results import Comparison
 from fourfold.v1 import metrics_pb2 as pb
-
-logger = logging.getLogger("fourfold")
-
-_buffers: "weakref.WeakSet[Buffer]" = weakref.WeakSet()
-
-
-@atexit.register
-def _flush() -> None:
-    for buffer in list(_buffers):
-        buffer.close(2)
 
 
 class Client:
@@ -66,7 +54,7 @@ class Client:
             )
         self._connection = Connection(self.address, token, credentials, timeout)
         self._buffer = Buffer(self._connection, buffer_rows)
-        _buffers.add(self._buffer)
+        process.register(self._buffer)
 
     def __repr__(self) -> str:
         return f"<fourfold.Client at {self.address}>"
@@ -87,25 +75,21 @@ class Client:
     ) -> Monitor:
         """Names a monitor, with no network call. The settings apply if its first batch is ours."""
         settings = {"classes": classes, "positive": positive, "threshold": threshold}
-        return Monitor(name, to_message(pb.Declaration, settings), self._connection, self._buffer)
+        return Monitor(name, to_message(pb.Declaration, settings), self._buffer)
 
     def flush(self, timeout: float | None = None) -> Delivery:
         """Waits until the rows logged so far are durable, and says what became of them."""
-        return _noted(self._buffer.flush(self._connection.timeout if timeout is None else timeout))
+        return self._buffer.flush(self._connection.timeout if timeout is None else timeout)
 
     def close(self, timeout: float | None = None) -> Delivery:
         """Flushes and disconnects. Rows that are still pending then are lost."""
-        try:
-            timeout = self._connection.timeout if timeout is None else timeout
-            return _noted(self._buffer.close(timeout))
-        finally:
-            self._connection.close()
+        return self._buffer.close(self._connection.timeout if timeout is None else timeout)
 
     def apply_monitor(self, name: str, **settings: Any) -> pb.Monitor:
         """Creates a monitor or replaces its settings, and returns those now in force."""
         monitor = to_message(pb.Monitor, {"name": name, **settings})
-        response: pb.ApplyMonitorResponse
-        response = self.call("ApplyMonitor", pb.ApplyMonitorRequest(monitor=monitor))
+        request = pb.ApplyMonitorRequest(monitor=monitor)
+        response: pb.ApplyMonitorResponse = self.call("ApplyMonitor", request)
         return response.monitor
 
     def get_monitor(self, name: str) -> pb.GetMonitorResponse:
@@ -145,9 +129,3 @@ class Client:
     def watch(self, request: pb.WatchReportRequest) -> Iterator[pb.WatchReportResponse]:
         """Calls WatchReport, and calls it again when the server restarts."""
         return self._connection.watch(request)
-
-
-def _noted(delivery: Delivery) -> Delivery:
-    if delivery.pending:
-        logger.warning("fourfold: %s", delivery)
-    return delivery

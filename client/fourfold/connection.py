@@ -4,7 +4,7 @@ import ipaddress
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -84,11 +84,19 @@ class Connection:
         self._metadata = (("authorization", f"Bearer {token}"),) if token else ()
         self._credentials = credentials
         self._closed = False
-        self.forget_channel()
+        self.reset()
 
-    def forget_channel(self) -> None:
-        self._lock = threading.Lock()
+    def reset(self) -> None:
+        self._lock = threading.RLock()
         self._channel: grpc.Channel | None = None
+
+    def suspend(self) -> None:
+        """Closes the channel until `resume`. Calls that this cuts short are made again."""
+        self._lock.acquire()
+        self._close_channel()
+
+    def resume(self) -> None:
+        self._lock.release()
 
     def call(self, method: str, request: Message) -> Any:
         """Calls a unary method. Every one of them is safe to repeat."""
@@ -99,23 +107,31 @@ class Connection:
         patience = 0 if self._channel is None else min(1.5 * _RECONNECT_SECONDS, self.timeout)
         started = time.monotonic()
         while True:
-            rpc: Any = self._open().unary_unary(_path(method), None, answer.FromString)
             waited = time.monotonic() - started
+            future = self._start(
+                lambda channel: channel.unary_unary(_path(method), None, answer.FromString).future,
+                request.SerializeToString(),
+                self.timeout - waited,
+            )
             try:
-                return rpc(request.SerializeToString(), self.timeout - waited, self._metadata)
+                return future.result()
             except grpc.RpcError as error:
-                if error.code() != grpc.StatusCode.UNAVAILABLE or waited + 0.1 >= patience:
+                unavailable = error.code() == grpc.StatusCode.UNAVAILABLE
+                if not (_was_cut_short(error) or (unavailable and waited + 0.1 < patience)):
                     raise self.explain(error) from None
+            finally:
+                future.cancel()
             time.sleep(0.05)
 
     def watch(self, request: pb.WatchReportRequest) -> Iterator[pb.WatchReportResponse]:
         """Follows a report, across restarts of the server that last less than the timeout."""
+        parse = pb.WatchReportResponse.FromString
         give_up = 0.0
         while True:
-            rpc: Any = self._open().unary_stream(
-                _path("WatchReport"), None, pb.WatchReportResponse.FromString
+            stream = self._start(
+                lambda channel: channel.unary_stream(_path("WatchReport"), None, parse),
+                request.SerializeToString(),
             )
-            stream = rpc(request.SerializeToString(), metadata=self._metadata)
             heard = False
             try:
                 for response in stream:
@@ -125,7 +141,8 @@ class Connection:
                 if self._closed:
                     return
                 patient = heard or time.monotonic() < give_up
-                if error.code() != grpc.StatusCode.UNAVAILABLE or not patient:
+                unavailable = error.code() == grpc.StatusCode.UNAVAILABLE
+                if not (_was_cut_short(error) or (unavailable and patient)):
                     raise self.explain(error) from None
             finally:
                 stream.cancel()
@@ -135,8 +152,10 @@ class Connection:
 
     def ingest(self, requests: Iterator[bytes]) -> Any:
         """Opens a stream that takes serialized IngestRequests."""
-        rpc: Any = self._open().stream_stream(_path("Ingest"), None, pb.IngestResponse.FromString)
-        return rpc(requests, metadata=self._metadata)
+        parse = pb.IngestResponse.FromString
+        return self._start(
+            lambda channel: channel.stream_stream(_path("Ingest"), None, parse), requests
+        )
 
     def explain(self, error: grpc.RpcError) -> Error:
         code, details = error.code(), " ".join((error.details() or "").split())
@@ -152,10 +171,15 @@ class Connection:
     def close(self) -> None:
         with self._lock:
             self._closed = True
-            if self._channel is not None:
-                self._channel.close()
+            self._close_channel()
 
-    def _open(self) -> grpc.Channel:
+    def _close_channel(self) -> None:
+        if self._channel is not None:
+            self._channel.close()
+            self._channel = None
+
+    def _start(self, rpc: Callable[[Any], Any], request: Any, timeout: float | None = None) -> Any:
+        """Begins a call, which never blocks, on a channel that cannot close meanwhile."""
         with self._lock:
             if self._closed:
                 raise Error("the client is closed")
@@ -165,7 +189,11 @@ class Connection:
                     self._channel = grpc.insecure_channel(self.address, options)
                 else:
                     self._channel = grpc.secure_channel(self.address, self._credentials, options)
-            return self._channel
+            return rpc(self._channel)(request, timeout, self._metadata)
+
+
+def _was_cut_short(error: grpc.RpcError) -> bool:
+    return error.code() == grpc.StatusCode.CANCELLED
 
 
 def _path(method: str) -> str:

@@ -8,7 +8,6 @@ from typing import Any
 from fourfold import rows
 from fourfold.buffer import Buffer
 from fourfold.columns import to_list
-from fourfold.connection import Connection
 from fourfold.errors import InvalidInput, Unavailable
 from fourfold.producer import Producer
 from fourfold.queries import Queries
@@ -26,14 +25,12 @@ class Monitor(BulkMethods[SendResult], Queries):
     block nor raise. The bulk methods return once their rows are durable.
     """
 
-    def __init__(
-        self, name: str, declaration: pb.Declaration, connection: Connection, buffer: Buffer
-    ) -> None:
+    def __init__(self, name: str, declaration: pb.Declaration, buffer: Buffer) -> None:
         if not (isinstance(name, str) and 0 < len(name) <= _MAX_NAME_LENGTH and name.isprintable()):
             raise InvalidInput(f"a monitor's name is 1 to {_MAX_NAME_LENGTH} printable characters")
         self.name = name
         self._declaration = declaration
-        self._connection = connection
+        self._connection = buffer.connection
         self._buffer = buffer
         self._predictions = rows.Route(name, declaration, rows.PREDICTION)
         self._lists = rows.Route(name, declaration, rows.LIST)
@@ -75,7 +72,7 @@ class Monitor(BulkMethods[SendResult], Queries):
                 group,
             )
         except Exception as error:
-            buffer.drop(self.name, error)
+            buffer.drop((self._predictions,), error)
             return
         # This is `_add`, without the cost of calling it.
         if len(buffer.rows) < buffer.room:
@@ -106,7 +103,7 @@ class Monitor(BulkMethods[SendResult], Queries):
             copies = _copy(items), _copy(scores), _copy(relevance)
             segments = None if segments is None else {**segments}
         except Exception as error:
-            self._buffer.drop(self.name, error)
+            self._buffer.drop((self._lists,), error)
             return
         self._add((self._lists, id, *copies, now() if time is None else time, segments))
 

@@ -24,21 +24,19 @@ _HOPELESS = {
 
 class _Batch(NamedTuple):
     request: bytes
-    rows: int
     on_ack: Callable[[pb.Ack], None]
 
 
 class Pipe:
     """An Ingest stream that is reopened whenever it ends or falls silent.
 
-    Its thread calls each batch's `on_ack`. The owner calls `wait` from time to time, which is
-    when silence is noticed.
+    Its thread calls each batch's `on_ack`. Silence is noticed only while the owner is in `wait`,
+    or calls `abandon_silent_stream`.
     """
 
     def __init__(self, connection: Connection) -> None:
         self.batches = self.acks = 0
-        self.rows = 0  # Without an ack, as is `size` in bytes.
-        self.size = 0
+        self.size = 0  # Bytes without an ack.
         self.error: Error | None = None  # Why the last stream ended, until the next ack.
         self.hopeless = False  # That error needs a person.
         self.progress_time = 0.0  # Of the last ack, or the first batch after a pause.
@@ -53,13 +51,12 @@ class Pipe:
         self._closed = False
         self._thread: threading.Thread | None = None
 
-    def put(self, request: bytes, rows: int, on_ack: Callable[[pb.Ack], None]) -> None:
+    def put(self, request: bytes, on_ack: Callable[[pb.Ack], None]) -> None:
         with self._changed:
             if not self.size:
                 self.progress_time = time.monotonic()
-            self._unsent.append(_Batch(request, rows, on_ack))
+            self._unsent.append(_Batch(request, on_ack))
             self.batches += 1
-            self.rows += rows
             self.size += len(request)
             self._changed.notify_all()
             if self._thread is None:
@@ -71,7 +68,7 @@ class Pipe:
         deadline = time.monotonic() + timeout
         with self._changed:
             while True:
-                self._abandon_silent_stream()
+                self.abandon_silent_stream()
                 left = deadline - time.monotonic()
                 if done() or left <= 0:
                     return bool(done())
@@ -84,15 +81,17 @@ class Pipe:
                 self._stream.cancel()
             self._changed.notify_all()
 
-    def _abandon_silent_stream(self) -> None:
-        silence = time.monotonic() - max(self.progress_time, self._stream_time)
-        # The limit grows, so that a server that is only slow gets to finish.
-        limit = min(_SILENCE_SECONDS, self._connection.timeout / 3) * (1 + self._silences)
-        if self.size and self._stream is not None and silence > limit:
-            self.error = Unavailable(f"the server at {self._connection.address} does not answer")
-            self._silences += 1
-            self._stream.cancel()
-            self._stream = None
+    def abandon_silent_stream(self) -> None:
+        with self._changed:
+            silence = time.monotonic() - max(self.progress_time, self._stream_time)
+            # The limit grows, so that a server that is only slow gets to finish.
+            limit = min(_SILENCE_SECONDS, self._connection.timeout / 3) * (1 + self._silences)
+            if self.size and self._stream is not None and silence > limit:
+                address = self._connection.address
+                self.error = Unavailable(f"the server at {address} does not answer")
+                self._silences += 1
+                self._stream.cancel()
+                self._stream = None
 
     def _run(self) -> None:
         failures = 0
@@ -124,8 +123,8 @@ class Pipe:
             if error.code() != grpc.StatusCode.CANCELLED:
                 self.error = self._connection.explain(error)
                 self.hopeless = error.code() in _HOPELESS
-        except (Error, ValueError):  # gRPC raises ValueError on a closed channel.
-            self.error, self.hopeless = Error("the client is closed"), True
+        except Error as error:
+            self.error, self.hopeless = error, True
 
     def _requests(self, stream_number: int) -> Iterator[bytes]:
         """Runs on a thread of gRPC's, which may outlive its stream."""
@@ -144,7 +143,6 @@ class Pipe:
         with self._changed:
             self._sent.popleft()
             self.acks += 1
-            self.rows -= batch.rows
             self.size -= len(batch.request)
             self.error, self.hopeless, self._silences = None, False, 0
             self.progress_time = time.monotonic()

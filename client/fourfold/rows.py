@@ -43,13 +43,8 @@ def to_tables(rows: list[Row], on_bad_row: OnBadRow) -> Iterator[tuple[Route, Ta
     """Makes as few tables as keep the order of each id's labels."""
     for groups in _rounds(rows, on_bad_row):
         for group in sorted(groups, key=lambda group: group[0][0].sort.turn):
-            try:
-                table = _build(group)
-            except Exception:  # Callers' objects can raise anything.
-                if not (good := _without_bad_rows(group, on_bad_row)):
-                    continue
-                table = _build(good)
-            yield group[0][0], table
+            for table in _tables(group, on_bad_row):
+                yield group[0][0], table
 
 
 def _rounds(rows: list[Row], on_bad_row: OnBadRow) -> Iterator[list[list[Row]]]:
@@ -78,7 +73,21 @@ def _build(rows: Sequence[Row]) -> Table:
     return route.sort.build(rows, route.declaration.classes)
 
 
-def _without_bad_rows(rows: list[Row], on_bad_row: OnBadRow) -> list[Row]:
+def _tables(rows: list[Row], on_bad_row: OnBadRow) -> list[Table]:
+    """One table of the rows that can be encoded, which are found by halving."""
+    try:
+        return [_build(rows)]
+    except Exception:  # Callers' objects can raise anything.
+        good = _good_rows(rows, on_bad_row)
+    try:
+        return [_build(good)] if good else []
+    except Exception as error:
+        for row in good:
+            on_bad_row(row, error)
+        return []
+
+
+def _good_rows(rows: list[Row], on_bad_row: OnBadRow) -> list[Row]:
     try:
         _build(rows)
     except Exception as error:
@@ -86,7 +95,7 @@ def _without_bad_rows(rows: list[Row], on_bad_row: OnBadRow) -> list[Row]:
             on_bad_row(rows[0], error)
             return []
         halves = rows[: len(rows) // 2], rows[len(rows) // 2 :]
-        return [row for half in halves for row in _without_bad_rows(half, on_bad_row)]
+        return [row for half in halves for row in _good_rows(half, on_bad_row)]
     return rows
 
 
@@ -145,8 +154,8 @@ def _predictions(rows: Sequence[Row], classes: Sequence[str]) -> Table:
 
 
 def _list_shape(row: Row) -> Hashable:
-    _, _, _, scores, relevance, _, segments = row
-    return scores is None, relevance is None, isinstance(relevance, dict), _keys(segments)
+    _, _, items, scores, relevance, _, segments = row
+    return items is None, scores is None, type(relevance).__name__, _keys(segments)
 
 
 def _lists(rows: Sequence[Row], classes: Sequence[str]) -> Table:

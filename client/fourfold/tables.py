@@ -86,7 +86,7 @@ class Table:
         self.add_numbers("times", times, columns.unix_seconds)
         for key, values in () if segments is None else _named_columns("segments", segments):
             if columns.is_column(values):
-                encoder = self.read(f"segments[{key!r}]", columns.texts, values).encode
+                encoder: Encoder = self.read(f"segments[{key!r}]", columns.texts, values).encode
             else:
                 encoder = _constant(columns.names([values]))
             self.add("segments", _named(key, encoder))

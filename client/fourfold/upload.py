@@ -184,7 +184,7 @@ class Upload(BulkMethods[None]):
                 continue
             self._wait_until_at_most(_MAX_UNACKNOWLEDGED_BYTES)
             on_ack = functools.partial(self._count, first_row + start, rows)
-            self._pipe.put(self._producer.request(parts), rows, on_ack)
+            self._pipe.put(self._producer.request(parts), on_ack)
 
     def _count(self, first_row: int, rows: int, ack: pb.Ack) -> None:
         result = self.result

@@ -32,14 +32,14 @@ def varints(numbers: Any, largest: int) -> memoryview:
     import numpy as np
 
     if largest < 0x80:
-        return memoryview(np.ascontiguousarray(numbers, np.uint8))
+        return np.ascontiguousarray(numbers, np.uint8).data
     # A varint may have leading zeros, so all can have one width.
     width = -(-largest.bit_length() // 7)
     packed = np.empty((len(numbers), width), np.uint8)
     for place in range(width):
         packed[:, place] = (numbers >> 7 * place).astype(np.uint8) | 0x80
     packed[:, -1] &= 0x7F
-    return memoryview(packed.ravel())
+    return packed.ravel().data
 
 
 def _varint(number: int) -> bytes:

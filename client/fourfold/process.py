@@ -1,0 +1,58 @@
+"""Sees every client through a fork, and through the end of the interpreter."""
+
+import atexit
+import os
+import threading
+import time
+import weakref
+
+from fourfold.buffer import EXIT_SECONDS, Buffer
+
+_lock = threading.RLock()
+_buffers: weakref.WeakSet[Buffer] = weakref.WeakSet()
+_forking: list[Buffer] = []
+
+
+def register(buffer: Buffer) -> None:
+    with _lock:
+        _buffers.add(buffer)
+
+
+def _before_fork() -> None:
+    """gRPC cannot be forked while it is at work, so channels close, and reopen when needed."""
+    _lock.acquire()
+    for buffer in list(_buffers):
+        buffer.connection.suspend()
+        _forking.append(buffer)
+
+
+def _after_fork_in_parent() -> None:
+    while _forking:
+        _forking.pop().connection.resume()
+    _lock.release()
+
+
+def _after_fork_in_child() -> None:
+    global _lock
+    _lock = threading.RLock()
+    while _forking:
+        buffer = _forking.pop()
+        buffer.connection.reset()
+        buffer.reset()
+
+
+@atexit.register
+def _close_all() -> None:
+    deadline = time.monotonic() + EXIT_SECONDS
+    with _lock:
+        buffers = list(_buffers)
+    for buffer in buffers:
+        buffer.close(max(0.0, deadline - time.monotonic()))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=_after_fork_in_parent,
+        after_in_child=_after_fork_in_child,
+    )
