@@ -1,19 +1,47 @@
 """Monitors declared in YAML or JSON."""
 
-from pathlib import Path
+from collections.abc import Callable
+from typing import Any, BinaryIO
 
 import click
 import yaml
+from google.protobuf.json_format import MessageToDict
 
 from fourfold.messages import to_message
 from fourfold.v1 import metrics_pb2 as pb
+from fourfold.values import to_name
 
 
-def read_monitors(path: Path) -> list[pb.Monitor]:
+class _Loader(yaml.SafeLoader):
+    """Keeps the spelling of names: YAML would read a class NO as false, and 007 as 7."""
+
+
+def _as_written(read: Callable[[Any, Any], Any], usual: Callable[[Any], str]) -> Any:
+    def construct(loader: _Loader, node: yaml.ScalarNode) -> Any:
+        value = read(loader, node)
+        return value if usual(value) == node.value else node.value
+
+    return construct
+
+
+_Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:int", _as_written(_Loader.construct_yaml_int, str))
+_Loader.add_constructor("tag:yaml.org,2002:bool", _as_written(_Loader.construct_yaml_bool, to_name))
+
+
+def read_monitors(file: BinaryIO) -> list[pb.Monitor]:
     """Reads one monitor, a list of them, or several documents."""
     try:
-        documents = [d for d in yaml.safe_load_all(path.read_bytes()) if d is not None]
+        documents = [d for d in yaml.load_all(file, _Loader) if d is not None]
         entries = [e for d in documents for e in (d if isinstance(d, list) else [d])]
+        if not all(isinstance(entry, dict) and "name" in entry for entry in entries):
+            raise ValueError("each monitor must be a mapping with a name")
         return [to_message(pb.Monitor, entry) for entry in entries]
     except (yaml.YAMLError, ValueError, TypeError) as error:
-        raise click.ClickException(f"{path}: {' '.join(str(error).split())}") from error
+        raise click.ClickException(f"{file.name}: {' '.join(str(error).split())}") from error
+
+
+def write_monitor(monitor: pb.Monitor) -> str:
+    settings = MessageToDict(monitor, preserving_proto_field_name=True)
+    return yaml.safe_dump(settings, sort_keys=False, default_flow_style=None, allow_unicode=True)

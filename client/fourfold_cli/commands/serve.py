@@ -1,12 +1,14 @@
-"""`fourfold serve`."""
+"""`fourfold serve`, `backup` and `restore`: the commands that open a store."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
 
-FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+from fourfold_cli.options import FILE
+from fourfold_cli.output import printable
 
 
 def setting(flag: str, *names: str, **attributes: Any) -> Callable[[Any], Any]:
@@ -53,16 +55,49 @@ store_option = setting(
 )
 def serve(monitors: Path | None, http_hosts: tuple[str, ...], **options: Any) -> None:
     """Run the server until SIGTERM or Ctrl-C."""
-    from fourfold_server.api import server
-    from fourfold_server.errors import StartupError
+    import fourfold_server.api.server as server
+
     from fourfold_server.settings import Settings
 
     if monitors:
         from fourfold_cli.monitor_files import read_monitors
 
-        options["monitors"] = tuple(read_monitors(monitors))
+        with monitors.open("rb") as file:
+            options["monitors"] = tuple(read_monitors(file))
     hosts = tuple(name for names in http_hosts for name in names.split(",") if name)
-    try:
+    with startup_errors():
         server.serve(Settings(http_hosts=hosts, **options))
+
+
+@click.command()
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@store_option
+def backup(file: Path, store: str) -> None:
+    """Copy a store to FILE. Its server may be running."""
+    from fourfold_server.store import backup
+
+    with startup_errors():
+        backup.backup(store, file)
+    click.echo(printable(f"Wrote {file} ({file.stat().st_size:,} bytes)."))
+
+
+@click.command()
+@click.argument("file", type=FILE)
+@store_option
+def restore(file: Path, store: str) -> None:
+    """Fill an empty store from the backup in FILE."""
+    from fourfold_server.store import backup
+
+    with startup_errors():
+        backup.restore(file, store)
+    click.echo(printable(f"Restored {file}."))
+
+
+@contextmanager
+def startup_errors() -> Iterator[None]:
+    from fourfold_server.errors import StartupError
+
+    try:
+        yield
     except StartupError as error:
         raise click.ClickException(str(error)) from error

@@ -1,0 +1,67 @@
+"""`fourfold compare`."""
+
+from typing import Any
+
+import click
+
+from fourfold import Client
+from fourfold.v1 import metrics_pb2 as pb
+from fourfold_cli import options
+from fourfold_cli.output import print_json
+
+
+@click.command()
+@click.argument("baseline")
+@click.argument("candidate", required=False)
+@options.rows("baseline")
+@options.rows("candidate")
+@options.rows()
+@click.option("--metric", "metrics", multiple=True, metavar="NAME", help="Compare only these.")
+@options.bootstrap
+@options.as_json
+@options.connection
+def compare(
+    client: Client,
+    baseline: str,
+    candidate: str | None,
+    rows: dict[str, Any],
+    baseline_rows: dict[str, Any],
+    candidate_rows: dict[str, Any],
+    metrics: tuple[str, ...],
+    bootstrap: pb.Bootstrap | None,
+    as_json: bool,
+) -> None:
+    """Show how two monitors differ, or two parts of one.
+
+    Options without a side, such as --since, apply to both.
+
+    \b
+      fourfold compare offline-test live
+      fourfold compare fraud --baseline-where version=v1 --candidate-where version=v2
+      fourfold compare fraud --baseline-since 14d --baseline-until 7d --candidate-since 7d
+    """
+
+    def side(monitor: str, own: dict[str, Any]) -> dict[str, Any]:
+        where = rows.get("where", {}) | own.get("where", {})
+        return {"monitor": monitor, "rows": rows | own | {"where": where}}
+
+    sides = side(baseline, baseline_rows), side(candidate or baseline, candidate_rows)
+    if sides[0] == sides[1]:
+        raise click.UsageError(
+            "both sides are the same rows; name a second monitor, "
+            "or add options such as --baseline-where and --candidate-where"
+        )
+    request = pb.CompareRequest(
+        baseline=options.select(**sides[0]),
+        candidate=options.select(**sides[1]),
+        metrics=metrics,
+        bootstrap=bootstrap,
+    )
+    response = client.call("Compare", request)
+    if as_json:
+        print_json(response)
+    else:
+        from fourfold_cli.terminal import console
+        from fourfold_cli.views.compare import render_comparison
+
+        console().print(render_comparison(request, response))

@@ -1,0 +1,55 @@
+"""`fourfold curves`."""
+
+from typing import Any
+
+import click
+
+from fourfold import Client
+from fourfold.v1 import metrics_pb2 as pb
+from fourfold_cli import options
+from fourfold_cli.output import print_json
+
+TABLE_POINTS = 15
+CURVES = ["deciles", "reliability", "distribution", "roc", "precision-recall"]
+
+
+@click.command()
+@options.monitor
+@click.option(
+    "--curve",
+    "names",
+    type=click.Choice(CURVES),
+    multiple=True,
+    help="Show these. [default: deciles, reliability]",
+)
+@options.class_name
+@options.points
+@options.rows()
+@options.by
+@options.as_json
+@options.connection
+def curves(
+    client: Client,
+    monitor: str,
+    names: tuple[str, ...],
+    rows: dict[str, Any],
+    points: int | None,
+    as_json: bool,
+    **fields: Any,
+) -> None:
+    """Show MONITOR's lift, calibration, scores, ROC or PR curve."""
+    request = pb.GetCurvesRequest(
+        selection=options.select(monitor, rows),
+        points=points or (0 if as_json else TABLE_POINTS),
+        **fields,
+    )
+    response = client.call("GetCurves", request)
+    if as_json:
+        print_json(response)
+    else:
+        from fourfold_cli.terminal import console
+        from fourfold_cli.views.curves import render_curves
+
+        out = console()
+        fields_shown = [name.replace("-", "_") for name in names or CURVES[:2]]
+        out.print(render_curves(request, response, fields_shown, out.width))

@@ -1,0 +1,72 @@
+"""`fourfold threshold`."""
+
+from typing import Any
+
+import click
+
+from fourfold import Client, messages
+from fourfold.v1 import metrics_pb2 as pb
+from fourfold_cli import options
+from fourfold_cli.options import SHARE, option
+from fourfold_cli.output import Exit, print_json
+
+constraints = options.group(
+    "constraints",
+    options.given,
+    [
+        option("--min-recall", type=SHARE),
+        option("--min-precision", type=SHARE),
+        option("--max-false-positive-rate", "--max-fpr", type=SHARE),
+        option("--max-flag-rate", type=SHARE, help="The share of rows that can be reviewed."),
+    ],
+)
+
+
+@click.command()
+@options.monitor
+@options.costs
+@click.option(
+    "--rule",
+    type=click.Choice(["cost", "youden", "f-beta", "bayes", "prevalence"]),
+    help="What best means. [default: cost]",
+)
+@constraints
+@options.beta
+@click.option("--prevalence", type=SHARE, help="Reweigh so that this share of rows is positive.")
+@click.option("--threshold", type=float, help="Take this as the threshold in use.")
+@options.class_name
+@options.rows()
+@options.by
+@options.bootstrap
+@options.points
+@options.show_all
+@options.as_json
+@options.connection
+def threshold(
+    client: Client,
+    monitor: str,
+    rows: dict[str, Any],
+    rule: str | None,
+    bootstrap: pb.Bootstrap | None,
+    show_all: bool,
+    as_json: bool,
+    **fields: Any,
+) -> None:
+    """Find MONITOR's best threshold, and what it saves.
+
+    Exits with 1 if no threshold keeps the constraints.
+    """
+    request = pb.GetThresholdRequest(selection=options.select(monitor, rows), bootstrap=bootstrap)
+    fields = options.given(rule=rule and rule.replace("-", "_"), **fields)
+    request.MergeFrom(messages.to_message(pb.GetThresholdRequest, fields))
+    response: pb.GetThresholdResponse = client.call("GetThreshold", request)
+    if as_json:
+        print_json(response)
+    else:
+        from fourfold_cli.terminal import console
+        from fourfold_cli.views.threshold import render_threshold
+
+        out = console()
+        out.print(render_threshold(request, response, out.width, show_all))
+    if response.infeasible:
+        click.get_current_context().exit(Exit.FAILED)

@@ -1,0 +1,211 @@
+"""CSV, JSON Lines and Parquet, each as named columns that can be read again and again."""
+
+import csv
+import io
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+from numpy.typing import NDArray
+
+Reject = Callable[[int, str], None]
+
+DELIMITERS = ",;\t|"
+HEADER_SEARCH_LINES = 100
+BLOCK_BYTES = 2 << 20
+CHUNK_CELLS = 1 << 19
+
+
+def plain(name: str) -> str:
+    """A column's name without case, spaces, hyphens and underscores."""
+    return "".join(name.casefold().replace("_", " ").replace("-", " ").split())
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Some rows of the columns that were asked for, and each row's number in the file."""
+
+    columns: list[pa.Array]
+    rows: NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Text:
+    """A file of text, compressed or not."""
+
+    path: Path
+    compression: str | None
+    encoding: str
+
+    def raw(self) -> pa.NativeFile:
+        return pa.input_stream(str(self.path), compression=self.compression)
+
+    def lines(self) -> Iterator[str]:
+        with io.TextIOWrapper(self.raw(), self.encoding) as lines:
+            yield from lines
+
+
+class Format(ABC):
+    names: list[str]
+    delimiter = ""
+    title_rows = 0
+
+    @abstractmethod
+    def chunks(self, positions: Sequence[int], reject: Reject) -> Iterator[Chunk]:
+        """Reads the columns at these positions of `names`. The same call gives the same chunks."""
+
+
+class Delimited(Format):
+    """The header is the line that, split by one of the delimiters, has the most wanted names."""
+
+    def __init__(self, text: Text, wanted: Sequence[str]) -> None:
+        self.text = text
+        lines = list(islice(text.lines(), HEADER_SEARCH_LINES))
+        keys = {plain(name) for name in wanted}
+        best = (-1, -1)
+        for start in range(len(lines)):
+            for delimiter in DELIMITERS:
+                reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
+                try:
+                    names = next(reader)
+                except csv.Error:
+                    continue
+                merit = (len(keys & {plain(name) for name in names}), len(names))
+                if merit > best:
+                    best = merit
+                    self.names = [name.strip() for name in names]
+                    self.delimiter = delimiter
+                    self.title_rows = sum(bool(s.strip(DELIMITERS + " \n")) for s in lines[:start])
+                    self.data_start = start + reader.line_num
+        if best[0] < 0:
+            raise csv.Error("no header was found")
+        self.is_empty = self.data_start == len(lines) < HEADER_SEARCH_LINES
+
+    def chunks(self, positions: Sequence[int], reject: Reject) -> Iterator[Chunk]:
+        if self.is_empty:
+            return
+        skipped: list[int] = []
+
+        def skip(row: pyarrow.csv.InvalidRow) -> str:
+            skipped.append(row.number)
+            if row.text.strip(self.delimiter + " \t\x1a"):
+                reject(
+                    row.number,
+                    f"the header has {row.expected_columns} fields, "
+                    f"and this row has {row.actual_columns}",
+                )
+            return "skip"
+
+        names = [str(position) for position in range(len(self.names))]
+        is_utf8 = self.text.encoding == "utf-8-sig"
+        reader = pyarrow.csv.open_csv(
+            self.text.raw(),
+            pyarrow.csv.ReadOptions(
+                use_threads=False,  # Rows have numbers only without threads.
+                block_size=BLOCK_BYTES,
+                skip_rows=self.data_start,
+                column_names=names,
+                encoding="utf8" if is_utf8 else self.text.encoding,
+            ),
+            pyarrow.csv.ParseOptions(
+                self.delimiter,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=skip,
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()), check_utf8=False
+            ),
+        )
+        next_row = self.data_start + 1
+        for batch in reader:
+            if batch.num_rows:
+                rows = np.arange(next_row, next_row + batch.num_rows + len(skipped))
+                rows = rows[~np.isin(rows, skipped)][: batch.num_rows] if skipped else rows
+                next_row = int(rows[-1]) + 1
+                skipped[:] = [row for row in skipped if row >= next_row]
+                if (filler := self._filler(batch, positions[0])) is not None:
+                    batch, rows = batch.filter(~filler), rows[~filler]
+                yield Chunk([batch.column(position) for position in positions], rows)
+
+    def _filler(self, batch: pa.RecordBatch, first: int) -> NDArray[np.bool_] | None:
+        """Marks empty rows, and the header where joined files repeat it."""
+        empty, header = np.ones((2, batch.num_rows), bool)
+        for position in (first, *range(batch.num_columns)):
+            cells = pc.ascii_trim(batch.column(position), " \t\x1a")
+            empty &= np.asarray(pc.equal(cells, ""))
+            header &= np.asarray(pc.equal(cells, self.names[position]))
+            if not (empty.any() or header.any()):
+                return None
+        filler: NDArray[np.bool_] = empty | header
+        return filler
+
+
+class JsonLines(Format):
+    """Numbers keep their spelling, so a long id loses no digits and a key may change its type."""
+
+    def __init__(self, text: Text) -> None:
+        self.text = text
+        keys: dict[str, Any] = {}
+        # A key such as "label" may first appear on the last line.
+        for _, record in self._records(lambda row, reason: None):
+            keys.update(record)
+        self.names = list(keys)
+
+    def _records(self, reject: Reject) -> Iterator[tuple[int, dict[str, Any]]]:
+        decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str).decode
+        for row, line in enumerate(self.text.lines(), 1):
+            try:
+                record = decode(line)
+            except (ValueError, RecursionError):
+                record = None
+            if isinstance(record, dict):
+                yield row, record
+            elif line.strip():
+                reject(row, "the line is not one JSON object")
+
+    def chunks(self, positions: Sequence[int], reject: Reject) -> Iterator[Chunk]:
+        keys = [self.names[position] for position in positions]
+        values = ((row, *map(record.get, keys)) for row, record in self._records(reject))
+        while chunk := list(islice(values, CHUNK_CELLS // 8 // len(keys) + 1)):
+            rows, *columns = zip(*chunk, strict=True)
+            texts = [
+                [v if v is None or type(v) is str else json.dumps(v) for v in column]
+                for column in columns
+            ]
+            yield Chunk([pa.array(column, pa.string()) for column in texts], np.array(rows))
+
+
+class Parquet(Format):
+    def __init__(self, path: Path) -> None:
+        import pyarrow.parquet
+
+        # With a buffer, a row group of any size is read a page at a time.
+        self.file = pyarrow.parquet.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False)
+        self.names = self.file.schema_arrow.names
+        self.row_count = self.file.metadata.num_rows
+
+    def chunks(self, positions: Sequence[int], reject: Reject) -> Iterator[Chunk]:
+        names = [self.names[position] for position in positions]
+        size = CHUNK_CELLS // len(names) + 1
+        next_row = 1
+        for batch in self.file.iter_batches(size, columns=list(dict.fromkeys(names))):
+            rows = np.arange(next_row, next_row + batch.num_rows)
+            next_row += batch.num_rows
+            yield Chunk([_simple(batch.column(name)) for name in names], rows)
+
+
+def _simple(column: pa.Array) -> pa.Array:
+    """Leaves one way to hold text, of Arrow's many."""
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    is_text = column.type in (pa.large_string(), pa.string_view())
+    return column.cast(pa.string()) if is_text else column

@@ -1,0 +1,86 @@
+"""What a file says about its monitor's classes, and whether an existing monitor agrees."""
+
+from collections import Counter
+from itertools import islice
+
+import click
+import pyarrow.compute as pc
+
+from fourfold.v1 import metrics_pb2 as pb
+from fourfold_cli.files.reader import Reader
+from fourfold_cli.files.source import Unreadable
+from fourfold_cli.files.text import as_text
+from fourfold_cli.sending.job import Job
+from fourfold_server.classes import listed, plain, truth
+from fourfold_server.limits import CLASSES
+
+# How R, pandas, spreadsheets and databases write a missing value.
+MISSING = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", r"\N"}
+
+
+class ClassNames:
+    """Reads NA and the like as no value, unless a class has been given that name."""
+
+    def __init__(self, job: Job, existing: pb.Monitor) -> None:
+        declared = {*job.classes, *job.class_scores, job.positive, *existing.classes}
+        self.missing = MISSING - declared
+        self.seen_missing: set[str] = set()
+
+    def __call__(self, name: str) -> str:
+        if name not in self.missing:
+            return name
+        self.seen_missing.add(name)
+        return ""
+
+
+def classes_to_declare(job: Job, reader: Reader, names: ClassNames, is_new: bool) -> list[str]:
+    """Empty where the server can tell the classes by itself.
+
+    The answer does not depend on `is_new`, so that a second run sends the very same batches.
+    """
+    if job.classes or job.class_scores or job.positive or job.ranked or job.labels_only:
+        return list(job.classes)
+    if "score" in reader.positions:
+        found = _survey(reader, names, whole_file=False) if is_new else []
+        # One stray name among 0 and 1 is a bad row. Anything else would make a useless monitor.
+        meanings = {truth(name) for name in found}
+        if None in meanings and len(meanings) < 3:
+            raise Unreadable(
+                f"its classes are {listed(found)}; say which one the score is for with "
+                "--positive, or give each class a --class-score"
+            )
+        return []
+    found = _survey(reader, names, whole_file=True)
+    if all(truth(name) is not None for name in found):
+        return []
+    if len(found) < 2 and is_new:
+        raise Unreadable(f"its only class is {listed(found)}; name each class with --class")
+    return found if len(found) > 1 else []
+
+
+def _survey(reader: Reader, names: ClassNames, whole_file: bool) -> list[str]:
+    """The classes, each in its commonest spelling."""
+    roles = [role for role in ("label", "predicted") if role in reader.positions]
+    rows = Counter[str]()
+    for columns in islice(reader.scan(roles), None if whole_file else 1) if roles else ():
+        for column in columns:
+            values, counts = pc.value_counts(as_text(column)).flatten()
+            rows.update(dict(zip(values.to_pylist(), counts.to_pylist(), strict=True)))
+        if len(rows) > 4 * CLASSES:
+            raise Unreadable(f"it has over {CLASSES:,} classes; are those the right columns?")
+    spellings: dict[str, str] = {}
+    for name, _ in rows.most_common():
+        if names(name):
+            spellings.setdefault(plain(name), name)
+    return sorted(spellings.values(), key=lambda name: name.zfill(20) if name.isdigit() else name)
+
+
+def check_threshold(job: Job, existing: pb.Monitor) -> None:
+    """The server keeps a monitor's threshold, so another one here would be ignored."""
+    in_use = existing.threshold if existing.HasField("threshold") else 0.5
+    if existing.kind and job.threshold not in (None, in_use):
+        has = f"the threshold {in_use}" if existing.HasField("threshold") else "no threshold"
+        raise click.UsageError(
+            f"{job.monitor} exists with {has}, and --threshold only sets a new monitor's; change "
+            "it with `fourfold monitor apply`, or try another with `fourfold report --threshold`"
+        )

@@ -1,0 +1,65 @@
+"""Tells the user what became of a file."""
+
+from collections.abc import Iterable, Iterator
+
+import click
+
+from fourfold.upload import SendResult
+from fourfold.v1 import metrics_pb2 as pb
+from fourfold_cli.files.reader import Reader
+from fourfold_cli.files.rejections import Rejections
+from fourfold_cli.output import printable
+from fourfold_cli.sending.classes import ClassNames
+from fourfold_cli.sending.job import Job
+from fourfold_cli.terminal import plural
+from fourfold_server.classes import listed
+
+
+def notes(job: Job, reader: Reader, names: ClassNames, status: pb.MonitorStatus) -> Iterator[str]:
+    """Whatever was decided for the user, or may not be what they meant."""
+    file = reader.source.format
+    used = set(reader.positions.values())
+    if unused := [name for at, name in enumerate(file.names) if name and at not in used]:
+        yield f"Columns not used: {listed(unused)}."
+    if file.title_rows:
+        yield f"Skipped {plural(file.title_rows, 'line')} above the header."
+    if reader.date_order and not job.date_order:
+        yield f"Read dates in the order {reader.date_order}, the only one that fits."
+    if names.seen_missing:
+        yield f"Read {listed(sorted(names.seen_missing))} as empty, since no class has that name."
+    if not (job.labels_only or job.ranked or {"label", "id"} & set(reader.positions)):
+        yield "With neither --label nor --id, these rows can never be labelled."
+    if job.threshold is not None and "predicted" in reader.positions:
+        yield "The predicted column decides these rows, whatever the threshold."
+    if status.unmatched_labels:
+        yield f"{plural(status.unmatched_labels, 'id')} labelled so far had no prediction yet."
+
+
+def print_summary(job: Job, result: SendResult, unread: Rejections, notes: Iterable[str]) -> None:
+    if job.labels_only:
+        noun = "retraction" if job.retract else "judgement" if job.ranked else "label"
+    else:
+        noun = "list" if job.ranked else "prediction"
+    if result.resent and result.resent == result.accepted + result.rejected:
+        outcome = (
+            f"This file has already been sent to {job.monitor}, and nothing was counted again. "
+            "To count it twice, add --again."
+        )
+    else:
+        outcome = f"Sent {plural(result.accepted, noun)} to {job.monitor}."
+        if result.resent:
+            outcome += f" An earlier run had sent {result.resent:,}; those count once."
+        if result.duplicates:
+            outcome += f" {result.duplicates:,} had an id seen before, and count once."
+    click.echo(printable(outcome))
+
+    lines = list(notes)
+    if noun == "list":
+        counts = [(unread.count, "row"), (result.rejected, "list")]
+    else:
+        counts = [(unread.count + result.rejected, "row")]
+    if rejected := " and ".join(plural(*count) for count in counts if count[0]):
+        lines.append(f"Rejected {rejected}{', a whole list at a time' * (noun == 'list')}:")
+        lines += [f"  row {row}: {reason}" for row, reason in unread.first]
+    for line in lines:
+        click.echo(printable(line), err=True)

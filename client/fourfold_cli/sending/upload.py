@@ -1,0 +1,153 @@
+"""Sends a file so that running the command again counts nothing twice."""
+
+import json
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+from rich.progress import Progress
+
+from fourfold import Client, Error, NotFound, Unavailable
+from fourfold.upload import Upload
+from fourfold.v1 import metrics_pb2 as pb
+from fourfold_cli.files.lists import gather
+from fourfold_cli.files.reader import Reader, Rows, Spelling, family
+from fourfold_cli.files.rejections import Rejections, RowNumbers
+from fourfold_cli.files.source import open_source
+from fourfold_cli.output import Exit
+from fourfold_cli.sending.classes import ClassNames, check_threshold, classes_to_declare
+from fourfold_cli.sending.job import Job
+from fourfold_cli.sending.summary import notes, print_summary
+from fourfold_cli.terminal import console, text
+
+# The client's keyword for each role.
+KEYWORDS = {
+    "score": "scores",
+    "label": "labels",
+    "predicted": "predicted",
+    "id": "ids",
+    "time": "times",
+    "weight": "weights",
+    "amount": "amounts",
+    "group": "groups",
+    "list": "ids",
+    "item": "items",
+    "relevance": "relevance",
+    "event": "events",
+}
+
+
+def send_file(client: Client, job: Job) -> Exit:
+    existing = _describe(client, job.monitor).monitor
+    check_threshold(job, existing)
+    names, rejections, numbers = ClassNames(job, existing), Rejections(), RowNumbers()
+    with open_source(job.file, [*job.columns.values(), *job.defaults()], job.encoding) as source:
+        spelling = Spelling(job.decimal, job.date_order, job.timezone)
+        reader = Reader(source, job.locate(source), spelling)
+        classes = classes_to_declare(job, reader, names, is_new=not existing.kind)
+        monitor = client.monitor(
+            job.monitor, classes=classes, positive=job.positive, threshold=job.threshold
+        )
+        with (
+            _advice_on_failure(job),
+            _progress(source.rows) as advance,
+            monitor.upload(_key(job, reader)) as upload,
+        ):
+            chunks = reader.read(rejections, names)
+            if job.ranked and not job.labels_only:
+                for lists in gather(chunks, source.rows, rejections, advance):
+                    numbers.extend(lists.numbers)
+                    _send_lists(upload, job, lists.lengths, lists.items, lists.heads)
+            else:
+                for rows in chunks:
+                    if len((wanted := _wanted(job, rows)).numbers):
+                        numbers.extend(wanted.numbers)
+                        _send_rows(upload, job, wanted.columns)
+                    advance(len(rows.numbers))
+    result = upload.result
+    rejections.explain((numbers[error.row], error.reason) for error in result.errors)
+    status = _describe(client, job.monitor).status if job.labels_only else pb.MonitorStatus()
+    print_summary(job, result, rejections, notes(job, reader, names, status))
+    return Exit.FAILED if rejections.count or result.rejected else Exit.OK
+
+
+def _describe(client: Client, monitor: str) -> pb.GetMonitorResponse:
+    try:
+        return client.get_monitor(monitor)
+    except NotFound:
+        return pb.GetMonitorResponse()
+
+
+def _key(job: Job, reader: Reader) -> str:
+    """Stands for the rows: the file's content and how it is read, but not its name."""
+    if job.again:
+        return uuid.uuid4().hex
+    how = [job.labels_only, job.retract, job.tags, job.timezone]
+    how += [reader.positions, reader.marks, reader.date_order]
+    identity = json.dumps([reader.source.digest, how], sort_keys=True)
+    return "file-" + xxhash.xxh3_128_hexdigest(identity.encode())
+
+
+def _wanted(job: Job, rows: Rows) -> Rows:
+    """The readable rows, less judgements that have no grade yet."""
+    if job.labels_only and "relevance" in rows.columns.column_names:
+        return rows.only(rows.readable & ~np.isnan(rows.columns["relevance"].to_numpy()))
+    return rows.only(rows.readable)
+
+
+def _arguments(columns: pa.RecordBatch, job: Job) -> dict[str, Any]:
+    arguments: dict[str, Any] = {"segments": dict(job.tags)} if job.tags else {}
+    for role in columns.column_names:
+        if role in KEYWORDS:
+            arguments[KEYWORDS[role]] = columns[role]
+        elif family(role) == "segment":
+            arguments.setdefault("segments", {})[role.partition(":")[2]] = columns[role]
+    if job.class_scores:
+        arguments["class_scores"] = {c: columns[f"class-score:{c}"] for c in job.class_scores}
+    return arguments
+
+
+def _send_rows(upload: Upload, job: Job, columns: pa.RecordBatch) -> None:
+    arguments = _arguments(columns, job)
+    if not job.labels_only:
+        upload.send(**arguments)
+    elif job.ranked:
+        upload.send_judgements(**arguments, retract=job.retract)
+    elif job.retract:
+        upload.retract_labels(**arguments)
+    else:
+        upload.send_labels(**arguments)
+
+
+def _send_lists(
+    upload: Upload, job: Job, lengths: Any, items: pa.RecordBatch, heads: pa.RecordBatch
+) -> None:
+    of_items = [role for role in ("item", "score", "relevance") if role in items.column_names]
+    arguments = _arguments(heads, job) | {KEYWORDS[role]: items[role] for role in of_items}
+    if "relevance" in arguments:
+        arguments["relevance"] = np.nan_to_num(arguments["relevance"].to_numpy())
+    upload.send_lists(lengths=lengths, **arguments)
+
+
+@contextmanager
+def _progress(rows: int) -> Iterator[Callable[[int], None]]:
+    stderr = console(stderr=True)
+    with Progress(console=stderr, transient=True, disable=not stderr.is_terminal) as progress:
+        task = progress.add_task("Sending", total=rows)
+        yield lambda done: progress.advance(task, done)
+
+
+@contextmanager
+def _advice_on_failure(job: Job) -> Iterator[None]:
+    advice = "" if job.again else "Run the same command again to send the rest."
+    try:
+        yield
+    except KeyboardInterrupt:
+        console(stderr=True).print(text(f"Interrupted. {advice}"))
+        raise
+    except Unavailable as error:
+        raise Error(f"{error}. {advice}") from error

@@ -1,0 +1,48 @@
+"""Two selections, metric by metric."""
+
+from rich.console import Group, RenderableType
+
+from fourfold.v1 import metrics_pb2 as pb
+from fourfold_cli.terminal import ABSENT, Cell, bullets, figure, interval, period, table, text
+from fourfold_cli.views.layout import coverage, sections, title
+
+
+def render_comparison(request: pb.CompareRequest, response: pb.CompareResponse) -> RenderableType:
+    sides = [
+        (name, Group(title(selection, period(part.start, part.end)), text(coverage(part))))
+        for name, selection, part in [
+            ("baseline", request.baseline, response.baseline),
+            ("candidate", request.candidate, response.candidate),
+        ]
+    ]
+    heading = table(["", ""], [], left=(0, 1))
+    for side in sides:
+        heading.add_row(*side)
+    headers = ["metric", "baseline", "candidate", "change", "95% interval", "p"]
+    undefined = [
+        f"{row.metric}: {row.difference.undefined}"
+        for row in response.differences
+        if row.difference.undefined
+    ]
+    return sections(
+        [
+            heading,
+            table(headers, map(_row, response.differences)),
+            bullets(undefined) if undefined else None,
+            text(response.assumption, "dim"),
+        ]
+    )
+
+
+def _row(row: pb.Difference) -> list[Cell]:
+    change = row.difference
+    clear = change.HasField("ci_low") and not change.ci_low <= 0 <= change.ci_high
+    p_value = "<0.001" if row.p_value < 0.001 else f"{row.p_value:.3f}"
+    return [
+        text(row.metric, "bold" if clear else ""),
+        figure(row.baseline),
+        figure(row.candidate),
+        text(("+" if change.value > 0 else "") + figure(change), "bold" if clear else ""),
+        interval(change),
+        p_value if row.HasField("p_value") else ABSENT,
+    ]

@@ -1,0 +1,45 @@
+"""Curves as tables."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from rich.console import Group, RenderableType
+
+from fourfold.v1 import metrics_pb2 as pb
+from fourfold_cli.terminal import count, fitted, optional, period, rate, segment_name, text
+from fourfold_cli.views.layout import sections, title
+
+COUNTS = ["positives", "negatives"]
+COLUMNS = {
+    "deciles": ["low", "high", *COUNTS, "positive_rate", "lift", "gain"],
+    "reliability": ["low", "high", *COUNTS, "mean_score", "positive_rate"],
+    "distribution": ["low", "high", *COUNTS, "unlabelled"],
+    "roc": ["threshold", "false_positive_rate", "recall", "tp", "fp", "fn", "tn"],
+    "precision_recall": ["threshold", "recall", "precision", "tp", "fp", "fn", "tn"],
+}
+FORMATS: dict[str, Callable[[float], str]] = {
+    **dict.fromkeys(["low", "high", "threshold"], "{:.6g}".format),
+    **dict.fromkeys([*COUNTS, "unlabelled", "tp", "fp", "fn", "tn"], count),
+}
+
+
+def render_curves(
+    request: pb.GetCurvesRequest, response: pb.GetCurvesResponse, names: Sequence[str], width: int
+) -> RenderableType:
+    def parts() -> Iterator[RenderableType]:
+        total = response.total
+        yield title(request.selection, request.class_name, period(total.start, total.end))
+        for curves in (total, *response.slices):
+            whose = "" if curves is total else f" of {segment_name(curves.segments, request.by)}"
+            for name in names:
+                heading = text(name.replace("_", "-").capitalize() + whose, "bold")
+                if name in curves.undefined:
+                    yield Group(heading, text(curves.undefined[name]))
+                else:
+                    rows = [[_cell(row, f) for f in COLUMNS[name]] for row in getattr(curves, name)]
+                    yield Group(heading, fitted(COLUMNS[name], rows, width))
+
+    return sections(parts())
+
+
+def _cell(row: pb.Band | pb.Point, field: str) -> str:
+    return optional(row, field, FORMATS.get(field, rate))

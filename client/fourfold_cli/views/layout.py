@@ -1,0 +1,51 @@
+"""Parts that the views share."""
+
+from collections.abc import Iterable, Sequence
+from datetime import UTC
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from fourfold.v1 import metrics_pb2 as pb
+from fourfold_cli.terminal import moment, percent, plural, segment_name, text
+
+ROW_LIMIT = 20
+DAY = 86400
+
+
+def sections(parts: Iterable[RenderableType | None]) -> Group:
+    """The parts that exist, with an empty line between them."""
+    spaced = [piece for part in parts if part is not None for piece in (Text(), part)]
+    return Group(*spaced[1:])
+
+
+def title(selection: pb.Selection, *details: str) -> Text:
+    where = [f"{key}={value}" for key, value in sorted(selection.where.items())]
+    rest = "".join(f"  {detail}" for detail in (*where, *details) if detail)
+    return Text.assemble(text(selection.monitor, "bold"), text(rest, "dim"))
+
+
+def coverage(part: pb.Slice, kind: int = pb.KIND_BINARY) -> str:
+    if kind == pb.KIND_RANKING:
+        counts = plural(part.predictions, "list")
+    else:
+        share = percent(part.labelled, part.predictions)
+        counts = f"{plural(part.predictions, 'prediction')}, {part.labelled:,.0f} labelled"
+        counts += f" ({share})" if part.predictions else ""
+    return counts if part.mature or not part.predictions else f"{counts}; labels are still due"
+
+
+def slice_name(request: pb.GetReportRequest, part: pb.Slice) -> str:
+    names = [segment_name(part.segments, request.by)] if request.by else []
+    if request.HasField("every"):
+        whole_days = request.every.seconds % DAY == 0
+        names.insert(
+            0, f"{part.start.ToDatetime(UTC):%Y-%m-%d}" if whole_days else moment(part.start)
+        )
+    return " ".join(names)
+
+
+def left_out(shown: Sequence[object], total: int, which: str) -> list[Text]:
+    if len(shown) == total:
+        return []
+    return [text(f"The {len(shown)} {which} of {total:,}; --all shows the rest.", "dim")]

@@ -1,0 +1,197 @@
+"""A report: the metrics to read first, the verdicts and findings, and then the detail."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import click
+from rich.console import Group, RenderableType
+
+from fourfold.results import Slice
+from fourfold.v1 import metrics_pb2 as pb
+from fourfold_cli.terminal import (
+    Cell,
+    bullets,
+    count,
+    figure,
+    fitted,
+    interval,
+    percent,
+    period,
+    plural,
+    table,
+    text,
+)
+from fourfold_cli.views.classes import class_tables
+from fourfold_cli.views.gates import gate_table, verdict
+from fourfold_cli.views.layout import ROW_LIMIT, coverage, left_out, sections, slice_name, title
+
+# After the server's lead metrics, these are worth a line without --all.
+USUAL = {
+    pb.KIND_BINARY: "roc_auc gauc average_precision precision recall f1 accuracy",
+    pb.KIND_MULTICLASS: "accuracy f1_macro f1_weighted mcc roc_auc_macro",
+    pb.KIND_RANKING: "ndcg map mrr",
+}
+DRIFT = "psi flag_rate_shift estimated_roc_auc estimated_precision estimated_recall"
+MOST_LEADS = 6
+
+
+def lookup(part: pb.Slice, metric: str) -> pb.Value | None:
+    try:
+        return Slice(part).value(metric)
+    except KeyError:
+        return None
+
+
+@dataclass(frozen=True)
+class ReportView:
+    request: pb.GetReportRequest
+    response: pb.GetReportResponse
+    width: int
+    chosen: Sequence[str] = ()
+    show_all: bool = False
+
+    def render(self) -> RenderableType:
+        total = self.response.total
+        if not total.predictions:
+            return sections([self.heading(), self.problems()])
+        if self.chosen:
+            return sections([self.heading(), self.metrics(), self.slices()])
+        findings = [finding.text for finding in self.response.findings]
+        return sections(
+            [
+                self.heading(),
+                self.metrics(),
+                self.cutoffs(),
+                gate_table([("", result) for result in total.gates]) if total.gates else None,
+                bullets(findings, "yellow") if findings else None,
+                *class_tables(total, self.response.kind, self.width, self.show_all),
+                self.positions() if self.show_all else None,
+                self.slices(),
+                self.problems(),
+            ]
+        )
+
+    def heading(self) -> RenderableType:
+        total = self.response.total
+        threshold = f"threshold {total.threshold!r}" if total.HasField("threshold") else ""
+        return Group(
+            title(self.request.selection, period(total.start, total.end), threshold),
+            text(coverage(total, self.response.kind)),
+        )
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The metrics for the first table and for the slices' columns, in order of interest."""
+        total = self.response.total
+        for name in self.chosen:
+            try:
+                Slice(total).value(name)
+            except KeyError as error:
+                raise click.UsageError(error.args[0]) from None
+        if self.chosen:
+            return list(self.chosen)
+        usual = [*USUAL.get(self.response.kind, "").split(), *DRIFT.split()]
+        own = [composite.name for composite in self.request.composites]
+        defined = [n for n in usual if n in total.metrics and total.metrics[n].HasField("value")]
+        leads = [n for n in self.response.lead_metrics if lookup(total, n) is not None]
+        return list(dict.fromkeys([*leads[:MOST_LEADS], *own, *defined]))
+
+    def metrics(self) -> RenderableType:
+        total = self.response.total
+        names = self.names
+        if self.show_all and not self.chosen:
+            names = list(dict.fromkeys([*names, *sorted(total.metrics, key=_natural)]))
+        rows: list[list[Cell]] = []
+        reasons: dict[str, list[str]] = {}
+        for name in names:
+            value = Slice(total).value(name)
+            if value.undefined:
+                reasons.setdefault(value.undefined, []).append(name)
+                continue
+            style = "bold" if name in self.response.lead_metrics else ""
+            rows.append([text(name, style), text(figure(value), style), interval(value)])
+        undefined = [f"No {', '.join(which)}: {reason}" for reason, which in reasons.items()]
+        return Group(
+            *([table(["metric", "value", "95% interval"], rows)] if rows else []),
+            *([bullets(undefined)] if undefined else []),
+        )
+
+    def cutoffs(self) -> RenderableType | None:
+        """Metrics such as ndcg@10, with a row for each cut-off."""
+        metrics = self.response.total.metrics
+        split = [name.partition("@") for name in metrics if re.fullmatch(r"\w+@\d+", name)]
+        if not split:
+            return None
+        families = sorted({family for family, _, _ in split}, key=lambda f: (f != "ndcg", f))
+        rows = [
+            [str(cutoff), *(figure(metrics.get(f"{family}@{cutoff}")) for family in families)]
+            for cutoff in sorted({int(cutoff) for _, _, cutoff in split})
+        ]
+        return fitted(["cut-off", *families], rows, self.width)
+
+    def positions(self) -> RenderableType | None:
+        rows = [
+            [str(at.rank), count(at.served), figure(at.relevance_rate), interval(at.relevance_rate)]
+            for at in self.response.total.positions
+        ]
+        return table(["position", "served", "relevant", "95% interval"], rows) if rows else None
+
+    def slices(self) -> RenderableType | None:
+        shown, which = list(self.response.slices), "latest"
+        if not shown:
+            return None
+        if len(shown) > 2 * ROW_LIMIT and not self.show_all:
+            if self.request.HasField("every"):
+                shown = shown[-2 * ROW_LIMIT :]
+            else:
+                shown = sorted(shown, key=lambda part: -part.predictions)[: 2 * ROW_LIMIT]
+                which = "largest"
+        ranking = self.response.kind == pb.KIND_RANKING
+        gated = bool(self.response.total.gates)
+        rows: list[list[Cell]] = [
+            [
+                slice_name(self.request, part),
+                count(part.predictions),
+                *(
+                    []
+                    if ranking
+                    else [percent(part.labelled, part.predictions) + " *"[not part.mature]]
+                ),
+                *([verdict(part.verdict)] if gated else []),
+                *(figure(lookup(part, name)) for name in self.names),
+            ]
+            for part in shown
+        ]
+        headers = [
+            " ".join(["from (UTC)"] * self.request.HasField("every") + list(self.request.by)),
+            *(["lists"] if ranking else ["rows", "labelled "]),
+            *(["gates"] if gated else []),
+            *self.names,
+        ]
+        young = not ranking and not all(part.mature for part in shown)
+        return Group(
+            fitted(headers, rows, self.width),
+            *([text("* Labels are still due.", "dim")] if young else []),
+            *left_out(shown, len(self.response.slices), which),
+        )
+
+    def problems(self) -> RenderableType | None:
+        status = self.response.status
+        counts = {
+            "rejected": status.rejected,
+            "dropped by clients": status.dropped,
+            "in the overflow segment": status.overflowed,
+        }
+        found = [f"{plural(number, 'row')} {what}" for what, number in counts.items() if number]
+        if status.unmatched_labels:
+            found.append(f"{plural(status.unmatched_labels, 'label')} without a prediction")
+        if not found:
+            return None
+        return text(f"In all: {', '.join(found)}. See `fourfold monitor show`.", "yellow")
+
+
+def _natural(name: str) -> tuple[str, str]:
+    family, _, cutoff = name.partition("@")
+    return family, cutoff.zfill(9)

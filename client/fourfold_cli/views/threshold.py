@@ -1,0 +1,129 @@
+"""The best threshold beside the one in use."""
+
+from collections.abc import Sequence
+
+from rich.console import Group, RenderableType
+
+from fourfold.v1 import metrics_pb2 as pb
+from fourfold_cli.terminal import (
+    ABSENT,
+    Cell,
+    bullets,
+    count,
+    fitted,
+    optional,
+    percent,
+    period,
+    segment_name,
+    text,
+    word,
+)
+from fourfold_cli.views.layout import ROW_LIMIT, left_out, sections, title
+
+RATES = {"precision": "precision", "recall": "recall", "flag_rate": "flagged"}
+
+
+def exact(point: pb.Point) -> str:
+    """Every digit: rounded, a threshold could decide some rows the other way."""
+    return repr(point.threshold) if point.HasField("threshold") else "as sent"
+
+
+def short(point: pb.Point) -> str:
+    return f"{point.threshold:.6g}" if point.HasField("threshold") else "as sent"
+
+
+def point_table(
+    heading: str, points: Sequence[tuple[Cell, pb.Point]], width: int
+) -> RenderableType:
+    costed = any(point.HasField("cost") for _, point in points)
+    rows = [
+        [
+            name,
+            short(point),
+            *([count(point.cost)] if costed else []),
+            *(optional(point, f) for f in RATES),
+            *map(count, (point.fp, point.fn, point.tp, point.tn)),
+        ]
+        for name, point in points
+    ]
+    headers = [heading, "threshold", *(["cost"] if costed else []), *RATES.values()]
+    return fitted([*headers, "fp", "fn", "tp", "tn"], rows, width)
+
+
+def advice(response: pb.GetThresholdResponse) -> RenderableType:
+    if response.infeasible:
+        return Group(
+            text(f"No threshold fits: {response.infeasible}", "bold red"),
+            text(f"The nearest is {exact(response.best)}."),
+        )
+    lines = [text(f"Flag a row when score >= {exact(response.best)}", "bold")]
+    if response.saving > 0:
+        cost = response.current.cost
+        share = f" ({percent(response.saving, cost)})" if response.saving <= cost else ""
+        lines.append(text(f"That saves {count(response.saving)}{share} on these rows.", "green"))
+    elif response.saving < 0:
+        lines.append(text(f"That costs {count(-response.saving)} more on these rows.", "yellow"))
+    elif response.HasField("saving"):
+        lines.append(text("The threshold in use costs the same."))
+    if response.HasField("near_best") and (near := response.near_best).low < near.high:
+        lines.append(
+            text(f"From {near.low:.6g} to {near.high:.6g}, the cost is within 1% of that.")
+        )
+    if response.HasField("interval"):
+        low, high = response.interval.low, response.interval.high
+        lines.append(text(f"The 95% interval of the best threshold is {low:.6g} to {high:.6g}."))
+    if not response.mature:
+        lines.append(text("Labels are still due, so the counts lean to the early ones.", "yellow"))
+    return Group(*lines)
+
+
+def best_and_current(response: pb.GetThresholdResponse, width: int) -> RenderableType:
+    points: list[tuple[Cell, pb.Point]] = [("in use", response.current)]
+    best = text("nearest" if response.infeasible else "best", "bold")
+    return point_table("", [*points[: response.HasField("current")], (best, response.best)], width)
+
+
+def render_threshold(
+    request: pb.GetThresholdRequest, response: pb.GetThresholdResponse, width: int, show_all: bool
+) -> RenderableType:
+    rules = [(word(pb.Rule.Name(choice.rule)), choice) for choice in response.rules]
+    chosen = [(name, choice.point) for name, choice in rules if choice.HasField("point")]
+    undefined = [f"{name}: {choice.undefined}" for name, choice in rules if choice.undefined]
+    return sections(
+        [
+            title(request.selection, request.class_name, period(response.start, response.end)),
+            advice(response),
+            best_and_current(response, width),
+            point_table("by rule", chosen, width) if chosen else None,
+            bullets(undefined) if undefined and show_all else None,
+            _slices(request, response, width, show_all) if response.slices else None,
+        ]
+    )
+
+
+def _slices(
+    request: pb.GetThresholdRequest, response: pb.GetThresholdResponse, width: int, show_all: bool
+) -> RenderableType:
+    shown = sorted(response.slices, key=lambda part: -part.saving)[
+        : None if show_all else ROW_LIMIT
+    ]
+    rows, notes = [], []
+    for part in shown:
+        name, best = segment_name(part.segments, request.by), part.best
+        rows.append(
+            [
+                name,
+                exact(best) if part.HasField("best") else ABSENT,
+                optional(best, "cost", count),
+                optional(part, "saving", count),
+                *(optional(best, f) for f in RATES),
+            ]
+        )
+        if part.undefined or part.infeasible:
+            notes.append(f"{name}: {part.undefined or part.infeasible}")
+    headers = [", ".join(request.by), "best threshold", "cost", "saving", *RATES.values()]
+    return Group(
+        fitted(headers, rows, width),
+        *left_out(shown, len(response.slices), "that save most"),
+        *([bullets(notes)] if notes else []),
+    )
