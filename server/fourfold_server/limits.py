@@ -3,6 +3,7 @@
 MIB = 1 << 20
 
 MONITORS = 1_000
+MONITOR_BYTES = MIB  # Of its settings.
 CLASSES = 2_000
 NAME_LENGTH = 128  # Of monitors, classes, producers, events, and segment keys and values.
 BINS = 1 << 20  # Over all the classes of a monitor.
@@ -15,6 +16,7 @@ GAUGE_SERIES = 100_000
 BATCH_BYTES = 4 * MIB
 BATCH_ROWS = 1_000_000
 LIST_ITEMS = 10_000
+GRADED_ITEMS = 100_000  # Of one list, over all its judgements.
 GRADE = 1e15
 EXPONENTIAL_GRADE = 100
 WEIGHT = 1e15  # And amount.

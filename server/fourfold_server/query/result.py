@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.tally.tally import Tally
 
-OVERFLOW_VALUE = "(overflow)"
-
 
 @dataclass(frozen=True)
 class Slice:

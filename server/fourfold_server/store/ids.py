@@ -54,6 +54,8 @@ def _zeros(count: int) -> str:
 
 def get(transaction: Transaction, wanted: Array) -> Records:
     """The records of these hashes, which are best sorted."""
+    if not len(wanted):
+        return Records(np.empty(0, np.int64), np.empty(0, np.uint8))
     data, spans = transaction.one(
         f"""SELECT CAST({{joined}}(record, '') AS {{bytes}}),
             CAST({{listed}}((n.key << {_LOW_BITS}) + length(record)) AS TEXT)

@@ -11,6 +11,7 @@ Combination = tuple[tuple[str, str], ...]  # Keys and values, sorted by key.
 
 UNSEGMENTED, OVERFLOW = 0, 1
 FIRST = 2  # The number of the first real combination.
+OVERFLOW_VALUE = "(overflow)"  # What the overflow segment has for every key.
 
 
 def load(transaction: Transaction, monitor: int) -> Mapping[Combination, int]:

@@ -29,12 +29,12 @@ class Histogram:
         return cls(np.empty(0), Sums({"rows": np.empty((3, 0))}))
 
     @classmethod
-    def of(cls, entries: Table, max_bins: int) -> "Histogram":
+    def of(cls, entries: Table, max_bins: int, coarseness: int = 0) -> "Histogram":
         """Count a table with the keys `score`, `outcome` and, if already binned, `coarseness`."""
         if not entries:
             return cls.empty()
         scores = entries.full("score")
-        coarseness = int(entries["coarseness"].max())
+        coarseness = max(coarseness, int(entries["coarseness"].max()))
         if len(scores) > 4 * max_bins:
             # A sample never needs coarser bins than the whole, and saves sorting the whole.
             sample = np.unique(scores[:: len(scores) // (2 * max_bins)])
@@ -76,6 +76,9 @@ class Histogram:
             sums[name][:, their_bins] += theirs.sums[name]
         edges = np.insert(ours.edges, place[new], theirs.edges[new])
         return Histogram(edges, Sums(sums), coarseness).fitted(max_bins)
+
+    def settled(self) -> "Histogram":
+        return Histogram(self.edges, self.sums.settled(), self.coarseness)
 
     def fitted(self, max_bins: int) -> "Histogram":
         return self._coarsened(fitting_coarseness(self.edges, self.coarseness, max_bins))

@@ -55,6 +55,8 @@ class Sums:
 
     def settled(self) -> "Sums":
         """Clear the rounding residue that weights leave behind when their rows are taken back."""
+        if len(self.arrays) == 1:
+            return self
         occupied = self.rows > 0
         return Sums(
             {

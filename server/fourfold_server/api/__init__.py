@@ -1,0 +1,1 @@
+"""The ways in: gRPC, HTTP and the scrape, over one service."""

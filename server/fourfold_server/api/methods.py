@@ -1,0 +1,43 @@
+"""The RPCs as the descriptor lists them, for the transports to serve."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from google.protobuf.descriptor import MethodDescriptor
+from google.protobuf.message import DecodeError, Message
+from google.protobuf.message_factory import GetMessageClass
+
+from fourfold.v1 import metrics_pb2 as pb
+from fourfold_server.api.service import Service
+from fourfold_server.errors import Invalid
+
+SERVICE = pb.DESCRIPTOR.services_by_name["MetricsService"]
+
+
+@dataclass(frozen=True)
+class Method:
+    descriptor: MethodDescriptor
+
+    @property
+    def name(self) -> str:
+        return self.descriptor.name
+
+    @property
+    def request_class(self) -> type[Message]:
+        return GetMessageClass(self.descriptor.input_type)
+
+    def handler(self, service: Service) -> Any:
+        return getattr(service, re.sub(r"(?<=.)([A-Z])", r"_\1", self.name).lower())
+
+    def argument(self, request: bytes) -> Message | bytes:
+        """The request as the handler takes it."""
+        if self.request_class is pb.SendRequest:
+            return request
+        try:
+            return self.request_class.FromString(request)
+        except DecodeError as error:
+            raise Invalid(f"the message is not a valid {self.name}Request") from error
+
+
+METHODS = [Method(descriptor) for descriptor in SERVICE.methods]

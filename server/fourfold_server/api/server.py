@@ -1,0 +1,73 @@
+"""Starting the whole server, and stopping it without losing anything."""
+
+import asyncio
+import logging
+import signal
+import sys
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+
+import uvloop
+
+from fourfold.v1 import metrics_pb2 as pb
+from fourfold_server.api.grpc_server import GrpcServer
+from fourfold_server.api.http_server import HttpServer
+from fourfold_server.api.service import Service
+from fourfold_server.errors import RequestError, StartupError
+from fourfold_server.settings import Settings
+from fourfold_server.store import open_store
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Running:
+    address: str
+    http_url: str
+    service: Service
+
+
+@asynccontextmanager
+async def running(settings: Settings, clock: Callable[[], float]) -> AsyncIterator[Running]:
+    async with AsyncExitStack() as stack:
+        database = open_store(settings.store)
+        stack.callback(database.close)
+        service = Service(database, clock)
+        stack.push_async_callback(service.close)
+        for monitor in settings.monitors:
+            try:
+                await service.apply_monitor(pb.ApplyMonitorRequest(monitor=monitor))
+            except RequestError as error:
+                raise StartupError(f"monitor {monitor.name!r}: {error}") from error
+        http = HttpServer(service, settings)
+        await http.start()
+        stack.push_async_callback(http.stop)
+        grpc = GrpcServer(service, settings)
+        await grpc.start()
+        stack.push_async_callback(grpc.stop)
+        stack.callback(service.draining.set)
+        yield Running(
+            f"{settings.listen.rpartition(':')[0]}:{grpc.port}",
+            f"http://{settings.http.rpartition(':')[0]}:{http.port}",
+            service,
+        )
+
+
+def serve(settings: Settings) -> None:
+    """Run until SIGTERM or SIGINT, then acknowledge what has been read, and return."""
+
+    async def main() -> None:
+        stop = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        async with running(settings, time.time) as server:
+            _log.info("serving gRPC on %s and HTTP on %s", server.address, server.http_url)
+            await stop.wait()
+            _log.info("draining")
+
+    logging.basicConfig(level=logging.INFO)
+    # The default of 5 ms would be added to an ack each time that a query holds the GIL.
+    sys.setswitchinterval(0.0005)
+    uvloop.run(main())

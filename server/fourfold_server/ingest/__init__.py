@@ -1,0 +1,1 @@
+"""From batches to committed counts: validation, the label join, group commit and upkeep."""

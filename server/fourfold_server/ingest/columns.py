@@ -1,0 +1,174 @@
+"""Many batches read as one, so that small batches cost little more for each row than large ones."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate, chain, compress, repeat
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+from xxhash import xxh3_64_intdigest
+
+from fourfold.v1 import metrics_pb2 as pb
+from fourfold_server.errors import RequestError
+from fourfold_server.ingest.parcel import Parcel, Text
+from fourfold_server.store import ids
+from fourfold_server.tally.table import EMPTY, Array, Table
+
+_ERRORS_IN_AN_ACK = 5
+
+
+@dataclass(slots=True)
+class Receipt:
+    """What one attempt at a commit has made of a batch."""
+
+    parcel: Parcel
+    turn: int  # Its place in the order of arrival.
+    refusal: RequestError | None = None
+    resent: bool = False
+    rejected: int = 0
+    duplicates: int = 0
+    errors: list[pb.RowError] = field(default_factory=list)
+
+    def ack(self) -> pb.Ack:
+        if self.refusal:
+            return pb.Ack(
+                sequence=self.parcel.sequence, rejected=self.parcel.rows, refused=str(self.refusal)
+            )
+        return pb.Ack(
+            sequence=self.parcel.sequence,
+            accepted=self.parcel.rows - self.rejected,
+            rejected=self.rejected,
+            duplicates=self.duplicates,
+            errors=sorted(self.errors, key=lambda error: error.row),
+            resent=self.resent,
+        )
+
+
+class Memo(dict[str, Any]):
+    """Converts each distinct text once."""
+
+    def __init__(self, convert: Callable[[str], Any]) -> None:
+        self._convert = convert
+
+    def __missing__(self, text: str) -> Any:
+        value = self[text] = self._convert(text)
+        return value
+
+
+class Columns:
+    """The columns of some batches, end to end. Where a batch lacks one, a filler stands in."""
+
+    def __init__(self, receipts: Sequence[Receipt], per_item: bool = False) -> None:
+        self.receipts = receipts
+        self.parcels = [receipt.parcel for receipt in receipts]
+        self._sizes = [parcel.items if per_item else parcel.rows for parcel in self.parcels]
+        self._starts = [0, *accumulate(self._sizes)]
+        self.size = self._starts[-1]
+        self._bad = np.zeros(self.size, bool)
+
+    def each_batch(self, values: Sequence[ArrayLike]) -> Array:
+        """One value for each batch, spread over its rows; a scalar if they are all alike."""
+        array = np.array(values)
+        return np.asarray(array[0]) if (array == array[0]).all() else array.repeat(self._sizes)
+
+    def has(self, name: str) -> Array:
+        return self.each_batch([name in p.numbers or name in p.texts for p in self.parcels])
+
+    def numbers(self, name: str, filler: float) -> Array | None:
+        return self.joined([parcel.numbers.get(name) for parcel in self.parcels], filler)
+
+    def converted(self, name: str, convert: Callable[[str], Any], dtype: DTypeLike) -> Array | None:
+        texts = [parcel.texts.get(name) for parcel in self.parcels]
+        return self.decoded(texts, Memo(convert), dtype)
+
+    def decoded(self, texts: Sequence[Text | None], memo: Memo, dtype: DTypeLike) -> Array | None:
+        def codes(values: list[str]) -> Array:
+            return np.fromiter(map(memo.__getitem__, values), dtype, len(values))
+
+        return self.joined([_by_row(text, codes) for text in texts], memo[""])
+
+    def hashed(self, name: str, bits: int) -> Array | None:
+        """A hash of each row's text that is 0 only for the empty text."""
+
+        def hashes(values: list[str]) -> Array:
+            full = np.fromiter(map(xxh3_64_intdigest, map(str.encode, values)), np.uint64)
+            short = np.maximum((full >> np.uint64(64 - bits)).view(np.int64), 1)
+            return np.where(full == xxh3_64_intdigest(b""), 0, short)
+
+        return self.joined([_by_row(p.texts.get(name), hashes) for p in self.parcels], 0)
+
+    def ids(self) -> list[str]:
+        return list(
+            chain.from_iterable(
+                p.texts["ids"].values if "ids" in p.texts else repeat("", p.rows)
+                for p in self.parcels
+            )
+        )
+
+    def joined(self, arrays: Sequence[Array | None], filler: float | str) -> Array | None:
+        example = next((array for array in arrays if array is not None), None)
+        if example is None or len(arrays) == 1:
+            return example
+        return np.concatenate(
+            [
+                np.full((size, *example.shape[1:]), filler, example.dtype) if a is None else a
+                for a, size in zip(arrays, self._sizes, strict=True)
+            ]
+        )
+
+    def text_at(self, name: str, row: int) -> str:
+        batch = bisect_right(self._starts, row) - 1
+        text = self.parcels[batch].texts.get(name)
+        return text.at(row - self._starts[batch]) if text else ""
+
+    def texts_at(self, name: str, rows: Array) -> list[str]:
+        each = [_by_row(p.texts.get(name), lambda v: np.array(v, object)) for p in self.parcels]
+        texts = self.joined(each, "")
+        return [""] * len(rows) if texts is None else texts[rows].tolist()
+
+    def reject(self, bad: Array, reason: Callable[[int], str]) -> None:
+        """Reject rows. Each keeps the first reason that it is given."""
+        if not bad.any():
+            return
+        rows = np.flatnonzero(bad & ~self._bad)
+        self._bad[rows] = True
+        bounds = np.searchsorted(rows, self._starts)
+        for batch in np.flatnonzero(np.diff(bounds)):
+            receipt, own = self.receipts[batch], rows[bounds[batch] : bounds[batch + 1]]
+            receipt.rejected += len(own)
+            for row in own[: _ERRORS_IN_AN_ACK - len(receipt.errors)].tolist():
+                error = pb.RowError(row=row - self._starts[batch], reason=reason(row))
+                receipt.errors.append(error)
+
+    def to_count(self) -> Array:
+        """The rows that are valid and new. A resent batch is only checked, to repeat its errors."""
+        resent = self.each_batch([receipt.resent for receipt in self.receipts])
+        return ~(self._bad | resent) if resent.any() else ~self._bad
+
+    def turns(self) -> Array:
+        return self.each_batch([receipt.turn for receipt in self.receipts])
+
+
+def _by_row(text: Text | None, convert: Callable[[list[str]], Array]) -> Array | None:
+    if text is None or not text.size:
+        return None
+    values = convert(text.values)
+    return values if text.indices is None else values.take(text.indices)
+
+
+def split_by_id(
+    columns: Columns, rows: Table, monitor: int, required: bool = False
+) -> tuple[Table, Table]:
+    """The rows to count: those without an id, and those with its `hash` and their `turn`."""
+    if not columns.has("ids").any():
+        return rows.take(columns.to_count()), EMPTY
+    names = columns.ids()
+    named = np.fromiter(map(bool, names), bool, len(names))
+    if required:
+        columns.reject(~named, lambda _: "the id is empty")
+    counted = columns.to_count()
+    identified = rows.replace(turn=columns.turns()).take(counted & named)
+    hashes = ids.hashes(compress(names, (counted & named).tolist()), monitor)
+    return rows.take(counted & ~named), identified.replace(hash=hashes)

@@ -1,0 +1,45 @@
+"""What the steps of one monitor's commit share."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fourfold_server.store.database import Transaction
+from fourfold_server.store.monitors import LAG_GROWTH, StoredMonitor
+from fourfold_server.store.segments import OVERFLOW
+from fourfold_server.tally.buckets import Buckets
+from fourfold_server.tally.table import Array, Table
+
+
+@dataclass(frozen=True)
+class Context:
+    transaction: Transaction
+    monitor: StoredMonitor
+    now: float
+
+    def bucket(self, seconds: Array) -> Array:
+        return Buckets.at(self.monitor.state.clock).start((seconds // 60).astype(np.int32))
+
+    def note_new(self, rows: Table) -> None:
+        """Note predictions or lists, with a `time` and a `segment`, that are counted afresh."""
+        if not rows:
+            return
+        state = self.monitor.state
+        state.predictions += len(rows)
+        if (overflowed := rows["segment"] == OVERFLOW).any():
+            state.overflowed += int(np.broadcast_to(overflowed, len(rows)).sum())
+        first, last = int(rows["time"].min()) // 60, int(rows["time"].max()) // 60
+        state.first_bucket = first if state.first_bucket is None else min(first, state.first_bucket)
+        state.last_bucket = max(last, state.last_bucket or 0)
+
+    def note_lags(self, seconds: Array) -> None:
+        state = self.monitor.state
+        bins = (np.log1p(np.maximum(seconds, 0)) / np.log(LAG_GROWTH)).astype(np.intp)
+        counts = np.bincount(bins, minlength=len(state.label_lags))
+        counts[: len(state.label_lags)] += np.array(state.label_lags, np.int64)
+        state.label_lags = counts.tolist()
+
+    def note_held(self, predicted: Array, labelled: Array, sign: int) -> None:
+        """Note ids that are now held (sign 1) or no longer held (-1) in these states."""
+        self.monitor.state.waiting += sign * int(np.count_nonzero(predicted & ~labelled))
+        self.monitor.state.unmatched_labels += sign * int(np.count_nonzero(labelled & ~predicted))

@@ -1,0 +1,248 @@
+"""Background work: fold the journal into blocks, merge and roll up blocks, and expire ids.
+
+None of it changes any total. Each step does its sums outside the monitor's lock, and then commits
+only if no other replica has done the same step meanwhile.
+"""
+
+import logging
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+import numpy as np
+
+from fourfold.v1 import metrics_pb2 as pb
+from fourfold_server.errors import NotFound, RequestError
+from fourfold_server.ingest import join, list_join
+from fourfold_server.ingest.context import Context
+from fourfold_server.store import counts as stored
+from fourfold_server.store import ids, monitors, producers
+from fourfold_server.store.counts import Block
+from fourfold_server.store.database import Database, Raced
+from fourfold_server.store.monitors import StoredMonitor
+from fourfold_server.store.segments import UNSEGMENTED
+from fourfold_server.tally.buckets import Buckets
+from fourfold_server.tally.counts import CHUNK_ENTRIES, Counts, total
+
+_log = logging.getLogger(__name__)
+
+_PERIOD_SECONDS = 5
+# The journal is folded once it has this many commits, or a chunk's entries, or is this old.
+_FOLD_COMMITS = 500
+_FOLD_SECONDS = 600
+# This much of the folded journal stays, so that cached sums can catch up from it.
+_KEPT_COMMITS = 5_000
+_KEPT_ENTRIES = 2 * CHUNK_ENTRIES
+_BACKLOG_LIMIT = 24 * CHUNK_ENTRIES
+_MERGE_ENTRIES = 2 * CHUNK_ENTRIES
+_SMALL_BLOCK = 2_048
+_IDS_AT_A_TIME = 20_000
+
+
+class Upkeep:
+    def __init__(self, database: Database, clock: Callable[[], float]) -> None:
+        self._database, self._clock = database, clock
+        self._rolled_up: dict[int, Buckets] = {}
+        self._working = threading.Lock()
+        self._wake = threading.Event()
+        self._closing = False
+        self._thread = threading.Thread(target=self._loop, name="fourfold-upkeep", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._closing = True
+        self._wake.set()
+        self._thread.join()
+
+    def keep_pace(self, monitor: StoredMonitor) -> None:
+        """After a commit: start folding if it is due, and wait for it if it has fallen behind."""
+        if monitor.state.backlog > _BACKLOG_LIMIT:
+            self._tend(monitor.settings.name)
+        elif monitor.state.backlog >= CHUNK_ENTRIES:
+            self._wake.set()
+
+    def run(self) -> None:
+        """Do all that is due."""
+        with self._database.read() as transaction:
+            everyone = monitors.load_all(transaction)
+            deleted = ids.any_deleted(transaction)
+        for monitor in everyone:
+            self._tend(monitor.settings.name)
+        self._rolled_up = {m.id: self._rolled_up[m.id] for m in everyone if m.id in self._rolled_up}
+        while deleted and not self._closing:
+            with self._database.write() as transaction:
+                deleted = ids.clear_some_deleted(transaction)
+        self._database.tidy()
+
+    def _loop(self) -> None:
+        while True:
+            self._wake.wait(_PERIOD_SECONDS)
+            self._wake.clear()
+            if self._closing:
+                return
+            with _logged("the store"):
+                self.run()
+
+    def _tend(self, name: str) -> None:
+        with self._working, _logged(repr(name)), suppress(Raced, NotFound):
+            with self._database.read() as transaction:
+                monitor = monitors.load(transaction, name)
+            buckets = Buckets.at(max(self._clock(), monitor.state.clock))
+            folded = False
+            for _ in range(_BACKLOG_LIMIT // CHUNK_ENTRIES):
+                if self._closing or not self._fold(name, buckets):
+                    break
+                folded = True
+            new_hour = self._rolled_up.get(monitor.id) != buckets
+            if folded or new_hour:
+                self._merge(monitor, buckets)
+            if new_hour:
+                with self._locked(monitor) as context:
+                    producers.forget_idle(context.transaction, monitor.id, context.now)
+                self._rolled_up[monitor.id] = buckets
+            while not self._closing and self._expire(monitor):
+                pass
+
+    @contextmanager
+    def _locked(self, seen: StoredMonitor) -> Iterator[Context]:
+        with self._database.write() as transaction:
+            monitor = monitors.lock(transaction, seen.settings.name)
+            if monitor.id != seen.id:
+                raise Raced("the monitor has been deleted")
+            now = self._clock()
+            monitor.state.clock = max(monitor.state.clock, now)
+            yield Context(transaction, monitor, now)
+            monitors.save(transaction, monitor)
+
+    def _fold(self, name: str, buckets: Buckets) -> bool:
+        """Fold and trim some of the journal, if that is due. Returns whether any was folded."""
+        stale = self._clock() - _FOLD_SECONDS
+        with self._database.read() as transaction:
+            monitor = monitors.load(transaction, name)
+            journal = stored.list_journal(transaction, monitor.id)
+            fresh = [row for row in journal if row.version > monitor.state.folded]
+            due = len(fresh) >= _FOLD_COMMITS or monitor.state.backlog >= CHUNK_ENTRIES
+            if not (due or (fresh and fresh[0].received < stale)):
+                fresh = []
+            sizes = np.cumsum([row.entries for row in fresh])
+            fresh = fresh[: np.searchsorted(sizes, CHUNK_ENTRIES) + 1]
+            folded = fresh[-1].version if fresh else monitor.state.folded
+            trimmed = _trimmable([row for row in journal if row.version <= folded], stale)
+            if not fresh and not trimmed:
+                return False
+            terms = list(stored.read_journal(transaction, monitor.id, monitor.state.folded, folded))
+        blocks = list(_as_blocks(monitor, total(terms), buckets))
+        with self._locked(monitor) as context:
+            state = context.monitor.state
+            if state.folded != monitor.state.folded:
+                raise Raced("another replica has folded the journal")
+            stored.replace_blocks(context.transaction, monitor.id, [], blocks)
+            stored.trim_journal(context.transaction, monitor.id, trimmed)
+            state.folded, state.trimmed = folded, max(state.trimmed, trimmed)
+            state.backlog -= sum(row.entries for row in fresh)
+        return bool(fresh)
+
+    def _merge(self, monitor: StoredMonitor, buckets: Buckets) -> None:
+        while not self._closing:
+            merges = []
+            with self._database.read() as transaction:
+                # Read afresh: `max_bins` is only settled once there are rows.
+                monitor = monitors.load(transaction, monitor.settings.name)
+                for bucket, blocks in _merges(stored.list_blocks(transaction, monitor.id), buckets):
+                    terms = [stored.read_block(transaction, monitor.id, block) for block in blocks]
+                    merges.append((bucket, blocks, terms))
+            if not merges:
+                return
+            old, new = [], []
+            while merges:
+                bucket, blocks, terms = merges.pop()
+                merged = total(terms).compacted(monitor.settings.max_bins, thorough=True)
+                old += blocks
+                new.append(stored.new_block(blocks[0].shard, bucket, merged))
+            with self._locked(monitor) as context:
+                stored.replace_blocks(context.transaction, monitor.id, old, new)
+
+    def _expire(self, seen: StoredMonitor) -> bool:
+        """Forget some ids that are past their time. Returns whether there were any."""
+        with self._database.read() as transaction:
+            before = int(self._clock()) - seen.settings.id_retention.seconds
+            if not ids.has_arrivals(transaction, seen.id, before):
+                return False
+        with self._locked(seen) as context:
+            transaction, monitor = context.transaction, context.monitor
+            before = int(context.now) - monitor.settings.id_retention.seconds
+            keys = ids.take_arrivals(transaction, monitor.id, before, _IDS_AT_A_TIME)
+            held = list_join.held if monitor.settings.kind == pb.KIND_RANKING else join.held
+            for start in range(0, len(keys), _IDS_AT_A_TIME):
+                some = keys[start : start + _IDS_AT_A_TIME]
+                received, predicted, labelled = held(ids.get(transaction, some))
+                # An id whose prediction followed its label has a later arrival too.
+                expired = (received > 0) & (received < before)
+                ids.delete(transaction, some[expired])
+                context.note_held(predicted & expired, labelled & expired, -1)
+                monitor.state.expired_labels += int((expired & labelled & ~predicted).sum())
+        return len(keys) > 0
+
+
+@contextmanager
+def _logged(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except RequestError as error:
+        _log.warning("upkeep of %s will be tried again: %s", subject, error)
+    except Exception:
+        _log.exception("upkeep of %s failed", subject)
+
+
+def _trimmable(folded: Sequence[stored.JournalRow], stale: float) -> int:
+    """The latest version that need not be kept, or 0."""
+    entries = 0
+    for count, row in enumerate(reversed(folded)):
+        entries += row.entries
+        if count >= _KEPT_COMMITS or entries > _KEPT_ENTRIES or row.received < stale:
+            return row.version
+    return 0
+
+
+def _as_blocks(
+    monitor: StoredMonitor, counts: Counts, buckets: Buckets
+) -> Iterator[tuple[Block, bytes]]:
+    max_bins = monitor.settings.max_bins
+    counts = counts.map(lambda table: table.replace(bucket=buckets.start(table["bucket"])))
+    sharded = counts.map(
+        lambda table: table.replace(shard=stored.shards(monitor, table["segment"]))
+    )
+    for (shard, bucket), piece in sharded.split("shard", "bucket").items():
+        yield stored.new_block(shard, bucket, piece.compacted(max_bins))
+    segmented = counts.where(lambda table: table["segment"] != UNSEGMENTED)
+    pooled = segmented.map(lambda table: table.replace(segment=None))
+    for (bucket,), piece in pooled.split("bucket").items():
+        yield stored.new_block(stored.ALL_SEGMENTS, bucket, piece.compacted(max_bins))
+
+
+def _merges(blocks: Sequence[Block], buckets: Buckets) -> Iterator[tuple[int, list[Block]]]:
+    """Some sets of blocks to merge, with the bucket of each, that fit in memory together.
+
+    A block joins the smaller ones of its bucket only when they come to half its size. So a few
+    late labels do not rewrite a whole day, and a bucket has only a handful of blocks.
+    """
+    together = defaultdict(list)
+    starts = buckets.start(np.array([block.bucket for block in blocks], np.int64)).tolist()
+    for block, start in zip(blocks, starts, strict=True):
+        together[block.shard, start].append(block)
+    room = _MERGE_ENTRIES
+    for (_, start), members in together.items():
+        members.sort(key=lambda block: block.entries)
+        chosen = entries = 0
+        for count, block in enumerate(members, 1):
+            if entries + block.entries > _MERGE_ENTRIES + CHUNK_ENTRIES // 10:
+                break
+            if count > 1 and block.entries <= 2 * entries + _SMALL_BLOCK:
+                chosen = count
+            entries += block.entries
+        if chosen:
+            yield start, members[:chosen]
+            room -= sum(block.entries + _SMALL_BLOCK for block in members[:chosen])
+            if room <= _MERGE_ENTRIES // 2:
+                return

@@ -1,0 +1,125 @@
+"""Group commit: one thread takes all the batches that are waiting and commits them together.
+
+The thread outlives every request, so a caller that goes away cannot leave a commit half done.
+"""
+
+import logging
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from queue import SimpleQueue
+from typing import Any
+
+from fourfold_server.errors import Invalid, Unavailable
+from fourfold_server.ingest.columns import Receipt
+from fourfold_server.ingest.commit import commit
+from fourfold_server.ingest.parcel import Parcel, unpack
+from fourfold_server.ingest.upkeep import Upkeep
+from fourfold_server.store.database import Database, Raced
+
+_log = logging.getLogger(__name__)
+
+_GROUP_EFFORT = 2_000_000
+# When batches come in crowds, waiting this long for more makes far fewer commits.
+_GATHER_SECONDS = 0.004
+
+
+class Lane:
+    """One stream's batches. After one fails, none that follows it may overtake its resend."""
+
+    failure: Unavailable | None = None
+
+
+@dataclass(slots=True)
+class Job:
+    request: bytes
+    lane: Lane
+    waiter: Any  # Whatever the submitter needs, to answer its caller.
+    outcome: Receipt | Unavailable | None = None
+
+
+class Writer:
+    def __init__(
+        self,
+        database: Database,
+        upkeep: Upkeep,
+        clock: Callable[[], float],
+        finished: Callable[[Sequence[Job], float], None],
+    ) -> None:
+        """`finished` is called, in the writer's thread, with each group and its seconds."""
+        self._database, self._upkeep, self._clock = database, upkeep, clock
+        self._finished = finished
+        self._queue: SimpleQueue[Job | None] = SimpleQueue()
+        self._thread = threading.Thread(target=self._run, name="fourfold-writer", daemon=True)
+        self._thread.start()
+
+    def submit(self, job: Job) -> None:
+        self._queue.put(job)
+
+    def close(self) -> None:
+        """Commit what has been submitted, and stop."""
+        self._queue.put(None)
+        self._thread.join()
+
+    def _run(self) -> None:
+        while group := self._take():
+            started = time.perf_counter()
+            self._commit(group)
+            seconds = time.perf_counter() - started
+            self._finished([job for job, _ in group], seconds)
+            crowded = len(group) > 1
+            del group
+            if crowded and seconds < _GATHER_SECONDS:
+                time.sleep(_GATHER_SECONDS - seconds)
+
+    def _take(self) -> list[tuple[Job, Parcel]]:
+        group: list[tuple[Job, Parcel]] = []
+        effort = 0
+        while effort < _GROUP_EFFORT and not (group and self._queue.empty()):
+            if (job := self._queue.get()) is None:
+                self._queue.put(None)
+                break
+            parcel, job.request = unpack(job.request), b""
+            group.append((job, parcel))
+            effort += parcel.effort
+        return group
+
+    def _commit(self, group: Sequence[tuple[Job, Parcel]]) -> None:
+        try:
+            self._try_commit(group)
+        except Unavailable as error:
+            _log.error("could not commit: %s", error)
+            for job, _ in group:
+                job.outcome = job.lane.failure = error
+        except Exception:
+            # A fault that one batch sets off must not cost the others.
+            if len(group) > 1:
+                for member in group:
+                    self._commit([member])
+                return
+            job, parcel = group[0]
+            _log.exception("could not count a batch for %r", parcel.monitor)
+            refusal = Invalid("the server could not count this batch; its log says why")
+            job.outcome = Receipt(parcel, 0, refusal)
+
+    def _try_commit(self, group: Sequence[tuple[Job, Parcel]]) -> None:
+        by_monitor = defaultdict(list)
+        for turn, (job, parcel) in enumerate(group):
+            receipt = Receipt(parcel, turn, parcel.malformed)
+            job.outcome = job.lane.failure or receipt
+            if parcel.monitor and not job.lane.failure:
+                by_monitor[parcel.monitor].append(receipt)
+        if not by_monitor:
+            return
+        try:
+            with self._database.write() as transaction:
+                now = self._clock()
+                # Always in the same order, so that two replicas cannot deadlock.
+                monitors = [commit(transaction, n, by_monitor[n], now) for n in sorted(by_monitor)]
+        except Raced:
+            self._try_commit(group)
+            return
+        for monitor in monitors:
+            self._upkeep.keep_pace(monitor)

@@ -1,0 +1,1 @@
+"""Choosing cells and summing them."""

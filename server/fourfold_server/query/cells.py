@@ -1,0 +1,102 @@
+"""Reading the cells that a plan asks for, weighed and marked with their slices."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+
+from fourfold_server.classes import listed, quoted
+from fourfold_server.errors import Invalid
+from fourfold_server.query.plan import Plan
+from fourfold_server.store import counts as stored
+from fourfold_server.store import segments
+from fourfold_server.store.database import Transaction
+from fourfold_server.store.monitors import StoredMonitor
+from fourfold_server.store.segments import OVERFLOW_VALUE
+from fourfold_server.tally.counts import Counts, in_chunks, total
+from fourfold_server.tally.table import Table
+
+_LEFT_OUT = -1
+
+
+class Cells:
+    def __init__(self, transaction: Transaction, monitor: StoredMonitor, plan: Plan) -> None:
+        self._transaction, self._monitor, self._plan = transaction, monitor, plan
+        # Each distinct combination of the `by` keys' values, numbered in order of first use. As
+        # segments are only ever added, the numbers stay valid in a cached sum.
+        self.combinations: list[tuple[str, ...]] = [()]
+        self._combination_of = None
+        if plan.where or plan.by:
+            self._number_combinations()
+
+    def _number_combinations(self) -> None:
+        plan = self._plan
+        known = [dict(pairs) for pairs in segments.load(self._transaction, self._monitor.id)]
+        keys = {key for pairs in known for key in pairs}
+        asked = [*plan.by, *(key for key, _ in plan.where)]
+        if (unknown := [key for key in asked if key not in keys]) and self._all_keys_are_known:
+            has = f"its keys are {listed(sorted(keys))}" if keys else "its rows have none"
+            raise Invalid(f"the monitor has no segment key {quoted(unknown[0])}; {has}")
+        numbers: dict[tuple[str, ...], int] = {}
+        self._combination_of = np.array(
+            [
+                numbers.setdefault(tuple(pairs.get(key, "") for key in plan.by), len(numbers))
+                if all(pairs.get(key, "") == value for key, value in plan.where)
+                else _LEFT_OUT
+                for pairs in ({}, dict.fromkeys(asked, OVERFLOW_VALUE), *known)
+            ],
+            np.int16,
+        )
+        self.combinations = list(numbers)
+
+    @property
+    def _all_keys_are_known(self) -> bool:
+        return self._monitor.state.predictions > 0 and not self._monitor.state.overflowed
+
+    def everything(self) -> Iterator[Counts]:
+        return self._prepared(self._stored(self._plan.start, self._plan.end), self._plan)
+
+    def since(self, version: int, earlier: Plan) -> Iterator[Counts]:
+        """What to add to the sum for an earlier plan, which differs at most in what is silent."""
+        plan = self._plan
+        yield from self._prepared(self._journal(version), earlier)
+        start, end = max(plan.start, earlier.silent_before), min(plan.end, plan.silent_before)
+        if start < end:
+            before, after = (replace(each, start=start, end=end) for each in (earlier, plan))
+            for chunk in in_chunks(self._stored(start, end)):
+                as_it_was = self._prepare(chunk, before).map(Table.negated)
+                yield total([as_it_was, self._prepare(chunk, after)])
+
+    def _journal(self, after: int) -> Iterator[Counts]:
+        return stored.read_journal(
+            self._transaction, self._monitor.id, after, self._monitor.version
+        )
+
+    def _stored(self, start: int, end: int) -> Iterable[Counts]:
+        shards = [stored.ALL_SEGMENTS, 0]
+        if self._combination_of is not None:
+            chosen = np.flatnonzero(self._combination_of != _LEFT_OUT)
+            shards = np.unique(stored.shards(self._monitor, chosen)).tolist()
+        blocks = (
+            stored.read_shard(self._transaction, self._monitor.id, shard, start, end)
+            for shard in shards
+        )
+        return chain(chain.from_iterable(blocks), self._journal(self._monitor.state.folded))
+
+    def _prepared(self, terms: Iterable[Counts], plan: Plan) -> Iterator[Counts]:
+        return (self._prepare(chunk, plan) for chunk in in_chunks(terms))
+
+    def _prepare(self, counts: Counts, plan: Plan) -> Counts:
+        counts = counts.where(lambda t: (t["bucket"] >= plan.start) & (t["bucket"] < plan.end))
+        if (combination_of := self._combination_of) is not None:
+            counts = counts.map(lambda t: t.replace(combination=combination_of[t["segment"]]))
+            counts = counts.where(lambda t: t["combination"] != _LEFT_OUT)
+        if plan.silent_class is not None:
+            silent_before = plan.silent_before
+            counts = counts.with_silence(plan.silent_class, lambda t: t["bucket"] < silent_before)
+        if decay := plan.decay:
+            counts = counts.scaled(lambda t: decay.factor(t["bucket"]))
+        if periods := plan.periods:
+            counts = counts.map(lambda t: t.replace(period=periods.start(t["bucket"])))
+        return counts.map(lambda t: t.replace(bucket=None, segment=None))

@@ -1,0 +1,136 @@
+"""From a selection to the cells that it means at one moment, and how they are weighed and sliced."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from google.protobuf.duration_pb2 import Duration
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from fourfold.v1 import metrics_pb2 as pb
+from fourfold_server import limits
+from fourfold_server.classes import class_finder
+from fourfold_server.errors import Invalid, OverLimit
+from fourfold_server.monitors import list_scoring, scored_classes
+from fourfold_server.store.monitors import StoredMonitor
+from fourfold_server.tally.buckets import DAY, Buckets, aged_before
+from fourfold_server.tally.lists import ListScoring
+from fourfold_server.tally.table import Array, Floats
+
+FOREVER = 2**31 - 1  # As a bucket: the open end of a range.
+_FIRST_MONDAY = 4 * DAY
+
+
+@dataclass(frozen=True)
+class Decay:
+    buckets: Buckets
+    now: int  # The minute at which rows have their full weight.
+    half_life: float | None  # In minutes; None for logarithmic decay.
+
+    def factor(self, bucket: Array) -> Floats:
+        middle = self.buckets.start(bucket) + self.buckets.width(bucket) / 2
+        age = np.maximum(self.now - middle, 0)
+        return np.asarray(
+            0.5 ** (age / self.half_life) if self.half_life else 1 / (1 + np.log1p(age / DAY))
+        )
+
+
+@dataclass(frozen=True)
+class Periods:
+    """Periods of one length, counted from a Monday's midnight, whose edges snap to buckets."""
+
+    buckets: Buckets
+    minutes: int
+
+    def start(self, bucket: Array) -> Array:
+        last = self.buckets.end(bucket).astype(np.int64) - 1
+        return self.buckets.start(last - (last - _FIRST_MONDAY) % self.minutes)
+
+    def end(self, start: int) -> int:
+        after = int(self.buckets.end(start))
+        return int(self.buckets.start(after + (_FIRST_MONDAY - after) % self.minutes))
+
+
+@dataclass(frozen=True)
+class Shape:
+    classes: int
+    scored_classes: range
+    max_bins: int
+    scoring: ListScoring | None
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Two equal plans ask for the same sum. Times are in minutes."""
+
+    monitor: int
+    shape: Shape
+    start: int
+    end: int
+    where: tuple[tuple[str, str], ...]
+    by: tuple[str, ...]
+    periods: Periods | None
+    decay: Decay | None
+    silent_class: int | None
+    silent_before: int
+
+
+def make_plan(
+    monitor: StoredMonitor,
+    selection: pb.Selection,
+    by: Sequence[str],
+    every: int | None,
+    now: float,
+) -> Plan:
+    settings = monitor.settings
+    buckets = Buckets.at(max(now, monitor.state.clock))
+    until = _seconds(selection.until) if selection.HasField("until") else None
+    since = _since(selection, now if until is None else until)
+    if since is not None and until is not None and since >= until:
+        raise Invalid("the range is empty: `since` is not before `until`")
+    if len(by) + len(selection.where) > 2 * limits.SEGMENT_KEYS:
+        raise OverLimit(f"a query takes at most {2 * limits.SEGMENT_KEYS} segment keys")
+    if every is not None and (every <= 0 or every % 60 or every > FOREVER):
+        raise Invalid("`every` must be a whole number of minutes, at least one")
+    silent = (
+        class_finder(settings)(settings.silence.label) if settings.HasField("silence") else None
+    )
+    scoring = list_scoring(settings) if settings.kind == pb.KIND_RANKING else None
+    return Plan(
+        monitor=monitor.id,
+        shape=Shape(len(settings.classes), scored_classes(settings), settings.max_bins, scoring),
+        start=0 if since is None else int(buckets.start(_minute(since // 60))),
+        end=FOREVER if until is None else int(buckets.end(_minute(-(-until // 60)) - 1)),
+        where=tuple(sorted(selection.where.items())),
+        by=tuple(dict.fromkeys(by)),
+        periods=Periods(buckets, every // 60) if every else None,
+        decay=_decay(selection, buckets, now if until is None else until),
+        silent_class=silent,
+        silent_before=0 if silent is None else aged_before(now, settings.silence.after.seconds),
+    )
+
+
+def _seconds(time: Timestamp | Duration) -> float:
+    return time.seconds + time.nanos / 1e9
+
+
+def _minute(minute: float) -> int:
+    return int(min(max(minute, 0), FOREVER - 2 * DAY))
+
+
+def _since(selection: pb.Selection, until: float) -> float | None:
+    if not selection.HasField("last"):
+        return _seconds(selection.since) if selection.HasField("since") else None
+    if selection.HasField("since"):
+        raise Invalid("give `since` or `last`, not both")
+    if _seconds(selection.last) <= 0:
+        raise Invalid("`last` must be longer than zero")
+    return until - _seconds(selection.last)
+
+
+def _decay(selection: pb.Selection, buckets: Buckets, now: float) -> Decay | None:
+    if selection.HasField("half_life"):
+        if _seconds(selection.half_life) < 60:
+            raise Invalid("the half-life must be at least a minute")
+        return Decay(buckets, _minute(now // 60), _seconds(selection.half_life) / 60)
+    return Decay(buckets, _minute(now // 60), None) if selection.log_decay else None

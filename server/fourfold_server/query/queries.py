@@ -1,0 +1,167 @@
+"""Answers "which tallies are these rows?", from a cache that catches up instead of going stale."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+
+from cachetools import LRUCache
+
+from fourfold.v1 import metrics_pb2 as pb
+from fourfold_server.monitors import window_seconds
+from fourfold_server.query.cells import Cells
+from fourfold_server.query.plan import FOREVER, Plan, make_plan
+from fourfold_server.query.result import Result, Slice
+from fourfold_server.query.status import status
+from fourfold_server.query.sums import RunningSum
+from fourfold_server.store import monitors, segments
+from fourfold_server.store.database import Database, Transaction
+from fourfold_server.store.monitors import StoredMonitor
+from fourfold_server.tally.buckets import Buckets, aged_before
+from fourfold_server.tally.tally import Tally
+
+_CACHE_BYTES = 384 << 20
+
+
+@dataclass(frozen=True)
+class _Summed:
+    plan: Plan
+    version: int
+    sums: RunningSum
+
+
+class Queries:
+    """Safe to call from many threads."""
+
+    def __init__(self, database: Database, clock: Callable[[], float]) -> None:
+        self._database, self._clock = database, clock
+        self._cache = LRUCache[Hashable, _Summed](_CACHE_BYTES, lambda summed: summed.sums.size)
+        self._cache_lock = threading.Lock()
+
+    def monitor(self, name: str) -> pb.Monitor:
+        with self._database.read() as transaction:
+            return monitors.load(transaction, name).settings
+
+    def monitors(self) -> list[pb.MonitorSummary]:
+        with self._database.read() as transaction:
+            everyone = monitors.load_all(transaction)
+        return [pb.MonitorSummary(monitor=m.settings, status=status(m.state)) for m in everyone]
+
+    def describe(self, name: str) -> pb.GetMonitorResponse:
+        values = defaultdict(set)
+        with self._database.read() as transaction:
+            monitor = monitors.load(transaction, name)
+            for pairs in segments.load(transaction, monitor.id):
+                for key, value in pairs:
+                    values[key].add(value)
+        return pb.GetMonitorResponse(
+            monitor=monitor.settings,
+            status=status(monitor.state),
+            segments=[pb.SegmentValues(name=k, values=sorted(values[k])) for k in sorted(values)],
+        )
+
+    def revision(self, name: str) -> Hashable:
+        """Stays the same for as long as the monitor's answers do."""
+        with self._database.read() as transaction:
+            monitor = monitors.load(transaction, name)
+        return monitor.id, monitor.version, self._clock() // 60
+
+    def window(self, monitor: pb.Monitor, window: str) -> pb.Selection:
+        """A gauge window: it ends where the monitor's rows are mature."""
+        selection = pb.Selection(monitor=monitor.name)
+        if (seconds := window_seconds(window)) is not None:
+            selection.last.seconds = seconds
+        if delay := monitor.label_delay.seconds:
+            selection.until.seconds = 60 * aged_before(self._clock(), delay)
+        return selection
+
+    def select(
+        self, selection: pb.Selection, by: Sequence[str] = (), every: int | None = None
+    ) -> Result:
+        """The selected rows in total and, if asked, by segment keys and by periods of seconds."""
+        rows = selection.SerializeToString(deterministic=True)
+        total_key, sliced_key = (rows, (), None), (rows, tuple(by), every)
+        # Taken before the store is read, so that neither can be ahead of what is read.
+        with self._cache_lock:
+            cached_total, cached_slices = self._cache.get(total_key), self._cache.get(sliced_key)
+        with self._database.read() as transaction:
+            monitor, now = monitors.load(transaction, selection.monitor), self._clock()
+            plan = make_plan(monitor, selection, by, every, now)
+            cut = _Slicer(monitor, plan, now)
+            slices = []
+            if sliced_key != total_key:
+                sums, combinations = self._sum(
+                    transaction, monitor, plan, sliced_key, cached_slices
+                )
+                slices = [
+                    cut.slice(tally, combinations[combination], period)
+                    for (period, combination), tally in sums.tallies.items()
+                ]
+            whole = replace(plan, by=(), periods=None)
+            sums, _ = self._sum(transaction, monitor, whole, total_key, cached_total)
+            keys = {key for pairs in segments.load(transaction, monitor.id) for key, _ in pairs}
+        return Result(
+            monitor=monitor.settings,
+            status=status(monitor.state),
+            segment_keys=tuple(sorted(keys)),
+            threshold_number=monitor.threshold_number,
+            total=cut.slice(sums.tallies.get((0, 0)) or sums.empty_tally(), (), None),
+            slices=sorted(slices, key=lambda each: (each.start, *each.segments.values())),
+        )
+
+    def _sum(
+        self,
+        transaction: Transaction,
+        monitor: StoredMonitor,
+        plan: Plan,
+        key: Hashable,
+        cached: _Summed | None,
+    ) -> tuple[RunningSum, list[tuple[str, ...]]]:
+        cells = Cells(transaction, monitor, plan)
+        if cached and _can_catch_up(cached, monitor, plan):
+            sums, terms = cached.sums, cells.since(cached.version, cached.plan)
+        else:
+            sums, terms = RunningSum(plan.shape), cells.everything()
+        for counts in terms:
+            sums = sums.plus(counts)
+        if sums.size < _CACHE_BYTES:
+            with self._cache_lock:
+                self._cache[key] = _Summed(plan, monitor.version, sums)
+        return sums, cells.combinations
+
+
+def _can_catch_up(cached: _Summed, monitor: StoredMonitor, plan: Plan) -> bool:
+    silent_before = cached.plan.silent_before
+    return (
+        monitor.state.trimmed <= cached.version <= monitor.version
+        and replace(cached.plan, silent_before=plan.silent_before) == plan
+        and silent_before <= plan.silent_before
+        and Buckets.at(monitor.state.clock).start(silent_before) == silent_before
+    )
+
+
+class _Slicer:
+    """Gives each tally the range that it covers."""
+
+    def __init__(self, monitor: StoredMonitor, plan: Plan, now: float) -> None:
+        state, delay = monitor.state, monitor.settings.label_delay.seconds
+        buckets = Buckets.at(max(now, state.clock))
+        self._plan = plan
+        self._mature_before = aged_before(now, delay) if delay else FOREVER
+        self._start, self._end = plan.start or None, plan.end if plan.end < FOREVER else None
+        if state.first_bucket is not None and state.last_bucket is not None:
+            self._start = self._start or min(int(buckets.start(state.first_bucket)), plan.end)
+            if self._end is None:
+                self._end = max(int(buckets.end(state.last_bucket)), plan.start)
+
+    def slice(self, tally: Tally, values: tuple[str, ...], period: int | None) -> Slice:
+        start, end, plan = self._start, self._end, self._plan
+        if plan.periods and period is not None:
+            start, end = max(period, plan.start), min(plan.periods.end(period), plan.end)
+        return Slice(
+            tally,
+            segments=dict(zip(plan.by, values, strict=False)),
+            start=None if start is None else 60 * start,
+            end=None if end is None else 60 * end,
+            mature=(FOREVER if end is None else end) <= self._mature_before,
+        )

@@ -1,0 +1,111 @@
+"""A running sum of counts, slice by slice. Adding to it gives a new one, so threads can share it."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from fourfold_server import limits
+from fourfold_server.errors import OverLimit
+from fourfold_server.query.plan import Shape
+from fourfold_server.tally import groups
+from fourfold_server.tally.counts import Counts, total
+from fourfold_server.tally.decisions import Decisions
+from fourfold_server.tally.histogram import Histogram
+from fourfold_server.tally.lists import ListSums
+from fourfold_server.tally.table import EMPTY, Table, concatenate
+from fourfold_server.tally.tally import Tally
+
+SLICE = ("period", "combination")  # The key columns that say which slice an entry is in.
+
+_NO_SCORES = Histogram.empty()
+_FEWEST_BINS = 64
+
+
+@dataclass(frozen=True)
+class _Slice:
+    tables: Counts = field(default_factory=Counts)  # Every part but scores and groups.
+    histograms: dict[int, Histogram] = field(default_factory=dict)
+
+    def plus(self, counts: Counts, max_bins: int) -> "_Slice":
+        histograms = dict(self.histograms)
+        for (of_class,), entries in counts["scores"].split("of_class"):
+            so_far = histograms.get(of_class, _NO_SCORES)
+            added = Histogram.of(entries, max_bins, so_far.coarseness)
+            histograms[of_class] = so_far.plus(added, max_bins)
+        others = Counts(**{**counts.parts, "scores": EMPTY})
+        return _Slice(total([self.tables, others]).map(Table.collapse), histograms)
+
+    def fitted(self, max_bins: int) -> "_Slice":
+        return _Slice(self.tables, {k: h.fitted(max_bins) for k, h in self.histograms.items()})
+
+    @cached_property
+    def size(self) -> int:
+        """Bytes of memory, roughly."""
+        arrays = [c for table in self.tables.parts.values() for c in table.columns.values()]
+        for histogram in self.histograms.values():
+            arrays += [histogram.edges, histogram.edges, *histogram.sums.arrays.values()]
+        return sum(array.nbytes + 500 for array in arrays)
+
+
+@dataclass(frozen=True)
+class RunningSum:
+    shape: Shape
+    slices: dict[tuple[int, ...], _Slice] = field(default_factory=dict)
+    # One sample for all the slices, so that its size does not grow with their number.
+    grouped: Table = EMPTY
+
+    def plus(self, counts: Counts) -> "RunningSum":
+        """Add counts that have the `SLICE` columns in place of a bucket and a segment."""
+        if not counts:
+            return self
+        pieces = Counts(**{**counts.parts, "groups": EMPTY}).split(*SLICE)
+        max_bins = self._max_bins(len(pieces.keys() | self.slices.keys()))
+        slices = dict(self.slices)
+        if max_bins < self._max_bins(len(slices)):
+            slices = {key: value.fitted(max_bins) for key, value in slices.items()}
+        for key, piece in pieces.items():
+            slices[key] = slices.get(key, _Slice()).plus(piece, max_bins)
+        grouped = self.grouped
+        if counts["groups"]:
+            grouped = groups.thinned(concatenate([grouped, counts["groups"]]))
+        return replace(self, slices=slices, grouped=grouped)
+
+    def _max_bins(self, slices: int) -> int:
+        histograms = max(slices * len(self.shape.scored_classes), 1)
+        if slices > limits.SLICES or histograms > limits.SLICES_TIMES_CLASSES:
+            most = min(limits.SLICES, limits.SLICES_TIMES_CLASSES * slices // histograms)
+            raise OverLimit(
+                f"the answer would have more than {most:,} slices;"
+                " narrow the range, group by less, or take longer periods"
+            )
+        share = 1 << (limits.QUERY_BINS // histograms).bit_length() - 1
+        return min(self.shape.max_bins, max(share, _FEWEST_BINS))
+
+    @property
+    def size(self) -> int:
+        samples = 3 * sum(column.nbytes for column in self.grouped.columns.values())
+        return 2_000 + samples + sum(value.size for value in self.slices.values())
+
+    @cached_property
+    def tallies(self) -> dict[tuple[int, ...], Tally]:
+        samples = dict(self.grouped.collapse().split(*SLICE))
+        return {key: self._tally(s, samples.get(key, EMPTY)) for key, s in self.slices.items()}
+
+    def empty_tally(self) -> Tally:
+        return self._tally(_Slice(), EMPTY)
+
+    def _tally(self, sums: _Slice, sample: Table) -> Tally:
+        shape = self.shape
+        return Tally(
+            decisions=Decisions.of(sums.tables["decisions"], shape.classes),
+            histograms=tuple(
+                sums.histograms.get(of_class, _NO_SCORES).settled()
+                for of_class in shape.scored_classes
+            ),
+            cheapest=Decisions.of(sums.tables["cheapest"], shape.classes),
+            groups=groups.GroupSample.of(sample, self._halvings),
+            lists=ListSums.of(sums.tables["lists"], shape.scoring) if shape.scoring else None,
+        )
+
+    @cached_property
+    def _halvings(self) -> int:
+        return int(self.grouped["halvings"].max(initial=0))

@@ -1,0 +1,77 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import fourfold
+import support
+from fourfold_server import LocalServer
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with support.Postgres() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def store(request, tmp_path):
+    """An empty store. tests/store/ overrides this, to run each of its tests on both databases."""
+    return str(tmp_path / "fourfold.db")
+
+
+@pytest.fixture
+def clock():
+    return support.Clock()
+
+
+@pytest.fixture
+def server(store, clock):
+    with LocalServer(store, clock=clock) as running:
+        yield running
+
+
+@pytest.fixture
+def stub(server):
+    return support.stub_for(server.address)
+
+
+@pytest.fixture
+def client(server):
+    with fourfold.Client(server.address) as connected:
+        yield connected
+
+
+@pytest.fixture(scope="session")
+def shared_server():
+    with LocalServer() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def shared_stub(shared_server):
+    return support.stub_for(shared_server.address)
+
+
+@pytest.fixture(scope="session")
+def shared_client(shared_server):
+    with fourfold.Client(shared_server.address) as connected:
+        yield connected
+
+
+@pytest.fixture(scope="session")
+def reference_data():
+    """Public predictions with published results, which are not part of the repository."""
+    if "FOURFOLD_REFERENCE_DATA" not in os.environ:
+        pytest.skip("FOURFOLD_REFERENCE_DATA is not set")
+    return Path(os.environ["FOURFOLD_REFERENCE_DATA"])
