@@ -275,7 +275,7 @@ class Batch(google.protobuf.message.Message):
     """Rows that the producer had to drop since its previous batch. Reports show the sum."""
     @property
     def declaration(self) -> global___Declaration:
-        """How to create the monitor, if this batch is the one that does."""
+        """What the producer knows about its model."""
 
     @property
     def predictions(self) -> global___Predictions:
@@ -314,8 +314,8 @@ global___Batch = Batch
 
 @typing.final
 class Declaration(google.protobuf.message.Message):
-    """The settings that a batch can give a new monitor; see Monitor for their meaning. A monitor that
-    exists keeps its own. A batch that names another positive class is refused.
+    """The settings that a batch can give its monitor; see Monitor for their meaning. A monitor keeps
+    those that it already has. A batch that names another positive class is refused.
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
@@ -326,7 +326,9 @@ class Declaration(google.protobuf.message.Message):
     positive: builtins.str
     """The positive class of a binary monitor."""
     threshold: builtins.float
-    """The threshold of a binary monitor."""
+    """The threshold that the producer acts on. It decides this batch's rows, even if the monitor
+    has another.
+    """
     @property
     def classes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The names of the classes."""
@@ -782,7 +784,9 @@ class Monitor(google.protobuf.message.Message):
 
     @property
     def id_retention(self) -> google.protobuf.duration_pb2.Duration:
-        """How long an id is kept after it is received. Default 90 days."""
+        """How long an id is kept after it is received. Default: 90 days, or twice `label_delay` if
+        that is longer.
+        """
 
     @property
     def gauges(self) -> global___Gauges:
