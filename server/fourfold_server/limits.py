@@ -32,3 +32,13 @@ QUERIES_WAITING = 256
 SLICES = 5_000
 SLICES_TIMES_CLASSES = 50_000
 QUERY_BINS = 1 << 22  # Over all the slices and classes of a query.
+
+COST = 1e15  # Either way from zero. Also of a weight in a composite.
+COMPOSITES = 20
+COMPOSITE_TERMS = 100
+GATES = 100
+COMPARED_METRICS = 500
+CURVE_POINTS = 20_000
+POINTS_IN_ALL_SLICES = 100_000
+RESAMPLES = 10_000
+RESAMPLED_CELLS = 150_000_000  # Resamples times bins and confusion cells, over all slices.

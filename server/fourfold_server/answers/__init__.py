@@ -1,0 +1,1 @@
+"""From a request and the tallies that it selects to a response."""

@@ -1,0 +1,83 @@
+"""Compare."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fourfold.v1 import metrics_pb2 as pb
+from fourfold_server import limits
+from fourfold_server.answers import options
+from fourfold_server.answers.messages import put_value, slice_header
+from fourfold_server.answers.slices import Reporter
+from fourfold_server.errors import Conflict, Invalid
+from fourfold_server.metrics.difference import difference
+from fourfold_server.metrics.metric import Metric
+from fourfold_server.metrics.readings import Reading, resample
+from fourfold_server.query.queries import Queries
+
+ASSUMPTION = (
+    "The two selections are treated as independent samples. If they share rows, as when two "
+    "models score the same traffic, the intervals are usually too wide and the p-values too "
+    "large. No correction is made for comparing several metrics."
+)
+
+
+@np.errstate(all="ignore")
+def compare(queries: Queries, request: pb.CompareRequest) -> pb.CompareResponse:
+    options.in_range("the number of metrics", len(request.metrics), 0, limits.COMPARED_METRICS)
+    baseline, candidate = _Side(queries, request.baseline), _Side(queries, request.candidate)
+    kinds = baseline.formulas.kind, candidate.formulas.kind
+    if kinds[0] and kinds[1] and kinds[0] is not kinds[1]:
+        raise Conflict(f"a {kinds[0].value} and a {kinds[1].value} monitor cannot be compared")
+    offered = candidate.comparable()
+    names = list(dict.fromkeys(request.metrics)) or [
+        n for n in baseline.comparable() if n in offered
+    ]
+    out = pb.CompareResponse(
+        baseline=baseline.header, candidate=candidate.header, assumption=ASSUMPTION
+    )
+    if request.metrics:
+        for name in names:
+            baseline.formulas.check(name)
+            candidate.formulas.check(name)
+    sides = baseline.read(names, request.bootstrap), candidate.read(names, request.bootstrap)
+    for name, before, after in zip(names, *sides, strict=True):
+        change, p_value = difference(before, after)
+        entry = out.differences.add(metric=name, p_value=p_value)
+        put_value(entry.baseline, before)
+        put_value(entry.candidate, after)
+        put_value(entry.difference, change)
+    return out
+
+
+class _Side:
+    def __init__(self, queries: Queries, selection: pb.Selection) -> None:
+        result = queries.select(selection)
+        reporter = Reporter(queries, result.monitor, pb.GetReportRequest(selection=selection))
+        self.header, self.formulas = slice_header(result.total), reporter.formulas
+        self._readings = reporter.read(reporter.evidence(result.total))
+
+    def comparable(self) -> list[str]:
+        counts = {metric.name for metric in self.formulas.metrics if metric.is_count}
+        names = [name for name in self._readings.of_slice() if name not in counts]
+        return [*names, *self.formulas.composites]
+
+    def read(self, names: Sequence[str], message: pb.Bootstrap) -> list[Reading]:
+        """Each with an interval from its formula, or else by resampling."""
+        readings = self._readings
+        wanted: set[Metric] = set()
+        for name in names:
+            formula = self.formulas.find(name)
+            if not isinstance(formula, Invalid):
+                wanted.update(
+                    t.metric for t in formula if len(formula) > 1 or not readings[t].interval
+                )
+        by_formula = [self.formulas.read(name, readings) for name in names]
+        bootstrap = options.bootstrap_of(message, readings.evidence.cells if wanted else 1)
+        resample(readings, bootstrap, [m for m in self.formulas.metrics if m in wanted])
+        return [
+            first
+            if first.interval and name not in self.formulas.composites
+            else self.formulas.read(name, readings)
+            for name, first in zip(names, by_formula, strict=True)
+        ]

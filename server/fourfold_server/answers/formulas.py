@@ -1,0 +1,95 @@
+"""From the names that callers write, such as "recall[fraud]" or a composite's, to metrics."""
+
+import difflib
+from collections.abc import Iterable
+
+from fourfold.v1 import metrics_pb2 as pb
+from fourfold_server.answers.options import KINDS, class_number
+from fourfold_server.classes import quoted
+from fourfold_server.errors import Invalid
+from fourfold_server.metrics import catalogue
+from fourfold_server.metrics.evidence import Kind
+from fourfold_server.metrics.readings import Formula, Reading, Readings, Term
+
+
+class NotYetKnown(Invalid):
+    """The name may come to mean something, once predictions show the monitor's kind or classes."""
+
+
+class Formulas:
+    """The names that mean something for one monitor."""
+
+    def __init__(self, monitor: pb.Monitor, composites: Iterable[pb.Composite] = ()) -> None:
+        self.monitor, self.kind = monitor, KINDS.get(monitor.kind)
+        self.metrics = catalogue.metrics_of(self.kind, tuple(monitor.ranking.cutoffs))
+        self.composites = {c.name: c for c in (*monitor.composites, *composites)}
+        self._known: dict[str, Formula | Invalid] = {}
+
+    def check(self, name: str) -> None:
+        """Raises if the name cannot mean anything, now or later."""
+        parts = self.composites[name].weights if name in self.composites else [name]
+        for part in parts:
+            try:
+                self._term(part)
+            except NotYetKnown:
+                continue
+
+    def find(self, name: str) -> Formula | Invalid:
+        """A declared name may turn out not to fit the monitor, and must not stop its reports."""
+        if name not in self._known:
+            parts = self.composites[name].weights if name in self.composites else {name: 1.0}
+            formula: dict[Term, float] = {}
+            try:
+                for part in sorted(parts):
+                    term = self._term(part)
+                    formula[term] = formula.get(term, 0) + parts[part]
+                self._known[name] = formula
+            except Invalid as error:
+                self._known[name] = error
+        return self._known[name]
+
+    def read(self, name: str, readings: Readings) -> Reading:
+        formula = self.find(name)
+        if isinstance(formula, Invalid):
+            return Reading(None, undefined=str(formula))
+        return readings.combined(formula)
+
+    def _term(self, written: str) -> Term:
+        name, bracket, rest = written.partition("[")
+        of_class = bool(bracket) and rest.endswith("]")
+        if self.kind is None and name != "coverage" and catalogue.lookup(name):
+            raise NotYetKnown("the monitor has no predictions yet")
+        for metric in self.metrics if of_class or not bracket else ():
+            if metric.name != name:
+                continue
+            if of_class and metric.per_class:
+                return Term(metric, self._class(rest[:-1]))
+            if not of_class and not metric.per_class:
+                return Term(metric)
+            if not of_class and metric.of_positive_class and self.kind is Kind.BINARY:
+                return Term(metric, 1)
+        raise Invalid(f"unknown metric {quoted(written)}{self._hint(name, of_class)}")
+
+    def _class(self, name: str) -> int:
+        try:
+            return class_number(self.monitor, name)
+        except Invalid:
+            if self.monitor.classes and all(self.monitor.classes):
+                raise
+            raise NotYetKnown(f"the class {quoted(name)} has not been seen yet") from None
+
+    def _hint(self, name: str, of_class: bool) -> str:
+        names = [metric.name for metric in self.metrics]
+        if name in self.composites:
+            return "; a composite cannot be part of another, and has no classes"
+        if name in names and of_class:
+            return f"; {name} has no value for each class, so leave the class out"
+        if name in names and self.kind is not Kind.RANKING:
+            average = f", or an average such as {name}_macro" if f"{name}_macro" in names else ""
+            return f"; name a class, as in {name}[CLASS]{average}"
+        if "@" in name and self.kind is Kind.RANKING and catalogue.lookup(name):
+            return f"; the monitor's cutoffs are {list(self.monitor.ranking.cutoffs)}"
+        known = names if self.kind else [metric.name for metric in catalogue.CATALOGUE]
+        close = difflib.get_close_matches(name[:60].lower(), [*known, *self.composites], n=1)
+        monitor = f" for a {self.kind.value} monitor" if self.kind else ""
+        return monitor + (f"; did you mean {close[0]}?" if close else "; see docs/metrics.md")

@@ -1,0 +1,38 @@
+"""Verdicts on conditions."""
+
+from collections.abc import Sequence
+
+from fourfold.v1 import metrics_pb2 as pb
+from fourfold_server.answers.formulas import Formulas
+from fourfold_server.answers.messages import put_value
+from fourfold_server.errors import Invalid
+from fourfold_server.metrics.readings import Readings
+
+DEFAULT_MIN_SUPPORT = 30
+
+_ROUNDING = 1e-12  # So that a value of 3/5, however it was summed, passes a limit of 0.6.
+_WORST_LAST = [pb.VERDICT_PASS, pb.VERDICT_TOO_LITTLE_DATA, pb.VERDICT_FAIL]
+
+
+def put_gates(
+    out: pb.Slice, gates: Sequence[pb.Gate], formulas: Formulas, readings: Readings
+) -> None:
+    for gate in gates:
+        formula, reading = formulas.find(gate.metric), formulas.read(gate.metric, readings)
+        support = 0 if isinstance(formula, Invalid) else readings.support(formula)
+        result = out.gates.add(
+            gate=gate, verdict=_verdict(gate, reading.value, support), support=support
+        )
+        put_value(result.value, reading)
+    if gates:
+        out.verdict = max((result.verdict for result in out.gates), key=_WORST_LAST.index)
+
+
+def _verdict(gate: pb.Gate, value: float | None, support: float) -> pb.Verdict.ValueType:
+    least = gate.min_support if gate.HasField("min_support") else DEFAULT_MIN_SUPPORT
+    if value is None or support < least:
+        return pb.VERDICT_TOO_LITTLE_DATA
+    slack = _ROUNDING * abs(value)
+    too_low = gate.HasField("at_least") and value + slack < gate.at_least
+    too_high = gate.HasField("at_most") and value - slack > gate.at_most
+    return pb.VERDICT_FAIL if too_low or too_high else pb.VERDICT_PASS

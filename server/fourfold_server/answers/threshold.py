@@ -1,0 +1,153 @@
+"""GetThreshold."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fourfold.v1 import metrics_pb2 as pb
+from fourfold_server.answers import options
+from fourfold_server.answers.messages import point_messages, put_range
+from fourfold_server.errors import Conflict, Invalid
+from fourfold_server.metrics import decided
+from fourfold_server.metrics.curves import cost_curve
+from fourfold_server.metrics.estimate import Undefined
+from fourfold_server.metrics.points import Points, point_of
+from fourfold_server.metrics.thresholds import Candidates, Constraints, Goal, Rule
+from fourfold_server.query.queries import Queries
+from fourfold_server.query.result import Result, Slice
+
+_RULES = {
+    pb.RULE_COST: Rule.COST,
+    pb.RULE_YOUDEN: Rule.YOUDEN,
+    pb.RULE_F_BETA: Rule.F_BETA,
+    pb.RULE_BAYES: Rule.BAYES,
+    pb.RULE_PREVALENCE: Rule.PREVALENCE,
+}
+
+
+@np.errstate(all="ignore")
+def threshold(queries: Queries, request: pb.GetThresholdRequest) -> pb.GetThresholdResponse:
+    count = options.points_of(request)
+    bootstrap = options.bootstrap_of(request.bootstrap) if request.HasField("bootstrap") else None
+    result = queries.select(request.selection, tuple(request.by))
+    chooser = _Chooser(result, request)
+    goal, current = chooser.goal, chooser.current(result.total)
+    try:
+        candidates = chooser.candidates(result.total, current)
+        position, best = candidates.best(goal)
+    except Undefined as error:
+        raise Conflict(f"there is no best threshold: {error}") from None
+
+    out = pb.GetThresholdResponse(mature=result.total.mature)
+    put_range(out, result.total)
+    chooser.put(out, best, current)
+    points = candidates.points
+    cost = points.cost(goal.costs) if goal.costs else None
+    shown = cost_curve(points, cost, position, count)
+    out.curve.extend(point_messages(points.take(shown), goal.costs))
+    out.curve[int(np.searchsorted(shown, position))].CopyFrom(out.best)
+    if goal.costs:
+        out.near_best.low, out.near_best.high = candidates.near(position, best, goal)
+    if bootstrap and (interval := candidates.interval(best, goal, bootstrap)):
+        out.interval.low, out.interval.high = interval
+    for number, rule in _RULES.items():
+        try:
+            point = candidates.best(replace(goal, rule=rule))[1]
+            out.rules.add(rule=number, point=point_messages(point, goal.costs)[0])
+        except Undefined as error:
+            out.rules.add(rule=number, undefined=str(error))
+    out.slices.extend(chooser.slice(rows) for rows in result.slices)
+    return out
+
+
+@np.errstate(all="ignore")
+def best_threshold(result: Result, rows: Slice) -> pb.SliceThreshold | None:
+    """The least-cost threshold by a binary monitor's declared costs. None if it has none."""
+    if options.binary_costs(result.monitor.costs) is None:
+        return None
+    return _Chooser(result, pb.GetThresholdRequest()).slice(rows)
+
+
+class _Chooser:
+    def __init__(self, result: Result, request: pb.GetThresholdRequest) -> None:
+        self._result = result
+        self._class = options.scored_class(result.monitor, request.class_name, "threshold")
+        self._taken_as_current = options.threshold_of(request)
+        self.goal = _goal(result.monitor, request)
+
+    def slice(self, rows: Slice) -> pb.SliceThreshold:
+        out, current, best = pb.SliceThreshold(segments=rows.segments), self.current(rows), None
+        try:
+            best = self.candidates(rows, current).best(self.goal)[1]
+        except Undefined as error:
+            out.undefined = str(error)
+        self.put(out, best, current)
+        return out
+
+    def candidates(self, rows: Slice, current: Points | None) -> Candidates:
+        if not rows.tally.histograms:
+            raise Undefined(decided.NO_SCORES)
+        return Candidates(rows.tally.histograms[self._class or 0], self.goal.prevalence, current)
+
+    def current(self, rows: Slice) -> Points | None:
+        tally, monitor, taken = rows.tally, self._result.monitor, self._taken_as_current
+        if not tally.histograms or not len((histogram := tally.histograms[self._class or 0]).edges):
+            return None
+        try:
+            if taken is not None:
+                exact = decided.exact_threshold(histogram, taken)
+                return point_of(decided.at_threshold(histogram, exact), 1, exact)
+            declared = monitor.threshold if monitor.HasField("threshold") else None
+            decisions, cut = decided.in_use(
+                tally, self._class, declared, self._result.threshold_number
+            )
+        except Undefined:
+            return None
+        return point_of(decisions, 1 if self._class is None else self._class, cut)
+
+    def put(
+        self,
+        out: pb.GetThresholdResponse | pb.SliceThreshold,
+        best: Points | None,
+        current: Points | None,
+    ) -> None:
+        goal = self.goal
+        if (
+            current
+            and np.isfinite((current := current.at_prevalence(goal.prevalence)).weight).all()
+        ):
+            out.current.CopyFrom(point_messages(current, goal.costs)[0])
+        if best:
+            out.best.CopyFrom(point_messages(best, goal.costs)[0])
+            out.infeasible = _infeasible(best, goal.constraints)
+        if out.best.HasField("cost") and out.current.HasField("cost"):
+            out.saving = out.current.cost - out.best.cost
+
+
+def _goal(monitor: pb.Monitor, request: pb.GetThresholdRequest) -> Goal:
+    costs = options.binary_costs(request.costs if request.HasField("costs") else monitor.costs)
+    given = {f.name: options.in_range(f.name, v, 0, 1) for f, v in request.constraints.ListFields()}
+    rule = options.one_of("rule", request.rule, {pb.RULE_UNSPECIFIED: Rule.COST, **_RULES})  # type: ignore[arg-type]
+    if not request.rule and given and not costs:
+        rule = Rule.FEWEST_FALSE_POSITIVES if list(given) == ["min_recall"] else Rule.MOST_RECALL
+    if not costs and rule in (Rule.COST, Rule.BAYES, Rule.PREVALENCE):
+        raise Invalid(
+            "say what a false positive and a false negative cost, here or on the monitor; "
+            "or choose the rule youden or f_beta, or a constraint such as a least recall"
+        )
+    prevalence = request.prevalence if request.HasField("prevalence") else None
+    if prevalence is not None:
+        options.in_range("prevalence", prevalence, 1e-12, 0.999999)
+    return Goal(rule, costs, options.beta_of(request), Constraints(**given), prevalence)
+
+
+def _infeasible(best: Points, constraints: Constraints) -> str:
+    missed = [
+        f"{name[4:].replace('_', ' ')} {np.nan_to_num(getattr(best, name[4:])[0]):.4g} "
+        f"for {name} {constraints.given()[name]:g}"
+        for name, shortfall in constraints.shortfalls(best).items()
+        if shortfall[0] > 0
+    ]
+    if not missed:
+        return ""
+    return f"no threshold keeps every constraint; the nearest has {' and '.join(missed)}"

@@ -1,0 +1,144 @@
+"""Metrics of decisions. All come from the matrix's diagonal and margins, so none is K x K."""
+
+import numpy as np
+
+from fourfold_server.metrics.estimate import Estimate, Number, dot, proportion
+from fourfold_server.tally.decisions import Decisions
+from fourfold_server.tally.table import Array, Floats
+
+WEIGHT, WEIGHT_SQUARED, ROWS = range(3)
+
+_UNSEEN = "the class is in neither the labels nor the decisions on labelled rows"
+
+
+def sum_by_class(classes: Array, values: Floats, count: int) -> Floats:
+    """Add up the last axis of `values` by each entry's class."""
+    leading = values.shape[:-1]
+    lines = int(np.prod(leading))
+    slots = np.arange(lines)[:, None] * count + classes
+    sums = np.bincount(slots.ravel(), values.ravel(), lines * count)
+    return sums.astype(float, copy=False).reshape(*leading, count)
+
+
+class Confusion:
+    """Each class against the rest. Arrays are indexed [WEIGHT | WEIGHT_SQUARED | ROWS, class]."""
+
+    def __init__(self, decisions: Decisions, classes: int) -> None:
+        sums, actual, decided = decisions.sums, decisions.actual, decisions.decided
+        measures = np.array([sums.weight, sums.weight_squared, sums.rows])
+        right = actual == decided
+        wrong = decisions.labelled & ~right
+        self.tp = sum_by_class(actual[right], measures[..., right], classes)
+        self.fn = sum_by_class(actual[wrong], measures[..., wrong], classes)
+        self.fp = sum_by_class(decided[wrong], measures[..., wrong], classes)
+        self.flagged = sum_by_class(decided, measures, classes)  # Labelled or not.
+        self.support = self.tp + self.fn
+        self.tn = self.tp[..., ::-1] if classes == 2 else _rest(self.support, self.fp)
+
+
+def _rest(parts: Floats, without: Number = 0) -> Floats:
+    """For each class, the sum over the others, free of the residue of subtracting weights."""
+    rest = parts.sum(axis=-1, keepdims=True) - parts - without
+    return np.maximum(rest, 0) * (rest[ROWS] > 0)  # type: ignore[no-any-return]
+
+
+def precision(c: Confusion) -> Estimate:
+    return proportion(c.tp, c.fp, "no labelled row was predicted as the class")
+
+
+def recall(c: Confusion) -> Estimate:
+    return proportion(c.tp, c.fn, "no row is labelled as the class")
+
+
+def specificity(c: Confusion) -> Estimate:
+    return proportion(c.tn, c.fp, "no row is labelled as another class")
+
+
+def false_positive_rate(c: Confusion) -> Estimate:
+    return proportion(c.fp, c.tn, "no row is labelled as another class")
+
+
+def class_accuracy(c: Confusion) -> Estimate:
+    return proportion(c.tp + c.tn, c.fp + c.fn)
+
+
+def f1(c: Confusion) -> Estimate:
+    """F1 rises with tp / (tp + fp + fn), which is a proportion and so has an interval."""
+    return proportion(c.tp, c.fp + c.fn, _UNSEEN).mapped(lambda share: 2 * share / (1 + share))
+
+
+def f_score(tp: Floats, fp: Floats, fn: Floats, beta: float) -> Floats:
+    return (1 + beta**2) * tp / ((1 + beta**2) * tp + beta**2 * fn + fp)
+
+
+def f_beta(c: Confusion, beta: float) -> Estimate:
+    return Estimate(f_score(c.tp[WEIGHT], c.fp[WEIGHT], c.fn[WEIGHT], beta), _UNSEEN)
+
+
+def prevalence(c: Confusion) -> Estimate:
+    return proportion(c.support, c.fp + c.tn)
+
+
+def flag_rate(c: Confusion) -> Estimate:
+    return proportion(c.flagged, _rest(c.flagged), "there are no rows")
+
+
+def accuracy(c: Confusion) -> Estimate:
+    return proportion(c.tp.sum(axis=-1), c.fn.sum(axis=-1))
+
+
+def error_rate(c: Confusion) -> Estimate:
+    return proportion(c.fn.sum(axis=-1), c.tp.sum(axis=-1))
+
+
+def majority_baseline(c: Confusion) -> Estimate:
+    support = c.support[WEIGHT]
+    return Estimate(support.max(axis=-1) / support.sum(axis=-1))
+
+
+def balanced_accuracy(c: Confusion) -> Estimate:
+    return _average(recall(c), c.support[WEIGHT] > 0)
+
+
+def macro(c: Confusion, per_class: Estimate) -> Estimate:
+    return _average(per_class, c.support[ROWS] + c.fp[ROWS] > 0)
+
+
+def weighted(c: Confusion, per_class: Estimate) -> Estimate:
+    return _average(per_class, c.support[WEIGHT])
+
+
+def _average(per_class: Estimate, weights: Array) -> Estimate:
+    terms = np.fmax(per_class.value, 0)  # An undefined term counts 0.
+    return Estimate((terms * weights).sum(axis=-1) / weights.sum(axis=-1))
+
+
+def mcc(c: Confusion) -> Estimate:
+    tp, fp, fn, tn = _shares(c)
+    spread = np.sqrt(dot(tp + fp, fn + tn)) * np.sqrt(dot(tp + fn, fp + tn))
+    return Estimate(
+        (dot(tp, tn) - dot(fp, fn)) / spread,
+        "it needs two classes among the labels, and two among their decisions",
+    )
+
+
+def kappa(c: Confusion) -> Estimate:
+    tp, fp, fn, tn = _shares(c)
+    return Estimate(
+        (dot(tp, tn) - dot(fp, fn)) / dot(tp + fn, fn + tn),
+        "it needs two classes among the labels and their decisions",
+    )
+
+
+def _shares(c: Confusion) -> Floats:
+    counts = np.array([c.tp[WEIGHT], c.fp[WEIGHT], c.fn[WEIGHT], c.tn[WEIGHT]])
+    return counts / c.support[WEIGHT].sum(axis=-1, keepdims=True)  # type: ignore[no-any-return]
+
+
+def cells(decisions: Decisions, classes: int) -> tuple[Array, Array, Floats]:
+    """The actual class, decided class and weight of each occupied cell, listed once."""
+    labelled = decisions.labelled
+    numbers = decisions.actual[labelled] * classes + decisions.decided[labelled]
+    distinct, index = np.unique(numbers, return_inverse=True)
+    weights = np.bincount(index, decisions.sums.weight[labelled]).astype(float, copy=False)
+    return distinct // classes, distinct % classes, weights

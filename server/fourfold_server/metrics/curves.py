@@ -1,0 +1,125 @@
+"""Curves thinned to a size, and scores gathered into bands."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fourfold_server.metrics.calibration import NOT_PROBABILITIES, TENTHS, middles
+from fourfold_server.metrics.decided import settled
+from fourfold_server.metrics.estimate import NO_LABELS, Undefined
+from fourfold_server.metrics.points import Points
+from fourfold_server.metrics.scores import ONE_CLASS, running_sum
+from fourfold_server.tally.histogram import NEGATIVE, POSITIVE, UNLABELLED, Histogram
+from fourfold_server.tally.table import Array, Floats
+
+DISTRIBUTION_BANDS = 50
+
+
+class Band(NamedTuple):
+    """NaN where a field has no value."""
+
+    low: float
+    high: float
+    positives: float
+    negatives: float
+    unlabelled: float
+    mean_score: float
+    positive_rate: float
+    lift: float = np.nan
+    gain: float = np.nan
+
+
+def thinned(count: int, *axes: Floats) -> Array:
+    """The positions of at most `count` points, evenly spaced along a curve, with both its ends."""
+    if len(axes[0]) <= count:
+        return np.arange(len(axes[0]))
+    travelled = running_sum(sum((np.abs(np.diff(axis)) for axis in axes), np.zeros(1)))
+    inner = np.searchsorted(travelled, np.linspace(0, travelled[-1], count)[1:-1])
+    return np.unique(np.r_[0, np.minimum(inner, len(travelled) - 1), len(travelled) - 1])
+
+
+def _distinct(points: Points) -> Points:
+    """Without the thresholds that only flag more unlabelled rows."""
+    moves = (np.diff(points.tp, prepend=-1) > 0) | (np.diff(points.fp, prepend=-1) > 0)
+    return points.take(np.flatnonzero(moves))
+
+
+def roc(points: Points, count: int) -> Points:
+    if not (points.tp[-1] and points.fp[-1]):
+        raise Undefined(ONE_CLASS)
+    points = _distinct(points)
+    return points.take(thinned(count, points.recall, points.false_positive_rate))
+
+
+def precision_recall(points: Points, count: int) -> Points:
+    if not points.tp[-1]:
+        raise Undefined("no row with a score is labelled positive")
+    points = _distinct(points)
+    points = points.take(np.flatnonzero(points.tp + points.fp))
+    # Precision is a saw near the top, and following each tooth would spend most of the points.
+    envelope = np.maximum.accumulate(points.precision[::-1])[::-1]
+    return points.take(thinned(count, points.recall, envelope))
+
+
+def cost_curve(points: Points, cost: Floats | None, best: int, count: int) -> Array:
+    axes = [points.recall, points.false_positive_rate]
+    if cost is not None and (spread := np.ptp(cost)) > 0:
+        axes.append(np.sqrt((cost - cost.min()) / spread))  # Finest where the cost is least.
+    kept = thinned(count, *axes)
+    if best not in kept:
+        inner = kept[1:-1] if len(kept) > 2 else kept
+        kept = kept if len(kept) < count else kept[kept != inner[np.abs(inner - best).argmin()]]
+    return np.union1d(kept, [best])
+
+
+def distribution(histogram: Histogram, count: int) -> list[Band]:
+    low, high = histogram.edges[0], histogram.upper_limits[-1]
+    share = np.linspace(0, 1, min(count, DISTRIBUTION_BANDS) + 1)
+    limits = np.unique((low * (1 - share) + high * share).clip(low, high))
+    return _between(histogram, limits if len(limits) > 1 else np.array([low, high]))
+
+
+def reliability(histogram: Histogram) -> list[Band]:
+    if not histogram.holds_probabilities:
+        raise Undefined(NOT_PROBABILITIES)
+    bands = _between(histogram, np.r_[0, TENTHS, 1])
+    if not (labelled := [band for band in bands if band.positives + band.negatives]):
+        raise Undefined(NO_LABELS)
+    return labelled
+
+
+def deciles(histogram: Histogram) -> list[Band]:
+    """By falling score. Rows of one score stay together, so there may be fewer than ten."""
+    weight = settled(histogram).weight
+    labelled, positives = weight[NEGATIVE] + weight[POSITIVE], weight[POSITIVE].sum()
+    if not positives:
+        raise Undefined("no row with a score is labelled positive")
+    running = np.cumsum(labelled[::-1])
+    ends = np.searchsorted(running, running[-1] * TENTHS * (1 - 1e-12))
+    cuts = np.unique(len(labelled) - 1 - ends[running[ends] < running[-1]])
+    limits = np.r_[0, cuts, len(labelled)]
+    lows, highs = histogram.edges[limits[:-1]], histogram.upper_limits[limits[1:] - 1]
+    bands = _bands(histogram, limits, lows, highs)[::-1]
+    gains = np.minimum(np.cumsum([band.positives for band in bands]) / positives, 1)
+    return [
+        band._replace(lift=band.positive_rate * running[-1] / positives, gain=gain)
+        for band, gain in zip(bands, gains, strict=True)
+    ]
+
+
+def _between(histogram: Histogram, scores: Floats) -> list[Band]:
+    limits = np.r_[0, np.searchsorted(histogram.edges, scores[1:-1]), len(histogram.edges)]
+    return _bands(histogram, limits, scores[:-1], scores[1:])
+
+
+def _bands(histogram: Histogram, limits: Array, lows: Floats, highs: Floats) -> list[Band]:
+    weight, scores = settled(histogram).weight, middles(histogram)
+    bands = []
+    for start, end, low, high in zip(limits[:-1], limits[1:], lows, highs, strict=True):
+        totals = weight[:, start:end].sum(axis=1)
+        labelled = totals[POSITIVE] + totals[NEGATIVE]
+        shares = weight[:2, start:end].sum(axis=0) / labelled
+        mean = (shares * scores[start:end]).sum() if labelled else np.nan
+        counts = totals[POSITIVE], totals[NEGATIVE], totals[UNLABELLED]
+        bands.append(Band(low, high, *counts, mean, totals[POSITIVE] / labelled))
+    return bands

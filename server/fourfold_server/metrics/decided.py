@@ -1,0 +1,96 @@
+"""Which decisions a slice is judged by: those that were made, or those of a threshold."""
+
+import numpy as np
+
+from fourfold_server.metrics.estimate import Undefined
+from fourfold_server.tally.decisions import DEFAULT_THRESHOLD, GIVEN, NO_CLASS, Decisions
+from fourfold_server.tally.histogram import Histogram
+from fourfold_server.tally.table import Array, Sums
+from fourfold_server.tally.tally import Tally
+
+NO_SCORES = "no rows have scores"
+
+_ACTUAL = np.array([0, 1, NO_CLASS] * 2)  # The histogram's outcomes, passed and then flagged.
+_DECIDED = np.repeat([0, 1], 3)
+
+
+def settled(histogram: Histogram) -> Sums:
+    return histogram.sums.settled() if len(histogram.sums.arrays) > 1 else histogram.sums
+
+
+def exact_threshold(histogram: Histogram, threshold: float) -> float:
+    """The least threshold at or above this one that cuts through no bin."""
+    below = int(np.searchsorted(histogram.edges, threshold)) - 1
+    if below < 0 or threshold > (limit := float(histogram.upper_limits[below])):
+        return threshold
+    if limit == np.finfo(float).max:
+        raise Undefined("the threshold lies among the largest numbers there are; pass a lower one")
+    return limit
+
+
+def at_threshold(histogram: Histogram, threshold: float) -> Decisions:
+    """The decisions of `exact_threshold` on the rows that have scores."""
+    if not len(histogram.edges):
+        raise Undefined(NO_SCORES)
+    cut = np.searchsorted(histogram.edges, exact_threshold(histogram, threshold))
+    sums = {
+        name: np.concatenate([array[:, :cut].sum(axis=1), array[:, cut:].sum(axis=1)])
+        for name, array in settled(histogram).arrays.items()
+    }
+    return Decisions(2, _ACTUAL, _DECIDED, np.full(6, GIVEN), Sums(sums))
+
+
+def as_made(tally: Tally, declared: float | None) -> Decisions:
+    """The decisions of the time, unless they rest on 0.5 and the scores are no probabilities."""
+    decisions = tally.decisions
+    if DEFAULT_THRESHOLD not in decisions.decided_by or tally.histograms[0].holds_probabilities:
+        return decisions
+    histogram = tally.histograms[0]
+    if declared is None:
+        raise Undefined(
+            "scores leave [0, 1], so the default threshold of 0.5 means nothing; "
+            "declare a threshold on the monitor, or pass one"
+        )
+    if GIVEN in decisions.decided_by or exact_threshold(histogram, declared) != declared:
+        raise Undefined(
+            f"some rows arrived before the threshold {declared:g} was declared, and cannot be "
+            "decided by it exactly; pass a threshold, or select later rows"
+        )
+    return at_threshold(histogram, declared)
+
+
+def in_use(
+    tally: Tally, scored_class: int | None, declared: float | None, declared_number: int
+) -> tuple[Decisions, float | None]:
+    """What is decided today for the rows that have scores, and the threshold, if one does it.
+
+    `scored_class` is None in a binary monitor.
+    """
+    histogram, decisions = tally.histograms[scored_class or 0], tally.decisions
+    given = decisions.decided_by == GIVEN
+    unscored = tally.predictions - histogram.sums.rows.sum()
+    if scored_class is not None:
+        if unscored:
+            raise Undefined("some rows have a predicted class and no scores")
+        return decisions, None
+    if unscored and unscored == decisions.sums.rows[given].sum():
+        decisions, unscored = _only(decisions, ~given), 0
+    deciders = set(decisions.decided_by.tolist())
+    if deciders == {GIVEN} and not unscored:
+        return decisions, None
+    if declared is None and not histogram.holds_probabilities:
+        raise Undefined("no threshold is declared")
+    threshold = 0.5 if declared is None else declared
+    if deciders <= {GIVEN, declared_number} and not unscored:
+        return decisions, None if GIVEN in deciders else threshold
+    return at_threshold(histogram, threshold), exact_threshold(histogram, threshold)
+
+
+def _only(decisions: Decisions, kept: Array) -> Decisions:
+    return Decisions(
+        decisions.classes,
+        decisions.actual[kept],
+        decisions.decided[kept],
+        decisions.decided_by[kept],
+        Sums({name: array[kept] for name, array in decisions.sums.arrays.items()}),
+    )

@@ -1,0 +1,99 @@
+"""Metrics that draw on several parts of the evidence, or on several classes' scores."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fourfold_server.metrics import confusion, costs, drift, scores
+from fourfold_server.metrics.confusion import WEIGHT
+from fourfold_server.metrics.estimate import (
+    Estimate,
+    NotApplicable,
+    Number,
+    Span,
+    Undefined,
+    difference_interval,
+    stacked,
+)
+from fourfold_server.metrics.evidence import Evidence
+from fourfold_server.metrics.scores import Scores
+
+
+def coverage(e: Evidence) -> Estimate:
+    return Estimate(np.float64(e.tally.labelled) / e.tally.predictions, "there are no rows")
+
+
+def each_class(e: Evidence, metric: Callable[[Scores], Estimate]) -> Estimate:
+    return stacked([metric(one) for one in e.class_scores])
+
+
+def _class_weights(e: Evidence, by_support: bool) -> list[Number]:
+    return [s.positive_weight if by_support else s.positive_weight > 0 for s in e.class_scores]
+
+
+def mean_auc(e: Evidence, by_support: bool) -> Estimate:
+    return scores.mean_auc(e.class_scores, _class_weights(e, by_support), scores.SHARED_ROWS)
+
+
+def mean_average_precision(e: Evidence, by_support: bool) -> Estimate:
+    parts = [scores.average_precision(one) for one in e.class_scores]
+    return scores.mean(parts, _class_weights(e, by_support), "no row with scores has a label")
+
+
+def stratified_auc(e: Evidence) -> Estimate:
+    if e.strata is None:
+        raise NotApplicable("it is given for the total of a report by segment")
+    scored = [one.scores for one in e.strata if any(len(h.edges) for h in one.tally.histograms)]
+    if not scored:
+        raise NotApplicable("no rows have scores")
+    return scores.stratified_auc(scored)._replace(undefined="no segment has both classes")
+
+
+def class_cost(e: Evidence) -> Estimate:
+    prices = e.costs
+    spent = costs.by_class(e.decisions, prices)
+    return Estimate(spent if e.tally.labelled else spent * np.nan)
+
+
+def class_expected_cost(e: Evidence) -> Estimate:
+    spent = class_cost(e).value
+    return Estimate(spent / e.confusion.support[WEIGHT], "no row is labelled as the class")
+
+
+def cheapest_cost(e: Evidence) -> Estimate:
+    prices, cheapest = e.costs, e.cheapest
+    if e.tally.cheapest.sums.rows.sum() != e.tally.predictions:
+        raise Undefined(
+            "some rows arrived without class probabilities, or before the cost matrix; "
+            "see cheapest_expected_cost, or select later rows"
+        )
+    return costs.total(cheapest, prices)
+
+
+def class_psi(e: Evidence) -> Estimate:
+    return stacked([drift.psi(bands) for bands in e.decile_bands])
+
+
+def psi(e: Evidence) -> Estimate:
+    each = class_psi(e)
+    return each._replace(value=each.value.max(axis=-1))
+
+
+def flag_rate_shift(e: Evidence) -> Estimate:
+    reference = e.reference
+    now = confusion.flag_rate(e.confusion)
+    try:
+        then = confusion.flag_rate(reference.confusion)
+    except Undefined as error:
+        raise Undefined(f"in the reference, {error}") from None
+
+    def interval() -> Span:
+        assert now.interval and then.interval
+        return difference_interval(now.value, now.interval(), then.value, then.interval())
+
+    return Estimate(now.value - then.value, "there are no rows here or in the reference", interval)
+
+
+def at_flag_rate(e: Evidence, metric: Callable[[drift.Bands, Number], Estimate]) -> Estimate:
+    bands = e.calibration_bands
+    return metric(bands, confusion.flag_rate(e.confusion).value[..., 1])

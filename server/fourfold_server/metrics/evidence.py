@@ -1,0 +1,203 @@
+"""A tally with the settings that it is read under, and the sums that its metrics share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import Enum
+from functools import cached_property
+
+from fourfold_server.metrics import decided, drift, resampling
+from fourfold_server.metrics.calibration import Probabilities
+from fourfold_server.metrics.confusion import Confusion
+from fourfold_server.metrics.costs import Costs
+from fourfold_server.metrics.estimate import NotApplicable, Undefined
+from fourfold_server.metrics.grouped import GroupedAuc, Weighting, grouped_auc
+from fourfold_server.metrics.scores import Scores
+from fourfold_server.tally.decisions import Decisions
+from fourfold_server.tally.histogram import Histogram
+from fourfold_server.tally.lists import ListSums
+from fourfold_server.tally.tally import Tally
+
+DEFAULT_BETA = 2.0
+
+
+class Kind(Enum):
+    BINARY = "binary"
+    MULTICLASS = "multi-class"
+    RANKING = "ranking"
+
+
+@dataclass(frozen=True)
+class Settings:
+    kind: Kind | None  # None until the first prediction shows it.
+    classes: tuple[str, ...] = ()
+    cutoffs: tuple[int, ...] = ()
+    declared_threshold: float | None = None
+    threshold: float | None = None  # Decides every row anew.
+    beta: float = DEFAULT_BETA
+    costs: Costs | None = None
+    costs_are_declared: bool = True  # So the tally's cheapest decisions were made by them.
+    group_weighting: Weighting = Weighting.ROWS
+
+
+class Evidence:
+    """What metric functions are given. A part that cannot be had raises `Undefined`."""
+
+    def __init__(
+        self,
+        tally: Tally,
+        settings: Settings,
+        reference: "Evidence | str | None" = None,  # Or why the reference cannot be read.
+        strata: "Sequence[Evidence] | None" = None,  # The same rows, by segment.
+    ) -> None:
+        self.tally, self.settings, self.strata = tally, settings, strata
+        self._reference = reference
+
+    @cached_property
+    def decisions(self) -> Decisions:
+        if self.settings.threshold is not None:
+            return decided.at_threshold(self.histograms[0], self.settings.threshold)
+        return decided.as_made(self.tally, self.settings.declared_threshold)
+
+    @cached_property
+    def confusion(self) -> Confusion:
+        return Confusion(self.decisions, len(self.settings.classes))
+
+    @cached_property
+    def truth(self) -> Confusion:
+        """For what depends on labels alone, and so is defined even where decisions are not."""
+        try:
+            return self.confusion
+        except Undefined:
+            return Confusion(self._redrawn(self.tally.decisions), len(self.settings.classes))
+
+    @property
+    def histograms(self) -> tuple[Histogram, ...]:
+        if self.tally.histograms and len(self.tally.histograms[0].edges):
+            return self.tally.histograms
+        raise (NotApplicable if self.tally.predictions else Undefined)(decided.NO_SCORES)
+
+    @cached_property
+    def class_scores(self) -> list[Scores]:
+        return [Scores(histogram) for histogram in self.histograms]
+
+    @property
+    def scores(self) -> Scores:
+        """A binary monitor's."""
+        return self.class_scores[0]
+
+    @cached_property
+    def probabilities(self) -> list[Probabilities]:
+        return [Probabilities(scores) for scores in self.class_scores]
+
+    @property
+    def costs(self) -> Costs:
+        if self.settings.costs is None:
+            raise NotApplicable("no costs are declared or passed")
+        return self.settings.costs
+
+    @cached_property
+    def cheapest(self) -> Decisions:
+        if not (self.settings.costs_are_declared and len(self.tally.cheapest.actual)):
+            raise NotApplicable("it needs a declared cost matrix, and class probabilities")
+        return self._redrawn(self.tally.cheapest)
+
+    @property
+    def groups(self) -> GroupedAuc:
+        if not len(self.tally.groups.group) and self.tally.groups.rate == 1:
+            raise NotApplicable("no rows have a group")
+        return grouped_auc(self.tally.groups)
+
+    @property
+    def lists(self) -> ListSums:
+        if self.tally.lists is None:
+            raise Undefined("there are no lists")
+        return self.tally.lists
+
+    @property
+    def reference(self) -> "Evidence":
+        if self._reference is None:
+            raise NotApplicable("no reference is declared or passed")
+        if isinstance(self._reference, str):
+            raise Undefined(self._reference)
+        return self._reference
+
+    @cached_property
+    def decile_bands(self) -> list[drift.Bands]:
+        pairs = zip(self._reference_scores, self.histograms, strict=True)
+        return [drift.decile_bands(ours, theirs.histogram) for theirs, ours in pairs]
+
+    @cached_property
+    def calibration_bands(self) -> drift.Bands:
+        reference = self._reference_scores[0]
+        return drift.calibration_bands(self.histograms[0], reference)
+
+    @property
+    def _reference_scores(self) -> list[Scores]:
+        reference = self.reference
+        try:
+            return reference.class_scores
+        except Undefined:
+            raise Undefined("the reference has no rows with scores") from None
+
+    @property
+    def cells(self) -> int:
+        """About how many numbers one resample takes."""
+        bins = sum(min(len(h.edges), resampling.MERGED_BINS) for h in self.tally.histograms)
+        decisions = len(self.tally.decisions.actual) + len(self.tally.cheapest.actual)
+        return 2 * bins + decisions + 50 * len(self.settings.classes)
+
+    def _redrawn(self, decisions: Decisions) -> Decisions:
+        return decisions
+
+
+class Merged(Evidence):
+    """The same rows in few enough bins to resample quickly."""
+
+    def __init__(self, whole: Evidence) -> None:
+        super().__init__(whole.tally, whole.settings, whole._reference, whole.strata)
+        self.whole = whole
+
+    @cached_property
+    def decisions(self) -> Decisions:
+        return self.whole.decisions
+
+    @cached_property
+    def class_scores(self) -> list[Scores]:
+        return [Scores(resampling.merged(histogram)) for histogram in self.histograms]
+
+    @cached_property
+    def probabilities(self) -> list[Probabilities]:
+        # Merged scores are means, which may lie in [0, 1] when the scores do not.
+        return self.whole.probabilities and [Probabilities(s) for s in self.class_scores]
+
+
+class Resampled(Merged):
+    """Some resamples of the rows. Lists, groups and strata keep their own intervals instead."""
+
+    def __init__(self, merged: Merged, draw: resampling.Draw) -> None:
+        super().__init__(merged.whole)
+        self._merged, self._draw = merged, draw
+
+    @cached_property
+    def decisions(self) -> Decisions:
+        return self._redrawn(self.whole.decisions)
+
+    @cached_property
+    def class_scores(self) -> list[Scores]:
+        small = (scores.histogram for scores in self._merged.class_scores)
+        return [Scores(replace(h, sums=self._draw.of(h.sums))) for h in small]
+
+    @property
+    def reference(self) -> Evidence:
+        return Resampled(Merged(self.whole.reference), self._draw)
+
+    @cached_property
+    def decile_bands(self) -> list[drift.Bands]:
+        return [bands.resampled(self._draw) for bands in self.whole.decile_bands]
+
+    @cached_property
+    def calibration_bands(self) -> drift.Bands:
+        return self.whole.calibration_bands.resampled(self._draw)
+
+    def _redrawn(self, decisions: Decisions) -> Decisions:
+        return replace(decisions, sums=self._draw.of(decisions.sums))

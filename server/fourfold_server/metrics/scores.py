@@ -1,0 +1,169 @@
+"""Metrics of how well scores put one class above the rest."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from fourfold_server.metrics.decided import settled
+from fourfold_server.metrics.estimate import Estimate, Number, Span, dot, normal_interval, wilson
+from fourfold_server.tally.histogram import NEGATIVE, POSITIVE, Histogram
+from fourfold_server.tally.table import Floats
+
+ONE_CLASS = "it needs both positive and negative labels among the rows with scores"
+
+# One-against-the-rest curves share their rows, and a histogram does not say how. A pair of rows
+# of two classes enters two of the curves, so an average over classes is given twice the variance
+# that independent curves would have. For two classes that is exact.
+SHARED_ROWS = 2.0
+
+_ROUNDING = 1e-12
+_TINY = np.finfo(float).tiny
+
+
+class Scores:
+    """A histogram by falling score, with the running sums that its metrics share."""
+
+    def __init__(self, histogram: Histogram) -> None:
+        self.histogram = histogram
+        self.exact = histogram.coarseness == 0
+        self.sums = settled(histogram)
+        self.positives = self.sums.weight[POSITIVE, ..., ::-1].copy()
+        self.negatives = self.sums.weight[NEGATIVE, ..., ::-1].copy()
+        # The weight above each bin, and at the end the total. Without the first entry, the
+        # weight that each bin's lower edge flags.
+        self.tp, self.fp = running_sum(self.positives), running_sum(self.negatives)
+        self.positive_weight, self.negative_weight = self.tp[..., -1], self.fp[..., -1]
+
+    @cached_property
+    def recall(self) -> Floats:
+        return self.tp * (1 / self.tp[..., -1:])
+
+    @cached_property
+    def false_positive_rate(self) -> Floats:
+        return self.fp * (1 / self.fp[..., -1:])
+
+    @cached_property
+    def auc(self) -> Number:
+        return dot(self.negatives, self._positives_above) / self.negative_weight
+
+    @cached_property
+    def auc_variances(self) -> tuple[Number, Number]:
+        """DeLong's two terms: the variance that the positives bring, and the negatives."""
+        negatives_above = (self.false_positive_rate[1:] + self.false_positive_rate[:-1]) / 2
+        return (
+            self._variance_of_mean(POSITIVE, negatives_above - (1 - self.auc)),
+            self._variance_of_mean(NEGATIVE, self._positives_above - self.auc),
+        )
+
+    @cached_property
+    def effective_rows(self) -> Floats:
+        """By outcome, the number of equal rows that would carry as much information."""
+        totals = np.array([self.negative_weight, self.positive_weight])
+        return totals**2 / self.sums.weight_squared[:2].sum(axis=1)  # type: ignore[no-any-return]
+
+    @cached_property
+    def _positives_above(self) -> Floats:
+        """For a row in each bin, the share of positives that outscore it. A tie counts half."""
+        return (self.recall[..., 1:] + self.recall[..., :-1]) * 0.5
+
+    def _variance_of_mean(self, outcome: int, deviations: Floats) -> Number:
+        rows = self.effective_rows[outcome]
+        total = self.positive_weight if outcome == POSITIVE else self.negative_weight
+        squares = dot(self.sums.weight_squared[outcome, ::-1], deviations * deviations)
+        return squares / total**2 * rows / (rows - 1) if rows > 1 + 1e-9 else np.nan
+
+
+def padded(low: Number, high: Number) -> Span:
+    """Bounds that also allow for rounding."""
+    return low - _ROUNDING, high + _ROUNDING
+
+
+def running_sum(values: Floats) -> Floats:
+    """The cumulative sum along the last axis, after a leading zero."""
+    sums = np.empty((*values.shape[:-1], values.shape[-1] + 1))
+    sums[..., 0] = 0
+    np.cumsum(values, axis=-1, out=sums[..., 1:])
+    return sums
+
+
+def roc_auc(s: Scores) -> Estimate:
+    def interval() -> Span:
+        variance = sum(s.auc_variances)
+        if variance < _ROUNDING**2 and abs(s.auc - 0.5) > 0.25:
+            # DeLong sees no error in a perfect split, however few the rows. An AUC varies no
+            # more than a proportion of the smaller class does.
+            return wilson(np.round(s.auc), s.effective_rows.min())
+        return normal_interval(s.auc, variance)
+
+    def bounds() -> Span:
+        if s.exact:
+            return s.auc, s.auc
+        tied = dot(s.positives, s.negatives) / s.positive_weight / s.negative_weight
+        return padded(s.auc - tied / 2, s.auc + tied / 2)
+
+    return Estimate(s.auc, ONE_CLASS, interval, bounds)
+
+
+def gini(s: Scores) -> Estimate:
+    return roc_auc(s).mapped(lambda auc: 2 * auc - 1)
+
+
+def average_precision(s: Scores) -> Estimate:
+    def mean_precision(tp: Floats, fp: Floats) -> Number:
+        flagged = tp + fp
+        flagged += _TINY  # Where nothing is flagged, there is no positive to count.
+        return dot(s.positives, np.divide(tp, flagged, out=flagged)) / s.positive_weight
+
+    def bounds() -> Span:
+        if s.exact:
+            return value, value
+        return padded(mean_precision(s.tp[:-1], s.fp[1:]), mean_precision(s.tp[1:], s.fp[:-1]))
+
+    value = mean_precision(s.tp[..., 1:], s.fp[..., 1:])
+    return Estimate(value, "no row with a score is labelled positive", bounds=bounds)
+
+
+def ks(s: Scores) -> Estimate:
+    def bounds() -> Span:
+        if s.exact:
+            return value, value
+        return padded(value, (s.recall[1:] - s.false_positive_rate[:-1]).max())
+
+    value = (s.recall - s.false_positive_rate).max(axis=-1)
+    return Estimate(value, ONE_CLASS, bounds=bounds)
+
+
+def mean(parts: Sequence[Estimate], weights: Sequence[Number], undefined: str) -> Estimate:
+    """The weighted mean of those parts that are defined."""
+    values = np.stack([part.value for part in parts], axis=-1)
+    shares = _shares(values, weights)
+
+    def bounds() -> Span:
+        ends = np.array([part.bounds() for part in parts if part.bounds])
+        return tuple(dot(np.nan_to_num(ends.T), shares))
+
+    return Estimate(dot(np.nan_to_num(values), shares), undefined, bounds=bounds)
+
+
+def mean_auc(
+    parts: Sequence[Scores], weights: Sequence[Number], dependence: float = 1.0
+) -> Estimate:
+    def interval() -> Span:
+        shares = _shares(np.array([s.auc for s in parts]), weights)
+        # A part with a single positive has no variance of its own, so it is given the most.
+        variances = np.nan_to_num([sum(s.auc_variances) for s in parts], nan=0.25)
+        variance = dependence * dot(shares**2, variances)
+        return normal_interval(estimate.value, variance or np.nan)
+
+    estimate = mean([roc_auc(s) for s in parts], weights, ONE_CLASS)
+    return estimate._replace(interval=interval)
+
+
+def stratified_auc(strata: Sequence[Scores]) -> Estimate:
+    return mean_auc(strata, [s.positive_weight + s.negative_weight for s in strata])
+
+
+def _shares(values: Floats, weights: Sequence[Number]) -> Floats:
+    kept = np.stack(weights, axis=-1) * ~np.isnan(values)
+    return kept / kept.sum(axis=-1, keepdims=True)  # type: ignore[no-any-return]
