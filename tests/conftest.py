@@ -25,7 +25,7 @@ def postgres():
 
 
 @pytest.fixture
-def store(request, tmp_path):
+def store(tmp_path):
     """An empty store. tests/store/ overrides this, to run each of its tests on both databases."""
     return str(tmp_path / "fourfold.db")
 

@@ -135,7 +135,7 @@ class Columns:
         rows = np.flatnonzero(bad & ~self._bad)
         self._bad[rows] = True
         bounds = np.searchsorted(rows, self._starts)
-        for batch in np.flatnonzero(np.diff(bounds)):
+        for batch in np.flatnonzero(np.diff(bounds)).tolist():
             receipt, own = self.receipts[batch], rows[bounds[batch] : bounds[batch + 1]]
             receipt.rejected += len(own)
             for row in own[: _ERRORS_IN_AN_ACK - len(receipt.errors)].tolist():

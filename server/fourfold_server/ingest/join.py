@@ -52,7 +52,7 @@ def _blank(classes: int) -> Array:
 
 
 def _decoded(stored: ids.Records, blank: Array) -> Array:
-    return (stored.padded(blank.itemsize) ^ blank.view(np.uint8)).view(blank.dtype).ravel()  # type: ignore[no-any-return]
+    return (stored.padded(blank.itemsize) ^ blank.view(np.uint8)).view(blank.dtype).ravel()
 
 
 def _encoded(records: Array, blank: Array) -> ids.Records:

@@ -65,7 +65,7 @@ def _spans(starts: Array, lengths: Array) -> Array:
 
 
 def _keys(counts: Array, items: Array) -> Array:
-    return np.repeat(np.arange(len(counts)) << ITEM_BITS, counts) | items  # type: ignore[no-any-return]
+    return np.repeat(np.arange(len(counts)) << ITEM_BITS, counts) | items
 
 
 def _decoded(stored: ids.Records) -> _Lists:

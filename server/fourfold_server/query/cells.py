@@ -15,7 +15,7 @@ from fourfold_server.store.database import Transaction
 from fourfold_server.store.monitors import StoredMonitor
 from fourfold_server.store.segments import OVERFLOW_VALUE
 from fourfold_server.tally.counts import Counts, in_chunks, total
-from fourfold_server.tally.table import Table
+from fourfold_server.tally.table import Array, Table
 
 _LEFT_OUT = -1
 
@@ -26,7 +26,7 @@ class Cells:
         # Each distinct combination of the `by` keys' values, numbered in order of first use. As
         # segments are only ever added, the numbers stay valid in a cached sum.
         self.combinations: list[tuple[str, ...]] = [()]
-        self._combination_of = None
+        self._combination_of: Array | None = None
         if plan.where or plan.by:
             self._number_combinations()
 

@@ -1,4 +1,4 @@
-"""From a selection to the cells that it means at one moment, and how they are weighed and sliced."""
+"""From a selection to the cells that it means right now, and how they are weighed and sliced."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""A running sum of counts, slice by slice. Adding to it gives a new one, so threads can share it."""
+"""A running sum of counts, slice by slice. Adding gives a new one, so threads can share it."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property

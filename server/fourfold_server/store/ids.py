@@ -117,7 +117,7 @@ def take_arrivals(transaction: Transaction, monitor: int, before: int, about: in
     if not oldest:
         return np.empty(0, HASH)
     enough = np.searchsorted(np.cumsum([size for *_, size in oldest]), about * HASH.itemsize)
-    received, id_, _ = oldest[min(enough, len(oldest) - 1)]
+    received, id_, _ = oldest[min(int(enough), len(oldest) - 1)]
     taken = transaction.all(
         "DELETE FROM arrivals WHERE monitor = ? AND (received, id) <= (?, ?) RETURNING hashes",
         *(monitor, received, id_),

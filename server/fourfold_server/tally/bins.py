@@ -26,11 +26,11 @@ def _ordered(bits: Array) -> Array:
     if not bits.size or bits.min() >= 0:
         return bits
     sign = bits >> 63
-    return ((bits & ~_SIGN) ^ sign) - sign  # type: ignore[no-any-return]
+    return ((bits & ~_SIGN) ^ sign) - sign
 
 
 def _from_ordered(numbers: Array) -> Floats:
-    return np.copysign(np.abs(numbers).view(np.float64), numbers)  # type: ignore[no-any-return]
+    return np.copysign(np.abs(numbers).view(np.float64), numbers)
 
 
 def bin_numbers(scores: Floats, coarseness: int) -> Array:

@@ -137,8 +137,8 @@ def _statistics(
 def ranks_within(owner: Array) -> Array:
     """1, 2, 3 and so on along each run of equal, ascending owners."""
     sizes = np.bincount(owner)
-    return np.arange(1, len(owner) + 1) - (np.cumsum(sizes) - sizes)[owner]  # type: ignore[no-any-return]
+    return np.arange(1, len(owner) + 1) - (np.cumsum(sizes) - sizes)[owner]
 
 
 def _ratio(part: Array, whole: Array) -> Floats:
-    return np.divide(part, whole, out=np.zeros(len(part)), where=whole > 0)  # type: ignore[no-any-return]
+    return np.divide(part, whole, out=np.zeros(len(part)), where=whole > 0)

@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fourfold_server.errors import DamagedData
+from fourfold_server.tally import codec
+from fourfold_server.tally.bins import COARSEST, bin_numbers, lower_edges, upper_limits
+from fourfold_server.tally.counts import Counts
+from fourfold_server.tally.histogram import Histogram
+from fourfold_server.tally.table import Table, concatenate, factorize
+
+finite = st.floats(allow_nan=False, allow_infinity=False)
+any_score = finite | st.floats(0, 1) | st.floats(0.999, 1.001) | st.sampled_from([-0.0, 0.5, 1.0])
+rows = st.lists(st.tuples(any_score, st.integers(0, 2)), min_size=1, max_size=80)
+
+
+def table(pairs):
+    scores, outcomes = zip(*pairs, strict=True)
+    return Table(len(pairs), score=np.array(scores), outcome=np.array(outcomes, np.int8))
+
+
+def state(histogram):
+    return histogram.coarseness, histogram.edges.tolist(), histogram.sums.rows.tolist()
+
+
+@given(st.lists(any_score, min_size=1), st.integers(0, COARSEST))
+def test_every_score_lies_in_its_bin_and_below_the_next(scores, coarseness):
+    scores = np.sort(scores)
+    numbers = bin_numbers(scores, coarseness)
+    edges = lower_edges(numbers, coarseness)
+    assert (edges <= scores).all()
+    assert (scores <= upper_limits(edges, coarseness)).all()
+    assert (bin_numbers(edges, coarseness) == numbers).all()
+    new_bin = numbers[1:] != numbers[:-1]
+    assert (scores[:-1][new_bin] < edges[1:][new_bin]).all()
+    assert ((edges >= 0) & (edges <= 1)).tolist() == ((scores >= 0) & (scores <= 1)).tolist()
+
+
+@given(rows, st.integers(2, 30))
+def test_the_bins_are_the_finest_that_fit(pairs, max_bins):
+    histogram = Histogram.of(table(pairs), max_bins)
+    scores = table(pairs)["score"]
+    fits = (d for d in range(COARSEST) if len(set(bin_numbers(scores, d))) <= max_bins)
+    assert histogram.coarseness == next(fits, COARSEST)
+    assert histogram.sums.rows.sum() == len(pairs)
+
+
+@given(st.lists(rows, min_size=2, max_size=5), st.integers(2, 30), st.randoms())
+def test_order_batching_and_merging_change_nothing(batches, max_bins, random):
+    everything = [pair for batch in batches for pair in batch]
+    random.shuffle(everything)
+    expected = state(Histogram.of(table(everything), max_bins))
+    parts = [Histogram.of(table(batch), max_bins) for batch in batches]
+    assert state(Histogram.of(concatenate([part.entries() for part in parts]), max_bins)) == expected
+    while len(parts) > 1:
+        random.shuffle(parts)
+        parts.append(parts.pop().plus(parts.pop(), max_bins))
+    assert state(parts[0]) == expected
+
+
+@pytest.mark.parametrize("distinct", [3, 500, 40_000, 400_000])
+def test_factorize_finds_each_distinct_number_once(distinct):
+    random = np.random.default_rng(distinct)
+    numbers = random.choice(random.integers(-(2**63), 2**63 - 1, distinct), 300_000)
+    values, index = factorize(numbers)
+    assert (values[index] == numbers).all()
+    assert len(set(values.tolist())) == len(values)
+
+
+def test_damaged_bytes_are_never_read_as_counts():
+    random = np.random.default_rng(0)
+    scores = Table(500, score=random.random(500), outcome=random.integers(0, 3, 500))
+    stored = codec.encode(Counts(scores=scores))
+    assert codec.decode(stored)["scores"]["score"].tolist() == scores["score"].tolist()
+    for _ in range(2_000):
+        start = random.integers(len(stored))
+        damaged = stored[:start] + random.bytes(random.integers(9))
+        damaged += stored[start + random.integers(1, 9) :] if random.random() < 0.8 else b""
+        if damaged != stored:
+            with pytest.raises(DamagedData):
+                codec.decode(damaged)
