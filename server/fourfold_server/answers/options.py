@@ -13,6 +13,7 @@ from fourfold_server.metrics.costs import Costs
 from fourfold_server.metrics.evidence import DEFAULT_BETA, Kind, Settings
 from fourfold_server.metrics.resampling import Bootstrap
 
+N = TypeVar("N", bound=int)
 T = TypeVar("T")
 
 KINDS = {
@@ -28,7 +29,7 @@ def in_range(what: str, value: float, low: float, high: float) -> float:
     return value
 
 
-def one_of(what: str, number: int, meanings: Mapping[int, T]) -> T:
+def one_of(what: str, number: N, meanings: Mapping[N, T]) -> T:
     if number not in meanings:
         raise Invalid(f"unknown {what} {number}; this server knows 0 to {max(meanings)}")
     return meanings[number]

@@ -68,7 +68,7 @@ class References:
             raise Conflict(f"{quoted(theirs.name)} is of another kind, or has other classes")
         if not result.total.tally.predictions:
             return result
-        # A reference that the request names is taken at its word; a declared one follows the filter.
+        # A passed reference is taken at its word. A declared one follows the request's filter.
         where = {} if self._passed else dict(self._request.selection.where)
         if keys := self._shared(where, result):
             narrow = pb.Selection(where={key: where[key] for key in keys})

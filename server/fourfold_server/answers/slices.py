@@ -28,7 +28,7 @@ from fourfold_server.tally.lists import ListSums
 DENSE_CLASSES = 256  # The most for which the whole confusion matrix is given.
 MISTAKES = 10
 
-_WEIGHTINGS: dict[int, Weighting] = {
+_WEIGHTINGS = {
     pb.GROUP_WEIGHTING_UNSPECIFIED: Weighting.ROWS,
     pb.GROUP_WEIGHTING_ROWS: Weighting.ROWS,
     pb.GROUP_WEIGHTING_POSITIVES: Weighting.POSITIVES,

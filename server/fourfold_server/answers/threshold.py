@@ -127,7 +127,7 @@ class _Chooser:
 def _goal(monitor: pb.Monitor, request: pb.GetThresholdRequest) -> Goal:
     costs = options.binary_costs(request.costs if request.HasField("costs") else monitor.costs)
     given = {f.name: options.in_range(f.name, v, 0, 1) for f, v in request.constraints.ListFields()}
-    rule = options.one_of("rule", request.rule, {pb.RULE_UNSPECIFIED: Rule.COST, **_RULES})  # type: ignore[arg-type]
+    rule = options.one_of("rule", request.rule, {pb.RULE_UNSPECIFIED: Rule.COST, **_RULES})
     if not request.rule and given and not costs:
         rule = Rule.FEWEST_FALSE_POSITIVES if list(given) == ["min_recall"] else Rule.MOST_RECALL
     if not costs and rule in (Rule.COST, Rule.BAYES, Rule.PREVALENCE):

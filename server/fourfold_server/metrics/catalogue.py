@@ -66,7 +66,7 @@ def _number(read: Callable[[Evidence], float]) -> Compute:
     return lambda e: Estimate(np.float64(read(e)))
 
 
-# Laid out by hand: the name and meaning on one line, and how it is computed on the next.
+# The name and meaning on one line, and how it is computed on the next.
 # fmt: off
 DECISIONS = (
     Metric("accuracy", "The share of labelled rows that were decided rightly.",
@@ -81,13 +81,13 @@ DECISIONS = (
            _of_decisions(confusion.mcc), range=SIGNED_UNIT),
     Metric("kappa", "Cohen's kappa: agreement of labels and decisions beyond chance.",
            _of_decisions(confusion.kappa), range=SIGNED_UNIT),
-    _class_rate("precision", "Of labelled rows predicted as the class, the share that belong to it.",
+    _class_rate("precision", "Of labelled rows predicted as the class, the share that is right.",
                 _of_decisions(confusion.precision)),
     _class_rate("recall", "Of rows of the class, the share predicted as it.",
                 _of_decisions(confusion.recall)),
-    _class_rate("specificity", "Of rows of other classes, the share not predicted as the class.",
+    _class_rate("specificity", "Of other classes' rows, the share not predicted as the class.",
                 _of_decisions(confusion.specificity)),
-    _class_rate("false_positive_rate", "Of rows of other classes, the share predicted as the class.",
+    _class_rate("false_positive_rate", "Of other classes' rows, the share predicted as the class.",
                 _of_decisions(confusion.false_positive_rate), direction=LOWER),
     _class_rate("f1", "The harmonic mean of precision and recall.",
                 _of_decisions(confusion.f1)),
@@ -192,7 +192,7 @@ GROUPS = (
     _count("gauc_groups_skipped", "The sampled groups whose labels are all of one class.",
            _number(lambda e: e.groups.skipped), BINARY),
     Metric("gauc_sample_rate", "The share of groups that is sampled; at 1, grouped AUC is exact.",
-           _number(lambda e: e.groups and e.tally.groups.rate), BINARY, NEITHER, is_count=True),
+           _number(lambda e: e.groups.rate), BINARY, NEITHER, is_count=True),
 )
 
 LISTS = (

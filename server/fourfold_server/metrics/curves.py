@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from fourfold_server.metrics.calibration import NOT_PROBABILITIES, TENTHS, middles
-from fourfold_server.metrics.decided import settled
 from fourfold_server.metrics.estimate import NO_LABELS, Undefined
 from fourfold_server.metrics.points import Points
 from fourfold_server.metrics.scores import ONE_CLASS, running_sum
@@ -90,7 +89,7 @@ def reliability(histogram: Histogram) -> list[Band]:
 
 def deciles(histogram: Histogram) -> list[Band]:
     """By falling score. Rows of one score stay together, so there may be fewer than ten."""
-    weight = settled(histogram).weight
+    weight = histogram.sums.weight
     labelled, positives = weight[NEGATIVE] + weight[POSITIVE], weight[POSITIVE].sum()
     if not positives:
         raise Undefined("no row with a score is labelled positive")
@@ -113,7 +112,7 @@ def _between(histogram: Histogram, scores: Floats) -> list[Band]:
 
 
 def _bands(histogram: Histogram, limits: Array, lows: Floats, highs: Floats) -> list[Band]:
-    weight, scores = settled(histogram).weight, middles(histogram)
+    weight, scores = histogram.sums.weight, middles(histogram)
     bands = []
     for start, end, low, high in zip(limits[:-1], limits[1:], lows, highs, strict=True):
         totals = weight[:, start:end].sum(axis=1)

@@ -14,10 +14,6 @@ _ACTUAL = np.array([0, 1, NO_CLASS] * 2)  # The histogram's outcomes, passed and
 _DECIDED = np.repeat([0, 1], 3)
 
 
-def settled(histogram: Histogram) -> Sums:
-    return histogram.sums.settled() if len(histogram.sums.arrays) > 1 else histogram.sums
-
-
 def exact_threshold(histogram: Histogram, threshold: float) -> float:
     """The least threshold at or above this one that cuts through no bin."""
     below = int(np.searchsorted(histogram.edges, threshold)) - 1
@@ -35,7 +31,7 @@ def at_threshold(histogram: Histogram, threshold: float) -> Decisions:
     cut = np.searchsorted(histogram.edges, exact_threshold(histogram, threshold))
     sums = {
         name: np.concatenate([array[:, :cut].sum(axis=1), array[:, cut:].sum(axis=1)])
-        for name, array in settled(histogram).arrays.items()
+        for name, array in histogram.sums.arrays.items()
     }
     return Decisions(2, _ACTUAL, _DECIDED, np.full(6, GIVEN), Sums(sums))
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fourfold_server.metrics.calibration import TENTHS
-from fourfold_server.metrics.decided import settled
 from fourfold_server.metrics.estimate import Estimate, Number, Undefined, dot
 from fourfold_server.metrics.resampling import Draw
 from fourfold_server.metrics.scores import Scores, running_sum
@@ -43,7 +42,7 @@ def _banded(histogram: Histogram, cuts: Floats) -> Sums:
     limits = np.concatenate([[0], np.searchsorted(histogram.edges, cuts), [len(histogram.edges)]])
     occupied = limits[1:] > limits[:-1]
     sums = {}
-    for name, array in settled(histogram).arrays.items():
+    for name, array in histogram.sums.arrays.items():
         sums[name] = np.zeros((3, len(occupied)))
         sums[name][:, occupied] = np.add.reduceat(array, limits[:-1][occupied], axis=1)
     return Sums(sums)
@@ -52,7 +51,7 @@ def _banded(histogram: Histogram, cuts: Floats) -> Sums:
 def decile_bands(current: Histogram, reference: Histogram) -> Bands:
     if min(current.sums.rows.sum(), reference.sums.rows.sum()) < PSI_MIN_ROWS:
         raise Undefined(f"it needs {PSI_MIN_ROWS} rows with scores, here and in the reference")
-    weight = settled(reference).weight.sum(axis=0)
+    weight = reference.sums.weight.sum(axis=0)
     running = np.cumsum(weight)
     bins = np.minimum(np.searchsorted(running, running[-1] * TENTHS, "right"), len(weight) - 1)
     # A score that fills a decile by itself gets a band to itself.

@@ -165,11 +165,6 @@ class Merged(Evidence):
     def class_scores(self) -> list[Scores]:
         return [Scores(resampling.merged(histogram)) for histogram in self.histograms]
 
-    @cached_property
-    def probabilities(self) -> list[Probabilities]:
-        # Merged scores are means, which may lie in [0, 1] when the scores do not.
-        return self.whole.probabilities and [Probabilities(s) for s in self.class_scores]
-
 
 class Resampled(Merged):
     """Some resamples of the rows. Lists, groups and strata keep their own intervals instead."""

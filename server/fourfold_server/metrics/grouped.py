@@ -23,6 +23,7 @@ class Weighting(Enum):
 class GroupedAuc:
     used: int
     skipped: int
+    rate: float
     means: dict[Weighting, tuple[float, float]]  # Each with its variance.
 
     def estimate(self, weighting: Weighting) -> Estimate:
@@ -48,7 +49,7 @@ def grouped_auc(sample: GroupSample) -> GroupedAuc:
 def _summarise(sample: GroupSample) -> GroupedAuc:
     labelled = np.flatnonzero((sample.outcome != UNLABELLED) & (sample.sums.weight > 0))
     if not len(labelled):
-        return GroupedAuc(0, 0, {})
+        return GroupedAuc(0, 0, sample.rate, {})
     _, group = factorize(sample.group[labelled])
     distinct, rank = np.unique(sample.score[labelled], return_inverse=True)
     keys = group.astype(np.int64) * len(distinct) + rank
@@ -74,7 +75,7 @@ def _summarise(sample: GroupSample) -> GroupedAuc:
         Weighting.RECENCY: size / np.add.reduceat(sample.sums.rows[entries], ties[starts])[used],
     }
     means = {name: _mean(aucs, weight) for name, weight in weights.items()} if len(aucs) else {}
-    return GroupedAuc(len(aucs), len(used) - len(aucs), means)
+    return GroupedAuc(len(aucs), len(used) - len(aucs), sample.rate, means)
 
 
 def _run_starts(values: Array) -> Array:
@@ -89,7 +90,7 @@ def _share_below(negatives: Floats, totals: Floats, starts: Array) -> Floats:
     steps = shares.copy()
     steps[starts[1:]] -= totals[:-1] > 0
     running = np.cumsum(steps)
-    return running - (running - shares)[starts].repeat(sizes) - shares / 2  # type: ignore[no-any-return]
+    return running - (running - shares)[starts].repeat(sizes) - shares / 2
 
 
 def _mean(aucs: Floats, weights: Floats) -> tuple[float, float]:

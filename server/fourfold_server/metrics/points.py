@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fourfold_server.metrics.costs import Costs
-from fourfold_server.metrics.decided import settled
 from fourfold_server.metrics.scores import running_sum
 from fourfold_server.tally.decisions import Decisions
 from fourfold_server.tally.histogram import Histogram
@@ -87,7 +86,7 @@ def sweep(histogram: Histogram, top: float | None = None) -> Points:
         # Each side is summed from its own end, so that a small side is not lost in a large total.
         return np.stack([running_sum(values)[..., ::-1], running_sum(values[..., ::-1])], axis=1)
 
-    sums = settled(histogram)
+    sums = histogram.sums
     above = np.nextafter(histogram.upper_limits[-1] if top is None else top, np.inf)
     weight = split(sums.weight)
     passed, flagged = weight.sum(axis=0)

@@ -123,8 +123,10 @@ def plain(estimate: Estimate, limits: Interval = ANY_NUMBER) -> list[Reading]:
     intervals = _around(values, estimate.interval(), limits) if estimate.interval else absent
     bounds = _around(values, estimate.bounds(), limits) if estimate.bounds else absent
     return [
-        Reading(None, undefined=estimate.undefined) if math.isnan(value) else Reading(value, *spans)
-        for value, *spans in zip(values, intervals, bounds, strict=True)
+        Reading(None, undefined=estimate.undefined)
+        if math.isnan(value)
+        else Reading(value, ci, ends)
+        for value, ci, ends in zip(values, intervals, bounds, strict=True)
     ]
 
 

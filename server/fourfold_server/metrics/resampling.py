@@ -11,7 +11,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from fourfold_server.metrics.calibration import TENTHS, middles
-from fourfold_server.metrics.decided import settled
 from fourfold_server.metrics.estimate import Span
 from fourfold_server.tally.histogram import NEGATIVE, POSITIVE, Histogram
 from fourfold_server.tally.table import Array, Floats, Sums
@@ -65,7 +64,7 @@ def merge_starts(histogram: Histogram) -> Array:
     """Where to cut so that no run of bins holds much of either class, least of all at the top."""
     if len(histogram.edges) <= MERGED_BINS:
         return np.arange(len(histogram.edges))
-    running = np.cumsum(settled(histogram).weight[[NEGATIVE, POSITIVE]], axis=1)
+    running = np.cumsum(histogram.sums.weight[[NEGATIVE, POSITIVE]], axis=1)
     cuts = [np.searchsorted(line, line[-1] * _SHARES) for line in running]
     cuts.append(np.searchsorted(histogram.edges, _PROBABILITIES))
     starts = np.unique(np.concatenate([[0], *cuts]))
@@ -73,7 +72,7 @@ def merge_starts(histogram: Histogram) -> Array:
 
 
 def merged_sums(histogram: Histogram, starts: Array) -> Sums:
-    sums = settled(histogram)
+    sums = histogram.sums
     return Sums({n: np.add.reduceat(array, starts, axis=1) for n, array in sums.arrays.items()})
 
 
@@ -86,14 +85,14 @@ def with_amount_spread(histogram: Histogram, starts: Array) -> Sums:
     merged = merged_sums(histogram, starts)
     if "amount" not in merged.arrays:
         return merged
-    lost = np.add.reduceat(variance(settled(histogram)), starts, axis=1) - variance(merged)
+    lost = np.add.reduceat(variance(histogram.sums), starts, axis=1) - variance(merged)
     return Sums({**merged.arrays, "amount_spread": np.maximum(lost, 0)})
 
 
 def merged(histogram: Histogram) -> Histogram:
     """A small histogram that varies as this one does. Each bin lies at its rows' mean score."""
     starts = merge_starts(histogram)
-    scores, weight = middles(histogram), settled(histogram).weight[:2].sum(axis=0)
+    scores, weight = middles(histogram), histogram.sums.weight[:2].sum(axis=0)
     means = np.add.reduceat(scores * weight, starts) / np.add.reduceat(weight, starts)
     ends = np.append(starts[1:], len(scores)) - 1
     edges = np.fmin(np.fmax(means, scores[starts]), scores[ends])

@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from fourfold_server.metrics.decided import settled
 from fourfold_server.metrics.estimate import Estimate, Number, Span, dot, normal_interval, wilson
 from fourfold_server.tally.histogram import NEGATIVE, POSITIVE, Histogram
 from fourfold_server.tally.table import Floats
@@ -27,7 +26,7 @@ class Scores:
     def __init__(self, histogram: Histogram) -> None:
         self.histogram = histogram
         self.exact = histogram.coarseness == 0
-        self.sums = settled(histogram)
+        self.sums = histogram.sums
         self.positives = self.sums.weight[POSITIVE, ..., ::-1].copy()
         self.negatives = self.sums.weight[NEGATIVE, ..., ::-1].copy()
         # The weight above each bin, and at the end the total. Without the first entry, the

@@ -9,7 +9,7 @@ from fourfold_server.metrics import resampling
 from fourfold_server.metrics.calibration import NOT_PROBABILITIES
 from fourfold_server.metrics.confusion import f_score
 from fourfold_server.metrics.costs import Costs
-from fourfold_server.metrics.decided import NO_SCORES, exact_threshold, settled
+from fourfold_server.metrics.decided import NO_SCORES, exact_threshold
 from fourfold_server.metrics.estimate import Number, Undefined
 from fourfold_server.metrics.points import Points, sweep
 from fourfold_server.metrics.scores import ONE_CLASS
@@ -64,7 +64,7 @@ class Candidates:
     def __init__(
         self, histogram: Histogram, prevalence: float | None, current: Points | None = None
     ) -> None:
-        sums = settled(histogram)
+        sums = histogram.sums
         if not len(histogram.edges):
             raise Undefined(NO_SCORES)
         if not (sums.weight[POSITIVE].any() and sums.weight[NEGATIVE].any()):
@@ -82,7 +82,7 @@ class Candidates:
         position, wanted = _choose(self.points, goal)
         if not np.isfinite(wanted):
             raise Undefined("the rule gives no finite threshold for these costs")
-        point = self.points.take([position])
+        point = self.points.take([int(position)])
         if wanted != point.threshold[0]:
             exact = exact_threshold(self.histogram, float(wanted))
             threshold = min(exact, point.threshold[0]) if wanted < point.threshold[0] else wanted
