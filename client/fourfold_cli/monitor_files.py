@@ -1,6 +1,5 @@
 """Monitors declared in YAML or JSON."""
 
-from collections.abc import Callable
 from typing import Any, BinaryIO
 
 import click
@@ -16,18 +15,13 @@ class _Loader(yaml.SafeLoader):
     """Keeps the spelling of names: YAML would read a class NO as false, and 007 as 7."""
 
 
-def _as_written(read: Callable[[Any, Any], Any], usual: Callable[[Any], str]) -> Any:
-    def construct(loader: _Loader, node: yaml.ScalarNode) -> Any:
-        value = read(loader, node)
-        return value if usual(value) == node.value else node.value
-
-    return construct
+def _as_written(loader: _Loader, node: yaml.ScalarNode) -> Any:
+    value = yaml.SafeLoader.yaml_constructors[node.tag](loader, node)
+    return value if to_name(value) == node.value else node.value
 
 
-_Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_yaml_str)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
-_Loader.add_constructor("tag:yaml.org,2002:int", _as_written(_Loader.construct_yaml_int, str))
-_Loader.add_constructor("tag:yaml.org,2002:bool", _as_written(_Loader.construct_yaml_bool, to_name))
+for _kind in ("bool", "int", "float", "timestamp"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_kind}", _as_written)
 
 
 def read_monitors(file: BinaryIO) -> list[pb.Monitor]:

@@ -1,6 +1,8 @@
 """Text and tables for people. Nothing printed through here is read as markup or escape codes."""
 
+import io
 import math
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC
 
@@ -18,6 +20,9 @@ ABSENT = "-"
 
 
 def console(stderr: bool = False) -> Console:
+    stream = sys.stderr if stderr else sys.stdout
+    if isinstance(stream, io.TextIOWrapper):
+        stream.reconfigure(errors="backslashreplace")  # A name may not fit the locale.
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 

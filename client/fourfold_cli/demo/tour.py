@@ -73,8 +73,8 @@ def _show_answers(out: Console, client: Client) -> None:
     _step(
         out,
         f"When did {BROKEN_COUNTRY} go wrong?",
-        f"report fraud --where country={BROKEN_COUNTRY} --every 1d",
-        report(("roc_auc", "recall"), {"country": BROKEN_COUNTRY}, every="1d").slices(),
+        f"report fraud --where country={BROKEN_COUNTRY} --every 1d --metric roc_auc",
+        report(("roc_auc",), {"country": BROKEN_COUNTRY}, every="1d").slices(),
     )
     best = client.monitor("fraud").threshold().message
     answer = sections([best_and_current(best, width), advice(best)])

@@ -27,7 +27,7 @@ MONITORS: dict[str, dict[str, Any]] = {
         "threshold": 0.5,
         # A review costs 5. A missed fraud costs the payment and a fee of 15.
         "costs": {"fp": 5, "tp": 5, "fn": 15, "fn_share": 1},
-        "gates": ["roc_auc>=0.85", "recall>=0.6"],
+        "gates": ["roc_auc>=0.9"],
         "label_delay": LONGEST_LABEL_DELAY,
         "gauges": {"segments": ["country"]},
     },

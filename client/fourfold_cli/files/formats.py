@@ -116,7 +116,7 @@ class Delimited(Format):
                 encoding="utf8" if is_utf8 else self.text.encoding,
             ),
             pyarrow.csv.ParseOptions(
-                self.delimiter,
+                delimiter=self.delimiter,
                 newlines_in_values=True,
                 ignore_empty_lines=False,
                 invalid_row_handler=skip,

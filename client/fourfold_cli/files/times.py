@@ -80,8 +80,9 @@ def date_order(columns: Iterable[pa.Array]) -> str | None:
 def _seconds(stamps: pa.Array, zone: str) -> NDArray[np.float64]:
     if stamps.type.tz is None and zone != "UTC":
         stamps = pc.assume_timezone(stamps, zone, ambiguous="earliest", nonexistent="latest")
-    unit: str = stamps.type.unit
-    return as_numbers(stamps.cast(pa.int64())) / PER_SECOND[unit]
+    unit = stamps.type.unit
+    seconds: NDArray[np.float64] = as_numbers(stamps.cast(pa.int64())) / PER_SECOND[unit]
+    return seconds
 
 
 def _parts(text: pa.Array) -> pa.StructArray:

@@ -1,7 +1,7 @@
 """A report: the metrics to read first, the verdicts and findings, and then the detail."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -29,9 +29,9 @@ from fourfold_cli.views.layout import ROW_LIMIT, coverage, left_out, sections, s
 
 # After the server's lead metrics, these are worth a line without --all.
 USUAL = {
-    pb.KIND_BINARY: "roc_auc gauc average_precision precision recall f1 accuracy",
-    pb.KIND_MULTICLASS: "accuracy f1_macro f1_weighted mcc roc_auc_macro",
-    pb.KIND_RANKING: "ndcg map mrr",
+    pb.KIND_BINARY: "roc_auc roc_auc_stratified gauc gauc_groups_used average_precision precision recall f1 accuracy",
+    pb.KIND_MULTICLASS: "accuracy f1_macro f1_weighted mcc roc_auc_macro cheapest_expected_cost",
+    pb.KIND_RANKING: "ndcg map mrr head_precision tail_precision has_relevant",
 }
 DRIFT = "psi flag_rate_shift estimated_roc_auc estimated_precision estimated_recall"
 MOST_LEADS = 6
@@ -148,31 +148,27 @@ class ReportView:
             else:
                 shown = sorted(shown, key=lambda part: -part.predictions)[: 2 * ROW_LIMIT]
                 which = "largest"
-        ranking = self.response.kind == pb.KIND_RANKING
-        gated = bool(self.response.total.gates)
+        by_time = self.request.HasField("every")
+        young = by_time and not all(part.mature for part in shown)
+        columns: dict[str, Callable[[pb.Slice], Cell]] = {}
+        if self.response.kind == pb.KIND_RANKING:
+            columns["lists"] = lambda part: count(part.predictions)
+        else:
+            columns["rows"] = lambda part: count(part.predictions)
+            columns["labelled"] = lambda part: percent(part.labelled, part.predictions)
+        if self.response.total.gates and not self.chosen:
+            columns["gates"] = lambda part: verdict(part.verdict)
         rows: list[list[Cell]] = [
             [
-                slice_name(self.request, part),
-                count(part.predictions),
-                *(
-                    []
-                    if ranking
-                    else [percent(part.labelled, part.predictions) + " *"[not part.mature]]
-                ),
-                *([verdict(part.verdict)] if gated else []),
+                slice_name(self.request, part) + " *" * (young and not part.mature),
+                *(cell(part) for cell in columns.values()),
                 *(figure(lookup(part, name)) for name in self.names),
             ]
             for part in shown
         ]
-        headers = [
-            " ".join(["from (UTC)"] * self.request.HasField("every") + list(self.request.by)),
-            *(["lists"] if ranking else ["rows", "labelled "]),
-            *(["gates"] if gated else []),
-            *self.names,
-        ]
-        young = not ranking and not all(part.mature for part in shown)
+        keys = ", ".join(["from (UTC)"] * by_time + list(self.request.by))
         return Group(
-            fitted(headers, rows, self.width),
+            fitted([keys, *columns, *self.names], rows, self.width),
             *([text("* Labels are still due.", "dim")] if young else []),
             *left_out(shown, len(self.response.slices), which),
         )
