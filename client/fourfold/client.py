@@ -52,7 +52,9 @@ class Client:
                 f"the token would go to {self.address} unencrypted; "
                 "turn TLS on, or allow it with plaintext_token"
             )
-        self._connection = Connection(self.address, token, credentials, timeout)
+        self._connection = Connection(
+            self.address, token, credentials, timeout, process.on_channel_opened
+        )
         self._buffer = Buffer(self._connection, buffer_rows)
         process.register(self._buffer)
 

@@ -3,10 +3,12 @@
 Those libraries are imported only once a caller has handed over one of their objects.
 """
 
+import itertools
 import math
 import reprlib
 import sys
 from array import array
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Set
 from typing import Any
 
@@ -93,12 +95,21 @@ def names(values: Any) -> list[str]:
     """Each value's text, certain to be encodable."""
     texts = to_list(values)
     kinds = set(map(type, texts))
+    if kinds == {int}:
+        return list(map(str, texts))
     if kinds != {str}:
-        is_plain = kinds <= {bool, int, float, type(None)}
-        texts = list(map(to_name_cached if is_plain else to_name, texts))
+        texts = list(map(to_name, texts))
     if not all(map(str.isascii, texts)):
         "".join(texts).encode()
     return texts
+
+
+def _repeating_names(values: Any) -> list[str]:
+    """As `names`, but quicker where there are few distinct values."""
+    texts = to_list(values)
+    distinct = set(texts)
+    names(list(distinct))  # Raises for a value that has no name.
+    return texts if set(map(type, distinct)) == {str} else list(map(to_name_cached, texts))
 
 
 class Texts:
@@ -114,9 +125,8 @@ class Texts:
         return set(self._texts)
 
     def encode(self, start: int, stop: int) -> wire.Parts:
-        texts = self._texts[start:stop]
-        position = {text: index for index, text in enumerate(dict.fromkeys(texts))}
-        indices = map(position.__getitem__, texts)
+        position: dict[str, int] = defaultdict(itertools.count().__next__)
+        indices = list(map(position.__getitem__, self._texts[start:stop]))
         if len(position) <= 0x80:
             return wire.text_column(position, bytes(indices))
         return [pb.TextColumn(values=position, indices=indices).SerializeToString()]
@@ -170,7 +180,7 @@ def texts(values: Any) -> Texts | CodedTexts:
     if source == "pandas" and not hasattr(values.dtype, "char"):  # Not one of NumPy's dtypes.
         codes, dictionary = sys.modules["pandas"].factorize(values)
         return _dictionary_texts(codes, dictionary)
-    return _numpy_texts(_to_numpy(values)) if source else Texts(names(values))
+    return _numpy_texts(_to_numpy(values)) if source else Texts(_repeating_names(values))
 
 
 def _dictionary_texts(codes: Any, dictionary: Any) -> CodedTexts:
@@ -194,7 +204,7 @@ def _numpy_texts(values: Any) -> Texts | CodedTexts:
         return _dictionary_texts(codes, dictionary)
     if values.dtype.kind == "M":
         values = values.astype("datetime64[us]")  # Finer units would list as integers.
-    return Texts(names(values))
+    return Texts(_repeating_names(values))
 
 
 def _arrow_texts(values: Any) -> Texts | CodedTexts:

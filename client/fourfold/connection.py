@@ -75,6 +75,7 @@ class Connection:
         token: str | None,
         credentials: grpc.ChannelCredentials | None,
         timeout: float,
+        on_open: Callable[[], None],
     ) -> None:
         # gRPC would print a token that it cannot put in a header.
         if token and not (token.isascii() and token.isprintable()):
@@ -83,6 +84,7 @@ class Connection:
         self.timeout = timeout
         self._metadata = (("authorization", f"Bearer {token}"),) if token else ()
         self._credentials = credentials
+        self._on_open = on_open
         self._closed = False
         self.reset()
 
@@ -189,6 +191,7 @@ class Connection:
                     self._channel = grpc.insecure_channel(self.address, options)
                 else:
                     self._channel = grpc.secure_channel(self.address, self._credentials, options)
+                self._on_open()
             return rpc(self._channel)(request, timeout, self._metadata)
 
 

@@ -1,6 +1,7 @@
 """Sees every client through a fork, and through the end of the interpreter."""
 
 import atexit
+import functools
 import os
 import threading
 import time
@@ -50,9 +51,17 @@ def _close_all() -> None:
         buffer.close(max(0.0, deadline - time.monotonic()))
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork,
-        after_in_parent=_after_fork_in_parent,
-        after_in_child=_after_fork_in_child,
-    )
+def _watch_forks() -> None:
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(
+            before=_before_fork,
+            after_in_parent=_after_fork_in_parent,
+            after_in_child=_after_fork_in_child,
+        )
+
+
+_watch_forks()
+
+# With GRPC_ENABLE_FORK_SUPPORT=1, the first channel adds a hook that halts gRPC's threads, and no
+# channel can close without them. The newest hook runs first, so ours are added again after it.
+on_channel_opened = functools.cache(_watch_forks)

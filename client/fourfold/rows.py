@@ -7,6 +7,8 @@ then the values that the route's `build` reads.
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
+from types import NoneType
 from typing import Any
 
 from fourfold import columns, tables
@@ -101,16 +103,18 @@ def _good_rows(rows: list[Row], on_bad_row: OnBadRow) -> list[Row]:
 
 def _columns(rows: Sequence[Row]) -> list[Any]:
     """Each value after the route as a column, or None where no row has it."""
-    return [
-        None if column[0] is None and all(value is None for value in column) else list(column)
-        for column in list(zip(*rows, strict=True))[1:]
-    ]
+    return [_column(rows, place) for place in range(1, len(rows[0]))]
+
+
+def _column(rows: Sequence[Row], place: int) -> list[Any] | None:
+    column = list(map(itemgetter(place), rows))
+    return None if column[0] is None and set(map(type, column)) == {NoneType} else column
 
 
 def _by_key(mappings: list[Any] | None) -> Any:
     if mappings is None or not isinstance(mappings[0], dict):
         return mappings
-    return {key: [mapping[key] for mapping in mappings] for key in mappings[0]}
+    return {key: list(map(itemgetter(key), mappings)) for key in mappings[0]}
 
 
 def _keys(mapping: Any) -> Hashable:
