@@ -1,49 +1,135 @@
 """The service over gRPC, with health checks and reflection."""
 
-import logging
-from contextlib import aclosing
-from typing import Any
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing, suppress
+from typing import Any, TypeAlias
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from fourfold_server import limits
+from fourfold_server.api.access import Scope, Tokens
+from fourfold_server.api.listening import Listening
 from fourfold_server.api.methods import METHODS, SERVICE, Method
 from fourfold_server.api.service import Service
 from fourfold_server.errors import RequestError, StartupError
 from fourfold_server.settings import Settings
 
-_log = logging.getLogger(__name__)
-
 Context = grpc.aio.ServicerContext[bytes, Any]
+Handler: TypeAlias = "grpc.RpcMethodHandler[Any, Any]"
 
 _GRACE_SECONDS = 20
+_LAST_WORDS_SECONDS = 0.5
 
 
 class GrpcServer:
-    def __init__(self, service: Service, settings: Settings) -> None:
-        self._server = grpc.aio.server(options=_options(settings))
+    def __init__(self, service: Service, settings: Settings, listening: Listening) -> None:
+        self._service, self._listening = service, listening
+        self._calls = 0
+        guards = [_TokenGuard(listening.tokens)] if listening.tokens else []
+        self._server = grpc.aio.server(options=_options(settings), interceptors=guards)
         self._health = health.aio.HealthServicer()
-        handlers = {method.name: _handler(method, service) for method in METHODS}
+        handlers = {method.name: self._handler(method) for method in METHODS}
         self._server.add_generic_rpc_handlers(
             [grpc.method_handlers_generic_handler(SERVICE.full_name, handlers)]
         )
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         names = [SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME]
         reflection.enable_server_reflection(names, self._server)
-        try:
-            self.port = self._server.add_insecure_port(settings.listen)
-        except RuntimeError as error:
-            raise StartupError(f"cannot listen on {settings.listen}: is it in use?") from error
 
     async def start(self) -> None:
+        port, tls = self._listening.grpc, self._listening.tls
+        try:
+            for address in port.release():
+                if tls:
+                    self._server.add_secure_port(address, tls.grpc)
+                else:
+                    self._server.add_insecure_port(address)
+        except RuntimeError as error:
+            cause = "the port is in use" + (", or gRPC cannot use the certificate" if tls else "")
+            raise StartupError(f"cannot listen on {port}: {cause}") from error
         await self._health.set(SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)
         await self._server.start()
 
     async def stop(self) -> None:
+        """Wait for our own calls only: health and reflection streams never end by themselves."""
         await self._health.enter_graceful_shutdown()
-        await self._server.stop(_GRACE_SECONDS)
+        stopped = asyncio.create_task(self._server.stop(_GRACE_SECONDS))
+        while self._calls and not stopped.done():
+            await asyncio.sleep(0.01)
+        await self._server.stop(_LAST_WORDS_SECONDS)
+        await stopped
+
+    def _handler(self, method: Method) -> Handler:
+        handle, descriptor = method.handler(self._service), method.descriptor
+
+        async def respond(request: Any, context: Context) -> Any:
+            if method.is_unary:
+                return await handle(method.argument(request))
+
+            async def read() -> bytes | None:
+                message = await context.read()
+                return message if isinstance(message, bytes) else None
+
+            with suppress(grpc.aio.BaseError):  # The caller has gone.
+                if descriptor.client_streaming:
+                    return await handle(read, context.write)
+                async with aclosing(handle(method.argument(request))) as responses:
+                    async for response in responses:
+                        await context.write(response)
+            return None
+
+        async def guarded(request: Any, context: Context) -> Any:
+            self._calls += 1
+            try:
+                with self._service.vitals.request(method.name, timed=method.is_unary):
+                    return await respond(request, context)
+            except RequestError as error:
+                await _abort(context, error)
+            finally:
+                self._calls -= 1
+
+        make = {
+            (False, False): grpc.unary_unary_rpc_method_handler,
+            (False, True): grpc.unary_stream_rpc_method_handler,
+            (True, True): grpc.stream_stream_rpc_method_handler,
+        }[descriptor.client_streaming, descriptor.server_streaming]
+        return make(guarded, response_serializer=lambda response: response.SerializeToString())
+
+
+class _TokenGuard(grpc.aio.ServerInterceptor):
+    """Stands before every service but health, and refuses a call without reading its messages."""
+
+    def __init__(self, tokens: Tokens) -> None:
+        self._tokens = tokens
+        self._scopes = {method.path: method.scope for method in METHODS}
+
+    async def intercept_service(
+        self,
+        continuation: Callable[[grpc.HandlerCallDetails], Awaitable[Any]],
+        handler_call_details: grpc.HandlerCallDetails,
+    ) -> Any:
+        path, metadata = handler_call_details.method, handler_call_details.invocation_metadata
+        if not path.startswith(f"/{health.SERVICE_NAME}/"):
+            authorization = str(dict(metadata).get("authorization", ""))
+            try:
+                self._tokens.check(authorization, self._scopes.get(path, Scope.ANY))
+            except RequestError as error:
+                return _refusing(error)
+        return await continuation(handler_call_details)
+
+
+def _refusing(error: RequestError) -> Handler:
+    async def refuse(_: Any, context: Any) -> Any:
+        await _abort(context, error)
+
+    return grpc.stream_stream_rpc_method_handler(refuse)
+
+
+async def _abort(context: Context, error: RequestError) -> None:
+    await context.abort(grpc.StatusCode[error.code], str(error)[:2000])
 
 
 def _options(settings: Settings) -> list[tuple[str, int]]:
@@ -62,41 +148,3 @@ def _options(settings: Settings) -> list[tuple[str, int]]:
         ("grpc.max_connection_age_ms", int(settings.max_connection_age * 1000)),
         ("grpc.max_connection_age_grace_ms", int(min(settings.max_connection_age, 120) * 1000)),
     ]
-
-
-def _handler(method: Method, service: Service) -> grpc.RpcMethodHandler[bytes, Any]:
-    handle, descriptor = method.handler(service), method.descriptor
-
-    async def respond(request: Any, context: Context) -> Any:
-        if descriptor.client_streaming:
-
-            async def read() -> bytes | None:
-                message = await context.read()
-                return message if isinstance(message, bytes) else None
-
-            return await handle(read, context.write)
-        if not descriptor.server_streaming:
-            return await handle(method.argument(request))
-        async with aclosing(handle(method.argument(request))) as responses:
-            async for response in responses:
-                await context.write(response)
-        return None
-
-    async def guarded(request: Any, context: Context) -> Any:
-        try:
-            return await respond(request, context)
-        except RequestError as error:
-            code, message = grpc.StatusCode[error.code], str(error)[:2000]
-        except grpc.aio.BaseError:
-            return None  # The caller has gone.
-        except Exception:
-            _log.exception("%s failed", method.name)
-            code, message = grpc.StatusCode.INTERNAL, "the server failed; its log says why"
-        await context.abort(code, message)
-
-    make = {
-        (False, False): grpc.unary_unary_rpc_method_handler,
-        (False, True): grpc.unary_stream_rpc_method_handler,
-        (True, True): grpc.stream_stream_rpc_method_handler,
-    }[descriptor.client_streaming, descriptor.server_streaming]
-    return make(guarded, response_serializer=lambda response: response.SerializeToString())

@@ -47,7 +47,8 @@ class LocalServer:
                     await asyncio.wrap_future(stop)
 
             ended = asyncio.run_coroutine_threadsafe(main(), _shared_loop())
-            wait([started, ended], return_when=FIRST_COMPLETED)
+            either: list[Future[Any]] = [started, ended]
+            wait(either, return_when=FIRST_COMPLETED)
             stack.callback(ended.result)
             stack.callback(stop.set_result, None)
             if not started.done():

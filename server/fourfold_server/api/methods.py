@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError, Message
 from google.protobuf.message_factory import GetMessageClass
 
 from fourfold.v1 import metrics_pb2 as pb
+from fourfold_server.api.access import RPC_SCOPES, Scope
 from fourfold_server.api.service import Service
 from fourfold_server.errors import Invalid
 
@@ -22,6 +23,18 @@ class Method:
     @property
     def name(self) -> str:
         return self.descriptor.name
+
+    @property
+    def path(self) -> str:
+        return f"/{SERVICE.full_name}/{self.name}"
+
+    @property
+    def scope(self) -> Scope:
+        return RPC_SCOPES[self.name]
+
+    @property
+    def is_unary(self) -> bool:
+        return not (self.descriptor.client_streaming or self.descriptor.server_streaming)
 
     @property
     def request_class(self) -> type[Message]:

@@ -12,8 +12,10 @@ from dataclasses import dataclass
 import uvloop
 
 from fourfold.v1 import metrics_pb2 as pb
+from fourfold_server.api import logs
 from fourfold_server.api.grpc_server import GrpcServer
 from fourfold_server.api.http_server import HttpServer
+from fourfold_server.api.listening import listening
 from fourfold_server.api.service import Service
 from fourfold_server.errors import RequestError, StartupError
 from fourfold_server.settings import Settings
@@ -32,6 +34,7 @@ class Running:
 @asynccontextmanager
 async def running(settings: Settings, clock: Callable[[], float]) -> AsyncIterator[Running]:
     async with AsyncExitStack() as stack:
+        ports = stack.enter_context(listening(settings))
         database = open_store(settings.store)
         stack.callback(database.close)
         service = Service(database, clock)
@@ -41,17 +44,15 @@ async def running(settings: Settings, clock: Callable[[], float]) -> AsyncIterat
                 await service.apply_monitor(pb.ApplyMonitorRequest(monitor=monitor))
             except RequestError as error:
                 raise StartupError(f"monitor {monitor.name!r}: {error}") from error
-        http = HttpServer(service, settings)
-        await http.start()
+        http = HttpServer(service, settings, ports)
         stack.push_async_callback(http.stop)
-        grpc = GrpcServer(service, settings)
+        await http.start()
+        grpc = GrpcServer(service, settings, ports)
         await grpc.start()
         stack.push_async_callback(grpc.stop)
         stack.callback(service.draining.set)
         yield Running(
-            f"{settings.listen.rpartition(':')[0]}:{grpc.port}",
-            f"http://{settings.http.rpartition(':')[0]}:{http.port}",
-            service,
+            str(ports.grpc), f"{'https' if ports.tls else 'http'}://{ports.http}", service
         )
 
 
@@ -67,7 +68,7 @@ def serve(settings: Settings) -> None:
             await stop.wait()
             _log.info("draining")
 
-    logging.basicConfig(level=logging.INFO)
+    logs.configure(settings.log_format)
     # The default of 5 ms would be added to an ack each time that a query holds the GIL.
     sys.setswitchinterval(0.0005)
     uvloop.run(main())

@@ -14,6 +14,7 @@ from fourfold_server.answers.curves import curves
 from fourfold_server.answers.report import report
 from fourfold_server.answers.threshold import threshold
 from fourfold_server.api.intake import Intake, Outcome, receipt
+from fourfold_server.api.vitals import Vitals
 from fourfold_server.errors import OverLimit, Unavailable
 from fourfold_server.ingest.declaring import apply_monitor
 from fourfold_server.ingest.upkeep import Upkeep
@@ -34,10 +35,13 @@ class Service:
         self.database = database
         self.queries = Queries(database, clock)
         self.upkeep = Upkeep(database, clock)
-        self.intake = Intake(database, self.upkeep, clock, on_commit=lambda seconds: None)
+        self.vitals = Vitals(database)
+        self.intake = Intake(database, self.upkeep, clock, self.vitals.commits.observe)
         self.draining = asyncio.Event()
         self._threads = ThreadPoolExecutor(_QUERY_THREADS, "fourfold-query")
         self._streams = self._queries_waiting = 0
+        self.vitals.streams.set_function(lambda: self._streams)
+        self.vitals.bytes_in_flight.set_function(lambda: self.intake.bytes_in_flight)
 
     async def close(self) -> None:
         await self.intake.close()

@@ -1,0 +1,93 @@
+"""How this process is doing, as opposed to the models that it watches."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+from fourfold_server.errors import RequestError, Unavailable
+from fourfold_server.store.database import Database
+
+_log = logging.getLogger(__name__)
+
+_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+_STORE_PATIENCE_SECONDS = 2
+
+
+class Internal(RequestError):
+    code = "INTERNAL"
+
+
+class Vitals:
+    """Nothing here is touched for each batch of a stream."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._ping: asyncio.Future[bool] | None = None
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self.commits = Histogram(
+            "fourfold_commit_duration_seconds",
+            "The time to count and commit one group of batches.",
+            buckets=_SECONDS,
+            registry=registry,
+        )
+        self._durations = Histogram(
+            "fourfold_request_duration_seconds",
+            "The time to answer a unary RPC, over gRPC or HTTP.",
+            ["method"],
+            buckets=_SECONDS,
+            registry=registry,
+        )
+        self._requests = Counter(
+            "fourfold_requests",
+            "RPCs that have ended, over gRPC or HTTP, by status.",
+            ["method", "code"],
+            registry=registry,
+        )
+        self.bytes_in_flight = Gauge(
+            "fourfold_in_flight_bytes", "Batches that wait for their commit.", registry=registry
+        )
+        self.streams = Gauge(
+            "fourfold_open_streams", "Open Ingest and WatchReport streams.", registry=registry
+        )
+
+    @contextmanager
+    def request(self, method: str, timed: bool = True) -> Iterator[None]:
+        """Count an RPC. A bug in it is logged, and leaves as an error that is fit for callers."""
+        code, started = "CANCELLED", time.perf_counter()
+        try:
+            yield
+            code = "OK"
+        except RequestError as error:
+            code = error.code
+            raise
+        except ConnectionError:
+            raise  # The caller has gone.
+        except Exception as error:
+            code = Internal.code
+            _log.exception("%s failed", method)
+            raise Internal("the server failed; its log says why") from error
+        finally:
+            self._requests.labels(method, code).inc()
+            if timed:
+                self._durations.labels(method).observe(time.perf_counter() - started)
+
+    async def store_is_up(self) -> bool:
+        """Callers share one ping, so that probes cannot pile up on a store that hangs."""
+        if self._ping is None or self._ping.done():
+            self._ping = asyncio.ensure_future(asyncio.to_thread(self._ping_store))
+        ping = self._ping
+        await asyncio.wait([ping], timeout=_STORE_PATIENCE_SECONDS)
+        return ping.done() and ping.result()
+
+    def _ping_store(self) -> bool:
+        try:
+            with self._database.read() as transaction:
+                transaction.one("SELECT format FROM fourfold")
+        except Unavailable:
+            return False
+        return True
