@@ -95,14 +95,18 @@ class Readings:
         return (value + min(low, 0), value + max(high, 0)) if low < high else None
 
 
-def read(evidence: Evidence, metrics: Iterable[Metric] | None = None) -> Readings:
-    """These metrics, or all of the monitor's, with their default intervals."""
+def read(
+    evidence: Evidence, metrics: Iterable[Metric] | None = None, spans: bool = True
+) -> Readings:
+    """These metrics, or all of the monitor's; with `spans`, their bounds and default intervals."""
     settings, readings = evidence.settings, Readings(evidence)
     for metric in (
         catalogue.metrics_of(settings.kind, settings.cutoffs) if metrics is None else metrics
     ):
         try:
-            readings.by_metric[metric] = plain(metric.compute(evidence), metric.range)
+            estimate = metric.compute(evidence)
+            wanted = estimate if spans else Estimate(estimate.value, estimate.undefined)
+            readings.by_metric[metric] = plain(wanted, metric.range)
         except Undefined as error:
             absent = Reading(None, None, None, str(error), not isinstance(error, NotApplicable))
             readings.by_metric[metric] = [absent] * (
