@@ -89,7 +89,13 @@ def test_a_malformed_batch_is_refused_whole_and_the_stream_lives(stub, client, b
         ({"lists": {"lengths": [1, 10_001]}}, "over 10,000 items"),
         ({"judgements": {"ids": ["a", ""], "items": text("x", "y"), "relevance": [1, 1]}}, "empty"),
         (
-            {"judgements": {"ids": ["a", "a"], "items": text("x", "y"), "events": text("Buy", "z")}},
+            {
+                "judgements": {
+                    "ids": ["a", "a"],
+                    "items": text("x", "y"),
+                    "events": text("Buy", "z"),
+                }
+            },
             "no gain for 'z'; its events are 'buy'",
         ),
     ],

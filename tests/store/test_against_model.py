@@ -139,7 +139,9 @@ class Predictions(History):
             scores, labels, ids=names, weights=weights, times=times, segments={"country": countries}
         )
         for id_, score, label, weight, age, country in rows:
-            record = self.arrive(id_, score=score, weight=weight, time=self.now - age, country=country)
+            record = self.arrive(
+                id_, score=score, weight=weight, time=self.now - age, country=country
+            )
             if label is not None:
                 record.label = label
 

@@ -63,7 +63,12 @@ def test_a_repeated_id_counts_once_and_the_last_label_wins(client):
     fraud.label("tx", 1)
     client.flush()
     report = fraud.report()
-    assert (report.predictions, report["tp"], report["fp"], report.status.duplicates) == (1, 1, 0, 2)
+    assert (report.predictions, report["tp"], report["fp"], report.status.duplicates) == (
+        1,
+        1,
+        0,
+        2,
+    )
 
 
 def test_ids_belong_to_their_monitor_and_go_with_it(client, server):

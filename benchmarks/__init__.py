@@ -1,0 +1,1 @@
+"""Speed and memory targets, each measured beside its peer. All the data is simulated."""
