@@ -47,6 +47,7 @@ class ReportOptions(CostOptions, total=False):
     reference: Any
     bootstrap: Any
     group_weighting: str | None
+    slice_metrics: Sequence[str] | None
 
 
 class CurveOptions(Rows, total=False):

@@ -1528,6 +1528,7 @@ class GetReportRequest(google.protobuf.message.Message):
     REFERENCE_FIELD_NUMBER: builtins.int
     BOOTSTRAP_FIELD_NUMBER: builtins.int
     GROUP_WEIGHTING_FIELD_NUMBER: builtins.int
+    SLICE_METRICS_FIELD_NUMBER: builtins.int
     threshold: builtins.float
     """Binary: decide every row by this threshold, whatever was decided at the time."""
     beta: builtins.float
@@ -1572,6 +1573,12 @@ class GetReportRequest(google.protobuf.message.Message):
     def bootstrap(self) -> global___Bootstrap:
         """Intervals by resampling."""
 
+    @property
+    def slice_metrics(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Give `slices` only their range, their counts of rows and these metrics, such as "f1" or
+        "recall[fraud]". That keeps a long series small. `total` is whole either way.
+        """
+
     def __init__(
         self,
         *,
@@ -1587,9 +1594,10 @@ class GetReportRequest(google.protobuf.message.Message):
         reference: global___Selection | None = ...,
         bootstrap: global___Bootstrap | None = ...,
         group_weighting: global___GroupWeighting.ValueType = ...,
+        slice_metrics: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_beta", b"_beta", "_threshold", b"_threshold", "beta", b"beta", "bootstrap", b"bootstrap", "cost_matrix", b"cost_matrix", "costs", b"costs", "every", b"every", "reference", b"reference", "selection", b"selection", "threshold", b"threshold"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_beta", b"_beta", "_threshold", b"_threshold", "beta", b"beta", "bootstrap", b"bootstrap", "by", b"by", "composites", b"composites", "cost_matrix", b"cost_matrix", "costs", b"costs", "every", b"every", "gates", b"gates", "group_weighting", b"group_weighting", "reference", b"reference", "selection", b"selection", "threshold", b"threshold"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_beta", b"_beta", "_threshold", b"_threshold", "beta", b"beta", "bootstrap", b"bootstrap", "by", b"by", "composites", b"composites", "cost_matrix", b"cost_matrix", "costs", b"costs", "every", b"every", "gates", b"gates", "group_weighting", b"group_weighting", "reference", b"reference", "selection", b"selection", "slice_metrics", b"slice_metrics", "threshold", b"threshold"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_beta", b"_beta"]) -> typing.Literal["beta"] | None: ...
     @typing.overload

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from fourfold.v1 import metrics_pb2 as pb
+from fourfold_server import limits
 from fourfold_server.answers import options
 from fourfold_server.answers.slices import Reporter
-from fourfold_server.errors import Invalid
+from fourfold_server.errors import Invalid, OverLimit
 from fourfold_server.metrics.findings import Finding, findings, lead_metrics
 from fourfold_server.metrics.readings import resample
 from fourfold_server.query.queries import Queries
@@ -20,6 +21,11 @@ def report(queries: Queries, request: pb.GetReportRequest) -> pb.GetReportRespon
     by, every = tuple(request.by), _every(request)
     result = queries.select(request.selection, by, every)
     reporter = Reporter(queries, result.monitor, request)
+    brief = list(dict.fromkeys(request.slice_metrics))
+    if len(brief) > limits.SLICE_METRICS:
+        raise OverLimit(f"`slice_metrics` takes at most {limits.SLICE_METRICS} names")
+    for name in brief:
+        reporter.formulas.check(name)
     parts = [reporter.read(reporter.evidence(rows)) for rows in result.slices]
     segments = list(zip(result.slices, parts, strict=True)) if by else []
     if by and every:
@@ -51,7 +57,10 @@ def report(queries: Queries, request: pb.GetReportRequest) -> pb.GetReportRespon
     ):
         if bootstrap:
             resample(readings, bootstrap, reporter.formulas.metrics)
-        out.CopyFrom(reporter.message(rows, readings))
+        if brief and readings is not total:
+            out.CopyFrom(reporter.brief(rows, readings, brief))
+        else:
+            out.CopyFrom(reporter.message(rows, readings))
         readings.resamples.clear()
     return response
 

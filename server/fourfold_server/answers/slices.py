@@ -61,6 +61,12 @@ class Reporter:
     def read(self, evidence: Evidence) -> Readings:
         return read(evidence, self.formulas.metrics)
 
+    def brief(self, rows: Slice, readings: Readings, names: Sequence[str]) -> pb.Slice:
+        out = slice_header(rows)
+        for name in names:
+            put_value(out.metrics[name], self.formulas.read(name, readings))
+        return out
+
     def message(self, rows: Slice, readings: Readings) -> pb.Slice:
         out, evidence = slice_header(rows), readings.evidence
         metrics = out.metrics
