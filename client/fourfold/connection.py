@@ -75,7 +75,7 @@ class Connection:
         token: str | None,
         credentials: grpc.ChannelCredentials | None,
         timeout: float,
-        on_open: Callable[[], None],
+        on_open: Callable[[], object],
     ) -> None:
         # gRPC would print a token that it cannot put in a header.
         if token and not (token.isascii() and token.isprintable()):

@@ -7,6 +7,8 @@ import threading
 import time
 import weakref
 
+import grpc
+
 from fourfold.buffer import EXIT_SECONDS, Buffer
 
 _lock = threading.RLock()
@@ -60,8 +62,15 @@ def _watch_forks() -> None:
         )
 
 
-_watch_forks()
+@functools.cache
+def on_channel_opened() -> grpc.Channel:
+    """Runs once, when gRPC has started."""
+    # With GRPC_ENABLE_FORK_SUPPORT=1, gRPC has just added a hook that halts its threads, and no
+    # channel can close without them. The newest hook runs first, so ours are added again.
+    _watch_forks()
+    # When its last channel closes, gRPC shuts down in the background, under a lock that a child
+    # would inherit locked. The cache keeps this channel, which never connects, to prevent that.
+    return grpc.insecure_channel("localhost")
 
-# With GRPC_ENABLE_FORK_SUPPORT=1, the first channel adds a hook that halts gRPC's threads, and no
-# channel can close without them. The newest hook runs first, so ours are added again after it.
-on_channel_opened = functools.cache(_watch_forks)
+
+_watch_forks()
