@@ -76,6 +76,12 @@ def rate(value: float) -> str:
     return f"{value:.2e}" if 0 < abs(value) < 1e-4 else f"{value:.4f}"
 
 
+def score(value: float) -> str:
+    """Says when it has rounded, since a rounded threshold could decide some rows the other way."""
+    short = f"{value:.6g}"
+    return short if float(short) == value else f"~{short}"
+
+
 def percent(part: float, whole: float) -> str:
     if not whole:
         return ABSENT

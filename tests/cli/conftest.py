@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from support import unique_name
 
 from fourfold_cli.main import main
+from support import unique_name
 
 
 class Command:

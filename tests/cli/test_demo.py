@@ -1,5 +1,6 @@
 """The demo, from the checkout and as installed elsewhere."""
 
+import json
 import re
 import shutil
 import signal
@@ -7,7 +8,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from urllib.request import urlopen
+from urllib.request import Request, urlopen
 
 import pytest
 
@@ -23,9 +24,9 @@ def assert_tells_its_story(output):
 
 def test_traffic_flows_until_ctrl_c(fourfold):
     def counted(url):
-        scrape = urlopen(url).read().decode()
-        line = r'^fourfold_predictions\w*\{monitor="fraud"(?:,window="all")?\} (\S+)'
-        return float(re.search(line, scrape, re.MULTILINE)[1])
+        method = f"{url}/fourfold.v1.MetricsService/GetMonitor"
+        request = Request(method, b'{"name": "fraud"}', {"Content-Type": "application/json"})
+        return json.load(urlopen(request))["status"]["predictions"]
 
     process = fourfold.start("demo", "--stay")
     try:
@@ -33,7 +34,8 @@ def test_traffic_flows_until_ctrl_c(fourfold):
         while "Ctrl-C" not in output and (line := process.stdout.readline()):
             output += line
         assert_tells_its_story(output)
-        url = re.search(r"http://\S+/metrics", output)[0]
+        url = re.search(r"(http://\S+)/metrics", output)[1]
+        assert b'fourfold_roc_auc{monitor="fraud"' in urlopen(f"{url}/metrics").read()
         first = counted(url)
         while counted(url) == first:
             time.sleep(0.2)

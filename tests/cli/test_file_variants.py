@@ -77,6 +77,7 @@ SAME = {
     "TRUE": text(labels=("FALSE", "TRUE", "")),
     "Yes": text(labels=("No", "Yes", " ")),
     "1.0": text(labels=("0.0", "1.0", "NaN")),
+    "numpy.savetxt": text(labels=("0.000e+00", "1.000e+00", "nan")),
     "R's NA": text(labels=("0", "1", "NA")),
     "gzip": gzip.compress(CLEAN.encode()),
     "json lines": json_lines(),
@@ -183,6 +184,16 @@ def test_rejected_rows_are_named_as_a_spreadsheet_numbers_them(fourfold, name):
     ]:
         assert expected in result.stderr
     assert fourfold.total(name)["predictions"] == 2
+
+
+def test_an_open_quote_hides_no_rows(fourfold, name):
+    file = fourfold.file('score,label,note\n0.9,1,x\n0.8,1,x\n0.1,0,"oops\n0.2,0,fine\n')
+    assert "row 4: a quote is left open" in fourfold("send", name, file, exit=1).stderr
+
+
+def test_a_json_key_may_first_appear_on_the_last_line(fourfold, name):
+    fourfold("send", name, fourfold.file('{"score":0.5}\n' * 100_000 + '{"score":0.5, "Label" :1}'))
+    assert fourfold.total(name)["labelled"] == 1
 
 
 def test_rows_keep_their_numbers_across_chunks(fourfold, name):

@@ -56,6 +56,12 @@ def test_report_options_reach_the_server(fourfold, name, rows):
     assert seeded[0]["f1"] == seeded[1]["f1"] != seeded[2]["f1"]
 
 
+def test_the_table_has_the_monitors_composites(fourfold, name, rows):
+    fourfold("monitor", "apply", name, "--composite", "double=2*roc_auc")
+    lines = [line.split()[:2] for line in fourfold("report", name).stdout.splitlines()]
+    assert ["double", f"{2 * roc_auc_score(rows.label, rows.score):.4f}"] in lines
+
+
 def test_the_printed_threshold_does_what_the_table_says(fourfold, name, rows):
     def cost(threshold):
         flagged = rows.score >= threshold

@@ -21,6 +21,7 @@ def test_the_same_rows_again_say_so(fourfold, name):
     fourfold("send", name, fourfold.file(SMALL))
     again = fourfold("send", name, fourfold.file(gzip.compress(SMALL.encode())), "--score", "score")
     assert "already been sent" in again.stdout
+    assert "already been" in fourfold.error("send", name, fourfold.file(SMALL), "--positive", 1)
     assert fourfold.total(name)["predictions"] == 3
     fourfold("send", name, fourfold.file(SMALL), "--again")
     assert fourfold.total(name)["predictions"] == 6

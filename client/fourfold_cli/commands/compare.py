@@ -64,4 +64,5 @@ def compare(
         from fourfold_cli.terminal import console
         from fourfold_cli.views.compare import render_comparison
 
-        console().print(render_comparison(request, response))
+        out = console()
+        out.print(render_comparison(request, response, out.width))

@@ -97,14 +97,15 @@ def report(
     from fourfold_cli.views.report import ReportView
 
     out = console()
-    views = (ReportView(request, r, out.width, metrics, show_all).render() for r in reports)
+    own = client.get_monitor(request.selection.monitor).monitor.composites
+    views = (ReportView(request, r, out.width, metrics, show_all, own).render() for r in reports)
     if watch and out.is_terminal:
         with Live(console=out, auto_refresh=False) as live:
             for view in views:
                 live.update(view, refresh=True)
     else:
         for view in views:
-            out.print(view, end="\n")
+            out.print(view)
 
 
 @click.command()

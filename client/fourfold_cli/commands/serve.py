@@ -56,7 +56,6 @@ store_option = setting(
 def serve(monitors: Path | None, http_hosts: tuple[str, ...], **options: Any) -> None:
     """Run the server until SIGTERM or Ctrl-C."""
     import fourfold_server.api.server as server
-
     from fourfold_server.settings import Settings
 
     if monitors:

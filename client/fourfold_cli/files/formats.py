@@ -23,6 +23,8 @@ HEADER_SEARCH_LINES = 100
 BLOCK_BYTES = 2 << 20
 CHUNK_CELLS = 1 << 19
 
+_JSON = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
+
 
 def plain(name: str) -> str:
     """A column's name without case, spaces, hyphens and underscores."""
@@ -52,6 +54,12 @@ class Text:
         with io.TextIOWrapper(self.raw(), self.encoding) as lines:
             yield from lines
 
+    def blocks(self) -> Iterator[list[str]]:
+        """The lines, about a megabyte at a time."""
+        with io.TextIOWrapper(self.raw(), self.encoding) as lines:
+            while block := lines.readlines(1 << 20):
+                yield block
+
 
 class Format(ABC):
     names: list[str]
@@ -66,8 +74,9 @@ class Format(ABC):
 class Delimited(Format):
     """The header is the line that, split by one of the delimiters, has the most wanted names."""
 
-    def __init__(self, text: Text, wanted: Sequence[str]) -> None:
+    def __init__(self, text: Text, wanted: Sequence[str], odd_quotes: bool) -> None:
         self.text = text
+        self.odd_quotes = odd_quotes
         lines = list(islice(text.lines(), HEADER_SEARCH_LINES))
         keys = {plain(name) for name in wanted}
         best = (-1, -1)
@@ -134,6 +143,12 @@ class Delimited(Format):
                 skipped[:] = [row for row in skipped if row >= next_row]
                 if (filler := self._filler(batch, positions[0])) is not None:
                     batch, rows = batch.filter(~filler), rows[~filler]
+                if self.odd_quotes:
+                    # Arrow lets a quote that is never closed take in the rest of the file.
+                    runs_on = np.asarray(pc.match_substring_regex(batch.columns[-1], "[\r\n]"))
+                    for row in rows[runs_on].tolist():
+                        reject(row, "a quote is left open, and takes in the lines after it")
+                    batch, rows = batch.filter(~runs_on), rows[~runs_on]
                 yield Chunk([batch.column(position) for position in positions], rows)
 
     def _filler(self, batch: pa.RecordBatch, first: int) -> NDArray[np.bool_] | None:
@@ -152,36 +167,52 @@ class Delimited(Format):
 class JsonLines(Format):
     """Numbers keep their spelling, so a long id loses no digits and a key may change its type."""
 
-    def __init__(self, text: Text) -> None:
+    def __init__(self, text: Text, wanted: Sequence[str]) -> None:
         self.text = text
         keys: dict[str, Any] = {}
-        # A key such as "label" may first appear on the last line.
-        for _, record in self._records(lambda row, reason: None):
-            keys.update(record)
+        # A key such as "label" may first appear on the last line. Searching beats parsing.
+        for lines in text.blocks():
+            missing = set(map(plain, wanted)) - set(map(plain, keys))
+            if keys and not missing:
+                break
+            content = plain("".join(lines))
+            if not keys or any(f'"{name}":' in content or not name.isascii() for name in missing):
+                for record in _decode_lines(lines):
+                    keys.update(record if isinstance(record, dict) else {})
         self.names = list(keys)
-
-    def _records(self, reject: Reject) -> Iterator[tuple[int, dict[str, Any]]]:
-        decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str).decode
-        for row, line in enumerate(self.text.lines(), 1):
-            try:
-                record = decode(line)
-            except (ValueError, RecursionError):
-                record = None
-            if isinstance(record, dict):
-                yield row, record
-            elif line.strip():
-                reject(row, "the line is not one JSON object")
 
     def chunks(self, positions: Sequence[int], reject: Reject) -> Iterator[Chunk]:
         keys = [self.names[position] for position in positions]
-        values = ((row, *map(record.get, keys)) for row, record in self._records(reject))
-        while chunk := list(islice(values, CHUNK_CELLS // 8 // len(keys) + 1)):
-            rows, *columns = zip(*chunk, strict=True)
-            texts = [
-                [v if v is None or type(v) is str else json.dumps(v) for v in column]
-                for column in columns
-            ]
-            yield Chunk([pa.array(column, pa.string()) for column in texts], np.array(rows))
+        next_row = 1
+        for lines in self.text.blocks():
+            rows, records = [], []
+            for row, record in enumerate(_decode_lines(lines), next_row):
+                if type(record) is dict:
+                    rows.append(row)
+                    records.append(record)
+                elif lines[row - next_row].strip():
+                    reject(row, "the line is not one JSON object")
+            next_row += len(lines)
+            columns = [_json_texts([record.get(key) for record in records]) for key in keys]
+            yield Chunk(columns, np.array(rows, np.int64))
+
+
+def _decode(content: str) -> Any:
+    try:
+        return _JSON.decode(content)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _decode_lines(lines: list[str]) -> list[Any]:
+    """A value or None for each line. One call for all of them is three times as fast."""
+    values = _decode(f"[{','.join(lines)}]") or []
+    return values if len(values) == len(lines) else list(map(_decode, lines))
+
+
+def _json_texts(values: list[Any]) -> pa.Array:
+    texts = [v if v is None or type(v) is str else json.dumps(v) for v in values]
+    return pa.array(texts, pa.string())
 
 
 class Parquet(Format):

@@ -6,13 +6,14 @@ from typing import Literal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fourfold_cli.files.formats import Chunk
 from fourfold_cli.files.numbers import as_numbers, decimal_marks
 from fourfold_cli.files.rejections import Rejections
 from fourfold_cli.files.source import Source
-from fourfold_cli.files.text import as_names, as_text
+from fourfold_cli.files.text import MISSING, as_names, as_text
 from fourfold_cli.files.times import as_times, date_order
 
 # A role is an option's name, such as "score". "segment:KEY" and "class-score:CLASS" come in many.
@@ -96,7 +97,8 @@ class Reader:
                 continue
             bad = ~np.isfinite(values)
             if role == "relevance" and bad.any():
-                bad &= as_text(raw).to_numpy(False) != ""  # Empty means not judged.
+                unjudged = pc.is_in(as_text(raw), pa.array(["", *MISSING]))
+                bad &= ~np.asarray(unjudged)
             if (bad := np.flatnonzero(bad & readable)).size:
                 readable[bad] = False
                 name = self.source.format.names[position]

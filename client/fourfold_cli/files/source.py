@@ -12,6 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import click
+import numpy as np
 import pyarrow as pa
 import xxhash
 
@@ -98,26 +99,32 @@ def _identify(path: Path, wanted: Sequence[str], encoding: str | None) -> Source
         raise Unreadable("this is a compressed Parquet file; unpack it first")
     encoding = codecs.lookup(encoding or json.detect_encoding(head)).name
     text = Text(path, compression, "utf-8-sig" if encoding == "utf-8" else encoding)
-    text_digest, lines = _check(text)
+    text_digest, lines, quotes = _check(text)
     start = head.decode(text.encoding, "ignore").lstrip()
     if not start:
         raise Unreadable("the file is empty")
     if re.match(r"\[\s*\{|\{\s*\n", start):
         raise Unreadable("JSON needs one object on each line; `jq -c '.[]'` converts an array")
-    found = JsonLines(text) if start.startswith("{") else Delimited(text, wanted)
-    return Source(found, text_digest, lines)
+    if start.startswith("{"):
+        return Source(JsonLines(text, wanted), text_digest, lines)
+    return Source(Delimited(text, wanted, odd_quotes=quotes % 2 == 1), text_digest, lines)
 
 
-def _check(text: Text) -> tuple[str, int]:
-    """Reads to the end, so that a damaged file is refused before any of it has been sent."""
-    digest, lines = xxhash.xxh3_128(), 0
+def _check(text: Text) -> tuple[str, int, int]:
+    """Reads to the end, so that a damaged file is refused before any of it has been sent.
+
+    Gives its digest, and how many lines and quotes it has.
+    """
+    digest, lines, quotes = xxhash.xxh3_128(), 0, 0
     decoder = codecs.getincrementaldecoder(text.encoding)()
     with text.raw() as stream:
         try:
             while block := stream.read(BLOCK_BYTES):
                 decoder.decode(block)
                 digest.update(block)
-                lines += block.count(b"\n")
+                octets = np.frombuffer(block, np.uint8)
+                lines += int(np.count_nonzero(octets == ord("\n")))
+                quotes += int(np.count_nonzero(octets == ord('"')))
             decoder.decode(b"", final=True)
         except UnicodeDecodeError as error:
             line = lines + error.object.count(b"\n", 0, error.start) + 1
@@ -125,4 +132,4 @@ def _check(text: Text) -> tuple[str, int]:
                 f"line {line} is not {error.encoding.upper()} text; "
                 "name the file's encoding, as in --encoding cp1252"
             ) from error
-    return digest.hexdigest(), lines
+    return digest.hexdigest(), lines, quotes

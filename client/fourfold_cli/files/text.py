@@ -6,6 +6,9 @@ from contextlib import suppress
 import pyarrow as pa
 import pyarrow.compute as pc
 
+# How R, pandas, spreadsheets and databases write a missing value.
+MISSING = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", r"\N"}
+
 
 def is_text(column: pa.Array) -> bool:
     return bool(column.type == pa.string())

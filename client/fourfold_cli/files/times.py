@@ -113,7 +113,8 @@ def _spelled(text: pa.Array, order: str | None, zone: str) -> NDArray[np.float64
     has_zone = np.asarray(pc.or_(pc.not_equal(parts["utc"], ""), pc.not_equal(parts["sign"], "")))
     whole = np.floor(np.nan_to_num(local))
     assumed = _seconds(pa.array(whole.astype("datetime64[s]")), zone) + (local - whole)
-    return np.where(has_zone, stated, assumed)
+    times: NDArray[np.float64] = np.where(has_zone, stated, assumed)
+    return times
 
 
 @lru_cache(maxsize=1 << 14)

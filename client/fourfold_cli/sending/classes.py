@@ -1,5 +1,6 @@
 """What a file says about its monitor's classes, and whether an existing monitor agrees."""
 
+import re
 from collections import Counter
 from itertools import islice
 
@@ -7,30 +8,32 @@ import click
 import pyarrow.compute as pc
 
 from fourfold.v1 import metrics_pb2 as pb
+from fourfold.values import to_name
 from fourfold_cli.files.reader import Reader
 from fourfold_cli.files.source import Unreadable
-from fourfold_cli.files.text import as_text
+from fourfold_cli.files.text import MISSING, as_text
 from fourfold_cli.sending.job import Job
 from fourfold_server.classes import listed, plain, truth
 from fourfold_server.limits import CLASSES
 
-# How R, pandas, spreadsheets and databases write a missing value.
-MISSING = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", r"\N"}
+# How numpy.savetxt writes 1.
+EXPONENT = re.compile(r"-?\d(\.\d+)?[eE]\+0\d")
 
 
 class ClassNames:
-    """Reads NA and the like as no value, unless a class has been given that name."""
+    """Reads NA and the like as no value, and 1.0e+00 as 1, unless a class has that very name."""
 
     def __init__(self, job: Job, existing: pb.Monitor) -> None:
-        declared = {*job.classes, *job.class_scores, job.positive, *existing.classes}
-        self.missing = MISSING - declared
+        self.declared = {*job.classes, *job.class_scores, job.positive, *existing.classes}
         self.seen_missing: set[str] = set()
 
     def __call__(self, name: str) -> str:
-        if name not in self.missing:
+        if name in self.declared:
             return name
-        self.seen_missing.add(name)
-        return ""
+        if name in MISSING:
+            self.seen_missing.add(name)
+            return ""
+        return to_name(float(name)) if EXPONENT.fullmatch(name) else name
 
 
 def classes_to_declare(job: Job, reader: Reader, names: ClassNames, is_new: bool) -> list[str]:
@@ -69,8 +72,8 @@ def _survey(reader: Reader, names: ClassNames, whole_file: bool) -> list[str]:
         if len(rows) > 4 * CLASSES:
             raise Unreadable(f"it has over {CLASSES:,} classes; are those the right columns?")
     spellings: dict[str, str] = {}
-    for name, _ in rows.most_common():
-        if names(name):
+    for written, _ in rows.most_common():
+        if name := names(written):
             spellings.setdefault(plain(name), name)
     return sorted(spellings.values(), key=lambda name: name.zfill(20) if name.isdigit() else name)
 

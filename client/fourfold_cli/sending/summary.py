@@ -29,6 +29,8 @@ def notes(job: Job, reader: Reader, names: ClassNames, status: pb.MonitorStatus)
         yield f"Read {listed(sorted(names.seen_missing))} as empty, since no class has that name."
     if not (job.labels_only or job.ranked or {"label", "id"} & set(reader.positions)):
         yield "With neither --label nor --id, these rows can never be labelled."
+    if job.ranked and not job.labels_only and "relevance" not in reader.positions:
+        yield "With no --relevance, these lists score 0 until `fourfold label` grades their items."
     if job.threshold is not None and "predicted" in reader.positions:
         yield "The predicted column decides these rows, whatever the threshold."
     if status.unmatched_labels:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import xxhash
 from rich.progress import Progress
 
-from fourfold import Client, Error, NotFound, Unavailable
+from fourfold import Client, Error, NotFound, Refused, Unavailable
 from fourfold.upload import Upload
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_cli.files.lists import gather
@@ -151,3 +151,10 @@ def _advice_on_failure(job: Job) -> Iterator[None]:
         raise
     except Unavailable as error:
         raise Error(f"{error}. {advice}") from error
+    except Refused as error:
+        if "already used sequence" not in str(error):
+            raise
+        raise Error(
+            f"this file has already been sent to {job.monitor}, with another --class, --positive "
+            "or --threshold; repeat those to finish it, or add --again to count it twice"
+        ) from error

@@ -6,8 +6,12 @@ from fourfold.v1 import metrics_pb2 as pb
 from fourfold_cli.terminal import ABSENT, Cell, bullets, figure, interval, period, table, text
 from fourfold_cli.views.layout import coverage, sections, title
 
+ROOMY = 90
 
-def render_comparison(request: pb.CompareRequest, response: pb.CompareResponse) -> RenderableType:
+
+def render_comparison(
+    request: pb.CompareRequest, response: pb.CompareResponse, width: int
+) -> RenderableType:
     sides = [
         (name, Group(title(selection, period(part.start, part.end)), text(coverage(part))))
         for name, selection, part in [
@@ -19,6 +23,8 @@ def render_comparison(request: pb.CompareRequest, response: pb.CompareResponse) 
     for side in sides:
         heading.add_row(*side)
     headers = ["metric", "baseline", "candidate", "change", "95% interval", "p"]
+    differences = table(headers, map(_row, response.differences))
+    differences.collapse_padding = width < ROOMY
     undefined = [
         f"{row.metric}: {row.difference.undefined}"
         for row in response.differences
@@ -27,7 +33,7 @@ def render_comparison(request: pb.CompareRequest, response: pb.CompareResponse) 
     return sections(
         [
             heading,
-            table(headers, map(_row, response.differences)),
+            differences,
             bullets(undefined) if undefined else None,
             text(response.assumption, "dim"),
         ]

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from rich.console import Group, RenderableType
 
 from fourfold.v1 import metrics_pb2 as pb
-from fourfold_cli.terminal import count, fitted, optional, period, rate, segment_name, text
+from fourfold_cli.terminal import count, fitted, optional, period, rate, score, segment_name, text
 from fourfold_cli.views.layout import sections, title
 
+HEADINGS = {"roc": "ROC", "precision_recall": "Precision and recall"}
 COUNTS = ["positives", "negatives"]
 COLUMNS = {
     "deciles": ["low", "high", *COUNTS, "positive_rate", "lift", "gain"],
@@ -17,7 +18,8 @@ COLUMNS = {
     "precision_recall": ["threshold", "recall", "precision", "tp", "fp", "fn", "tn"],
 }
 FORMATS: dict[str, Callable[[float], str]] = {
-    **dict.fromkeys(["low", "high", "threshold"], "{:.6g}".format),
+    "threshold": score,
+    **dict.fromkeys(["low", "high"], "{:.6g}".format),
     **dict.fromkeys([*COUNTS, "unlabelled", "tp", "fp", "fn", "tn"], count),
 }
 
@@ -31,7 +33,7 @@ def render_curves(
         for curves in (total, *response.slices):
             whose = "" if curves is total else f" of {segment_name(curves.segments, request.by)}"
             for name in names:
-                heading = text(name.replace("_", "-").capitalize() + whose, "bold")
+                heading = text(HEADINGS.get(name, name.capitalize()) + whose, "bold")
                 if name in curves.undefined:
                     yield Group(heading, text(curves.undefined[name]))
                 else:

@@ -53,7 +53,7 @@ def render_monitor(response: pb.GetMonitorResponse) -> RenderableType:
         "duplicate ids": count(status.duplicates),
         "ids waiting for a label": count(status.waiting),
         "labels without a prediction": count(status.unmatched_labels),
-        "labels that expired so": count(status.expired_labels),
+        "labels that expired unmatched": count(status.expired_labels),
         "label lag": lag if status.HasField("label_lag_median_seconds") else "-",
         "last prediction (UTC)": moment(status.last_prediction_time),
         "last label (UTC)": moment(status.last_label_time),

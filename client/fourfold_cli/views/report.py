@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import click
 from rich.console import Group, RenderableType
@@ -29,7 +29,7 @@ from fourfold_cli.views.layout import ROW_LIMIT, coverage, left_out, sections, s
 
 # After the server's lead metrics, these are worth a line without --all.
 USUAL = {
-    pb.KIND_BINARY: "roc_auc roc_auc_stratified gauc gauc_groups_used average_precision precision recall f1 accuracy",
+    pb.KIND_BINARY: "roc_auc roc_auc_stratified gauc average_precision precision recall f1",
     pb.KIND_MULTICLASS: "accuracy f1_macro f1_weighted mcc roc_auc_macro cheapest_expected_cost",
     pb.KIND_RANKING: "ndcg map mrr head_precision tail_precision has_relevant",
 }
@@ -51,25 +51,25 @@ class ReportView:
     width: int
     chosen: Sequence[str] = ()
     show_all: bool = False
+    composites: Sequence[pb.Composite] = ()
+    """The monitor's own."""
 
     def render(self) -> RenderableType:
         total = self.response.total
         if not total.predictions:
-            return sections([self.heading(), self.problems()])
+            return sections([self.heading(), self.findings()])
         if self.chosen:
             return sections([self.heading(), self.metrics(), self.slices()])
-        findings = [finding.text for finding in self.response.findings]
         return sections(
             [
                 self.heading(),
                 self.metrics(),
                 self.cutoffs(),
                 gate_table([("", result) for result in total.gates]) if total.gates else None,
-                bullets(findings, "yellow") if findings else None,
+                self.findings(),
                 *class_tables(total, self.response.kind, self.width, self.show_all),
                 self.positions() if self.show_all else None,
                 self.slices(),
-                self.problems(),
             ]
         )
 
@@ -93,7 +93,9 @@ class ReportView:
         if self.chosen:
             return list(self.chosen)
         usual = [*USUAL.get(self.response.kind, "").split(), *DRIFT.split()]
-        own = [composite.name for composite in self.request.composites]
+        own = [
+            c.name for c in (*self.composites, *self.request.composites) if c.name in total.metrics
+        ]
         defined = [n for n in usual if n in total.metrics and total.metrics[n].HasField("value")]
         leads = [n for n in self.response.lead_metrics if lookup(total, n) is not None]
         return list(dict.fromkeys([*leads[:MOST_LEADS], *own, *defined]))
@@ -158,34 +160,35 @@ class ReportView:
             columns["labelled"] = lambda part: percent(part.labelled, part.predictions)
         if self.response.total.gates and not self.chosen:
             columns["gates"] = lambda part: verdict(part.verdict)
+        for name in self.names:
+            columns[name] = partial(_slice_figure, name)
+        if len(self.names) == 1:
+            columns["95% interval"] = lambda part: interval(
+                lookup(part, self.names[0]) or pb.Value()
+            )
         rows: list[list[Cell]] = [
             [
                 slice_name(self.request, part) + " *" * (young and not part.mature),
                 *(cell(part) for cell in columns.values()),
-                *(figure(lookup(part, name)) for name in self.names),
             ]
             for part in shown
         ]
         keys = ", ".join(["from (UTC)"] * by_time + list(self.request.by))
         return Group(
-            fitted([keys, *columns, *self.names], rows, self.width),
+            fitted([keys, *columns], rows, self.width),
             *([text("* Labels are still due.", "dim")] if young else []),
             *left_out(shown, len(self.response.slices), which),
         )
 
-    def problems(self) -> RenderableType | None:
-        status = self.response.status
-        counts = {
-            "rejected": status.rejected,
-            "dropped by clients": status.dropped,
-            "in the overflow segment": status.overflowed,
-        }
-        found = [f"{plural(number, 'row')} {what}" for what, number in counts.items() if number]
-        if status.unmatched_labels:
-            found.append(f"{plural(status.unmatched_labels, 'label')} without a prediction")
-        if not found:
-            return None
-        return text(f"In all: {', '.join(found)}. See `fourfold monitor show`.", "yellow")
+    def findings(self) -> RenderableType | None:
+        sentences = [finding.text for finding in self.response.findings]
+        if unmatched := self.response.status.unmatched_labels:
+            sentences.append(f"The monitor holds {plural(unmatched, 'label')} with no prediction.")
+        return bullets(sentences, "yellow") if sentences else None
+
+
+def _slice_figure(metric: str, part: pb.Slice) -> str:
+    return figure(lookup(part, metric))
 
 
 def _natural(name: str) -> tuple[str, str]:

@@ -14,6 +14,7 @@ from fourfold_cli.terminal import (
     optional,
     percent,
     period,
+    score,
     segment_name,
     text,
     word,
@@ -29,7 +30,7 @@ def exact(point: pb.Point) -> str:
 
 
 def short(point: pb.Point) -> str:
-    return f"{point.threshold:.6g}" if point.HasField("threshold") else "as sent"
+    return score(point.threshold) if point.HasField("threshold") else "as sent"
 
 
 def point_table(
@@ -67,7 +68,7 @@ def advice(response: pb.GetThresholdResponse) -> RenderableType:
         lines.append(text("The threshold in use costs the same."))
     if response.HasField("near_best") and (near := response.near_best).low < near.high:
         lines.append(
-            text(f"From {near.low:.6g} to {near.high:.6g}, the cost is within 1% of that.")
+            text(f"From {near.low:.6g} to {near.high:.6g}, the cost is within 1% of the best.")
         )
     if response.HasField("interval"):
         low, high = response.interval.low, response.interval.high
