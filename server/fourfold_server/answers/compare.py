@@ -13,6 +13,7 @@ from fourfold_server.errors import Conflict, Invalid
 from fourfold_server.metrics.difference import difference
 from fourfold_server.metrics.metric import Metric
 from fourfold_server.metrics.readings import Reading, resample
+from fourfold_server.metrics.resampling import cells
 from fourfold_server.query.queries import Queries
 
 ASSUMPTION = (
@@ -29,6 +30,9 @@ def compare(queries: Queries, request: pb.CompareRequest) -> pb.CompareResponse:
     kinds = baseline.formulas.kind, candidate.formulas.kind
     if kinds[0] and kinds[1] and kinds[0] is not kinds[1]:
         raise Conflict(f"a {kinds[0].value} and a {kinds[1].value} monitor cannot be compared")
+    for name in request.metrics:
+        baseline.formulas.check(name)
+        candidate.formulas.check(name)
     offered = candidate.comparable()
     names = list(dict.fromkeys(request.metrics)) or [
         n for n in baseline.comparable() if n in offered
@@ -36,10 +40,6 @@ def compare(queries: Queries, request: pb.CompareRequest) -> pb.CompareResponse:
     out = pb.CompareResponse(
         baseline=baseline.header, candidate=candidate.header, assumption=ASSUMPTION
     )
-    if request.metrics:
-        for name in names:
-            baseline.formulas.check(name)
-            candidate.formulas.check(name)
     sides = baseline.read(names, request.bootstrap), candidate.read(names, request.bootstrap)
     for name, before, after in zip(names, *sides, strict=True):
         change, p_value = difference(before, after)
@@ -55,7 +55,7 @@ class _Side:
         result = queries.select(selection)
         reporter = Reporter(queries, result.monitor, pb.GetReportRequest(selection=selection))
         self.header, self.formulas = slice_header(result.total), reporter.formulas
-        self._readings = reporter.read(reporter.evidence(result.total))
+        self._readings = reporter.read(result.total)
 
     def comparable(self) -> list[str]:
         counts = {metric.name for metric in self.formulas.metrics if metric.is_count}
@@ -64,20 +64,13 @@ class _Side:
 
     def read(self, names: Sequence[str], message: pb.Bootstrap) -> list[Reading]:
         """Each with an interval from its formula, or else by resampling."""
-        readings = self._readings
-        wanted: set[Metric] = set()
-        for name in names:
-            formula = self.formulas.find(name)
+        readings, wanted = self._readings, set[Metric]()
+        found = {name: self.formulas.read(name, readings) for name in names}
+        unsure = [n for n in names if n in self.formulas.composites or not found[n].interval]
+        for formula in map(self.formulas.find, unsure):
             if not isinstance(formula, Invalid):
-                wanted.update(
-                    t.metric for t in formula if len(formula) > 1 or not readings[t].interval
-                )
-        by_formula = [self.formulas.read(name, readings) for name in names]
-        bootstrap = options.bootstrap_of(message, readings.evidence.cells if wanted else 1)
+                wanted.update(term.metric for term in formula)
+        bootstrap = options.bootstrap_of(message, cells(readings.evidence.tally) if wanted else 1)
         resample(readings, bootstrap, [m for m in self.formulas.metrics if m in wanted])
-        return [
-            first
-            if first.interval and name not in self.formulas.composites
-            else self.formulas.read(name, readings)
-            for name, first in zip(names, by_formula, strict=True)
-        ]
+        found.update((name, self.formulas.read(name, readings)) for name in unsure)
+        return list(found.values())

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterable
 
 from fourfold.v1 import metrics_pb2 as pb
-from fourfold_server.answers.options import KINDS, class_number
+from fourfold_server.answers.options import class_number, kind_of
 from fourfold_server.classes import quoted
 from fourfold_server.errors import Invalid
 from fourfold_server.metrics import catalogue
@@ -20,7 +20,7 @@ class Formulas:
     """The names that mean something for one monitor."""
 
     def __init__(self, monitor: pb.Monitor, composites: Iterable[pb.Composite] = ()) -> None:
-        self.monitor, self.kind = monitor, KINDS.get(monitor.kind)
+        self.monitor, self.kind = monitor, kind_of(monitor)
         self.metrics = catalogue.metrics_of(self.kind, tuple(monitor.ranking.cutoffs))
         self.composites = {c.name: c for c in (*monitor.composites, *composites)}
         self._known: dict[str, Formula | Invalid] = {}

@@ -16,7 +16,7 @@ from fourfold_server.metrics.resampling import Bootstrap
 N = TypeVar("N", bound=int)
 T = TypeVar("T")
 
-KINDS = {
+_KINDS = {
     pb.KIND_BINARY: Kind.BINARY,
     pb.KIND_MULTICLASS: Kind.MULTICLASS,
     pb.KIND_RANKING: Kind.RANKING,
@@ -33,6 +33,13 @@ def one_of(what: str, number: N, meanings: Mapping[N, T]) -> T:
     if number not in meanings:
         raise Invalid(f"unknown {what} {number}; this server knows 0 to {max(meanings)}")
     return meanings[number]
+
+
+def kind_of(monitor: pb.Monitor) -> Kind | None:
+    """None while the kind, or a multi-class monitor's classes, have yet to arrive."""
+    if monitor.kind == pb.KIND_MULTICLASS and not monitor.classes:
+        return None
+    return _KINDS.get(monitor.kind)
 
 
 def class_names(monitor: pb.Monitor) -> tuple[str, ...]:
@@ -55,7 +62,7 @@ def settings_of(monitor: pb.Monitor) -> Settings:
     elif monitor.HasField("cost_matrix") and monitor.classes:
         costs = matrix_costs(monitor.cost_matrix, monitor)
     return Settings(
-        KINDS.get(monitor.kind),
+        kind_of(monitor),
         class_names(monitor),
         tuple(monitor.ranking.cutoffs),
         declared_threshold=monitor.threshold if monitor.HasField("threshold") else None,
@@ -116,7 +123,7 @@ def scored_class(monitor: pb.Monitor, class_name: str, what: str) -> int | None:
     name = quoted(monitor.name)
     if monitor.kind == pb.KIND_RANKING:
         raise Conflict(f"{name} is a ranking monitor, so it has no {what}; ask for a report")
-    if monitor.kind == pb.KIND_MULTICLASS and monitor.classes:
+    if kind_of(monitor) is Kind.MULTICLASS:
         if not class_name:
             raise Invalid(
                 f"{name} is a multi-class monitor; name the class to set against the rest "

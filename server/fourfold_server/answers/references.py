@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from fourfold.v1 import metrics_pb2 as pb
-from fourfold_server.answers.options import settings_of
+from fourfold_server.answers.options import kind_of, settings_of
 from fourfold_server.classes import quoted
 from fourfold_server.errors import Conflict, Invalid, NotFound, OverLimit
 from fourfold_server.metrics.evidence import Evidence
@@ -64,7 +64,7 @@ class References:
         result = self._queries.select(self._selection)
         ours, theirs = self._monitor, result.monitor
         same_classes = ours.kind == pb.KIND_BINARY or set(ours.classes) == set(theirs.classes)
-        if ours.kind and theirs.kind and not (ours.kind == theirs.kind and same_classes):
+        if kind_of(ours) and kind_of(theirs) and not (ours.kind == theirs.kind and same_classes):
             raise Conflict(f"{quoted(theirs.name)} is of another kind, or has other classes")
         if not result.total.tally.predictions:
             return result
@@ -84,8 +84,8 @@ class References:
 
     def _evidence(self, tally: Tally) -> Evidence:
         ours, theirs = self._monitor, self._result.monitor
-        if not (ours.kind and theirs.kind):
-            raise Conflict(f"{quoted(theirs.name if ours.kind else ours.name)} has no rows yet")
+        if not (kind_of(ours) and kind_of(theirs)):
+            raise Conflict(f"{quoted(theirs.name if kind_of(ours) else ours.name)} has no rows yet")
         if ours.kind == pb.KIND_MULTICLASS and ours.classes != theirs.classes:
             tally = _reordered(tally, [list(ours.classes).index(name) for name in theirs.classes])
         threshold = self._request.threshold if self._request.HasField("threshold") else None

@@ -1,6 +1,7 @@
 """GetReport."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 
@@ -9,8 +10,10 @@ from fourfold_server import limits
 from fourfold_server.answers import options
 from fourfold_server.answers.slices import Reporter
 from fourfold_server.errors import Invalid, OverLimit
-from fourfold_server.metrics.findings import Finding, findings, lead_metrics
-from fourfold_server.metrics.readings import resample
+from fourfold_server.metrics.findings import Finding, Segment, findings, lead_metrics
+from fourfold_server.metrics.readings import Readings
+from fourfold_server.metrics.resampling import cells
+from fourfold_server.metrics.scores import Stratum
 from fourfold_server.query.queries import Queries
 from fourfold_server.query.result import Result, Slice
 from fourfold_server.store.segments import OVERFLOW_VALUE
@@ -26,53 +29,49 @@ def report(queries: Queries, request: pb.GetReportRequest) -> pb.GetReportRespon
         raise OverLimit(f"`slice_metrics` takes at most {limits.SLICE_METRICS} names")
     for name in brief:
         reporter.formulas.check(name)
-    parts = [reporter.read(reporter.evidence(rows)) for rows in result.slices]
-    segments = list(zip(result.slices, parts, strict=True)) if by else []
-    if by and every:
-        whole_range = queries.select(request.selection, by).slices
-        segments = [(rows, reporter.read(reporter.evidence(rows))) for rows in whole_range]
-    strata = [readings.evidence for _, readings in segments] if by else None
-    total = reporter.read(reporter.evidence(result.total, strata))
-
-    # Findings rest on the default intervals, so that a seed cannot change them.
-    found = [
-        *_lost_rows(result, request),
-        *findings(total, {_name(rows): readings for rows, readings in segments}),
-        *_immature(result),
-    ]
-    response = pb.GetReportResponse(
-        monitor=result.monitor.name,
-        kind=result.monitor.kind,
-        status=result.status,
-        findings=[pb.Finding(code=code, text=text) for code, text in found],
-        lead_metrics=lead_metrics(total),
-    )
     bootstrap = None
     if request.HasField("bootstrap"):
-        cells = sum(readings.evidence.cells for readings in (total, *parts))
-        bootstrap = options.bootstrap_of(request.bootstrap, cells)
-    outs = [response.total, *(response.slices.add() for _ in parts)]
-    for out, rows, readings in zip(
-        outs, [result.total, *result.slices], [total, *parts], strict=True
-    ):
-        if bootstrap:
-            resample(readings, bootstrap, reporter.formulas.metrics)
-        if brief and readings is not total:
-            out.CopyFrom(reporter.brief(rows, readings, brief))
-        else:
-            out.CopyFrom(reporter.message(rows, readings))
-        readings.resamples.clear()
+        size = sum(cells(rows.tally) for rows in (result.total, *result.slices))
+        bootstrap = options.bootstrap_of(request.bootstrap, size)
+    monitor = result.monitor
+    response = pb.GetReportResponse(monitor=monitor.name, kind=monitor.kind, status=result.status)
+
+    # One slice's sums are held at a time. Findings are taken before any resampling, so that a
+    # seed cannot change them.
+    segments = _Segments()
+    for rows in result.slices:
+        readings = reporter.read(rows)
+        if not every:
+            segments.add(rows, readings)
+        response.slices.append(reporter.message(rows, readings, bootstrap))
+    if by and every:
+        for rows in queries.select(request.selection, by).slices:
+            segments.add(rows, reporter.read(rows))
+    total = reporter.read(result.total, segments.strata)
+    found = _lost_rows(result, request), findings(total, segments.by_name), _immature(result)
+    response.findings.extend(pb.Finding(code=code, text=text) for code, text in chain(*found))
+    response.lead_metrics.extend(lead_metrics(total))
+    response.total.CopyFrom(reporter.message(result.total, total, bootstrap))
     return response
+
+
+class _Segments:
+    """What the total needs to know of its segments."""
+
+    def __init__(self) -> None:
+        self.by_name: dict[str, Segment] = {}
+        self.strata: list[Stratum] = []
+
+    def add(self, rows: Slice, readings: Readings) -> None:
+        name = " ".join(f"{key}={value!r}" for key, value in rows.segments.items())
+        self.by_name[name] = Segment.of(readings)
+        self.strata += readings.evidence.as_strata()
 
 
 def _every(request: pb.GetReportRequest) -> int | None:
     if request.every.nanos:
         raise Invalid("`every` must be a whole number of minutes")
     return request.every.seconds if request.HasField("every") else None
-
-
-def _name(rows: Slice) -> str:
-    return " ".join(f"{key}={value!r}" for key, value in rows.segments.items())
 
 
 def _lost_rows(result: Result, request: pb.GetReportRequest) -> Iterator[Finding]:

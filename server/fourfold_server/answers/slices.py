@@ -20,7 +20,9 @@ from fourfold_server.metrics.estimate import Undefined
 from fourfold_server.metrics.evidence import Evidence, Kind, Settings
 from fourfold_server.metrics.grouped import Weighting
 from fourfold_server.metrics.metric import UNIT
-from fourfold_server.metrics.readings import Readings, plain, read
+from fourfold_server.metrics.readings import Readings, plain, read, resample
+from fourfold_server.metrics.resampling import Bootstrap
+from fourfold_server.metrics.scores import Stratum
 from fourfold_server.query.queries import Queries
 from fourfold_server.query.result import Slice
 from fourfold_server.tally.lists import ListSums
@@ -53,21 +55,19 @@ class Reporter:
     @np.errstate(all="ignore")
     def slice(self, rows: Slice) -> pb.Slice:
         """Every metric with its default interval, the composites and the gates."""
-        return self.message(rows, self.read(self.evidence(rows)))
+        return self.message(rows, self.read(rows))
 
-    def evidence(self, rows: Slice, strata: Sequence[Evidence] | None = None) -> Evidence:
+    def evidence(self, rows: Slice, strata: Sequence[Stratum] = ()) -> Evidence:
         return Evidence(rows.tally, self.settings, self._references.of(rows.segments), strata)
 
-    def read(self, evidence: Evidence) -> Readings:
-        return read(evidence, self.formulas.metrics)
+    def read(self, rows: Slice, strata: Sequence[Stratum] = ()) -> Readings:
+        return read(self.evidence(rows, strata), self.formulas.metrics)
 
-    def brief(self, rows: Slice, readings: Readings, names: Sequence[str]) -> pb.Slice:
-        out = slice_header(rows)
-        for name in names:
-            put_value(out.metrics[name], self.formulas.read(name, readings))
-        return out
-
-    def message(self, rows: Slice, readings: Readings) -> pb.Slice:
+    def message(
+        self, rows: Slice, readings: Readings, bootstrap: Bootstrap | None = None
+    ) -> pb.Slice:
+        if bootstrap:
+            resample(readings, bootstrap, self.formulas.metrics)
         out, evidence = slice_header(rows), readings.evidence
         metrics = out.metrics
         for name, reading in readings.of_slice().items():

@@ -37,6 +37,10 @@ def _of_decisions(metric: Callable[[Confusion], Estimate]) -> Compute:
     return lambda e: metric(e.confusion)
 
 
+def _accuracy(e: Evidence) -> Estimate:
+    return confusion.accuracy(e.confusion)
+
+
 def _averages(name: str, metric: Callable[[Confusion], Estimate]) -> Iterator[Metric]:
     yield Metric(
         f"{name}_macro",
@@ -46,7 +50,7 @@ def _averages(name: str, metric: Callable[[Confusion], Estimate]) -> Iterator[Me
     yield Metric(
         f"{name}_micro",
         f"The {name} of all classes' counts added up, which equals accuracy.",
-        _of_decisions(confusion.accuracy),
+        _accuracy,
     )
     yield Metric(
         f"{name}_weighted",
@@ -70,7 +74,7 @@ def _number(read: Callable[[Evidence], float]) -> Compute:
 # fmt: off
 DECISIONS = (
     Metric("accuracy", "The share of labelled rows that were decided rightly.",
-           _of_decisions(confusion.accuracy)),
+           _accuracy),
     Metric("error_rate", "The share of labelled rows that were decided wrongly.",
            _of_decisions(confusion.error_rate), direction=LOWER),
     Metric("balanced_accuracy", "The mean recall of the classes that have labels.",

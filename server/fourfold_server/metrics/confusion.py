@@ -1,5 +1,7 @@
 """Metrics of decisions. All come from the matrix's diagonal and margins, so none is K x K."""
 
+import math
+
 import numpy as np
 
 from fourfold_server.metrics.estimate import Estimate, Number, dot, proportion
@@ -14,7 +16,7 @@ _UNSEEN = "the class is in neither the labels nor the decisions on labelled rows
 def sum_by_class(classes: Array, values: Floats, count: int) -> Floats:
     """Add up the last axis of `values` by each entry's class."""
     leading = values.shape[:-1]
-    lines = int(np.prod(leading))
+    lines = math.prod(leading)
     slots = np.arange(lines)[:, None] * count + classes
     sums = np.bincount(slots.ravel(), values.ravel(), lines * count)
     return sums.astype(float, copy=False).reshape(*leading, count)
@@ -28,9 +30,10 @@ class Confusion:
         measures = np.array([sums.weight, sums.weight_squared, sums.rows])
         right = actual == decided
         wrong = decisions.labelled & ~right
+        mistakes = measures[..., wrong]
         self.tp = sum_by_class(actual[right], measures[..., right], classes)
-        self.fn = sum_by_class(actual[wrong], measures[..., wrong], classes)
-        self.fp = sum_by_class(decided[wrong], measures[..., wrong], classes)
+        self.fn = sum_by_class(actual[wrong], mistakes, classes)
+        self.fp = sum_by_class(decided[wrong], mistakes, classes)
         self.flagged = sum_by_class(decided, measures, classes)  # Labelled or not.
         self.support = self.tp + self.fn
         self.tn = self.tp[..., ::-1] if classes == 2 else _rest(self.support, self.fp)

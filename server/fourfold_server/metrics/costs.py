@@ -29,7 +29,7 @@ def by_class(decisions: Decisions, costs: Costs) -> Floats:
 
 
 def total(decisions: Decisions, costs: Costs) -> Estimate:
-    any_labels = decisions.labelled.any() and decisions.sums.rows[..., decisions.labelled].any()
+    any_labels = decisions.sums.rows[..., decisions.labelled].any()
     return Estimate(by_class(decisions, costs).sum(axis=-1) * (1 if any_labels else np.nan))
 
 

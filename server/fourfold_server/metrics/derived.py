@@ -32,7 +32,11 @@ def _class_weights(e: Evidence, by_support: bool) -> list[Number]:
 
 
 def mean_auc(e: Evidence, by_support: bool) -> Estimate:
-    return scores.mean_auc(e.class_scores, _class_weights(e, by_support), scores.SHARED_ROWS)
+    return scores.mean_auc(
+        [scores.roc_auc(one) for one in e.class_scores],
+        _class_weights(e, by_support),
+        lambda: [scores.SHARED_ROWS * sum(one.auc_variances) for one in e.class_scores],
+    )
 
 
 def mean_average_precision(e: Evidence, by_support: bool) -> Estimate:
@@ -41,12 +45,9 @@ def mean_average_precision(e: Evidence, by_support: bool) -> Estimate:
 
 
 def stratified_auc(e: Evidence) -> Estimate:
-    if e.strata is None:
-        raise NotApplicable("it is given for the total of a report by segment")
-    scored = [one.scores for one in e.strata if any(len(h.edges) for h in one.tally.histograms)]
-    if not scored:
-        raise NotApplicable("no rows have scores")
-    return scores.stratified_auc(scored)._replace(undefined="no segment has both classes")
+    if not e.strata:
+        raise NotApplicable("it is given for the total of a report by segment, of rows with scores")
+    return scores.stratified_auc(e.strata)
 
 
 def class_cost(e: Evidence) -> Estimate:

@@ -1,6 +1,6 @@
 """Scores against those of a reference. None of this needs labels on the selected rows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -35,7 +35,7 @@ class Bands:
         return cls(_banded(current, cuts), _banded(reference, cuts))
 
     def resampled(self, draw: Draw) -> "Bands":
-        return replace(self, current=draw.of(self.current), reference=draw.of(self.reference))
+        return Bands(draw.of(self.current), draw.of(self.reference))
 
 
 def _banded(histogram: Histogram, cuts: Floats) -> Sums:

@@ -11,7 +11,7 @@ from fourfold_server.metrics.confusion import Confusion
 from fourfold_server.metrics.costs import Costs
 from fourfold_server.metrics.estimate import NotApplicable, Undefined
 from fourfold_server.metrics.grouped import GroupedAuc, Weighting, grouped_auc
-from fourfold_server.metrics.scores import Scores
+from fourfold_server.metrics.scores import Scores, Stratum
 from fourfold_server.tally.decisions import Decisions
 from fourfold_server.tally.histogram import Histogram
 from fourfold_server.tally.lists import ListSums
@@ -47,7 +47,7 @@ class Evidence:
         tally: Tally,
         settings: Settings,
         reference: "Evidence | str | None" = None,  # Or why the reference cannot be read.
-        strata: "Sequence[Evidence] | None" = None,  # The same rows, by segment.
+        strata: Sequence[Stratum] = (),  # The same rows, by segment.
     ) -> None:
         self.tally, self.settings, self.strata = tally, settings, strata
         self._reference = reference
@@ -55,7 +55,7 @@ class Evidence:
     @cached_property
     def decisions(self) -> Decisions:
         if self.settings.threshold is not None:
-            return decided.at_threshold(self.histograms[0], self.settings.threshold)
+            return decided.at_threshold(self.tally.histograms[0], self.settings.threshold)
         return decided.as_made(self.tally, self.settings.declared_threshold)
 
     @cached_property
@@ -84,6 +84,11 @@ class Evidence:
     def scores(self) -> Scores:
         """A binary monitor's."""
         return self.class_scores[0]
+
+    def as_strata(self) -> list[Stratum]:
+        """These rows as one segment of a stratified AUC, or as none if they have no such AUC."""
+        scored = self.settings.kind is Kind.BINARY and len(self.tally.histograms[0].edges)
+        return [Stratum.of(self.scores)] if scored else []
 
     @cached_property
     def probabilities(self) -> list[Probabilities]:
@@ -138,13 +143,6 @@ class Evidence:
             return reference.class_scores
         except Undefined:
             raise Undefined("the reference has no rows with scores") from None
-
-    @property
-    def cells(self) -> int:
-        """About how many numbers one resample takes."""
-        bins = sum(min(len(h.edges), resampling.MERGED_BINS) for h in self.tally.histograms)
-        decisions = len(self.tally.decisions.actual) + len(self.tally.cheapest.actual)
-        return 2 * bins + decisions + 50 * len(self.settings.classes)
 
     def _redrawn(self, decisions: Decisions) -> Decisions:
         return decisions

@@ -24,7 +24,19 @@ class Finding(NamedTuple):
     text: str
 
 
-def findings(readings: Readings, segments: Mapping[str, Readings]) -> Iterator[Finding]:
+class Segment(NamedTuple):
+    """The little that findings need to know of a segment."""
+
+    auc: Reading
+    rarer_rows: float  # Of its second commonest class.
+
+    @classmethod
+    def of(cls, readings: Readings) -> "Segment":
+        auc = _auc(readings)
+        return cls(auc, np.sort(readings.evidence.truth.support[ROWS])[-2] if auc.interval else 0)
+
+
+def findings(readings: Readings, segments: Mapping[str, Segment]) -> Iterator[Finding]:
     """Most serious first. `segments` has the same rows, under a name for each segment."""
     evidence, metrics = readings.evidence, readings.of_slice()
     if evidence.settings.kind not in (Kind.BINARY, Kind.MULTICLASS):
@@ -96,10 +108,11 @@ def _no_better_than_baseline(metrics: Mapping[str, Reading], evidence: Evidence)
 
 def _weak_classes(metrics: Mapping[str, Reading], readings: Readings) -> str | None:
     weighted, macro = metrics["f1_weighted"].value, metrics["f1_macro"].value
-    if weighted is None or macro is None or weighted - macro <= 0.15:
+    if weighted is None or macro is None or weighted - macro <= 0.1:
         return None
+    mark = weighted - 0.4
     classes = zip(readings.evidence.settings.classes, readings.of_classes()["f1"], strict=True)
-    weak = [(f1.value, name) for name, f1 in classes if f1.interval and f1.interval[1] < macro]
+    weak = [(f1.value, name) for name, f1 in classes if f1.interval and f1.interval[1] < mark]
     if not weak:
         return None
     return (
@@ -121,15 +134,14 @@ def _poor_precision_recall(metrics: Mapping[str, Reading], scores: Scores) -> st
     )
 
 
-def _weak_segment(pooled: Reading, segments: Mapping[str, Readings]) -> str | None:
+def _weak_segment(pooled: Reading, segments: Mapping[str, Segment]) -> str | None:
     if pooled.value is None or len(segments) < 2:
         return None
     # The more segments there are, the further one must fall before it is more than chance.
     widening = NormalDist().inv_cdf(1 - 0.025 / len(segments)) / Z95
     weak = []
-    for name, readings in segments.items():
-        auc, rows = _auc(readings), np.sort(readings.evidence.truth.support[ROWS])
-        if auc.value is not None and auc.interval and rows[-2] >= 10:
+    for name, (auc, rarer_rows) in segments.items():
+        if auc.value is not None and auc.interval and rarer_rows >= 10:
             at_most = auc.value + widening * (auc.interval[1] - auc.value)
             weak += [(auc.value, name)] if at_most < pooled.value - 0.05 else []
     if not weak:

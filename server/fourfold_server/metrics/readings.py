@@ -9,10 +9,10 @@ import numpy as np
 
 from fourfold_server.metrics import catalogue
 from fourfold_server.metrics.confusion import ROWS
-from fourfold_server.metrics.estimate import Estimate, NotApplicable, Span, Undefined
+from fourfold_server.metrics.estimate import Estimate, NotApplicable, Number, Span, Undefined
 from fourfold_server.metrics.evidence import Evidence, Kind, Merged, Resampled
-from fourfold_server.metrics.metric import ANY_NUMBER, Metric
-from fourfold_server.metrics.resampling import Bootstrap, percentiles
+from fourfold_server.metrics.metric import ANY_NUMBER, Compute, Metric
+from fourfold_server.metrics.resampling import Bootstrap, cells, percentiles
 from fourfold_server.metrics.scores import SHARED_ROWS
 from fourfold_server.tally.table import Floats
 
@@ -100,38 +100,43 @@ def read(
 ) -> Readings:
     """These metrics, or all of the monitor's; with `spans`, their bounds and default intervals."""
     settings, readings = evidence.settings, Readings(evidence)
-    for metric in (
-        catalogue.metrics_of(settings.kind, settings.cutoffs) if metrics is None else metrics
-    ):
-        try:
-            estimate = metric.compute(evidence)
-            wanted = estimate if spans else Estimate(estimate.value, estimate.undefined)
-            readings.by_metric[metric] = plain(wanted, metric.range)
-        except Undefined as error:
-            absent = Reading(None, None, None, str(error), not isinstance(error, NotApplicable))
-            readings.by_metric[metric] = [absent] * (
-                len(settings.classes) if metric.per_class else 1
-            )
+    if metrics is None:
+        metrics = catalogue.metrics_of(settings.kind, settings.cutoffs)
+    known: dict[Compute, list[Reading]] = {}  # Some metrics are others under another name.
+    for metric in metrics:
+        if metric.compute not in known:
+            known[metric.compute] = _read_one(metric, evidence, spans)
+        readings.by_metric[metric] = known[metric.compute]
     return readings
 
 
+def _read_one(metric: Metric, evidence: Evidence, spans: bool) -> list[Reading]:
+    try:
+        estimate = metric.compute(evidence)
+    except Undefined as error:
+        absent = Reading(None, None, None, str(error), not isinstance(error, NotApplicable))
+        return [absent] * (len(evidence.settings.classes) if metric.per_class else 1)
+    return plain(estimate if spans else Estimate(estimate.value, estimate.undefined), metric.range)
+
+
 def plain(estimate: Estimate, limits: Interval = ANY_NUMBER) -> list[Reading]:
-    least, most = limits
+    """A reading for each value. Rounding cannot take one out of its limits."""
     values = _floats(estimate.value)
-    if not any(map(math.isfinite, values)):
-        return [Reading(None, undefined=estimate.undefined)] * len(values)
-    values = [
-        min(max(value, least), most) if math.isfinite(value) else math.nan for value in values
-    ]
-    absent = [None] * len(values)
-    intervals = _around(values, estimate.interval(), limits) if estimate.interval else absent
-    bounds = _around(values, estimate.bounds(), limits) if estimate.bounds else absent
-    return [
-        Reading(None, undefined=estimate.undefined)
-        if math.isnan(value)
-        else Reading(value, ci, ends)
-        for value, ci, ends in zip(values, intervals, bounds, strict=True)
-    ]
+    any_defined = any(map(math.isfinite, values))
+    intervals = _pairs(estimate.interval()) if estimate.interval and any_defined else None
+    bounds = _pairs(estimate.bounds()) if estimate.bounds and any_defined else None
+    readings = []
+    for i, value in enumerate(values):
+        if not math.isfinite(value):
+            readings.append(Reading(None, undefined=estimate.undefined))
+            continue
+        if not limits[0] <= value <= limits[1]:
+            value = min(max(value, limits[0]), limits[1])
+        interval = _around(value, intervals[i], limits) if intervals else None
+        readings.append(
+            Reading(value, interval, _around(value, bounds[i], limits) if bounds else None)
+        )
+    return readings
 
 
 def resample(readings: Readings, bootstrap: Bootstrap, metrics: Collection[Metric]) -> None:
@@ -141,7 +146,7 @@ def resample(readings: Readings, bootstrap: Bootstrap, metrics: Collection[Metri
     # Merging bins moves a metric a little, so errors are measured from the merged value.
     centres = {m: m.compute(merged).value for m in metrics if _can_resample(m, readings)}
     errors: dict[Metric, list[Floats]] = {metric: [] for metric in centres}
-    for draw in bootstrap.draws(evidence.cells):
+    for draw in bootstrap.draws(cells(evidence.tally)):
         resampled = Resampled(merged, draw)
         for metric, centre in centres.items():
             value = metric.compute(resampled).value
@@ -152,17 +157,15 @@ def resample(readings: Readings, bootstrap: Bootstrap, metrics: Collection[Metri
         over_classes = evidence.settings.kind is Kind.MULTICLASS and not metric.per_class
         if over_classes and metric in catalogue.SCORES + catalogue.CALIBRATION:
             drawn *= math.sqrt(SHARED_ROWS)
-        before = readings.by_metric[metric]
-        values = [math.nan if reading.value is None else reading.value for reading in before]
-        low, high = percentiles(drawn)
-        # Resamples that all agree show only that the rows are few or alike.
-        ends = np.where(low < high, [low + values, high + values], np.nan)
-        readings.by_metric[metric] = [
-            reading._replace(interval=interval or reading.interval)
-            for reading, interval in zip(
-                before, _around(values, tuple(ends), metric.range), strict=True
-            )
-        ]
+        pairs = zip(readings.by_metric[metric], _pairs(percentiles(drawn)), strict=True)
+        readings.by_metric[metric] = [_with_errors(*pair, metric.range) for pair in pairs]
+
+
+def _with_errors(reading: Reading, errors: Interval, limits: Interval) -> Reading:
+    # Resamples that all agree show only that the rows are few or alike.
+    if (value := reading.value) is None or not errors[1] - errors[0] > 1e-12 * abs(value):
+        return reading
+    return reading._replace(interval=_around(value, (value + errors[0], value + errors[1]), limits))
 
 
 def _can_resample(metric: Metric, readings: Readings) -> bool:
@@ -176,20 +179,22 @@ def _can_resample(metric: Metric, readings: Readings) -> bool:
     return any(reading.value is not None for reading in readings.by_metric[metric])
 
 
-def _floats(numbers: Floats | float) -> list[float]:
-    if isinstance(numbers, np.ndarray) and numbers.ndim:
-        return numbers.tolist()  # type: ignore[no-any-return]
-    return [float(numbers)]
+def _floats(numbers: Number) -> list[float]:
+    return [float(numbers)] if isinstance(numbers, float) else numbers.reshape(-1).tolist()
 
 
-def _around(values: list[float], span: Span, limits: Interval) -> list[Interval | None]:
-    """Each value's span, holding the value and within the metric's range."""
-    return [
-        (max(min(low, value), limits[0]), min(max(high, value), limits[1]))
-        if math.isfinite(low + high + value)
-        else None
-        for value, low, high in zip(values, _floats(span[0]), _floats(span[1]), strict=True)
-    ]
+def _pairs(span: Span) -> list[Interval]:
+    return list(zip(_floats(span[0]), _floats(span[1]), strict=True))
+
+
+def _around(value: float, span: Interval, limits: Interval) -> Interval | None:
+    """The span, holding the value and within the metric's range."""
+    low, high = span
+    if limits[0] < low <= value <= high < limits[1]:
+        return span
+    if not math.isfinite(low + high):
+        return None
+    return max(min(low, value), limits[0]), min(max(high, value), limits[1])
 
 
 def _add(spans: Iterable[tuple[Interval | None, float]]) -> Interval | None:

@@ -14,6 +14,7 @@ from fourfold_server.metrics.calibration import TENTHS, middles
 from fourfold_server.metrics.estimate import Span
 from fourfold_server.tally.histogram import NEGATIVE, POSITIVE, Histogram
 from fourfold_server.tally.table import Array, Floats, Sums
+from fourfold_server.tally.tally import Tally
 
 MERGED_BINS = 500  # About the most that `merge_starts` leaves.
 
@@ -29,10 +30,10 @@ class Bootstrap:
     resamples: int
     seed: int
 
-    def draws(self, cells: int) -> Iterator["Draw"]:
+    def draws(self, size: int) -> Iterator["Draw"]:
         """All the resamples, a few at a time so that memory stays bounded."""
         generator = np.random.default_rng(self.seed)
-        step = max(_CELLS_AT_ONCE // max(cells, 1), 1)
+        step = max(_CELLS_AT_ONCE // max(size, 1), 1)
         for done in range(0, self.resamples, step):
             yield Draw(generator, min(step, self.resamples - done))
 
@@ -54,6 +55,13 @@ class Draw:
             noise = np.sqrt(spread) * self.generator.standard_normal(spread.shape)
             arrays["amount"] = np.maximum(arrays["amount"] + noise, 0)
         return Sums(arrays)
+
+
+def cells(tally: Tally) -> int:
+    """About how many numbers one resample takes, with the metrics of each class."""
+    bins = sum(min(len(histogram.edges), MERGED_BINS) for histogram in tally.histograms)
+    decisions = len(tally.decisions.actual) + len(tally.cheapest.actual)
+    return 2 * bins + decisions + 50 * tally.decisions.classes
 
 
 def effective_rows(sums: Sums) -> Floats:

@@ -1,7 +1,8 @@
 """Metrics of how well scores put one class above the rest."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -95,13 +96,15 @@ def roc_auc(s: Scores) -> Estimate:
             return wilson(np.round(s.auc), s.effective_rows.min())
         return normal_interval(s.auc, variance)
 
-    def bounds() -> Span:
-        if s.exact:
-            return s.auc, s.auc
-        tied = dot(s.positives, s.negatives) / s.positive_weight / s.negative_weight
-        return padded(s.auc - tied / 2, s.auc + tied / 2)
+    return Estimate(s.auc, ONE_CLASS, interval, lambda: _auc_bounds(s))
 
-    return Estimate(s.auc, ONE_CLASS, interval, bounds)
+
+def _auc_bounds(s: Scores) -> Span:
+    """The pairs that share a bin count half, and could all have gone either way."""
+    if s.exact:
+        return s.auc, s.auc
+    tied = dot(s.positives, s.negatives) / s.positive_weight / s.negative_weight
+    return padded(s.auc - tied / 2, s.auc + tied / 2)
 
 
 def gini(s: Scores) -> Estimate:
@@ -146,21 +149,36 @@ def mean(parts: Sequence[Estimate], weights: Sequence[Number], undefined: str) -
 
 
 def mean_auc(
-    parts: Sequence[Scores], weights: Sequence[Number], dependence: float = 1.0
+    parts: Sequence[Estimate], weights: Sequence[Number], variances: Callable[[], list[Number]]
 ) -> Estimate:
     def interval() -> Span:
-        shares = _shares(np.array([s.auc for s in parts]), weights)
+        shares = _shares(np.array([part.value for part in parts]), weights)
         # A part with a single positive has no variance of its own, so it is given the most.
-        variances = np.nan_to_num([sum(s.auc_variances) for s in parts], nan=0.25)
-        variance = dependence * dot(shares**2, variances)
+        variance = dot(shares**2, np.nan_to_num(variances(), nan=0.25))
         return normal_interval(estimate.value, variance or np.nan)
 
-    estimate = mean([roc_auc(s) for s in parts], weights, ONE_CLASS)
+    estimate = mean(parts, weights, ONE_CLASS)
     return estimate._replace(interval=interval)
 
 
-def stratified_auc(strata: Sequence[Scores]) -> Estimate:
-    return mean_auc(strata, [s.positive_weight + s.negative_weight for s in strata])
+class Stratum(NamedTuple):
+    """A segment's AUC, which can be kept without keeping the sums behind it."""
+
+    auc: Estimate
+    variance: Number
+    weight: Number
+
+    @classmethod
+    def of(cls, s: Scores) -> "Stratum":
+        bounds = _auc_bounds(s)
+        auc = Estimate(s.auc, bounds=lambda: bounds)
+        return cls(auc, sum(s.auc_variances), s.positive_weight + s.negative_weight)
+
+
+def stratified_auc(strata: Sequence[Stratum]) -> Estimate:
+    aucs, variances, weights = zip(*strata, strict=True)
+    estimate = mean_auc(aucs, weights, lambda: list(variances))
+    return estimate._replace(undefined="no segment has both positive and negative labels")
 
 
 def _shares(values: Floats, weights: Sequence[Number]) -> Floats:

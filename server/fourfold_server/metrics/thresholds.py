@@ -52,10 +52,10 @@ class Constraints:
 @dataclass(frozen=True)
 class Goal:
     rule: Rule
-    costs: Costs | None = None
-    beta: float = 2.0
-    constraints: Constraints = Constraints()
-    prevalence: float | None = None
+    costs: Costs | None
+    beta: float
+    constraints: Constraints
+    prevalence: float | None
 
 
 class Candidates:

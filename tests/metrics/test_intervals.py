@@ -1,0 +1,160 @@
+"""Intervals against independent formulas, and against the truth in simulations."""
+
+from collections import Counter
+from statistics import NormalDist
+
+import numpy as np
+import pytest
+from pytest import approx
+from scipy.stats import binomtest
+
+from fourfold_server.metrics import catalogue
+from fourfold_server.metrics.evidence import Evidence, Kind, Settings
+from fourfold_server.metrics.readings import read, resample
+from fourfold_server.metrics.resampling import Bootstrap
+from fourfold_server.tally.decisions import Decisions
+from fourfold_server.tally.groups import GroupSample
+from fourfold_server.tally.histogram import Histogram
+from fourfold_server.tally.table import EMPTY, Table
+from fourfold_server.tally.tally import Tally
+
+NORMAL = NormalDist()
+Z = NORMAL.inv_cdf(0.975)
+SHIFT, CUT = 1.2, 1.0  # Positives score this much higher, and rows from here up are flagged.
+
+
+def pairwise_delong(scores, labels):
+    positives, negatives = scores[labels == 1][:, None], scores[labels == 0]
+    wins = (positives > negatives) + 0.5 * (positives == negatives)
+    variance = wins.mean(1).var(ddof=1) / len(positives) + wins.mean(0).var(ddof=1) / len(negatives)
+    return wins.mean(), variance
+
+
+@pytest.mark.parametrize("decimals", [1, 12])
+@pytest.mark.parametrize("weight", [None, 1e-3, 40.0])
+def test_delong_and_wilson(monitor, calibrated, decimals, weight):
+    scores, labels = calibrated(700, centre=-1)
+    scores = scores.round(decimals)
+    # A weight that every row has tells nothing, so it must change no interval.
+    monitor.send(scores, labels, weights=weight and np.full(700, weight))
+    report, (auc, variance) = monitor.report(), pairwise_delong(scores, labels)
+    reach = Z * variance**0.5
+    assert report.interval("roc_auc") == approx((auc - reach, auc + reach), abs=1e-9)
+    hits = binomtest(int(labels[scores >= 0.5].sum()), int(labels.sum()))
+    assert report.interval("recall") == approx(tuple(hits.proportion_ci(method="wilson")), abs=1e-9)
+
+
+def test_a_perfect_split_of_few_rows_is_not_certain(monitor):
+    monitor.send([0.1, 0.2, 0.3, 0.7, 0.8, 0.9], [0, 0, 0, 1, 1, 1])
+    for report in (monitor.report(), monitor.report(bootstrap={"seed": 1})):
+        assert report.interval("roc_auc")[0] < 0.5
+        assert report.interval("f1")[0] < 0.7
+
+
+def simulate(rng, rows, prevalence, keep_negatives=1.0):
+    """Evidence built without a server, for speed. Negatives may be thinned and weighed up."""
+    labels = rng.random(rows) < prevalence
+    labels = labels[labels | (rng.random(rows) < keep_negatives)]
+    scores = np.floor((rng.normal(size=len(labels)) + SHIFT * labels) * 32) / 32
+    table = Table(len(labels), score=scores, outcome=labels.astype(np.int8))
+    if keep_negatives < 1:
+        weights = np.where(labels, 1, 1 / keep_negatives) * rng.uniform(0.2, 1.8, len(labels))
+        table = table.replace(weight=weights, weight_squared=weights**2)
+    nothing = Decisions.of(EMPTY, 2)
+    tally = Tally(nothing, (Histogram.of(table, 16_384),), nothing, GroupSample.of(EMPTY, 0), None)
+    return Evidence(tally, Settings(Kind.BINARY, ("0", "1"), threshold=CUT))
+
+
+def truth(prevalence):
+    recall, false_alarms = 1 - NORMAL.cdf(CUT - SHIFT), 1 - NORMAL.cdf(CUT)
+    tp, fp = prevalence * recall, (1 - prevalence) * false_alarms
+    fn, tn = prevalence - tp, 1 - prevalence - fp
+    return {
+        "roc_auc": NORMAL.cdf(SHIFT / 2**0.5),
+        "recall": recall,
+        "precision": tp / (tp + fp),
+        "accuracy": tp + tn,
+        "f1": 2 * tp / (2 * tp + fp + fn),
+        "mcc": (tp * tn - fp * fn) / ((tp + fp) * (tp + fn) * (tn + fp) * (tn + fn)) ** 0.5,
+    }
+
+
+@pytest.mark.parametrize(
+    ("rows", "prevalence", "keep_negatives", "resamples"),
+    [
+        (500, 0.5, 1, 0),
+        (10_000, 0.01, 1, 0),
+        (10_000, 0.01, 0.05, 0),
+        (500, 0.5, 1, 400),
+        (10_000, 0.01, 0.05, 400),
+    ],
+)
+@np.errstate(all="ignore")
+def test_intervals_cover_the_truth(rng, rows, prevalence, keep_negatives, resamples):
+    expected, covered, trials = truth(prevalence), Counter(), 1_000 if resamples else 3_000
+    names = ["mcc", "f1"] if resamples else ["roc_auc", "recall", "precision", "accuracy", "f1"]
+    metrics = [catalogue.lookup(name, Kind.BINARY) for name in names]
+    for trial in range(trials):
+        readings = read(simulate(rng, rows, prevalence, keep_negatives), metrics)
+        if resamples:
+            resample(readings, Bootstrap(resamples, trial), metrics)
+        for name, reading in readings.of_slice().items():
+            covered[name] += reading.interval[0] <= expected[name] <= reading.interval[1]
+    assert {name: covered[name] / trials for name in names} == approx(
+        dict.fromkeys(names, 0.95), abs=0.02
+    )
+
+
+def test_the_bootstrap_of_counts_matches_that_of_rows(monitor, calibrated, rng):
+    scores, labels = calibrated(4_000, centre=-2)
+    monitor.send(scores, labels)
+    report = monitor.report(bootstrap={"seed": 1})
+    assert report.message == monitor.report(bootstrap={"seed": 1}).message
+    assert report.interval("ks") != monitor.report(bootstrap={"seed": 2}).interval("ks")
+
+    order = np.argsort(-scores)
+    scores, labels = scores[order], labels[order]
+    counts = rng.multinomial(4_000, np.full(4_000, 1 / 4_000), 1_000)
+    tp, fp = (counts * labels).cumsum(axis=1), (counts * (1 - labels)).cumsum(axis=1)
+    by_rows = {
+        "roc_auc": (counts * (1 - labels) * tp).sum(axis=1) / tp[:, -1] / fp[:, -1],
+        "average_precision": (counts * labels * tp / np.maximum(tp + fp, 1)).sum(1) / tp[:, -1],
+        "ks": (tp / tp[:, -1:] - fp / fp[:, -1:]).max(axis=1),
+        "log_loss": counts @ -np.log(np.where(labels, scores, 1 - scores)) / 4_000,
+        "brier": counts @ (scores - labels) ** 2 / 4_000,
+    }
+    for name, values in by_rows.items():
+        low, high = np.quantile(values, [0.025, 0.975])
+        assert report.interval(name) == approx((low, high), abs=0.12 * (high - low)), name
+
+
+def test_compare_equals_delongs_test_for_independent_samples(
+    new_monitor, shared_client, calibrated
+):
+    monitors, samples = (
+        (new_monitor(), new_monitor()),
+        (calibrated(900), calibrated(700, spread=1.5)),
+    )
+    for monitor, sample in zip(monitors, samples, strict=True):
+        monitor.send(*sample)
+    (before, first), (after, second) = (pairwise_delong(*sample) for sample in samples)
+    change, error = after - before, (first + second) ** 0.5
+
+    comparison = shared_client.compare(*monitors)
+    auc = comparison["roc_auc"]
+    assert auc.p_value == approx(2 * NORMAL.cdf(-abs(change) / error), rel=1e-6)
+    ends = auc.difference.ci_low, auc.difference.value, auc.difference.ci_high
+    assert ends == approx((change - Z * error, change, change + Z * error), abs=1e-9)
+    assert "independent" in comparison.assumption and "tp" not in list(comparison)
+    for entry in comparison.differences:
+        if entry.metric != "coverage":
+            excludes_zero = not entry.difference.ci_low <= 0 <= entry.difference.ci_high
+            assert (entry.p_value < 0.05) == excludes_zero, entry.metric
+
+
+def test_compare_says_which_side_is_undefined(monitor, shared_client):
+    monitor.send([0.1, 0.9, 0.2], [0, 1, 0], segments={"v": ["1", "1", "2"]})
+    sides = (monitor.select(where={"v": version}) for version in "12")
+    entry = shared_client.compare(*sides, metrics=["recall[1]"])["recall[1]"]
+    assert entry.baseline.value == 1 and not entry.HasField("p_value")
+    assert entry.difference.undefined.startswith("in the candidate")
