@@ -1,0 +1,53 @@
+// Numbers and times as text. JSON leaves zeros out, so an absent count is 0.
+
+const style = (options) => new Intl.NumberFormat("en-US", options).format;
+const whole = style({ maximumFractionDigits: 0 });
+const twoPlaces = style({ maximumFractionDigits: 2 });
+const threePlaces = style({ minimumFractionDigits: 3, maximumFractionDigits: 3 });
+const hundredths = style({ style: "percent", maximumFractionDigits: 1, roundingMode: "trunc" });
+
+export const NOTHING = "–";
+
+export function count(value = 0) {
+  if (Math.abs(value) >= 1000) return whole(value);
+  return Math.abs(value) >= 1 || value === 0 ? twoPlaces(value) : number(value);
+}
+
+export function number(value) {
+  if (value === undefined) return NOTHING;
+  if (value !== 0 && Math.abs(value) < 0.001) return value.toExponential(1);
+  return Math.abs(value) >= 1000 ? whole(value) : threePlaces(value);
+}
+
+export const percent = (share) => (share === undefined ? NOTHING : hundredths(share));
+
+/** A rounded threshold decides some rows differently, so rounding is marked. */
+export function threshold(value) {
+  if (value === undefined) return NOTHING;
+  const rounded = Number(value.toPrecision(5));
+  return rounded === value ? `${value}` : `≈${rounded}`;
+}
+
+export const time = (timestamp) => timestamp.slice(0, 16).replace("T", " ");
+
+export function duration(seconds) {
+  const units = [
+    [86400, "d"],
+    [3600, "h"],
+    [60, "min"],
+    [1, "s"],
+  ];
+  const [size, unit] = units.find(([size]) => seconds >= size) ?? units.at(-1);
+  return `${Math.round(seconds / size)} ${unit}`;
+}
+
+export const ago = (timestamp) =>
+  timestamp ? `${duration(Math.max(0, Date.now() - Date.parse(timestamp)) / 1000)} ago` : "never";
+
+export const sentence = (text) => text.replace(/^./, (c) => c.toUpperCase()).replace(/\.?$/, ".");
+
+export const segmentValue = (value) => value || "(none)";
+
+export const kind = (name) =>
+  ({ KIND_BINARY: "Binary", KIND_MULTICLASS: "Multi-class", KIND_RANKING: "Ranking" })[name] ??
+  "No predictions yet";

@@ -1,0 +1,44 @@
+// Finding a metric in a slice, and what the server's catalogue says about it.
+
+import catalogue from "./catalogue.js";
+import * as format from "./format.js";
+
+const entries = new Map(Object.entries(catalogue));
+const USUAL = {
+  KIND_BINARY: ["roc_auc", "average_precision", "precision", "recall", "f1"],
+  KIND_MULTICLASS: ["accuracy", "f1_macro", "f1_weighted", "roc_auc_macro", "mcc"],
+  KIND_RANKING: ["ndcg", "map", "mrr", "hit_rate", "has_relevant"],
+};
+
+/** {description, direction, is_count}. A composite has no entry. */
+export const about = (name) => entries.get(name.split(/[@[]/)[0]) ?? { direction: "higher" };
+
+/** The Value of a name such as "f1", "ndcg@10" or "recall[fraud]". */
+export function valueOf(slice, name) {
+  const [, metric, className] = name.match(/^([^[]+)\[(.*)\]$/s) ?? [null, name];
+  const owner = className === undefined ? slice : slice.classes?.find((c) => c.name === className);
+  return owner?.metrics?.[metric] ?? { undefined: "these rows have no such metric" };
+}
+
+export const formatter = (name) => (about(name).is_count ? format.count : format.number);
+
+/** The report's own leading metrics, then the usual ones for its kind. */
+export const leading = (report) => [
+  ...new Set([...(report.lead_metrics ?? []), ...(USUAL[report.kind] ?? ["coverage"])]),
+];
+
+export function namesIn(slice) {
+  const order = [...entries.keys()];
+  const position = (name) => order.indexOf(name.split("@")[0]);
+  const byDepth = new Intl.Collator("en", { numeric: true }).compare;
+  return Object.keys(slice.metrics ?? {}).sort(
+    (a, b) => position(a) - position(b) || byDepth(a, b),
+  );
+}
+
+/** Sorts by a metric, with the undefined last. */
+export function worstFirst(items, name, valueIn) {
+  const sign = about(name).direction === "lower" ? -1 : 1;
+  const rank = (item) => sign * (valueIn(item).value ?? sign * Number.MAX_VALUE);
+  return items.toSorted((a, b) => rank(a) - rank(b));
+}

@@ -1,0 +1,112 @@
+// One monitor: asks for its report, and hands that to the panels that its kind has.
+
+import * as address from "../address.js";
+import { call } from "../api.js";
+import { plainOptions, segmentFilters, select, timeRange } from "../controls.js";
+import { h, show } from "../dom.js";
+import * as format from "../format.js";
+import { keepLive } from "../live.js";
+import { leading } from "../metrics.js";
+import { classesPanel } from "../panels/classes.js";
+import { confusionPanel } from "../panels/confusion.js";
+import { curvePanels } from "../panels/curves.js";
+import { explorerPanel } from "../panels/explorer.js";
+import { cutoffsPanel, positionsPanel } from "../panels/ranking.js";
+import { segmentsPanel } from "../panels/segments.js";
+import { allMetricsPanel, statusPanel } from "../panels/status.js";
+import { findingsPanel, headlinePanel } from "../panels/summary.js";
+import { trendPanel } from "../panels/trend.js";
+import { panel, verdictBadge } from "../widgets.js";
+
+// A panel is made from (signal, monitor), and has an `element` and an `update(view, signal)`.
+const FIRST = [headlinePanel, findingsPanel];
+const SLICES = [trendPanel, segmentsPanel];
+const DECISIONS = [confusionPanel, classesPanel];
+const LAST = [statusPanel, allMetricsPanel];
+const LAYOUTS = {
+  KIND_BINARY: [...FIRST, explorerPanel, ...SLICES, curvePanels, ...DECISIONS, ...LAST],
+  KIND_MULTICLASS: [
+    ...FIRST,
+    ...DECISIONS,
+    ...SLICES,
+    classChoice,
+    explorerPanel,
+    curvePanels,
+    ...LAST,
+  ],
+  KIND_RANKING: [...FIRST, cutoffsPanel, positionsPanel, ...SLICES, ...LAST],
+};
+const INTERVALS = [
+  ["formula", "By formula"],
+  ["bootstrap", "By bootstrap"],
+];
+
+export function monitorView(name, viewSignal) {
+  const [verdict, subtitle, grid] = [h("span"), h("p.note"), h("div.grid")];
+  const refusal = panel("No report", { size: "full" });
+  refusal.element.hidden = true;
+  const filters = segmentFilters();
+  const intervals = select("Intervals", (intervals) => ({ intervals }));
+  let panels = [];
+  let shape;
+  let layoutLife = new AbortController();
+
+  // A monitor gets its kind with its first rows, and may be deleted and declared anew.
+  function layOut(monitor) {
+    const wanted = JSON.stringify(monitor);
+    if (wanted === shape) return;
+    shape = wanted;
+    layoutLife.abort();
+    layoutLife = new AbortController();
+    const signal = AbortSignal.any([viewSignal, layoutLife.signal]);
+    panels = (LAYOUTS[monitor.kind] ?? [...FIRST, statusPanel]).map((make) =>
+      make(signal, monitor),
+    );
+    grid.replaceChildren(...panels.map(({ element }) => element));
+  }
+
+  async function load(signal) {
+    const selection = address.selection(name);
+    const method = address.get("intervals") ?? "formula";
+    intervals.update(INTERVALS, method);
+    const request = { selection, bootstrap: method === "bootstrap" ? {} : undefined };
+    const answers = await refusal.answer(
+      Promise.all([call("GetMonitor", { name }, signal), call("GetReport", request, signal)]),
+    );
+    refusal.element.hidden = Boolean(answers);
+    grid.hidden = verdict.hidden = subtitle.hidden = !answers;
+    if (!answers) return;
+
+    const [{ monitor, segments = [] }, report] = answers;
+    layOut(monitor);
+    filters.update(segments);
+    show(verdict, verdictBadge(report.total.verdict));
+    show(subtitle, describe(report));
+    const metric = address.get("metric") ?? leading(report)[0];
+    const view = { selection, report, segments, metric };
+    await Promise.all(panels.map((panel) => panel.update?.(view, signal)));
+  }
+
+  const question = () => [
+    address.selection(name),
+    ...["metric", "by", "class", "intervals"].map(address.get),
+  ];
+  keepLive({ element: grid, question, load, signal: viewSignal });
+  const heading = h("div", h("div.name", h("h1", name), verdict), subtitle);
+  const controls = h("div.controls", timeRange(viewSignal), filters.element, intervals.element);
+  return h("div", h("div.title", heading, controls), refusal.element, grid);
+}
+
+function describe({ kind, total: { start, end, predictions } }) {
+  const rows = `${format.count(predictions)} ${kind === "KIND_RANKING" ? "lists" : "predictions"}`;
+  const range = start && end ? ` · ${format.time(start)} to ${format.time(end)} UTC` : "";
+  return `${format.kind(kind)} · ${rows}${range}`;
+}
+
+function classChoice(_signal, monitor) {
+  const choice = select("Class", (name) => ({ class: name, threshold: null }));
+  return {
+    element: h("div.title.full", h("h2", "One class against the rest"), choice.element),
+    update: () => choice.update(plainOptions(monitor.classes), address.className(monitor)),
+  };
+}

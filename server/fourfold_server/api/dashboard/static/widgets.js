@@ -1,0 +1,91 @@
+// The small pieces that panels are made of.
+
+import { Refused } from "./api.js";
+import { h, show } from "./dom.js";
+import * as format from "./format.js";
+import { about, formatter } from "./metrics.js";
+
+/** A titled card. It shows either its content, or the reason why it has none. */
+export function panel(title, { size = "half", controls = [] }, ...content) {
+  const reason = h("p.reason", { hidden: true });
+  const body = h("div.body", content);
+  const head = h("div.head", h("h2", title), controls);
+  const element = h(`section.panel.${size}`, { "aria-label": title }, head, reason, body);
+
+  function explain(text) {
+    show(reason, text && format.sentence(text));
+    reason.hidden = !text;
+    body.hidden = Boolean(text);
+  }
+
+  /** The answer, or nothing if the server refused: then the panel shows why. */
+  async function answer(request) {
+    try {
+      const response = await request;
+      explain(null);
+      return response;
+    } catch (error) {
+      if (!(error instanceof Refused)) throw error;
+      explain(error.message);
+    }
+  }
+
+  return { element, body, explain, answer };
+}
+
+/** The first cell of each row is its header. */
+export function table(headings, rows) {
+  const line = ([first, ...cells]) =>
+    h(
+      "tr",
+      h("th", { scope: "row" }, first),
+      cells.map((cell) => h("td", cell)),
+    );
+  const head = h(
+    "tr",
+    headings.map((heading) => h("th", { scope: "col" }, heading)),
+  );
+  return h("div.scroll", { tabindex: 0 }, h("table", h("thead", head), h("tbody", rows.map(line))));
+}
+
+export const metricName = (name) => h("span.metric", { title: about(name).description }, name);
+
+export function metricValue(name, value) {
+  if (value.value === undefined)
+    return h("span.undefined", { title: value.undefined }, "undefined");
+  return h("span", { title: value.value }, formatter(name)(value.value));
+}
+
+/** The 95% interval, or why there is no value. */
+export function metricDetail(name, value) {
+  const text = formatter(name);
+  const interval =
+    value.ci_low === undefined ? "" : `${text(value.ci_low)} to ${text(value.ci_high)}`;
+  return h("span.detail", value.undefined ?? interval);
+}
+
+/** A metric in large type. `reasons` says below why one is undefined. */
+export const tile = (name, value) =>
+  h(
+    "div.tile",
+    metricName(name),
+    h("strong", metricValue(name, value)),
+    value.value !== undefined && metricDetail(name, value),
+  );
+
+/** Why some of these Values are undefined, each reason once. */
+export const reasons = (values) =>
+  [...new Set(values.flatMap((value) => value.undefined ?? []))].map((reason) =>
+    h("p.note", `Undefined: ${reason}.`),
+  );
+
+const VERDICTS = {
+  VERDICT_PASS: ["pass", "Pass"],
+  VERDICT_FAIL: ["fail", "Fail"],
+  VERDICT_TOO_LITTLE_DATA: ["unsure", "Too little data"],
+};
+
+export function verdictBadge(verdict) {
+  const [style, text] = VERDICTS[verdict] ?? ["none", "No gates"];
+  return h(`span.badge.${style}`, text);
+}
