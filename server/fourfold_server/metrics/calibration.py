@@ -36,7 +36,8 @@ class Probabilities:
             raise Undefined(NOT_PROBABILITIES)
         self.exact = scores.exact
         self.positives, self.negatives = scores.sums.weight[POSITIVE], scores.sums.weight[NEGATIVE]
-        self.total = scores.positive_weight + scores.negative_weight
+        self.positive_weight, self.negative_weight = scores.positive_weight, scores.negative_weight
+        self.total = self.positive_weight + self.negative_weight
         self.low, self.middle, self.high = (
             histogram.edges,
             middles(histogram),
@@ -44,20 +45,31 @@ class Probabilities:
         )
 
 
-# The summed loss, if positives had the first scores and negatives the second.
-_Loss = Callable[[Probabilities, Floats, Floats], Number]
+# The summed loss of rows with these weights, which gave these chances to what came true.
+_Loss = Callable[[Floats, Floats], Number]
 
 
-def _mean_loss(classes: Sequence[Probabilities], loss: _Loss) -> Estimate:
+def _mean_loss(classes: Sequence[Probabilities], loss: _Loss, of_negatives: bool) -> Estimate:
+    positive_total: Number = classes[0].total
+    negative_total: Number = classes[0].total
+    if len(classes) > 1:
+        # Both equal any one class's total, but unlike it they stay in step in a resample.
+        positive_total = sum(p.positive_weight for p in classes)
+        negative_total = sum(p.negative_weight for p in classes) / (len(classes) - 1)
+
+    def mean(scores: Callable[[Probabilities], tuple[Floats, Floats]]) -> Number:
+        """If positives had the first of the scores, and negatives the second."""
+        result = sum(loss(p.positives, scores(p)[0]) for p in classes) / positive_total
+        if of_negatives:
+            result += sum(loss(p.negatives, 1 - scores(p)[1]) for p in classes) / negative_total
+        return result
+
     def bounds() -> Span:
         if all(p.exact for p in classes):
             return value, value
-        return padded(
-            sum(loss(p, p.high, p.low) / p.total for p in classes),
-            sum(loss(p, p.low, p.high) / p.total for p in classes),
-        )
+        return padded(mean(lambda p: (p.high, p.low)), mean(lambda p: (p.low, p.high)))
 
-    value = sum(loss(p, p.middle, p.middle) / p.total for p in classes)
+    value = mean(lambda p: (p.middle, p.middle))
     return Estimate(value, bounds=bounds)
 
 
@@ -66,19 +78,15 @@ def log_loss(classes: Sequence[Probabilities]) -> Estimate:
         clipped = chances.clip(_CLIP, 1 - _CLIP)
         return -dot(weights, np.log(clipped, out=clipped))
 
-    def loss(p: Probabilities, positive: Floats, negative: Floats) -> Number:
-        # With a histogram for every class, each row is some histogram's positive.
-        of_negatives = surprise(p.negatives, 1 - negative) if len(classes) == 1 else 0
-        return surprise(p.positives, positive) + of_negatives
-
-    return _mean_loss(classes, loss)
+    # With a histogram for every class, each row is some histogram's positive.
+    return _mean_loss(classes, surprise, of_negatives=len(classes) == 1)
 
 
 def brier(classes: Sequence[Probabilities]) -> Estimate:
-    def loss(p: Probabilities, positive: Floats, negative: Floats) -> Number:
-        return dot(p.positives, (1 - positive) ** 2) + dot(p.negatives, negative**2)
+    def squared_error(weights: Floats, chances: Floats) -> Number:
+        return dot(weights, (1 - chances) ** 2)
 
-    return _mean_loss(classes, loss)
+    return _mean_loss(classes, squared_error, of_negatives=True)
 
 
 def ece(classes: Sequence[Probabilities]) -> Estimate:

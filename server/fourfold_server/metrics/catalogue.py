@@ -28,6 +28,7 @@ _count = partial(Metric, direction=NEITHER, range=NOT_NEGATIVE, is_count=True)
 _per_class = partial(Metric, per_class=True)
 _class_rate = partial(Metric, per_class=True, of_positive_class=True)
 _class_count = partial(_count, per_class=True, of_positive_class=True)
+_over_classes = partial(Metric, joins_classes=True)
 _cost = partial(Metric, direction=LOWER, range=ANY_NUMBER)
 _estimate = partial(Metric, kinds=BINARY, needs_labels=False)
 _psi = partial(Metric, direction=LOWER, range=NOT_NEGATIVE, needs_labels=False)
@@ -137,23 +138,24 @@ SCORES = (
                lambda e: derived.each_class(e, scores.average_precision), MULTICLASS),
     _per_class("ks", "The Kolmogorov-Smirnov statistic of the class against the rest.",
                lambda e: derived.each_class(e, scores.ks), MULTICLASS),
-    Metric("roc_auc_macro", "The plain mean of the classes' ROC-AUC.",
-           lambda e: derived.mean_auc(e, by_support=False), MULTICLASS),
-    Metric("roc_auc_weighted", "The mean of the classes' ROC-AUC, weighted by support.",
-           lambda e: derived.mean_auc(e, by_support=True), MULTICLASS),
-    Metric("average_precision_macro", "The plain mean of the classes' average precision.",
-           lambda e: derived.mean_average_precision(e, by_support=False), MULTICLASS),
-    Metric("average_precision_weighted", "The classes' average precision, weighted by support.",
-           lambda e: derived.mean_average_precision(e, by_support=True), MULTICLASS),
+    _over_classes("roc_auc_macro", "The plain mean of the classes' ROC-AUC.",
+                  lambda e: derived.mean_auc(e, by_support=False), MULTICLASS),
+    _over_classes("roc_auc_weighted", "The mean of the classes' ROC-AUC, weighted by support.",
+                  lambda e: derived.mean_auc(e, by_support=True), MULTICLASS),
+    _over_classes("average_precision_macro", "The plain mean of the classes' average precision.",
+                  lambda e: derived.mean_average_precision(e, by_support=False), MULTICLASS),
+    _over_classes("average_precision_weighted", "The classes' mean average precision, by support.",
+                  lambda e: derived.mean_average_precision(e, by_support=True), MULTICLASS),
 )
 
 CALIBRATION = (
     Metric("log_loss", "The mean negative natural log of the probability given to the true class.",
            lambda e: calibration.log_loss(e.probabilities), direction=LOWER, range=NOT_NEGATIVE),
     Metric("brier", "The mean squared error of the probability; multi-class, summed over classes.",
-           lambda e: calibration.brier(e.probabilities), direction=LOWER, range=NOT_NEGATIVE),
+           lambda e: calibration.brier(e.probabilities),
+           direction=LOWER, range=NOT_NEGATIVE, joins_classes=True),
     Metric("ece", "Expected calibration error in ten even bands; multi-class, the classes' mean.",
-           lambda e: calibration.ece(e.probabilities), direction=LOWER),
+           lambda e: calibration.ece(e.probabilities), direction=LOWER, joins_classes=True),
 )
 
 COSTS = (

@@ -39,4 +39,5 @@ class Metric:
     per_class: bool = False  # `compute` gives a value for each class.
     of_positive_class: bool = False  # A binary slice also shows its positive class's as its own.
     needs_labels: bool = True
+    joins_classes: bool = False  # It counts a row in several classes' histograms.
     at_cutoffs: Callable[[int], Compute] | None = None  # Gives "name@10" and the like.

@@ -12,7 +12,7 @@ from fourfold_server.metrics.confusion import ROWS
 from fourfold_server.metrics.estimate import Estimate, NotApplicable, Number, Span, Undefined
 from fourfold_server.metrics.evidence import Evidence, Kind, Merged, Resampled
 from fourfold_server.metrics.metric import ANY_NUMBER, Compute, Metric
-from fourfold_server.metrics.resampling import Bootstrap, cells, percentiles
+from fourfold_server.metrics.resampling import Bootstrap, cells, reach
 from fourfold_server.metrics.scores import SHARED_ROWS
 from fourfold_server.tally.table import Floats
 
@@ -91,7 +91,7 @@ class Readings:
         if not all(t.metric in self.resamples and t.metric in catalogue.DECISIONS for t in formula):
             return None
         errors = sum(w * self.resamples[t.metric][:, t.of_class or 0] for t, w in formula.items())
-        low, high = percentiles(np.asarray(errors))
+        low, high = reach(np.asarray(errors))
         return (value + min(low, 0), value + max(high, 0)) if low < high else None
 
 
@@ -154,10 +154,9 @@ def resample(readings: Readings, bootstrap: Bootstrap, metrics: Collection[Metri
                 errors[metric].append((value - centre).reshape(draw.count, -1))
     for metric in [metric for metric, parts in errors.items() if parts]:
         drawn = readings.resamples[metric] = np.concatenate(errors.pop(metric))
-        over_classes = evidence.settings.kind is Kind.MULTICLASS and not metric.per_class
-        if over_classes and metric in catalogue.SCORES + catalogue.CALIBRATION:
+        if metric.joins_classes and evidence.settings.kind is Kind.MULTICLASS:
             drawn *= math.sqrt(SHARED_ROWS)
-        pairs = zip(readings.by_metric[metric], _pairs(percentiles(drawn)), strict=True)
+        pairs = zip(readings.by_metric[metric], _pairs(reach(drawn)), strict=True)
         readings.by_metric[metric] = [_with_errors(*pair, metric.range) for pair in pairs]
 
 

@@ -107,11 +107,20 @@ def merged(histogram: Histogram) -> Histogram:
     return Histogram(edges, merged_sums(histogram, starts))
 
 
-def percentiles(resampled: Floats) -> Span:
-    """The middle 95% of the defined resamples, by the first axis. NaN if most are undefined."""
+def percentiles(resampled: Floats) -> Floats:
+    """2.5%, 50% and 97.5% of the defined resamples, by the first axis. NaN if most are not."""
     ordered = np.sort(resampled, axis=0)
-    defined = np.count_nonzero(~np.isnan(ordered), axis=0)
-    outside = np.floor(0.025 * np.maximum(defined - 1, 0)).astype(np.intp)
-    low, high = np.take_along_axis(ordered, np.stack([outside, defined - 1 - outside]), axis=0)
-    enough = np.where(2 * defined > len(ordered), 1, np.nan)
-    return low * enough, high * enough
+    last = np.maximum(np.count_nonzero(~np.isnan(ordered), axis=0) - 1, 0)
+    outside = np.floor(0.025 * last).astype(np.intp)
+    found = np.take_along_axis(ordered, np.stack([outside, last // 2, last - outside]), axis=0)
+    return np.where(2 * last >= len(ordered), found, np.nan)
+
+
+def reach(errors: Floats) -> Span:
+    """How far below and above a value its interval ends, given each resample minus the value.
+
+    A maximum such as KS leans high in the sample, and as much again in the resamples. Both
+    leans are taken off.
+    """
+    low, lean, high = percentiles(errors)
+    return low - 2 * lean, high - 2 * lean

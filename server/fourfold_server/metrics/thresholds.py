@@ -119,7 +119,7 @@ class Candidates:
             both_classes = np.isfinite(points.recall + points.false_positive_rate)[:, 0]
             picked = _choose(points.at_prevalence(goal.prevalence), goal)[1]
             chosen.append(np.where(both_classes, picked, np.nan))
-        low, high = resampling.percentiles(np.concatenate(chosen))
+        low, _, high = resampling.percentiles(np.concatenate(chosen))
         if not np.isfinite([low, high]).all():
             return None
         return min(float(low), threshold), max(float(high), threshold)
