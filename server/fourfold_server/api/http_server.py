@@ -13,6 +13,7 @@ from fourfold_server.api.http_json import JsonRpcs, error_response, refusal
 from fourfold_server.api.listening import Listening
 from fourfold_server.api.methods import METHODS
 from fourfold_server.api.origins import check_host, check_origin, host_name
+from fourfold_server.api.scrape import Scrapes
 from fourfold_server.api.service import Service
 from fourfold_server.errors import RequestError
 from fourfold_server.settings import Settings
@@ -46,14 +47,15 @@ class HttpServer:
         application.on_response_prepare.append(_add_headers)
         application.add_routes(
             [
-                # These hold no data. The page has to load before it can ask for a token.
-                web.get("/healthz", self._alive),
-                web.get("/readyz", self._ready),
+                web.get("/metrics", self._guarded(Scope.READ, Scrapes(service).answer)),
                 *(
                     web.post(method.path, self._guarded(method.scope, partial(rpcs.call, method)))
                     for method in METHODS
                     if method.is_unary
                 ),
+                # These hold no data. The page has to load before it can ask for a token.
+                web.get("/healthz", self._alive),
+                web.get("/readyz", self._ready),
                 *dashboard.routes(),
             ]
         )

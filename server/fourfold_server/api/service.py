@@ -44,6 +44,7 @@ class Service:
         self.vitals.bytes_in_flight.set_function(lambda: self.intake.bytes_in_flight)
 
     async def close(self) -> None:
+        self.vitals.close()
         await self.intake.close()
         await asyncio.to_thread(self.upkeep.close)
         await asyncio.to_thread(self._threads.shutdown, cancel_futures=True)

@@ -4,9 +4,18 @@ import asyncio
 import logging
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    Metric,
+    ProcessCollector,
+    generate_latest,
+)
 
 from fourfold_server.errors import RequestError, Unavailable
 from fourfold_server.store.database import Database
@@ -26,8 +35,9 @@ class Vitals:
 
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._pinger = ThreadPoolExecutor(1, "fourfold-ping")  # Never behind other work.
         self._ping: asyncio.Future[bool] | None = None
-        self.registry = registry = CollectorRegistry()
+        self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         self.commits = Histogram(
             "fourfold_commit_duration_seconds",
@@ -54,6 +64,18 @@ class Vitals:
         self.streams = Gauge(
             "fourfold_open_streams", "Open Ingest and WatchReport streams.", registry=registry
         )
+        self.store_up = Gauge(
+            "fourfold_store_up", "1 if this replica can read its store.", registry=registry
+        )
+
+    def exposition(self) -> bytes:
+        return generate_latest(self)
+
+    def collect(self) -> Iterator[Metric]:
+        """Without the `_created` series, which the library can only turn off for the process."""
+        for family in self._registry.collect():
+            family.samples = [s for s in family.samples if not s.name.endswith("_created")]
+            yield family
 
     @contextmanager
     def request(self, method: str, timed: bool = True) -> Iterator[None]:
@@ -79,10 +101,13 @@ class Vitals:
     async def store_is_up(self) -> bool:
         """Callers share one ping, so that probes cannot pile up on a store that hangs."""
         if self._ping is None or self._ping.done():
-            self._ping = asyncio.ensure_future(asyncio.to_thread(self._ping_store))
+            self._ping = asyncio.wrap_future(self._pinger.submit(self._ping_store))
         ping = self._ping
         await asyncio.wait([ping], timeout=_STORE_PATIENCE_SECONDS)
         return ping.done() and ping.result()
+
+    def close(self) -> None:
+        self._pinger.shutdown(wait=False)
 
     def _ping_store(self) -> bool:
         try:

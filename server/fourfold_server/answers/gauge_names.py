@@ -1,0 +1,76 @@
+"""What the gauges are called and what they mean. Each catalogue metric has its own, by rule."""
+
+from collections import defaultdict
+
+from fourfold_server.metrics.catalogue import CATALOGUE
+
+# Of a monitor as a whole: the field of MonitorStatus, and its meaning.
+STATUS = {
+    "rows_accepted_total": ("accepted", "Valid rows of every sort, labels included."),
+    "rows_rejected_total": ("rejected", "Rows that were rejected, or were in a refused batch."),
+    "rows_dropped_total": ("dropped", "Rows that producers say they dropped."),
+    "rows_duplicate_total": (
+        "duplicates",
+        "Predictions or lists whose id had been counted before.",
+    ),
+    "rows_overflowed_total": ("overflowed", "Predictions or lists in the overflow segment."),
+    "expired_labels_total": ("expired_labels", "Ids that expired with a label and no prediction."),
+    "waiting_ids": ("waiting", "Ids that have a prediction and no label."),
+    "unmatched_labels": ("unmatched_labels", "Ids that have a label and no prediction."),
+    "segment_combinations": ("segment_combinations", "Combinations of segment values kept apart."),
+    "label_lag_median_seconds": (
+        "label_lag_median_seconds",
+        "The median time from an event to its first label.",
+    ),
+    "label_lag_p95_seconds": (
+        "label_lag_p95_seconds",
+        "The 95th percentile of the time from an event to its first label.",
+    ),
+    "last_prediction_timestamp_seconds": (
+        "last_prediction_time",
+        "When the last prediction or list was received.",
+    ),
+    "last_label_timestamp_seconds": (
+        "last_label_time",
+        "When the last label or judgement was received.",
+    ),
+}
+OF_MONITOR = {
+    "monitor_up": "1 if the monitor's gauges could be computed; if 0, the log says why.",
+    "gauges_cut": "1 if series were left out to keep within the monitor's gauges.max_series.",
+    "label_delay_seconds": "How long ago the monitor's windows end.",
+    **{name: meaning for name, (_, meaning) in STATUS.items()},
+}
+OF_SLICE = {
+    "verdict": "1 for the verdict of all gates together, and 0 for the other two.",
+    "gate": "1 for the gate's verdict, and 0 for the other two.",
+    "predictions": "Predictions or lists, unweighted.",
+    "labelled": "Predictions or lists that have a label, unweighted.",
+    "composite": "A weighted sum of metrics that the monitor declares.",
+    "best_threshold": "The threshold of least cost.",
+    "best_cost": "The total cost at the best threshold.",
+    "current_threshold": "The threshold in use.",
+    "current_cost": "The total cost at the threshold in use.",
+    "confusion": "Labelled rows by their actual and their predicted class.",
+}
+
+
+def _of_catalogue() -> dict[str, str]:
+    meanings = defaultdict(list)  # Classifiers and ranked lists each have a precision.
+    for metric in CATALOGUE:
+        if metric.per_class:
+            meanings[f"class_{metric.name}"].append(metric.description)
+        if metric.of_positive_class:
+            meanings[metric.name].append(f"For the positive class. {metric.description}")
+        elif not metric.per_class:
+            cutoffs = "For ranked lists, by cutoff. " if metric.at_cutoffs else ""
+            meanings[metric.name].append(cutoffs + metric.description)
+    return {name: " ".join(texts) for name, texts in meanings.items()}
+
+
+_OF_ROWS = OF_SLICE | _of_catalogue()
+MEANINGS = {
+    **OF_MONITOR,
+    **_OF_ROWS,
+    **{f"segment_{name}": f"Within one segment. {text}" for name, text in _OF_ROWS.items()},
+}

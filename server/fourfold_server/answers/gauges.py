@@ -1,0 +1,214 @@
+"""A monitor's series for Prometheus, the most important first, until its budget is spent."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import chain, zip_longest
+from typing import NamedTuple
+
+import numpy as np
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from fourfold.v1 import metrics_pb2 as pb
+from fourfold_server.answers.gates import put_gates
+from fourfold_server.answers.gauge_names import STATUS
+from fourfold_server.answers.slices import Reporter
+from fourfold_server.answers.threshold import best_threshold
+from fourfold_server.errors import OverLimit
+from fourfold_server.metrics import catalogue, confusion
+from fourfold_server.metrics.estimate import Undefined
+from fourfold_server.metrics.evidence import Evidence, Kind
+from fourfold_server.metrics.readings import Readings, read
+from fourfold_server.query.queries import Queries
+from fourfold_server.query.result import Result, Slice
+
+_VERDICTS = {
+    pb.VERDICT_PASS: "pass",
+    pb.VERDICT_FAIL: "fail",
+    pb.VERDICT_TOO_LITTLE_DATA: "too_little_data",
+}
+_FIRST_OF_CLASSES = ("recall", "precision", "support", "f1")
+_STRATIFIED = [metric for metric in catalogue.SCORES if metric.name == "roc_auc_stratified"]
+
+
+class Series(NamedTuple):
+    name: str  # A key of `gauge_names.MEANINGS`.
+    labels: dict[str, str]
+    value: float
+
+
+Block = list[Series]  # Kept or cut whole: a sum over some of the classes would mislead.
+
+
+@np.errstate(all="ignore")
+def gauges(queries: Queries, summary: pb.MonitorSummary) -> list[Series]:
+    monitor, labels = summary.monitor, {"monitor": summary.monitor.name}
+    kept, cut = [Series("monitor_up", labels, 1)], True
+    try:
+        for block in _blocks(queries, summary):
+            if len(kept) + len(block) >= monitor.gauges.max_series:
+                break
+            kept += block
+        else:
+            cut = False
+    except OverLimit:
+        pass  # More segment values than a query takes.
+    return [*kept, Series("gauges_cut", labels, cut)]
+
+
+def status(summary: pb.MonitorSummary) -> Block:
+    labels, message = {"monitor": summary.monitor.name}, summary.status
+    block = [Series("label_delay_seconds", labels, summary.monitor.label_delay.seconds)]
+    for name, (field, _) in STATUS.items():
+        if message.DESCRIPTOR.fields_by_name[field].has_presence and not message.HasField(field):  # type: ignore[arg-type]
+            continue
+        value = getattr(message, field)
+        seconds = value.ToMilliseconds() / 1000 if isinstance(value, Timestamp) else value
+        block.append(Series(name, labels, seconds))
+    return block
+
+
+def _blocks(queries: Queries, summary: pb.MonitorSummary) -> Iterator[Block]:
+    """Lazy, so that segments past the budget are not evaluated."""
+    monitor, reporters = summary.monitor, _Reporters(queries)
+    totals = []
+    for window in monitor.gauges.windows:
+        result = queries.select(queries.window(monitor, window))
+        labels = {"monitor": monitor.name, "window": window}
+        totals.append(_Rows(reporters.of(result), result, result.total, labels))
+    yield from (total.gates() for total in totals)
+    yield status(summary)
+    yield from ([series] for total in totals for series in total.metrics())
+    yield from _in_turn([total.classes() for total in totals])
+
+    divisions = []
+    for total in totals:
+        for key in (key for key in monitor.gauges.segments if key in total.result.segment_keys):
+            result = queries.select(queries.window(monitor, total.labels["window"]), [key])
+            reporter, labels = reporters.of(result), {**total.labels, "segment_key": key}
+            parts = [
+                _Rows(reporter, result, rows, {**labels, "segment": rows.segments[key]}, "segment_")
+                for rows in sorted(result.slices, key=lambda rows: -rows.tally.predictions)
+            ]
+            divisions.append(parts)
+            yield _stratified(reporter, result, parts, labels)
+    segments = list(chain.from_iterable(filter(None, turn) for turn in zip_longest(*divisions)))
+    yield from (segment.gates() + segment.metrics() for segment in segments)
+    yield from (total.confusion() for total in totals)
+    yield from _in_turn([segment.classes() for segment in segments])
+
+
+def _in_turn(groups: Sequence[Sequence[Block]]) -> Iterator[Block]:
+    """The first of each group, then the second of each, and so on."""
+    return chain.from_iterable(zip_longest(*groups, fillvalue=[]))
+
+
+class _Reporters:
+    """One reporter reads the reference once for all windows, unless the monitor has changed."""
+
+    def __init__(self, queries: Queries) -> None:
+        self._queries = queries
+        self._last: Reporter | None = None
+
+    def of(self, result: Result) -> Reporter:
+        if self._last is None or self._last.formulas.monitor != result.monitor:
+            self._last = Reporter(self._queries, result.monitor)
+        return self._last
+
+
+class _Rows:
+    """One window, or one segment of it. Segments have names of their own, apart from totals."""
+
+    def __init__(
+        self,
+        reporter: Reporter,
+        result: Result,
+        rows: Slice,
+        labels: dict[str, str],
+        prefix: str = "",
+    ) -> None:
+        self.result, self.labels = result, labels
+        self._formulas, self._rows, self._prefix = reporter.formulas, rows, prefix
+        self.evidence = reporter.evidence(rows)
+
+    @cached_property
+    def _readings(self) -> Readings:
+        return read(self.evidence, self._formulas.metrics, spans=False)
+
+    def _one(self, name: str, value: float | None, /, **labels: str) -> Block:
+        return [] if value is None else [Series(self._prefix + name, self.labels | labels, value)]
+
+    def gates(self) -> Block:
+        out, block = pb.Slice(), []
+        put_gates(out, self.result.monitor.gates, self._formulas, self._readings)
+        verdicts = {_written(each.gate): each.verdict for each in out.gates}
+        for number, verdict in _VERDICTS.items() if verdicts else ():
+            block += self._one("verdict", out.verdict == number, verdict=verdict)
+            for gate, given in verdicts.items():
+                block += self._one("gate", given == number, gate=gate, verdict=verdict)
+        return block
+
+    def metrics(self) -> Block:
+        tally = self._rows.tally
+        block = self._one("predictions", tally.predictions) + self._one("labelled", tally.labelled)
+        by_depth = {metric.name for metric in self._formulas.metrics if metric.at_cutoffs}
+        for written, reading in self._readings.of_slice().items():
+            name, _, cutoff = written.partition("@")
+            depth = {"cutoff": cutoff or "all"} if name in by_depth else {}
+            block += self._one(name, reading.value, **depth)
+        for name in self._formulas.composites:
+            value = self._formulas.read(name, self._readings).value
+            block += self._one("composite", value, name=name)
+        if choice := best_threshold(self.result, self._rows):
+            for name, point in (("best", choice.best), ("current", choice.current)):
+                for field, value in point.ListFields():
+                    if field.name in ("threshold", "cost"):
+                        block += self._one(f"{name}_{field.name}", value)
+        return block
+
+    def classes(self) -> list[Block]:
+        of_classes, names = self._readings.of_classes(), self.evidence.settings.classes
+        return [
+            [
+                Series(f"{self._prefix}class_{metric}", {**self.labels, "class": name}, each.value)
+                for name, each in zip(names, of_classes[metric], strict=True)
+                if each.value is not None
+            ]
+            for metric in sorted(of_classes, key=lambda metric: metric not in _FIRST_OF_CLASSES)
+        ]
+
+    def confusion(self) -> Block:
+        """The cells that have rows. A binary monitor's are its tp, fp, fn and tn."""
+        settings = self.evidence.settings
+        if settings.kind is not Kind.MULTICLASS or not (names := settings.classes):
+            return []
+        try:
+            cells = confusion.cells(self.evidence.decisions, len(names))
+        except Undefined:
+            return []
+        return [
+            Series("confusion", {**self.labels, "actual": names[a], "predicted": names[p]}, weight)
+            for a, p, weight in zip(*(column.tolist() for column in cells), strict=True)
+            if weight > 0
+        ]
+
+
+def _stratified(
+    reporter: Reporter, result: Result, parts: Sequence[_Rows], labels: dict[str, str]
+) -> Block:
+    if reporter.settings.kind is not Kind.BINARY:
+        return []
+    strata = [stratum for part in parts for stratum in part.evidence.as_strata()]
+    evidence = Evidence(result.total.tally, reporter.settings, strata=strata)
+    readings = read(evidence, _STRATIFIED, spans=False).of_slice()
+    return [Series(name, labels, r.value) for name, r in readings.items() if r.value is not None]
+
+
+def _written(gate: pb.Gate) -> str:
+    """Like "f1_macro>=0.6". Gates that differ at all are written differently."""
+    signs = {"at_least": ">=", "at_most": "<=", "min_support": "min_support="}
+    terms = [
+        signs[field.name] + str(value).removesuffix(".0")
+        for field, value in gate.ListFields()
+        if field.name in signs
+    ]
+    return gate.metric + ",".join(terms)
