@@ -216,16 +216,22 @@ class Buffer:
         producer = self._producers.get(monitor)
         if producer is None:
             producer = self._producers[monitor] = Producer(monitor)
-        on_ack = functools.partial(self._count, monitor, rows)
+        on_ack = functools.partial(self._count, monitor, rows, dropped)
         self._pipe.put(producer.request(parts, dropped), on_ack)
 
-    def _count(self, monitor: str, rows: int, ack: pb.Ack) -> None:
+    def _count(self, monitor: str, rows: int, dropped: int, ack: pb.Ack) -> None:
         self._accepted += ack.accepted
         self._rejected += rows if ack.refused else ack.rejected
         self._hold(-rows)
         if ack.refused:
             # Its number stays unused, and the server keeps only so many gaps for one producer.
             self._producers.pop(monitor, None)
+            # What the server did not count goes into the next batch, unless this had no rows:
+            # one that only reports drops would be refused for ever.
+            if rows and (uncounted := dropped + rows - ack.rejected):
+                with self._lock:
+                    self._unreported_drops[monitor] += uncounted
+                    self._drop_reasons[monitor] = ack.refused
             self._warn(monitor, "refused", f"the server refused {rows:,} rows", ack.refused)
         elif ack.rejected:
             reason = ack.errors[0].reason if ack.errors else "no reason given"

@@ -1,0 +1,119 @@
+"""The client in processes of its own: forked, ending, and installed alone."""
+
+import json
+import subprocess
+import sys
+import textwrap
+import venv
+from pathlib import Path
+
+import pytest
+
+import support
+
+PRELUDE = """
+import os, signal, sys, fourfold
+client = fourfold.Client(sys.argv[1])
+monitor = client.monitor(sys.argv[2])
+"""
+
+
+@pytest.fixture
+def run(shared_server, shared_client):
+    """Runs a script with a client, and returns the report of what it sent."""
+
+    def run(script, python=sys.executable):
+        name = support.unique_name()
+        command = [python, "-I", "-c", PRELUDE + textwrap.dedent(script), shared_server.address]
+        finished = subprocess.run([*command, name], capture_output=True, text=True, timeout=120)
+        assert finished.returncode == 0, finished.stderr
+        return shared_client.monitor(name).report(by="from")
+
+    return run
+
+
+def counts(report):
+    return {one.segments["from"]: one.predictions for one in report.slices}
+
+
+def test_exit_flushes_and_plain_use_imports_no_array_library(run):
+    report = run("""
+        monitor.send(scores=[0.1], labels=[0], segments={"from": "send"})
+        print(monitor.report())
+        assert not {"numpy", "pandas", "pyarrow"} & set(sys.modules)
+        monitor.log(0.9, label=1, segments={"from": "log"})
+    """)
+    assert counts(report) == {"send": 1, "log": 1}
+
+
+@pytest.mark.parametrize("used", [False, True], ids=["before first use", "after use"])
+def test_fork(run, used):
+    report = run(f"""
+        if {used}:
+            monitor.log(0.5, segments={{"from": "parent"}})
+            monitor.send([0.5], segments={{"from": "parent"}})
+            assert client.flush()
+        children = []
+        for child in "abc":
+            monitor.log(0.5, segments={{"from": "parent"}})
+            if not (pid := os.fork()):
+                signal.alarm(60)
+                monitor.log(0.5, segments={{"from": child}})
+                assert client.flush().accepted == 1
+                monitor.send([0.5], segments={{"from": child}})
+                assert monitor.report(where={{"from": child}}).predictions == 2
+                monitor.log(0.5, segments={{"from": child}})
+                sys.exit()
+            children.append(pid)
+        assert [os.waitpid(pid, 0)[1] for pid in children] == [0, 0, 0]
+        monitor.send([0.5], segments={{"from": "parent"}})
+    """)
+    assert counts(report) == {"a": 3, "b": 3, "c": 3, "parent": 4 + 2 * used}
+
+
+def test_multiprocessing_while_other_threads_use_the_client(run):
+    report = run("""
+        import concurrent.futures, multiprocessing
+
+        def work():
+            for _ in range(20):
+                monitor.send([0.5], segments={"from": "thread"})
+                monitor.report()
+
+        def in_child():
+            monitor.log(0.5, segments={"from": "child"})
+
+        monitor.send([0.5], segments={"from": "thread"})
+        busy = concurrent.futures.ThreadPoolExecutor().submit(work)
+        for _ in range(4):
+            child = multiprocessing.get_context("fork").Process(target=in_child, daemon=True)
+            child.start()
+            child.join(60)
+        busy.result()
+    """)
+    assert counts(report) == {"child": 4, "thread": 21}
+
+
+@pytest.mark.install
+@pytest.mark.parametrize("protobuf", ["protobuf==4.25.*", "protobuf"])
+def test_installed_alone(run, tmp_path, protobuf):
+    venv.create(tmp_path)
+    python = tmp_path / "bin" / "python"
+    pip = [sys.executable, "-m", "pip", "--python", python, "--disable-pip-version-check"]
+    source = Path(__file__).parents[2] / "client"
+    subprocess.run([*pip, "install", "--quiet", "--no-compile", source, protobuf], check=True)
+    listed = json.loads(subprocess.check_output([*pip, "list", "--format=json"]))
+    installed = {package["name"].replace("_", "-") for package in listed}
+    assert installed - {"typing-extensions"} == {"fourfold-client", "grpcio", "protobuf"}
+    assert not list(tmp_path.glob("lib/*/site-packages/fourfold_cli"))
+
+    script = """
+        client.apply_monitor(monitor.name, gates=["f1>=0.5"], label_delay="1h", costs={"fn": 5})
+        monitor.log(0.9, id="a", segments={"from": "log"})
+        monitor.label("a", 1)
+        monitor.send(scores=[0.1], labels=[0], segments={"from": "send"})
+        assert client.flush()
+        assert monitor.threshold(cost_fp=1, cost_fn=5).best.threshold == 0.9
+        print(monitor.report(since="1d", by="from", where={}), monitor.threshold())
+    """
+    assert run(script, python)["roc_auc"] == 1
