@@ -43,7 +43,7 @@ def report(queries: Queries, request: pb.GetReportRequest) -> pb.GetReportRespon
         readings = reporter.read(rows)
         if not every:
             segments.add(rows, readings)
-        response.slices.append(reporter.message(rows, readings, bootstrap))
+        response.slices.append(reporter.message(rows, readings, bootstrap, brief))
     if by and every:
         for rows in queries.select(request.selection, by).slices:
             segments.add(rows, reporter.read(rows))

@@ -64,12 +64,20 @@ class Reporter:
         return read(self.evidence(rows, strata), self.formulas.metrics)
 
     def message(
-        self, rows: Slice, readings: Readings, bootstrap: Bootstrap | None = None
+        self,
+        rows: Slice,
+        readings: Readings,
+        bootstrap: Bootstrap | None = None,
+        only: Sequence[str] = (),
     ) -> pb.Slice:
         if bootstrap:
             resample(readings, bootstrap, self.formulas.metrics)
         out, evidence = slice_header(rows), readings.evidence
         metrics = out.metrics
+        if only:
+            for name in only:
+                put_value(metrics[name], self.formulas.read(name, readings))
+            return out
         for name, reading in readings.of_slice().items():
             put_value(metrics[name], reading)
         for name in self.formulas.composites:
