@@ -36,8 +36,9 @@ export async function call(method, request, signal) {
     throw interruption("lost", "Cannot reach the server.");
   }
   signal.throwIfAborted();
-  if ([401, 403].includes(response.status)) throw interruption("denied", body.message);
-  if (response.status === 503) throw interruption("lost", `No answer: ${body.message}.`);
+  const { status } = response;
+  if (status === 401 || (status === 403 && hasToken())) throw interruption("denied", body.message);
+  if (status === 403 || status === 503) throw interruption("lost", `No answer: ${body.message}.`);
   connection.dispatchEvent(new Event("answered"));
   if (!response.ok) throw new Refused(body.message);
   return body;

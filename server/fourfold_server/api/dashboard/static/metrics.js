@@ -24,7 +24,10 @@ export const formatter = (name) => (about(name).is_count ? format.count : format
 
 /** The report's own leading metrics, then the usual ones for its kind. */
 export const leading = (report) => [
-  ...new Set([...(report.lead_metrics ?? []), ...(USUAL[report.kind] ?? ["coverage"])]),
+  ...new Set([
+    ...(report.lead_metrics ?? []),
+    ...(USUAL[report.kind]?.filter((name) => name in report.total.metrics) ?? ["coverage"]),
+  ]),
 ];
 
 export function namesIn(slice) {

@@ -73,11 +73,14 @@ export const tile = (name, value) =>
     value.value !== undefined && metricDetail(name, value),
   );
 
-/** Why some of these Values are undefined, each reason once. */
-export const reasons = (values) =>
-  [...new Set(values.flatMap((value) => value.undefined ?? []))].map((reason) =>
-    h("p.note", `Undefined: ${reason}.`),
-  );
+/** Why some of these [name, Value] pairs are undefined, each reason once. */
+export function reasons(pairs) {
+  const absent = pairs.filter(([, value]) => value.value === undefined);
+  return [...Map.groupBy(absent, ([, value]) => value.undefined)].map(([reason, group]) => {
+    const names = new Set(group.map(([name]) => name));
+    return h("p.note", `No ${[...names].join(", ")}: ${reason}.`);
+  });
+}
 
 const VERDICTS = {
   VERDICT_PASS: ["pass", "Pass"],

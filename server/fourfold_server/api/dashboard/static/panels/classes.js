@@ -23,7 +23,7 @@ export function classesPanel() {
       c.name,
       ...columns.map((name) => metricValue(name, valueOf(c, name))),
     ]);
-    const values = listed.flatMap((c) => columns.map((name) => valueOf(c, name)));
+    const values = listed.flatMap((c) => columns.map((name) => [name, valueOf(c, name)]));
     show(
       body,
       table(["Class", ...columns.map(metricName)], rows),

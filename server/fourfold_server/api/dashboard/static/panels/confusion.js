@@ -76,7 +76,15 @@ function mistakeList(mistakes) {
 
 function heatMap(classes, counts) {
   const names = classes.map(literal);
-  const side = { type: "category", showticklabels: false, showgrid: false, ticks: "" };
+  const side = {
+    type: "category",
+    showticklabels: false,
+    showgrid: false,
+    showline: true,
+    mirror: true,
+    linecolor: color("border"),
+    ticks: "",
+  };
   const trace = {
     type: "heatmap",
     x: names,

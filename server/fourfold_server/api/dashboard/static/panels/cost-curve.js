@@ -118,7 +118,7 @@ function costRange(points, marked) {
   const [least, most] = [Math.min(...costs), Math.max(...costs)];
   const ofInterest = Math.max(Math.min(costs[0], costs.at(-1)), ...marked.map(({ cost }) => cost));
   const span = Math.min(most - least, 1.3 * (ofInterest - least) || Infinity) || 1;
-  return [least - 0.08 * span, least + 1.05 * span];
+  return [least - 0.1 * span, least + 1.05 * span];
 }
 
 function figure({ best, current }, points, scale) {
@@ -129,18 +129,21 @@ function figure({ best, current }, points, scale) {
     ...style,
   });
   const marks = [
-    [best, "best", "good", "circle"],
-    [current, "in use", "warm", "diamond"],
+    [best, "best", "good", "circle", "bottom right"],
+    [current, "in use", "warm", "diamond", "top left"],
   ].filter(([point]) => point?.threshold !== undefined);
-  const mark = ([point, name, colorName, symbol]) =>
+  const mark = ([point, name, colorName, symbol, textposition]) =>
     trace([point], {
-      name,
-      mode: "markers",
+      mode: "markers+text",
+      text: [name],
+      textposition,
+      textfont: { size: 12, color: color(colorName) },
+      cliponaxis: false,
       marker: { size: 12, symbol, color: color(colorName), line: line("card") },
     });
   return {
     traces: [
-      trace(points, { mode: "lines", line: line("accent", { shape: "vh" }), showlegend: false }),
+      trace(points, { mode: "lines", line: line("accent", { shape: "vh" }) }),
       ...marks.map(mark),
     ],
     x: { title: "threshold (drag to move it)", ...scale.axis },
@@ -151,17 +154,6 @@ function figure({ best, current }, points, scale) {
         marks.map(([point]) => point),
       ),
     },
-    layout: {
-      showlegend: true,
-      legend: {
-        orientation: "h",
-        x: 1,
-        xanchor: "right",
-        y: 0,
-        yanchor: "bottom",
-        bgcolor: "transparent",
-      },
-      margin: { ...MARGIN, autoexpand: false },
-    },
+    layout: { margin: { ...MARGIN, autoexpand: false } },
   };
 }

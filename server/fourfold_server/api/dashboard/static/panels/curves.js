@@ -74,8 +74,10 @@ function roc(points) {
 }
 
 function precisionRecall(points) {
+  // The first step reaches back to the axis, as it does in average precision.
+  const first = { ...points.find(({ precision }) => precision !== undefined), recall: 0 };
   return {
-    traces: [sweep(points, "recall", "precision", "vh")],
+    traces: [sweep([first, ...points], "recall", "precision", "vh")],
     x: { title: "recall", ...UNIT },
     y: { title: "precision", ...UNIT },
   };

@@ -11,7 +11,7 @@ export function cutoffsPanel(_signal, monitor) {
 
   function update({ report: { total } }) {
     const atDepths = namesIn(total).filter((name) => name.includes("@"));
-    const metrics = [...new Set(atDepths.map((name) => name.split("@")[0]))];
+    const metrics = [...new Set(["ndcg", ...atDepths.map((name) => name.split("@")[0])])];
     const row = (label, suffix) => [
       label,
       ...metrics.map((name) => metricValue(name, valueOf(total, name + suffix))),

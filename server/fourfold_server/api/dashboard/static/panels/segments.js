@@ -16,9 +16,8 @@ export function segmentsPanel() {
 
   async function update({ selection, segments, metric }, signal) {
     const keys = segments.map(({ name }) => name);
-    choice.element.hidden = !keys.length;
-    if (!keys.length)
-      return card.explain("No rows have segments, such as a country or a model version");
+    card.element.hidden = !keys.length;
+    if (!keys.length) return;
     const key =
       address.get("by") ?? keys.find((k) => !Object.hasOwn(selection.where, k)) ?? keys[0];
     choice.update(plainOptions(keys), key);

@@ -14,8 +14,8 @@ export function headlinePanel() {
     const names = leading(report)
       .filter((name) => name !== "coverage")
       .slice(0, TILES);
-    const values = names.map((name) => valueOf(report.total, name));
-    const tiles = names.map((name, i) => tile(name, values[i]));
+    const values = names.map((name) => [name, valueOf(report.total, name)]);
+    const tiles = values.map(([name, value]) => tile(name, value));
     show(
       element,
       h("div.tiles", tiles, report.kind !== "KIND_RANKING" && coverage(report.total)),

@@ -32,7 +32,11 @@ export function trendPanel(signal) {
     const values = slices.map((slice) => valueOf(slice, metric));
     const bars = values.some((value) => "ci_low" in value) ? " Bars are 95% intervals." : "";
     const young = slices.some(({ mature }) => !mature) ? " Hollow points still await labels." : "";
-    show(notes, h("p.note", `Times are UTC.${bars}${young}`), reasons(values).slice(0, 1));
+    show(
+      notes,
+      h("p.note", `Times are UTC.${bars}${young}`),
+      reasons(values.map((value) => [`${metric} in some periods`, value])).slice(0, 1),
+    );
     plot.draw(() => figure(slices, values));
   }
 
@@ -77,7 +81,7 @@ function figure(slices, values) {
   };
   return {
     traces: [metric, rows],
-    x: { type: "date", anchor: "y2", showgrid: false },
+    x: { type: "date", anchor: "y2", tickangle: 0, showgrid: false },
     y: { domain: [0.24, 1] },
     layout: { yaxis2: axis({ title: "rows", domain: [0, 0.16], nticks: 2, showgrid: false }) },
   };

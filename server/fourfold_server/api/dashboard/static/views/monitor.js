@@ -48,6 +48,7 @@ export function monitorView(name, viewSignal) {
   const filters = segmentFilters();
   const intervals = select("Intervals", (intervals) => ({ intervals }));
   let panels = [];
+  let segments = [];
   let shape;
   let layoutLife = new AbortController();
 
@@ -75,11 +76,12 @@ export function monitorView(name, viewSignal) {
     );
     refusal.element.hidden = Boolean(answers);
     grid.hidden = verdict.hidden = subtitle.hidden = !answers;
+    segments = answers?.[0].segments ?? segments;
+    filters.update(segments); // Also when refused, since a filter may be the cause.
     if (!answers) return;
 
-    const [{ monitor, segments = [] }, report] = answers;
+    const [{ monitor }, report] = answers;
     layOut(monitor);
-    filters.update(segments);
     show(verdict, verdictBadge(report.total.verdict));
     show(subtitle, describe(report));
     const metric = address.get("metric") ?? leading(report)[0];
@@ -99,8 +101,8 @@ export function monitorView(name, viewSignal) {
 
 function describe({ kind, total: { start, end, predictions } }) {
   const rows = `${format.count(predictions)} ${kind === "KIND_RANKING" ? "lists" : "predictions"}`;
-  const range = start && end ? ` · ${format.time(start)} to ${format.time(end)} UTC` : "";
-  return `${format.kind(kind)} · ${rows}${range}`;
+  const range = start && end ? `${format.time(start)} to ${format.time(end)} UTC` : null;
+  return [`${format.kind(kind)} · ${rows}`, range && [" · ", h("span.range", range)]];
 }
 
 function classChoice(_signal, monitor) {

@@ -65,7 +65,7 @@ function card({ monitor, status = {} }, summary) {
     { href: address.linkTo({ monitor: monitor.name }) },
     h("div.head", h("h2", monitor.name), summary?.metric && verdictBadge(summary.verdict)),
     summary?.metric
-      ? [figures(summary), reasons([summary.value])]
+      ? [figures(summary), reasons([[summary.metric, summary.value]])]
       : h("p.reason", summary?.refusal ?? "Loading…"),
     h("p.note.foot", format.kind(monitor.kind), last && ` · last prediction ${format.ago(last)}`),
   );

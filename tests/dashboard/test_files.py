@@ -1,0 +1,50 @@
+"""How the page's files are served, and the short slices that the page asks for."""
+
+import gzip
+import subprocess
+import sys
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
+
+import grpc
+import pytest
+
+from fourfold.v1 import metrics_pb2 as pb
+
+
+def test_the_policy_allows_only_the_servers_own_scripts(shared_server):
+    with urlopen(shared_server.http_url) as response:
+        policy = response.headers["Content-Security-Policy"].split("; ")
+    assert {"default-src 'none'", "script-src 'self'", "connect-src 'self'"} <= set(policy)
+    assert not any("unsafe" in directive for directive in policy)
+
+
+def test_the_chart_library_is_compressed_and_sent_once(shared_server):
+    url = f"{shared_server.http_url}/static/plotly.js"
+    with urlopen(Request(url, headers={"Accept-Encoding": "gzip"})) as response:
+        assert b"plotly.js v" in gzip.decompress(response.read())[:100]
+    with pytest.raises(HTTPError, match="304"):
+        urlopen(Request(url, headers={"If-None-Match": response.headers["ETag"]}))
+
+
+def test_plotlys_python_side_is_not_imported():
+    code = "import sys, fourfold_server.api.dashboard as d; d.routes(); print(*sys.modules)"
+    assert "plotly" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()
+
+
+def test_slices_carry_only_the_metrics_asked_for(shared_stub, fraud):
+    def report(*names):
+        selection = pb.Selection(monitor=fraud.name)
+        request = pb.GetReportRequest(selection=selection, by=["country"], slice_metrics=names)
+        return shared_stub.GetReport(request)
+
+    whole, brief = report(), report("roc_auc", "recall[0]")
+    assert brief.total == whole.total
+    for full, short in zip(whole.slices, brief.slices, strict=True):
+        assert dict(short.metrics) == {
+            "roc_auc": full.metrics["roc_auc"],
+            "recall[0]": full.classes[0].metrics["recall"],
+        }
+        assert (short.labelled, len(short.classes)) == (full.labelled, 0)
+    with pytest.raises(grpc.RpcError, match="unknown metric"):
+        report("nonsense")
