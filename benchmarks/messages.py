@@ -1,11 +1,13 @@
 """Small messages on a raw stream, and what `log()` costs its caller."""
 
+import asyncio
 import statistics
 import subprocess
 import sys
 from contextlib import contextmanager
 
 import grpc
+import uvloop
 from prometheus_client import CollectorRegistry, Histogram
 from tests import support
 
@@ -25,11 +27,21 @@ def requests(monitor, messages, rows, producer="producer"):
         yield pb.IngestRequest(batch=batch).SerializeToString()
 
 
-def stream_time(address, messages):
-    with support.channel_to(address) as channel:
-        grpc.channel_ready_future(channel).result(30)
-        ingest = channel.stream_stream("/fourfold.v1.MetricsService/Ingest")
-        return timed(lambda: list(ingest(iter(messages))))
+def stream_time(address, *streams):
+    """Send each list of messages on a connection of its own, all at once, and read every ack."""
+
+    async def send(messages):
+        async with grpc.aio.insecure_channel(
+            address, [("grpc.use_local_subchannel_pool", 1)]
+        ) as channel:
+            ingest = channel.stream_stream("/fourfold.v1.MetricsService/Ingest")
+            async for _ in ingest(iter(messages), wait_for_ready=True):
+                pass
+
+    async def send_all():
+        await asyncio.gather(*map(send, streams))
+
+    return timed(lambda: uvloop.run(send_all()))
 
 
 @contextmanager
@@ -37,6 +49,7 @@ def empty_server():
     address = f"127.0.0.1:{support.free_port()}"
     with subprocess.Popen([sys.executable, "-m", "benchmarks.empty_server", address]) as process:
         try:
+            stream_time(address, [b""])  # Waits for it to start.
             yield address
         finally:
             process.kill()

@@ -7,7 +7,6 @@ import json
 import subprocess
 import time
 import urllib.request
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from tests import support
@@ -111,8 +110,7 @@ def _crowd(server, client, monitors, producers=200, messages=50, rows=1_000):
     streams = [
         list(requests(f"m{n % monitors}", messages, rows, f"p{n}")) for n in range(producers)
     ]
-    with ThreadPoolExecutor(producers) as pool:
-        seconds = timed(lambda: list(pool.map(stream_time, [server.address] * producers, streams)))
+    seconds = stream_time(server.address, *streams)
     total = producers * messages * rows
     assert sum(summary.status.predictions for summary in client.list_monitors()) == total
     scraping = duration(median_time(lambda: scrape(server), 3))

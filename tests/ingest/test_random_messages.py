@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 import random
 import time
 
@@ -55,9 +56,10 @@ def fill(message, rng, rows):
         "values",
         "column",
     }
+    chance = rng.choice([0.05, 0.15, 0.4])
     for field in message.DESCRIPTOR.fields:
         likely = field.containing_type.name in ("Labels", "Lists", "Judgements", "ClassScores")
-        if rng.random() > (0.98 if field.name in needed else 0.6 if likely else 0.25):
+        if rng.random() > (0.98 if field.name in needed else 0.6 if likely else chance):
             continue
         value, count = (
             getattr(message, field.name),
@@ -96,7 +98,7 @@ def call(channel, method, data):
     return True
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("FOURFOLD_FUZZ_SEEDS", 1))))
 def test_random_messages_do_no_harm(server, client, clock, caplog, seed):
     rng, succeeded = random.Random(seed), set()
     bystander = client.monitor("bystander")
@@ -104,6 +106,7 @@ def test_random_messages_do_no_harm(server, client, clock, caplog, seed):
     before = bystander.report().message
     with support.channel_to(server.address) as channel:
         for _ in range(6):
+            client.apply_monitor("binary", costs={"fp": 1, "fn": 5})
             client.monitor("binary").send([0.2, 0.7], [0, 1], segments={"k": "a"})
             client.monitor("multi").send(
                 class_scores={"a": [0.2], "b": [0.3], "c": [0.5]}, labels=["a"]

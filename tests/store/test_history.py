@@ -142,3 +142,11 @@ def test_filters_combine_and_a_missing_key_is_the_empty_value(client):
     ]
     with pytest.raises(fourfold.Error, match="no segment key 'cty'; its keys are 'app', 'city'"):
         shop.report(by="cty")
+
+
+def test_weights_and_amounts_can_start_after_the_first_report(client):
+    shop = client.monitor("shop")
+    for columns in ({}, {"amounts": [7, 0]}, {"weights": [3, 1]}, {}):
+        shop.send([0.4, 0.6], [1, 0], **columns)
+        best = shop.threshold(cost_fp=100, cost_fn=1, cost_fn_share=1).best
+    assert (best.fn, best.cost) == (6, 13)

@@ -12,7 +12,7 @@ from fourfold_server.store import segments
 from fourfold_server.store.database import Transaction
 from fourfold_server.store.monitors import StoredMonitor
 from fourfold_server.store.segments import OVERFLOW, OVERFLOW_VALUE, UNSEGMENTED
-from fourfold_server.tally.table import Array, Table
+from fourfold_server.tally.table import Array, Table, first_rows
 
 
 def event_times(columns: Columns, now: float) -> Array:
@@ -51,10 +51,8 @@ def segment_numbers(columns: Columns, transaction: Transaction, monitor: StoredM
     if not rows:
         return numbers
     index, slots = rows.number([f"={key}" for key in keys])
-    index = index.astype(np.intp, copy=False)
-    first = np.full(slots, len(rows))
-    first[index[::-1]] = np.arange(len(rows))[::-1]
-    firsts = np.sort(first[first < len(rows)])
+    first = first_rows(index, slots)
+    firsts = np.sort(first[first >= 0])
     values = [
         [names[code] for code in rows.full(f"={key}")[firsts].tolist()]
         for key, (names, _) in coded.items()
@@ -65,7 +63,7 @@ def segment_numbers(columns: Columns, transaction: Transaction, monitor: StoredM
     ]
     number_of_slot = np.zeros(slots, np.int16)
     number_of_slot[index[firsts]] = _register(combinations, transaction, monitor)
-    numbers[counted] = number_of_slot[index]
+    numbers[counted] = number_of_slot.take(index)
     return numbers
 
 

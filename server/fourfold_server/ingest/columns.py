@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, chain, compress, repeat
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -76,7 +76,7 @@ class Columns:
     def has(self, name: str) -> Array:
         return self.each_batch([name in p.numbers or name in p.texts for p in self.parcels])
 
-    def numbers(self, name: str, filler: float) -> Array | None:
+    def numbers(self, name: str, filler: ArrayLike) -> Array | None:
         return self.joined([parcel.numbers.get(name) for parcel in self.parcels], filler)
 
     def converted(self, name: str, convert: Callable[[str], Any], dtype: DTypeLike) -> Array | None:
@@ -99,15 +99,7 @@ class Columns:
 
         return self.joined([_by_row(p.texts.get(name), hashes) for p in self.parcels], 0)
 
-    def ids(self) -> list[str]:
-        return list(
-            chain.from_iterable(
-                p.texts["ids"].values if "ids" in p.texts else repeat("", p.rows)
-                for p in self.parcels
-            )
-        )
-
-    def joined(self, arrays: Sequence[Array | None], filler: float | str) -> Array | None:
+    def joined(self, arrays: Sequence[Array | None], filler: ArrayLike) -> Array | None:
         example = next((array for array in arrays if array is not None), None)
         if example is None or len(arrays) == 1:
             return example
@@ -162,13 +154,12 @@ def split_by_id(
     columns: Columns, rows: Table, monitor: int, required: bool = False
 ) -> tuple[Table, Table]:
     """The rows to count: those without an id, and those with its `hash` and their `turn`."""
-    if not columns.has("ids").any():
+    hashes = columns.numbers("ids", ids.NO_ID)
+    if hashes is None:
         return rows.take(columns.to_count()), EMPTY
-    names = columns.ids()
-    named = np.fromiter(map(bool, names), bool, len(names))
+    named = hashes != ids.NO_ID
     if required:
         columns.reject(~named, lambda _: "the id is empty")
     counted = columns.to_count()
-    identified = rows.replace(turn=columns.turns()).take(counted & named)
-    hashes = ids.hashes(compress(names, (counted & named).tolist()), monitor)
-    return rows.take(counted & ~named), identified.replace(hash=hashes)
+    identified = rows.replace(turn=columns.turns(), hash=ids.of_monitor(hashes, monitor))
+    return rows.take(counted & ~named), identified.take(counted & named)

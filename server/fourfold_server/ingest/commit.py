@@ -51,6 +51,9 @@ def _admit(context: Context, receipts: Sequence[Receipt]) -> list[Receipt]:
     known: dict[str, producers.Producer] = {}
     admitted: list[Receipt] = []
     has_predictions = state.predictions > 0
+    if state.rejected and not (state.accepted or state.dropped):
+        # Nothing can be counted twice, so an upload that failed whole may be mended and repeated.
+        producers.forget(transaction, monitor.id, seen_before=2**62)
     for receipt in receipts:
         parcel = receipt.parcel
         try:

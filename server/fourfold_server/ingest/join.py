@@ -17,7 +17,7 @@ from fourfold_server.store.monitors import State
 from fourfold_server.tally.counts import Counts, total
 from fourfold_server.tally.decisions import NO_CLASS
 from fourfold_server.tally.rows import count_rows
-from fourfold_server.tally.table import Array, Table
+from fourfold_server.tally.table import Array, Table, first_rows
 
 _CHUNK_BYTES = 16 << 20
 _FIRST_EARLY = -2  # Labels sent before any prediction are kept by name, and count down from here.
@@ -84,8 +84,8 @@ def join(context: Context, predictions: Table, labels: Table) -> tuple[Counts, A
         np.concatenate([table["hash"] for table in (predictions, labels) if table]),
         return_inverse=True,
     )
-    first_prediction, last_label = np.full(len(keys), -1), np.full(len(keys), -1)
-    first_prediction[owners[: len(predictions)][::-1]] = np.arange(len(predictions))[::-1]
+    first_prediction = first_rows(owners[: len(predictions)], len(keys))
+    last_label = np.full(len(keys), -1)
     in_turn = np.argsort(labels.full("turn"), kind="stable")
     last_label[owners[len(predictions) :][in_turn]] = in_turn
 

@@ -12,6 +12,7 @@ from fourfold_server import limits
 from fourfold_server.classes import quoted
 from fourfold_server.errors import Invalid, OverLimit, RequestError
 from fourfold_server.monitors import check_name
+from fourfold_server.store import ids
 from fourfold_server.tally.table import Array
 
 _PER_ITEM = frozenset({"items", "scores", "relevance", "unserved"})
@@ -59,19 +60,29 @@ class Parcel:
         """Roughly the memory and time that it takes to count, in plain rows."""
         texts = sum(len(text.values) for text in (*self.texts.values(), *self.segments.values()))
         columns = len(self.numbers) + len(self.class_scores) + len(self.segments)
-        return 200 + (self.rows + self.items) * max(columns, 1) + 6 * texts
+        stored = 6 * len(self.numbers.get("ids", ()))
+        return 200 + (self.rows + self.items) * max(columns, 1) + 2 * texts + stored
 
 
 def unpack(request: bytes) -> Parcel:
     """Read an IngestRequest or a SendRequest, which are the same on the wire."""
     parcel = Parcel(digest=xxh3_64_intdigest(request) & 0xFFFFFFFF)
     try:
-        _unpack(pb.IngestRequest.FromString(request).batch, len(request), parcel)
+        batch = pb.IngestRequest.FromString(request).batch
+        _unpack(batch, len(request), parcel)
     except DecodeError:
         parcel.malformed = Invalid("the message is not a valid batch, or its text is not UTF-8")
     except RequestError as error:
-        parcel.malformed = error
+        parcel.malformed, parcel.rows = error, _apparent_rows(batch)
     return parcel
+
+
+def _apparent_rows(batch: pb.Batch) -> int:
+    """How many rows a malformed batch was meant to have."""
+    rows, predicted = batch.predictions, batch.predictions.predicted
+    columns = [rows.scores, predicted.indices or predicted.values, batch.lists.lengths]
+    columns += [batch.labels.ids, batch.judgements.ids, *(c.scores for c in rows.class_scores[:1])]
+    return max(map(len, columns))
 
 
 def _unpack(batch: pb.Batch, size: int, parcel: Parcel) -> None:
@@ -102,7 +113,7 @@ def _read_columns(rows: Any, parcel: Parcel) -> None:
         if name == "retract":
             parcel.retract = True
         elif name == "ids":
-            parcel.texts[name] = Text(value[:])
+            parcel.numbers[name] = ids.hashes(value[:])
         elif name == "segments":
             _check_names("segment key", value, limits.SEGMENT_KEYS)
             parcel.segments = {s.name: _text(f"segment {s.name}", s.column) for s in value}

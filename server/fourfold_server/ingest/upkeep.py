@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 import numpy as np
 
 from fourfold.v1 import metrics_pb2 as pb
+from fourfold_server import limits
 from fourfold_server.errors import NotFound, RequestError
 from fourfold_server.ingest import join, list_join
 from fourfold_server.ingest.context import Context
@@ -99,7 +100,8 @@ class Upkeep:
                 self._merge(monitor, buckets)
             if new_hour:
                 with self._locked(monitor) as context:
-                    producers.forget_idle(context.transaction, monitor.id, context.now)
+                    idle_since = int(context.now) - limits.PRODUCER_MEMORY_SECONDS
+                    producers.forget(context.transaction, monitor.id, idle_since)
                 self._rolled_up[monitor.id] = buckets
             while not self._closing and self._expire(monitor):
                 pass

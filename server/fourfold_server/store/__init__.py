@@ -1,5 +1,7 @@
 """What is kept, and the SQL that keeps it. The same statements run on SQLite and PostgreSQL."""
 
+import re
+
 from fourfold_server.errors import StartupError
 from fourfold_server.store import schema
 from fourfold_server.store.database import Database
@@ -7,7 +9,8 @@ from fourfold_server.store.sqlite import Sqlite
 
 
 def connect(location: str, read_only: bool = False) -> Database:
-    if "://" not in location:
+    # A mistyped URL must not become a file's name, which messages show, password and all.
+    if not re.search(r"://|^postgres(ql)?:|(^| )(dbname|password) *=", location):
         return Sqlite(location, read_only)
     if not location.startswith(("postgresql://", "postgres://")):
         raise StartupError("the store must be a file's path or a postgresql:// URL")

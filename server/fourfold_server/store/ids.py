@@ -21,9 +21,17 @@ _NTH_HASH = "substr(?, CAST(n.key * 12 + 1 AS INTEGER), 12)"
 _LOW_BITS = 24
 
 
-def hashes(ids: Iterable[str], monitor: int) -> Array:
-    digests = b"".join([xxh3_128_digest(id_.encode(), monitor) for id_ in ids])
+def hashes(ids: Iterable[str]) -> Array:
+    digests = b"".join(map(xxh3_128_digest, map(str.encode, ids)))
     return np.frombuffer(digests, "S16").astype(HASH)
+
+
+def of_monitor(keys: Array, monitor: int) -> Array:
+    """The hashes as they are stored, which differ from one monitor to the next."""
+    return (keys.view((np.uint32, 3)) ^ hashes([str(monitor)]).view(np.uint32)).view(HASH).ravel()
+
+
+(NO_ID,) = hashes([""])
 
 
 @dataclass(frozen=True)

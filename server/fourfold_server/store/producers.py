@@ -58,6 +58,5 @@ def save(transaction: Transaction, monitor: int, named: Mapping[str, Producer], 
     )
 
 
-def forget_idle(transaction: Transaction, monitor: int, now: float) -> None:
-    before = int(now) - limits.PRODUCER_MEMORY_SECONDS
-    transaction.run("DELETE FROM producers WHERE monitor = ? AND seen < ?", monitor, before)
+def forget(transaction: Transaction, monitor: int, seen_before: int) -> None:
+    transaction.run("DELETE FROM producers WHERE monitor = ? AND seen < ?", monitor, seen_before)

@@ -18,6 +18,7 @@ _HALF = int(np.float64(0.5).view(np.int64))
 _ONE = int(np.float64(1.0).view(np.int64))
 _OCTAVE = 1 << 52
 _SIGN = np.int64(-(1 << 63))
+_CACHE_ROWS = 1 << 14  # So few that the steps' arrays stay in the processor's cache.
 _LARGEST = np.finfo(np.float64).max
 
 
@@ -37,17 +38,24 @@ def bin_numbers(scores: Floats, coarseness: int) -> Array:
     """The number of each score's bin."""
     if coarseness == 0:
         return _ordered(scores.view(np.int64))
-    numbers = _ordered(np.minimum(scores, 0.5).view(np.int64))
-    distance_to_one = np.subtract(1.0, scores)
-    np.clip(distance_to_one, 0.0, 0.5, out=distance_to_one)
-    numbers -= distance_to_one.view(np.int64)
-    numbers += _HALF
-    numbers >>= coarseness
-    if scores.size and scores.max() > 1:
-        above_one = np.maximum(scores, 1.0).view(np.int64) - _ONE
-        above_one += (scores > 1) * _OCTAVE
-        numbers += above_one >> coarseness
+    numbers = np.empty(len(scores), np.int64)
+    for start in range(0, len(scores), _CACHE_ROWS):
+        part = slice(start, start + _CACHE_ROWS)
+        _number(np.ascontiguousarray(scores[part]), coarseness, numbers[part])
     return numbers
+
+
+def _number(scores: Floats, coarseness: int, out: Array) -> None:
+    # Floats that are not negative compare as their bits do, and integers compare faster.
+    bits = _ordered(scores.view(np.int64))
+    from_one = np.minimum((1.0 - scores).view(np.int64), _HALF)
+    past_one = bits.max() > _ONE
+    np.minimum(bits, _HALF, out=out)
+    out -= np.maximum(from_one, 0) if past_one else from_one
+    out += _HALF
+    out >>= coarseness
+    if past_one:
+        out += (np.maximum(bits, _ONE) - _ONE + (bits > _ONE) * _OCTAVE) >> coarseness
 
 
 def lower_edges(numbers: Array, coarseness: int) -> Floats:

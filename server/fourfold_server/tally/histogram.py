@@ -39,8 +39,8 @@ class Histogram:
             # A sample never needs coarser bins than the whole, and saves sorting the whole.
             sample = np.unique(scores[:: len(scores) // (2 * max_bins)])
             coarseness = max(coarseness, fitting_coarseness(sample, 0, max_bins))
-        numbers, index = factorize(bin_numbers(scores, coarseness))
-        slot = index * 3
+        numbers, slot = factorize(bin_numbers(scores, coarseness))
+        slot *= 3
         slot += entries["outcome"]
         sums = entries.sums(slot, 3 * len(numbers)).arrays
         nonzero = np.logical_or.reduce([array != 0 for array in sums.values()])

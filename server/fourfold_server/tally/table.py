@@ -18,6 +18,7 @@ Floats = NDArray[np.float64]
 MEASURES = ("rows", "weight", "weight_squared", "amount", "totals")
 
 _DIRECT_RANGE = 1 << 17
+_FEW_SLOTS = 8  # Up to this many, a pass for each slot is faster than one pass that scatters.
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -51,7 +52,8 @@ class Sums:
         return self["amount"]
 
     def __getitem__(self, name: str) -> Floats:
-        return np.broadcast_to(_column(self.arrays, name), self.rows.shape)
+        measure = _column(self.arrays, name)
+        return measure if measure.ndim else np.broadcast_to(0.0, self.rows.shape)
 
     def settled(self) -> "Sums":
         """Clear the rounding residue that weights leave behind when their rows are taken back."""
@@ -137,8 +139,10 @@ class Table:
             values, digits = factorize(column.view(np.int64) if column.itemsize == 8 else column)
             if len(values) > 1:
                 slots *= len(values)
-                dtype = np.uint8 if slots < 256 else np.int64
-                index = index.astype(dtype, copy=False) * len(values) + digits.astype(dtype)
+                dtype = np.uint8 if slots < 256 else np.int32 if slots < 2**31 else np.int64
+                digits = digits.astype(dtype, copy=False)
+                digits += index.astype(dtype, copy=False) * len(values)
+                index = digits
             if slots > max(self.size, _DIRECT_RANGE):
                 values, index = factorize(index)
                 slots = len(values)
@@ -150,19 +154,22 @@ class Table:
             return self
         keys = [name for name in self.columns if name not in MEASURES]
         index, slots = self.number(keys)
-        index = index.astype(np.intp, copy=False)
         sums = self.sums(index, slots).arrays
         nonzero = [array.reshape(slots, -1).any(axis=1) for array in sums.values()]
         kept = np.flatnonzero(np.logical_or.reduce(nonzero))
-        example = np.empty(slots, np.intp)
-        example[index] = np.arange(self.size)
-        return self.take(example[kept]).replace(**{n: array[kept] for n, array in sums.items()})
+        examples = first_rows(index, slots)[kept]
+        return self.take(examples).replace(**{name: array[kept] for name, array in sums.items()})
 
     def sums(self, index: Array, slots: int) -> Sums:
         """The measures, added up by each row's slot."""
         sums: dict[str, Array] = {}
         for name in self.measures:
             column = self[name]
+            if column.ndim == 0 and slots <= _FEW_SLOTS:
+                counts = [np.count_nonzero(index == slot) for slot in range(slots)]
+                sums[name] = np.array(counts) * float(column)
+                continue
+            index = index.astype(np.intp, copy=False)
             if column.ndim == 0:
                 sums[name] = np.bincount(index, minlength=slots) * float(column)
             elif column.ndim == 1:
@@ -192,6 +199,16 @@ def concatenate(tables: Sequence[Table]) -> Table:
     return Table(sum(sizes), **columns)
 
 
+def first_rows(index: Array, slots: int) -> Array:
+    """For each slot, the first row that is in it; -1 if there is none."""
+    if slots <= _FEW_SLOTS and len(index):
+        first = np.array([np.argmax(index == slot) for slot in range(slots)])
+        return np.where(index[first] == np.arange(slots), first, -1)
+    first = np.full(slots, -1)
+    first[index[::-1]] = np.arange(len(index) - 1, -1, -1)  # The last assignment wins.
+    return first
+
+
 def factorize(numbers: Array) -> tuple[Array, Array]:
     """Distinct `values` and an `index` such that `values[index]` is `numbers`, without sorting.
 
@@ -201,7 +218,7 @@ def factorize(numbers: Array) -> tuple[Array, Array]:
     if high - low < min(_DIRECT_RANGE, 4 * len(numbers) + 16):
         narrow = numbers.dtype.kind == "i" and high - low > np.iinfo(numbers.dtype).max
         offsets = numbers.astype(np.int64) if narrow else numbers
-        return low + np.arange(high - low + 1), offsets - low if low else offsets
+        return low + np.arange(high - low + 1), offsets - low
     numbers = numbers.astype(np.int64, copy=False)
     if len(numbers) < 4096:
         return np.unique(numbers, return_inverse=True)
