@@ -124,9 +124,9 @@ class Postgres:
 
     def _run(self, name, *arguments):
         command = [self._programs / name, "-D", self._folder / "data", *arguments]
-        subprocess.run(
-            command, user=self._user, cwd=self._folder, check=True, stdout=subprocess.DEVNULL
-        )
+        # Not subprocess's `user=`: that forks, and gRPC's threads can then crash the child.
+        prefix = ["setpriv", "--reuid", self._user] if self._user else []
+        subprocess.run(prefix + command, cwd=self._folder, check=True, stdout=subprocess.DEVNULL)
 
     def start(self):
         options = f"-p {self.port} -h 127.0.0.1 -k {self._folder}"
