@@ -46,6 +46,7 @@ OF_SLICE = {
     "gate": "1 for the gate's verdict, and 0 for the other two.",
     "predictions": "Predictions or lists, unweighted.",
     "labelled": "Predictions or lists that have a label, unweighted.",
+    "drift_predictions": "Predictions behind the drift gauges, which ignore the label delay.",
     "composite": "A weighted sum of metrics that the monitor declares.",
     "best_threshold": "The threshold of least cost.",
     "best_cost": "The total cost at the best threshold.",

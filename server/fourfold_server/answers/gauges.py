@@ -13,7 +13,7 @@ from fourfold_server.answers.gates import put_gates
 from fourfold_server.answers.gauge_names import STATUS
 from fourfold_server.answers.slices import Reporter
 from fourfold_server.answers.threshold import best_threshold
-from fourfold_server.errors import OverLimit
+from fourfold_server.errors import Invalid, OverLimit
 from fourfold_server.metrics import catalogue, confusion
 from fourfold_server.metrics.estimate import Undefined
 from fourfold_server.metrics.evidence import Evidence, Kind
@@ -27,6 +27,7 @@ _VERDICTS = {
     pb.VERDICT_TOO_LITTLE_DATA: "too_little_data",
 }
 _FIRST_OF_CLASSES = ("recall", "precision", "support", "f1")
+_DRIFT = {metric.name for metric in catalogue.BEFORE_LABELS} - {"coverage"}
 _STRATIFIED = [metric for metric in catalogue.SCORES if metric.name == "roc_auc_stratified"]
 
 
@@ -70,27 +71,34 @@ def status(summary: pb.MonitorSummary) -> Block:
 def _blocks(queries: Queries, summary: pb.MonitorSummary) -> Iterator[Block]:
     """Lazy, so that segments past the budget are not evaluated."""
     monitor, reporters = summary.monitor, _Reporters(queries)
-    totals = []
+    views: list[tuple[type[_Rows], pb.Selection, str]] = []
     for window in monitor.gauges.windows:
-        result = queries.select(queries.window(monitor, window))
-        labels = {"monitor": monitor.name, "window": window}
-        totals.append(_Rows(reporters.of(result), result, result.total, labels))
+        views.append((_Rows, queries.window(monitor, window), window))
+        if monitor.HasField("reference"):
+            views.append(
+                (_DriftRows, queries.window(pb.Monitor(name=monitor.name), window), window)
+            )
+    totals = []
+    for view, selection, window in views:
+        result, labels = queries.select(selection), {"monitor": monitor.name, "window": window}
+        totals.append(view(reporters.of(result), result, result.total, labels))
     yield from (total.gates() for total in totals)
     yield status(summary)
     yield from ([series] for total in totals for series in total.metrics())
     yield from _in_turn([total.classes() for total in totals])
 
     divisions = []
-    for total in totals:
+    for (view, selection, _), total in zip(views, totals, strict=True):
         for key in (key for key in monitor.gauges.segments if key in total.result.segment_keys):
-            result = queries.select(queries.window(monitor, total.labels["window"]), [key])
+            result = queries.select(selection, [key])
             reporter, labels = reporters.of(result), {**total.labels, "segment_key": key}
             parts = [
-                _Rows(reporter, result, rows, {**labels, "segment": rows.segments[key]}, "segment_")
+                view(reporter, result, rows, {**labels, "segment": rows.segments[key]}, "segment_")
                 for rows in sorted(result.slices, key=lambda rows: -rows.tally.predictions)
             ]
             divisions.append(parts)
-            yield _stratified(reporter, result, parts, labels)
+            if view is _Rows:
+                yield _stratified(reporter, result, parts, labels)
     segments = list(chain.from_iterable(filter(None, turn) for turn in zip_longest(*divisions)))
     yield from (segment.gates() + segment.metrics() for segment in segments)
     yield from (total.confusion() for total in totals)
@@ -132,7 +140,23 @@ class _Rows:
 
     @cached_property
     def _readings(self) -> Readings:
-        return read(self.evidence, self._formulas.metrics, spans=False)
+        monitor = self.result.monitor
+        names = [*self._formulas.composites, *(gate.metric for gate in monitor.gates)]
+        formulas = [f for f in map(self._formulas.find, names) if not isinstance(f, Invalid)]
+        used = {term.metric for formula in formulas for term in formula}
+        wanted = [m for m in self._formulas.metrics if self._shows(m.name) or m in used]
+        return read(self.evidence, wanted, spans=False)
+
+    def _shows(self, metric: str) -> bool:
+        return metric not in _DRIFT
+
+    def _of_catalogue(self) -> Iterator[Series]:
+        by_depth = {metric.name for metric in self._formulas.metrics if metric.at_cutoffs}
+        for written, reading in self._readings.of_slice().items():
+            name, _, cutoff = written.partition("@")
+            depth = {"cutoff": cutoff or "all"} if name in by_depth else {}
+            if self._shows(name):
+                yield from self._one(name, reading.value, **depth)
 
     def _one(self, name: str, value: float | None, /, **labels: str) -> Block:
         return [] if value is None else [Series(self._prefix + name, self.labels | labels, value)]
@@ -150,11 +174,7 @@ class _Rows:
     def metrics(self) -> Block:
         tally = self._rows.tally
         block = self._one("predictions", tally.predictions) + self._one("labelled", tally.labelled)
-        by_depth = {metric.name for metric in self._formulas.metrics if metric.at_cutoffs}
-        for written, reading in self._readings.of_slice().items():
-            name, _, cutoff = written.partition("@")
-            depth = {"cutoff": cutoff or "all"} if name in by_depth else {}
-            block += self._one(name, reading.value, **depth)
+        block += self._of_catalogue()
         for name in self._formulas.composites:
             value = self._formulas.read(name, self._readings).value
             block += self._one("composite", value, name=name)
@@ -174,6 +194,7 @@ class _Rows:
                 if each.value is not None
             ]
             for metric in sorted(of_classes, key=lambda metric: metric not in _FIRST_OF_CLASSES)
+            if self._shows(metric)
         ]
 
     def confusion(self) -> Block:
@@ -190,6 +211,25 @@ class _Rows:
             for a, p, weight in zip(*(column.tolist() for column in cells), strict=True)
             if weight > 0
         ]
+
+
+class _DriftRows(_Rows):
+    """Drift is the warning that comes before labels, so its windows do not wait for them."""
+
+    def _shows(self, metric: str) -> bool:
+        return metric in _DRIFT
+
+    def gates(self) -> Block:
+        return []
+
+    def metrics(self) -> Block:
+        return [
+            *self._one("drift_predictions", self._rows.tally.predictions),
+            *self._of_catalogue(),
+        ]
+
+    def confusion(self) -> Block:
+        return []
 
 
 def _stratified(
