@@ -22,6 +22,7 @@ Handler: TypeAlias = "grpc.RpcMethodHandler[Any, Any]"
 
 _GRACE_SECONDS = 20
 _LAST_WORDS_SECONDS = 0.5
+_NEVER = 2**31 - 1  # As gRPC's milliseconds.
 
 
 class GrpcServer:
@@ -133,6 +134,7 @@ async def _abort(context: Context, error: RequestError) -> None:
 
 
 def _options(settings: Settings) -> list[tuple[str, int]]:
+    age = min(round(settings.max_connection_age * 1000) or _NEVER, _NEVER)
     return [
         ("grpc.so_reuseport", 0),
         # Above the limit on a batch, so that a batch just past it is refused and its stream lives.
@@ -145,6 +147,6 @@ def _options(settings: Settings) -> list[tuple[str, int]]:
         ("grpc.keepalive_permit_without_calls", 1),
         ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
         # Producers reconnect now and then, and so spread over replicas that have been added.
-        ("grpc.max_connection_age_ms", int(settings.max_connection_age * 1000)),
-        ("grpc.max_connection_age_grace_ms", int(min(settings.max_connection_age, 120) * 1000)),
+        ("grpc.max_connection_age_ms", age),
+        ("grpc.max_connection_age_grace_ms", min(age, 120_000)),
     ]

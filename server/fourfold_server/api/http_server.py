@@ -43,7 +43,7 @@ class HttpServer:
         self._service, self._listening = service, listening
         self._hosts = {host_name(name) for name in (settings.http, *settings.http_hosts)}
         rpcs = JsonRpcs(service)
-        application = web.Application(middlewares=[_errors_as_json])
+        self.application = application = web.Application(middlewares=[_errors_as_json])
         application.on_response_prepare.append(_add_headers)
         application.add_routes(
             [

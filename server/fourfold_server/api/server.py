@@ -29,6 +29,7 @@ class Running:
     address: str
     http_url: str
     service: Service
+    http: HttpServer
 
 
 @asynccontextmanager
@@ -52,7 +53,7 @@ async def running(settings: Settings, clock: Callable[[], float]) -> AsyncIterat
         stack.push_async_callback(grpc.stop)
         stack.callback(service.draining.set)
         yield Running(
-            str(ports.grpc), f"{'https' if ports.tls else 'http'}://{ports.http}", service
+            str(ports.grpc), f"{'https' if ports.tls else 'http'}://{ports.http}", service, http
         )
 
 
