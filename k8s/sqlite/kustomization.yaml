@@ -1,0 +1,13 @@
+# One replica, with its store on a volume.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: fourfold
+resources:
+  - ../base
+  - ../monitoring  # Needs the Prometheus Operator; leave it out without one.
+  - volume.yaml
+patches:
+  - path: deployment.yaml
+images:
+  - name: fourfold
+    newTag: 0.1.0
