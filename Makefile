@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint bench proto
+.PHONY: demo test lint bench proto faults
 
 demo: .venv/.product
 	$(BIN)/fourfold demo
@@ -18,6 +18,9 @@ lint: .venv/.test
 
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(ONLY)
+
+faults: .venv/.test
+	PYTHONPATH=tests $(BIN)/python -m operations.faults --faults 200 --seed $(or $(SEED),0)
 
 # Generated code refuses a protobuf older than its generator, so the generator is an old one.
 proto: .tools/protoc
