@@ -108,6 +108,20 @@ def test_a_slow_store_pushes_back(tmp_path, postgres):
         assert counted(stub) == (batches + 1) * rows
 
 
+def test_unary_calls_do_not_pile_up_behind_a_slow_store(postgres):
+    url, rows = postgres.new_database(), 400_000  # 3 MiB, so 40 are more than can wait.
+    request = pb.SendRequest(batch={"monitor": "m", "predictions": {"scores": [0.9] * rows}})
+    with LocalServer(url) as server:
+        stub = support.stub_for(server.address)
+        with psycopg.connect(url) as blocker:
+            blocker.execute("LOCK TABLE monitors IN EXCLUSIVE MODE")
+            calls = [stub.Send.future(request) for _ in range(40)]
+            support.wait_until(lambda: any(call.done() for call in calls), 20)
+        codes = [call.code().name for call in calls]
+        assert set(codes) == {"OK", "UNAVAILABLE"}
+        assert counted(stub) == codes.count("OK") * rows
+
+
 def test_without_its_store_a_replica_is_alive_but_not_ready():
     with support.Postgres() as postgres, LocalServer(postgres.new_database()) as server:
         support.stub_for(server.address).Send(pb.SendRequest(batch=batch(1)))

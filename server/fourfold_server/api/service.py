@@ -39,7 +39,7 @@ class Service:
         self.intake = Intake(database, self.upkeep, clock, self.vitals.commits.observe)
         self.draining = asyncio.Event()
         self._threads = ThreadPoolExecutor(_QUERY_THREADS, "fourfold-query")
-        self._streams = self._queries_waiting = 0
+        self._streams = self._queries_waiting = self._unary_bytes_waiting = 0
         self.vitals.streams.set_function(lambda: self._streams)
         self.vitals.bytes_in_flight.set_function(lambda: self.intake.bytes_in_flight)
 
@@ -76,7 +76,15 @@ class Service:
             raise Unavailable("the server is shutting down; resend what has no ack")
 
     async def send(self, request: bytes) -> pb.SendResponse:
-        result = await receipt(await self.intake.submit(request, Lane()))
+        # A stream can be left unread, but a unary call's batch is already in memory.
+        if self._unary_bytes_waiting > limits.BYTES_IN_FLIGHT:
+            raise Unavailable("the store is behind; send this batch again later")
+        self._unary_bytes_waiting += len(request)
+        try:
+            outcome = await self.intake.submit(request, Lane())
+        finally:
+            self._unary_bytes_waiting -= len(request)
+        result = await receipt(outcome)
         if result.refusal:
             raise result.refusal
         return pb.SendResponse(ack=result.ack())
