@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint bench proto faults
+# Programs that .ci/run installs for the tests.
+export PATH := $(PATH):$(CURDIR)/.tools/conda/bin
+
+.PHONY: demo test lint bench soak faults proto
 
 demo: .venv/.product
 	$(BIN)/fourfold demo
 
 test: .venv/.test
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: .venv/.test
 	$(BIN)/ruff check .
@@ -18,6 +21,9 @@ lint: .venv/.test
 
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(ONLY)
+
+soak: .venv/.test
+	$(BIN)/python -m benchmarks.soak
 
 faults: .venv/.test
 	PYTHONPATH=tests $(BIN)/python -m operations.faults --faults 200 --seed $(or $(SEED),0)
@@ -41,4 +47,4 @@ $(BIN)/python:
 
 .venv/.test .venv/.bench: .venv/.%: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) '.[$*]'
-	touch $@
+	touch $@ .venv/.product

@@ -52,7 +52,9 @@ def test_order_batching_and_merging_change_nothing(batches, max_bins, random):
     random.shuffle(everything)
     expected = state(Histogram.of(table(everything), max_bins))
     parts = [Histogram.of(table(batch), max_bins) for batch in batches]
-    assert state(Histogram.of(concatenate([part.entries() for part in parts]), max_bins)) == expected
+    assert (
+        state(Histogram.of(concatenate([part.entries() for part in parts]), max_bins)) == expected
+    )
     while len(parts) > 1:
         random.shuffle(parts)
         parts.append(parts.pop().plus(parts.pop(), max_bins))

@@ -28,7 +28,8 @@ def hashes(ids: Iterable[str]) -> Array:
 
 def of_monitor(keys: Array, monitor: int) -> Array:
     """The hashes as they are stored, which differ from one monitor to the next."""
-    return (keys.view((np.uint32, 3)) ^ hashes([str(monitor)]).view(np.uint32)).view(HASH).ravel()
+    mixed: Array = keys.view((np.uint32, 3)) ^ hashes([str(monitor)]).view(np.uint32)
+    return mixed.view(HASH).ravel()
 
 
 (NO_ID,) = hashes([""])
