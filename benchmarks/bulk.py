@@ -43,12 +43,9 @@ def run():
     peer = median_time(lambda: scors.roc_auc(labels, scores), 3)
     yield from _binary(scores, labels, exact, peer)
     yield from _other_peers(scores, labels, exact)
-    with serving() as (_, client):
-        seconds, report = send_and_report(
-            client, "segments", 3, scores=scores, labels=labels, segments=data.segments(ROWS)
-        )
-    assert report.labelled == ROWS
-    yield faster("16 M rows in 100 segments, and a report", ROWS / seconds, "scors", ROWS / peer, 1)
+    yield from _segmented(
+        {"scores": scores, "labels": labels, "segments": data.segments(ROWS)}, peer
+    )
     yield _ten_classes()
 
 
@@ -79,6 +76,21 @@ def _binary(scores, labels, exact, peer):
                 verdict(ratio <= 1.1),
             )
         yield memory("Server memory after 160 M rows", peak_megabytes(server), 300)
+
+
+def _segmented(columns, peer):
+    """Segments leave work for the background, so a burst and a steady stream differ."""
+    bursts = []
+    for _ in range(3):
+        with serving() as (_, client):
+            seconds, report = send_and_report(client, "burst", 1, **columns)
+        assert report.labelled == ROWS
+        bursts.append(ROWS / seconds)
+    measure = "16 M rows in 100 segments, and a report"
+    yield faster(measure, statistics.median(bursts), "scors", ROWS / peer, 1)
+    with serving() as (_, client):
+        seconds = timed(lambda: [client.monitor("steady").send(**columns) for _ in range(6)])
+    yield faster("The same, kept up for 96 M rows", 6 * ROWS / seconds, "scors", ROWS / peer, None)
 
 
 def _query_times(monitor):

@@ -127,7 +127,7 @@ class Texts:
     def encode(self, start: int, stop: int) -> wire.Parts:
         position: dict[str, int] = defaultdict(itertools.count().__next__)
         indices = list(map(position.__getitem__, self._texts[start:stop]))
-        if len(position) <= 0x80:
+        if len(position) <= 256:
             return wire.text_column(position, bytes(indices))
         return [pb.TextColumn(values=position, indices=indices).SerializeToString()]
 
@@ -149,7 +149,7 @@ class CodedTexts:
         if start == stop:
             return []
         used, indices = _factorize(self._codes[start:stop])
-        return wire.text_column(map(self._name, used), wire.varints(indices, len(used) - 1))
+        return wire.text_column(list(map(self._name, used)), indices)
 
 
 def _factorize(codes: Any) -> tuple[list[int], Any]:

@@ -15,7 +15,7 @@ from fourfold.pipe import Pipe
 from fourfold.producer import TOO_LARGE, Producer, cut
 from fourfold.v1 import metrics_pb2 as pb
 
-_MAX_UNACKNOWLEDGED_BYTES = 16 << 20
+_MAX_UNACKNOWLEDGED_BYTES = 32 << 20
 _MAX_ERRORS = 100
 
 logger = logging.getLogger("fourfold")

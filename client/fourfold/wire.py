@@ -4,7 +4,7 @@ A message is a list of byte strings and views, joined once when the batch is who
 one type merge when they are laid end to end, so generated code can write the other fields.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Any
 
 from fourfold.v1 import metrics_pb2 as pb
@@ -21,18 +21,21 @@ def field(number: int, parts: Parts) -> Parts:
     return [_varint(number << 3 | 2) + _varint(size(parts)), *parts]
 
 
-def text_column(values: Iterable[str], indices: bytes | memoryview) -> Parts:
-    """A TextColumn, from indices that are already varints."""
+def text_column(values: Collection[str], indices: Any) -> Parts:
+    """A TextColumn. The indices are a NumPy array or, for up to 256 values, may be bytes."""
     dictionary = pb.TextColumn(values=values).SerializeToString()
-    return [dictionary, *field(pb.TextColumn.INDICES_FIELD_NUMBER, [indices])]
+    if len(values) > 256:
+        packed = _varints(indices, len(values) - 1)
+        return [dictionary, *field(pb.TextColumn.INDICES_FIELD_NUMBER, [packed])]
+    if not isinstance(indices, bytes):
+        indices = indices.astype("uint8", order="C", copy=False).data
+    return [dictionary, *field(pb.TextColumn.BYTE_INDICES_FIELD_NUMBER, [indices])]
 
 
-def varints(numbers: Any, largest: int) -> memoryview:
+def _varints(numbers: Any, largest: int) -> memoryview:
     """Packs a NumPy array of integers from 0 to `largest`."""
     import numpy as np
 
-    if largest < 0x80:
-        return np.ascontiguousarray(numbers, np.uint8).data
     # A varint may have leading zeros, so all can have one width.
     width = -(-largest.bit_length() // 7)
     packed = np.empty((len(numbers), width), np.uint8)

@@ -356,6 +356,9 @@ class TextColumn(google.protobuf.message.Message):
 
     VALUES_FIELD_NUMBER: builtins.int
     INDICES_FIELD_NUMBER: builtins.int
+    BYTE_INDICES_FIELD_NUMBER: builtins.int
+    byte_indices: builtins.bytes
+    """In place of `indices`, for up to 256 values: one byte a row. It is the fastest to read."""
     @property
     def values(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The rows' values, or with `indices` the values that those point to."""
@@ -369,8 +372,9 @@ class TextColumn(google.protobuf.message.Message):
         *,
         values: collections.abc.Iterable[builtins.str] | None = ...,
         indices: collections.abc.Iterable[builtins.int] | None = ...,
+        byte_indices: builtins.bytes = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["indices", b"indices", "values", b"values"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["byte_indices", b"byte_indices", "indices", b"indices", "values", b"values"]) -> None: ...
 
 global___TextColumn = TextColumn
 

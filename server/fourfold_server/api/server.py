@@ -1,7 +1,9 @@
 """Starting the whole server, and stopping it without losing anything."""
 
 import asyncio
+import ctypes
 import logging
+import platform
 import signal
 import sys
 import time
@@ -70,6 +72,19 @@ def serve(settings: Settings) -> None:
             _log.info("draining")
 
     logs.configure(settings.log_format)
+    _tune_process()
+    uvloop.run(main())
+
+
+def _tune_process() -> None:
     # The default of 5 ms would be added to an ack each time that a query holds the GIL.
     sys.setswitchinterval(0.0005)
-    uvloop.run(main())
+    if platform.libc_ver()[0] == "glibc":
+        # Reuse the memory of one commit's arrays for the next, in place of faulting it in anew.
+        trim_threshold, mmap_threshold, arena_max = -1, -3, -8
+        for option, value in {
+            trim_threshold: 128 << 20,
+            mmap_threshold: 32 << 20,
+            arena_max: 1,
+        }.items():
+            ctypes.CDLL(None).mallopt(option, value)

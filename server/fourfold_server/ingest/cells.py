@@ -63,7 +63,7 @@ def segment_numbers(columns: Columns, transaction: Transaction, monitor: StoredM
     ]
     number_of_slot = np.zeros(slots, np.int16)
     number_of_slot[index[firsts]] = _register(combinations, transaction, monitor)
-    numbers[counted] = number_of_slot.take(index)
+    numbers[counted if len(rows) < columns.size else slice(None)] = number_of_slot.take(index)
     return numbers
 
 

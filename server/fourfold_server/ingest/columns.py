@@ -147,7 +147,11 @@ def _by_row(text: Text | None, convert: Callable[[list[str]], Array]) -> Array |
     if text is None or not text.size:
         return None
     values = convert(text.values)
-    return values if text.indices is None else values.take(text.indices)
+    if text.indices is None:
+        return values
+    if values.dtype.kind == "i" and np.array_equal(values, np.arange(len(values))):
+        return text.indices.astype(values.dtype)
+    return values.take(text.indices)
 
 
 def split_by_id(

@@ -155,6 +155,8 @@ def _commit(context: Context, keys: Array, old: Array, new: Array, blank: Array)
     for name in columns.keys() & {"weight", "amount", "group", "cheapest"}:
         if (columns[name] == blank[name]).all():
             del columns[name]
+    score = records["score"] if "score" in columns else records["class_scores"][:, 0]
+    columns["unscored"] = np.isnan(score)
     signs = np.repeat(np.array([-1, 1], np.int8), [was_predicted.sum(), predicted.sum()])
     rows = Table(len(records), rows=signs, bucket=context.bucket(records["time"]), **columns)
     return count_rows(rows, context.monitor.settings.max_bins)

@@ -59,7 +59,7 @@ class Parcel:
     def effort(self) -> int:
         """Roughly the memory and time that it takes to count, in plain rows."""
         texts = sum(len(text.values) for text in (*self.texts.values(), *self.segments.values()))
-        columns = len(self.numbers) + len(self.class_scores) + len(self.segments)
+        columns = len(self.numbers) + len(self.class_scores) + len(self.segments) // 2
         stored = 6 * len(self.numbers.get("ids", ()))
         return 200 + (self.rows + self.items) * max(columns, 1) + 2 * texts + stored
 
@@ -80,7 +80,8 @@ def unpack(request: bytes) -> Parcel:
 def _apparent_rows(batch: pb.Batch) -> int:
     """How many rows a malformed batch was meant to have."""
     rows, predicted = batch.predictions, batch.predictions.predicted
-    columns = [rows.scores, predicted.indices or predicted.values, batch.lists.lengths]
+    decided = predicted.indices or predicted.byte_indices or predicted.values
+    columns = [rows.scores, decided, batch.lists.lengths]
     columns += [batch.labels.ids, batch.judgements.ids, *(c.scores for c in rows.class_scores[:1])]
     return max(map(len, columns))
 
@@ -127,9 +128,13 @@ def _read_columns(rows: Any, parcel: Parcel) -> None:
 
 
 def _text(name: str, column: pb.TextColumn) -> Text:
-    if not column.indices:
+    packed = column.byte_indices
+    if packed and column.indices:
+        raise Invalid(f"{name} has both indices and byte_indices")
+    if not packed and not column.indices:
         return Text(column.values[:])
-    text = Text(column.values[:], indices := np.asarray(column.indices))
+    indices = np.frombuffer(packed, np.uint8) if packed else np.asarray(column.indices)
+    text = Text(column.values[:], indices)
     if (highest := indices.max()) >= len(text.values):
         raise Invalid(f"{name} has the index {highest}, but only {len(text.values)} values")
     return text

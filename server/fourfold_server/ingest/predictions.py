@@ -116,6 +116,7 @@ def _binary_decisions(context: Context, columns: Columns) -> Table:
     return Table(
         columns.size,
         score=scores,
+        unscored=~scored,
         decided=decided if scored.all() else np.where(scored, decided, NO_CLASS),
         decided_by=np.where(
             threshold == in_force, context.monitor.threshold_number, np.int16(GIVEN)
@@ -147,8 +148,10 @@ def _multiclass_decisions(context: Context, columns: Columns) -> Table:
         )
 
     columns.reject(scored & ~(np.isfinite(low) & np.isfinite(high)), problem)
-    decided = np.where(scored, scores.argmax(axis=1), NO_CLASS).astype(np.int16)
-    rows = Table(columns.size, class_scores=scores, decided=decided)
+    # This is argmax, which itself would first copy the scores into another order.
+    from_last = (scores == high[:, None]) * np.arange(scores.shape[1], 0, -1, dtype=np.int16)
+    decided = np.where(scored, scores.shape[1] - from_last.max(axis=1), NO_CLASS)
+    rows = Table(columns.size, class_scores=scores, unscored=~scored, decided=decided)
     if not settings.HasField("cost_matrix"):
         return rows
     probabilities = (low >= 0) & (high <= 1)

@@ -57,10 +57,10 @@ class Upkeep:
         self._thread.join()
 
     def keep_pace(self, monitor: StoredMonitor) -> None:
-        """After a commit: start folding if it is due, and wait for it if it has fallen behind."""
+        """After a commit: start folding early if much is waiting, and wait if far too much is."""
         if monitor.state.backlog > _BACKLOG_LIMIT:
             self._tend(monitor.settings.name)
-        elif monitor.state.backlog >= CHUNK_ENTRIES:
+        elif monitor.state.backlog > _BACKLOG_LIMIT // 2:
             self._wake.set()
 
     def run(self) -> None:
@@ -161,7 +161,7 @@ class Upkeep:
                 bucket, blocks, terms = merges.pop()
                 merged = total(terms).compacted(monitor.settings.max_bins, thorough=True)
                 old += blocks
-                new.append(stored.new_block(blocks[0].shard, bucket, merged))
+                new.append(stored.new_block(blocks[0].shard, bucket, merged, lasting=True))
             with self._locked(monitor) as context:
                 stored.replace_blocks(context.transaction, monitor.id, old, new)
 
@@ -216,11 +216,13 @@ def _as_blocks(
         lambda table: table.replace(shard=stored.shards(monitor, table["segment"]))
     )
     for (shard, bucket), piece in sharded.split("shard", "bucket").items():
-        yield stored.new_block(shard, bucket, piece.compacted(max_bins))
+        yield stored.new_block(shard, bucket, piece.compacted(max_bins), lasting=False)
     segmented = counts.where(lambda table: table["segment"] != UNSEGMENTED)
     pooled = segmented.map(lambda table: table.replace(segment=None))
     for (bucket,), piece in pooled.split("bucket").items():
-        yield stored.new_block(stored.ALL_SEGMENTS, bucket, piece.compacted(max_bins))
+        yield stored.new_block(
+            stored.ALL_SEGMENTS, bucket, piece.compacted(max_bins), lasting=False
+        )
 
 
 def _merges(blocks: Sequence[Block], buckets: Buckets) -> Iterator[tuple[int, list[Block]]]:

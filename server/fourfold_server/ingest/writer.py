@@ -22,8 +22,9 @@ from fourfold_server.store.database import Database, Raced
 _log = logging.getLogger(__name__)
 
 _GROUP_EFFORT = 2_000_000
-# When batches come in crowds, waiting this long for more makes far fewer commits.
-_GATHER_SECONDS = 0.004
+# When small batches come in crowds, a pause for more makes far fewer commits.
+_PAUSE_PER_BATCH = 0.0005
+_LONGEST_PAUSE = 0.025
 
 
 class Lane:
@@ -69,10 +70,10 @@ class Writer:
             self._commit(group)
             seconds = time.perf_counter() - started
             self._finished([job for job, _ in group], seconds)
-            crowded = len(group) > 1
+            small = sum(parcel.effort < _GROUP_EFFORT // 100 for _, parcel in group)
             del group
-            if crowded and seconds < _GATHER_SECONDS:
-                time.sleep(_GATHER_SECONDS - seconds)
+            if small > 1 and seconds < _LONGEST_PAUSE:
+                time.sleep(min(small * _PAUSE_PER_BATCH, _LONGEST_PAUSE - seconds))
 
     def _take(self) -> list[tuple[Job, Parcel]]:
         group: list[tuple[Job, Parcel]] = []

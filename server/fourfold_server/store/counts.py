@@ -91,8 +91,8 @@ def read_block(transaction: Transaction, monitor: int, block: Block) -> Counts:
     return codec.decode(row[0])
 
 
-def new_block(shard: int, bucket: int, counts: Counts) -> tuple[Block, bytes]:
-    data = codec.encode(counts.map(lambda table: table.replace(bucket=None, shard=None)))
+def new_block(shard: int, bucket: int, counts: Counts, lasting: bool) -> tuple[Block, bytes]:
+    data = codec.encode(counts.map(lambda table: table.replace(bucket=None, shard=None)), lasting)
     return Block(shard, bucket, new_id(), len(counts)), data
 
 

@@ -8,6 +8,8 @@ numbered in the order of their scores, and from `d = 1` on, halving a number giv
 No bin reaches across 0 or 1, so the bins show whether all the scores are probabilities.
 """
 
+import math
+
 import numpy as np
 
 from fourfold_server.tally.table import Array, Floats
@@ -18,7 +20,7 @@ _HALF = int(np.float64(0.5).view(np.int64))
 _ONE = int(np.float64(1.0).view(np.int64))
 _OCTAVE = 1 << 52
 _SIGN = np.int64(-(1 << 63))
-_CACHE_ROWS = 1 << 14  # So few that the steps' arrays stay in the processor's cache.
+_SAMPLE = 4_096
 _LARGEST = np.finfo(np.float64).max
 
 
@@ -38,24 +40,17 @@ def bin_numbers(scores: Floats, coarseness: int) -> Array:
     """The number of each score's bin."""
     if coarseness == 0:
         return _ordered(scores.view(np.int64))
-    numbers = np.empty(len(scores), np.int64)
-    for start in range(0, len(scores), _CACHE_ROWS):
-        part = slice(start, start + _CACHE_ROWS)
-        _number(np.ascontiguousarray(scores[part]), coarseness, numbers[part])
-    return numbers
-
-
-def _number(scores: Floats, coarseness: int, out: Array) -> None:
     # Floats that are not negative compare as their bits do, and integers compare faster.
     bits = _ordered(scores.view(np.int64))
     from_one = np.minimum((1.0 - scores).view(np.int64), _HALF)
-    past_one = bits.max() > _ONE
-    np.minimum(bits, _HALF, out=out)
-    out -= np.maximum(from_one, 0) if past_one else from_one
-    out += _HALF
-    out >>= coarseness
+    past_one = bits.max(initial=0) > _ONE
+    numbers: Array = np.minimum(bits, _HALF)
+    numbers -= np.maximum(from_one, 0) if past_one else from_one
+    numbers += _HALF
+    numbers >>= coarseness
     if past_one:
-        out += (np.maximum(bits, _ONE) - _ONE + (bits > _ONE) * _OCTAVE) >> coarseness
+        numbers += (np.maximum(bits, _ONE) - _ONE + (bits > _ONE) * _OCTAVE) >> coarseness
+    return numbers
 
 
 def lower_edges(numbers: Array, coarseness: int) -> Floats:
@@ -88,5 +83,22 @@ def fitting_coarseness(scores: Floats, at_least: int, max_bins: int) -> int:
     numbers = bin_numbers(scores, start).view(np.uint64)
     # Two neighbours share a bin once the highest bit in which they differ is shifted out.
     differences = numbers[1:] ^ numbers[:-1]
-    must_vanish = int(np.partition(differences, -max_bins)[-max_bins])
-    return min(start + must_vanish.bit_length(), COARSEST)
+    differences &= ~(differences >> np.uint64(1))  # So that none rounds up to a power of two.
+    _, bit_lengths = np.frexp(differences.astype(np.float64))
+    bins_after_shifting = len(scores) - np.cumsum(np.bincount(bit_lengths))
+    return min(start + int(np.argmax(bins_after_shifting <= max_bins)), COARSEST)
+
+
+def too_fine_guess(scores: Floats, max_bins: int) -> int:
+    """From a sample: a coarseness at which the scores fill a little over `max_bins`, or else 0."""
+    if len(scores) < 2 * max_bins:
+        return 0
+    sample, repeats = np.unique(scores[:: len(scores) // _SAMPLE + 1], return_counts=True)
+    once, twice = np.count_nonzero(repeats == 1), np.count_nonzero(repeats == 2)
+    if (
+        len(sample) + once * once / (2 * twice + 1) <= max_bins
+    ):  # Chao's estimate of distinct values.
+        return 0
+    coarseness = fitting_coarseness(sample, 0, _SAMPLE // 16)
+    filled = np.count_nonzero(np.diff(bin_numbers(sample, coarseness))) + 1
+    return min(coarseness - math.ceil(math.log2(1.5 * max_bins / filled)), COARSEST)

@@ -17,7 +17,8 @@ from fourfold_server.tally.counts import Counts
 from fourfold_server.tally.table import Array, Table
 
 
-def encode(counts: Counts) -> bytes:
+def encode(counts: Counts, lasting: bool = False) -> bytes:
+    """Counts that will soon be merged again are compressed only lightly."""
     header, pieces = [], list[bytes | memoryview]()
     for part, table in counts.parts.items():
         columns = {name: _narrowed(name, column) for name, column in table.columns.items()}
@@ -26,7 +27,8 @@ def encode(counts: Counts) -> bytes:
             pieces += [np.ascontiguousarray(column).data, bytes(-column.nbytes % 8)]
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
-    frame = zstandard.compress(b"".join([struct.pack("<Q", len(text)), text, *pieces]), 1)
+    plain = b"".join([struct.pack("<Q", len(text)), text, *pieces])
+    frame = zstandard.compress(plain, 1 if lasting else -50)
     return struct.pack("<I", zlib.crc32(frame)) + frame
 
 

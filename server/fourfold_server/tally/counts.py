@@ -44,7 +44,7 @@ class Counts:
         return Counts(**{name: change(table) for name, table in self.parts.items()})
 
     def where(self, keep: Callable[[Table], Array]) -> "Counts":
-        return self.map(lambda table: table.take(np.broadcast_to(keep(table), len(table))))
+        return self.map(lambda table: table.take(keep(table)))
 
     def split(self, *keys: str) -> dict[tuple[int, ...], "Counts"]:
         pieces: dict[tuple[int, ...], Counts] = {}
@@ -134,9 +134,9 @@ def _shrunk(
     shrunk = []
     if len(table) > large:
         cell, cells = table.number(keys)
-        is_large = np.bincount(cell) > large if cells > 1 else np.ones(1, bool)
+        is_large = Table(len(table)).sums(cell, cells).rows > large
         if is_large.any():
-            chosen = is_large[cell] if cells > 1 else np.ones(len(table), bool)
+            chosen = is_large.take(cell if cells > 1 else 0)
             for values, entries in table.take(chosen).split(*keys):
                 place = {key: np.int32(value) for key, value in zip(keys, values, strict=True)}
                 shrunk.append(shrink(entries).replace(**place))

@@ -11,11 +11,19 @@ from functools import cached_property
 
 import numpy as np
 
-from fourfold_server.tally.bins import bin_numbers, fitting_coarseness, lower_edges, upper_limits
-from fourfold_server.tally.table import Floats, Sums, Table, factorize
+from fourfold_server.tally.bins import (
+    bin_numbers,
+    fitting_coarseness,
+    lower_edges,
+    too_fine_guess,
+    upper_limits,
+)
+from fourfold_server.tally.table import DIRECT_RANGE, Array, Floats, Sums, Table, factorize
 
 # A row's outcome. A label only moves a row between these, within its bin.
 NEGATIVE, POSITIVE, UNLABELLED = range(3)
+
+_CACHE_ROWS = 1 << 15  # So few that the steps' arrays stay in the processor's cache.
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,31 +43,36 @@ class Histogram:
             return cls.empty()
         scores = entries.full("score")
         coarseness = max(coarseness, int(entries["coarseness"].max()))
-        if len(scores) > 4 * max_bins:
-            # A sample never needs coarser bins than the whole, and saves sorting the whole.
-            sample = np.unique(scores[:: len(scores) // (2 * max_bins)])
-            coarseness = max(coarseness, fitting_coarseness(sample, 0, max_bins))
-        numbers, slot = factorize(bin_numbers(scores, coarseness))
-        slot *= 3
-        slot += entries["outcome"]
-        sums = entries.sums(slot, 3 * len(numbers)).arrays
+        # Counting in bins that are nearly right saves sorting the scores. Only when too many are
+        # occupied is it certain that finer bins would not have fitted.
+        guess, step = too_fine_guess(scores, max_bins), 1
+        while guess > coarseness:
+            if len((counted := cls._counted(entries, scores, guess)).edges) > max_bins:
+                return counted.fitted(max_bins)
+            guess, step = guess - step, step * 4
+        return cls._counted(entries, scores, coarseness).fitted(max_bins)
+
+    @classmethod
+    def _counted(cls, entries: Table, scores: Floats, coarseness: int) -> "Histogram":
+        numbers, slots = _slots(scores, entries.full("outcome"), coarseness)
+        sums = entries.sums(slots, 3 * len(numbers)).arrays
         nonzero = np.logical_or.reduce([array != 0 for array in sums.values()])
         kept = np.flatnonzero(nonzero[0::3] | nonzero[1::3] | nonzero[2::3])
         kept = kept[np.argsort(numbers[kept], kind="stable")]
         slots = 3 * kept + np.arange(3)[:, None]
-        by_outcome = Sums({name: array[slots] for name, array in sums.items()})
-        return cls(lower_edges(numbers[kept], coarseness), by_outcome, coarseness).fitted(max_bins)
+        by_outcome = Sums({name: array.take(slots) for name, array in sums.items()})
+        return cls(lower_edges(numbers[kept], coarseness), by_outcome, coarseness)
 
     def entries(self) -> Table:
         """The table that `of` turns back into this histogram."""
         arrays = self.sums.arrays
-        outcome, bins = np.nonzero(np.logical_or.reduce([a != 0 for a in arrays.values()]))
+        occupied = np.flatnonzero(np.logical_or.reduce([a != 0 for a in arrays.values()]))
         return Table(
-            len(bins),
-            score=self.edges[bins],
-            outcome=outcome.astype(np.int8),
+            len(occupied),
+            score=np.tile(self.edges, 3).take(occupied),
+            outcome=np.arange(3, dtype=np.int8).repeat(len(self.edges)).take(occupied),
             coarseness=np.int8(self.coarseness),
-            **{name: array[outcome, bins] for name, array in arrays.items()},
+            **{name: array.take(occupied) for name, array in arrays.items()},
         )
 
     def plus(self, other: "Histogram", max_bins: int) -> "Histogram":
@@ -87,9 +100,13 @@ class Histogram:
         if coarseness == self.coarseness:
             return self
         numbers = bin_numbers(self.edges, coarseness)
-        starts = np.flatnonzero(np.r_[True, numbers[1:] != numbers[:-1]])
-        sums = {name: np.add.reduceat(a, starts, axis=1) for name, a in self.sums.arrays.items()}
-        return Histogram(lower_edges(numbers[starts], coarseness), Sums(sums), coarseness)
+        is_first = np.r_[True, numbers[1:] != numbers[:-1]]
+        merged = np.cumsum(is_first) - 1
+        sums = {
+            name: np.array([np.bincount(merged, row) for row in array])
+            for name, array in self.sums.arrays.items()
+        }
+        return Histogram(lower_edges(numbers[is_first], coarseness), Sums(sums), coarseness)
 
     @cached_property
     def upper_limits(self) -> Floats:
@@ -99,3 +116,18 @@ class Histogram:
     @property
     def holds_probabilities(self) -> bool:
         return not len(self.edges) or bool(self.edges[0] >= 0 and self.edges[-1] <= 1)
+
+
+def _slots(scores: Floats, outcomes: Array, coarseness: int) -> tuple[Array, Array]:
+    """Bin numbers, and for each row three times its bin's place among them, plus its outcome."""
+    low, high = bin_numbers(np.array([scores.min(), scores.max()]), coarseness).tolist()
+    if high - low >= min(DIRECT_RANGE, 4 * len(scores)):
+        numbers, places = factorize(bin_numbers(scores, coarseness))
+        return numbers, 3 * places + outcomes
+    slots = np.empty(len(scores), np.intp)
+    for start in range(0, len(scores), _CACHE_ROWS):
+        part = slice(start, start + _CACHE_ROWS)
+        places = bin_numbers(scores[part], coarseness) - low
+        places *= 3
+        np.add(places, outcomes[part], out=slots[part])
+    return np.arange(low, high + 1), slots

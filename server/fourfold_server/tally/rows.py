@@ -12,8 +12,8 @@ def count_rows(rows: Table, max_bins: int) -> Counts:
     """Count rows that have a `bucket`, `segment`, `actual`, `decided` and `decided_by`.
 
     They may also have a `weight`, `amount`, `group` and `cheapest` class, and a `score` (binary)
-    or a vector of `class_scores`. A row without scores has NaN there. Where `rows` is -1, the
-    row is taken back.
+    or a vector of `class_scores`, unless they are `unscored`. Where `rows` is -1, the row is
+    taken back.
     """
     if not rows:
         return Counts()
@@ -29,9 +29,9 @@ def count_rows(rows: Table, max_bins: int) -> Counts:
     if "cheapest" in rows:
         cheapest = base.replace(actual=actual, decided=rows["cheapest"])
         counts.parts["cheapest"] = cheapest.take(rows.full("cheapest") != NO_CLASS)
+    has_score = rows["unscored"] == 0
     if "score" in rows:
         scored = base.replace(score=rows["score"], outcome=outcomes(actual, 1))
-        has_score = ~np.isnan(rows["score"])
         counts.parts["scores"] = scored.replace(of_class=np.int16(1)).take(has_score)
         if "group" in rows:
             grouped = scored.replace(group=rows["group"], amount=None)
@@ -39,7 +39,7 @@ def count_rows(rows: Table, max_bins: int) -> Counts:
     terms = [Counts(**counts.parts).compacted(max_bins)]
     if "class_scores" in rows:
         scored = base.replace(actual=actual, score=rows["class_scores"])
-        terms += _class_scores(scored.take(~np.isnan(scored["score"][:, 0])), max_bins)
+        terms += _class_scores(scored.take(has_score), max_bins)
     return total(terms)
 
 

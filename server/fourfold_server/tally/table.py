@@ -17,7 +17,7 @@ Floats = NDArray[np.float64]
 # Every other column is a key. `totals` has a vector in each row.
 MEASURES = ("rows", "weight", "weight_squared", "amount", "totals")
 
-_DIRECT_RANGE = 1 << 17
+DIRECT_RANGE = 1 << 17  # Numbers this close together serve as their own indices.
 _FEW_SLOTS = 8  # Up to this many, a pass for each slot is faster than one pass that scatters.
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 
@@ -101,12 +101,12 @@ class Table:
         return Table(self.size, **{**self.columns, **columns})
 
     def take(self, index: Array) -> "Table":
-        """The rows at some positions, or where a mask is true."""
+        """The rows at some positions, or where a mask is true. The mask may be a scalar."""
         if index.dtype == bool:
             if index.all():
                 return self
             index = np.flatnonzero(index)
-        taken = {name: c[index] if c.ndim else c for name, c in self.columns.items()}
+        taken = {name: c.take(index, axis=0) if c.ndim else c for name, c in self.columns.items()}
         return Table(len(index), **taken)
 
     def negated(self) -> "Table":
@@ -118,16 +118,18 @@ class Table:
             return
         index, slots = self.number(keys)
         if slots == 1:
-            yield self._fixed(keys)
+            yield self._keyed_as(0, keys)
             return
-        # NumPy sorts 16-bit numbers by radix, many times faster than wider ones.
-        order = np.argsort(index.astype(np.uint16) if slots <= 1 << 16 else index, kind="stable")
-        sizes = np.bincount(index)
-        for positions in np.split(order, np.cumsum(sizes[sizes > 0])[:-1]):
-            yield self.take(positions)._fixed(keys)
+        # NumPy sorts numbers of up to 16 bits by radix, many times faster than wider ones.
+        index = index.astype(np.min_scalar_type(slots), copy=False)
+        order = np.argsort(index, kind="stable")
+        in_order = index.take(order)
+        for positions in np.split(order, np.flatnonzero(in_order[1:] != in_order[:-1]) + 1):
+            values, table = self._keyed_as(positions[0], keys)
+            yield values, table.take(positions)
 
-    def _fixed(self, keys: Sequence[str]) -> tuple[tuple[int, ...], "Table"]:
-        values = {key: self[key].flat[0] for key in keys}
+    def _keyed_as(self, row: int, keys: Sequence[str]) -> tuple[tuple[int, ...], "Table"]:
+        values = {key: self[key][row] if self[key].ndim else self[key] for key in keys}
         return tuple(map(int, values.values())), self.replace(**values)
 
     def number(self, keys: Sequence[str]) -> tuple[Array, int]:
@@ -143,7 +145,7 @@ class Table:
                 digits = digits.astype(dtype, copy=False)
                 digits += index.astype(dtype, copy=False) * len(values)
                 index = digits
-            if slots > max(self.size, _DIRECT_RANGE):
+            if slots > max(self.size, DIRECT_RANGE):
                 values, index = factorize(index)
                 slots = len(values)
         return np.broadcast_to(index, self.size), slots
@@ -205,7 +207,11 @@ def first_rows(index: Array, slots: int) -> Array:
         first = np.array([np.argmax(index == slot) for slot in range(slots)])
         return np.where(index[first] == np.arange(slots), first, -1)
     first = np.full(slots, -1)
-    first[index[::-1]] = np.arange(len(index) - 1, -1, -1)  # The last assignment wins.
+    head = min(len(index), 32 * slots)
+    first[index[:head][::-1]] = np.arange(head - 1, -1, -1)  # The last assignment wins.
+    if head < len(index) and (first < 0).any():
+        later = np.flatnonzero((first < 0).take(index))[::-1]
+        first[index[later]] = later
     return first
 
 
@@ -215,7 +221,7 @@ def factorize(numbers: Array) -> tuple[Array, Array]:
     Some values may be unused, and they come in no particular order.
     """
     low, high = int(numbers.min()), int(numbers.max())
-    if high - low < min(_DIRECT_RANGE, 4 * len(numbers) + 16):
+    if high - low < min(DIRECT_RANGE, 4 * len(numbers) + 16):
         narrow = numbers.dtype.kind == "i" and high - low > np.iinfo(numbers.dtype).max
         offsets = numbers.astype(np.int64) if narrow else numbers
         return low + np.arange(high - low + 1), offsets - low
