@@ -6,6 +6,7 @@ import time
 import urllib.request
 
 import numpy as np
+import psutil
 
 import fourfold
 from benchmarks import data
@@ -29,6 +30,13 @@ def live_traffic(server, names, rows=1_000):
     return lambda: next(monitors).send(*data.fraud(rows, next(seeds)), segments=data.segments(rows))
 
 
+def wait_until_idle(server):
+    """Until the backfill has been filed away, as history that came day by day would be."""
+    process = psutil.Process(server.process.pid)
+    while process.cpu_percent(interval=6) > 10:
+        pass
+
+
 def scrape(server):
     with urllib.request.urlopen(f"{server.http_url}/metrics") as response:
         return response.read()
@@ -49,6 +57,7 @@ def run():
         names = [f"shop-{number}" for number in range(MONITORS)]
         for name in names:
             fill(client.monitor(name), ROWS, days=30)
+        wait_until_idle(server)
         shop = client.monitor(names[0])
         with repeating(live_traffic(server, names[:1]), pause=0.02):
             yield first_and_median("A report on 30 days, under ingest", shop.report, 0.05)

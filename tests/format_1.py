@@ -8,6 +8,7 @@ import pytest
 from sklearn import metrics
 
 import fourfold
+from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import LocalServer
 
 START, DAY = 1_800_000_000, 86_400
@@ -40,10 +41,8 @@ def _predict(client, rows):
         "times": START - ROW[rows] * DAY / 10,
         "segments": {"shop": SHOPS[rows]},
     }
-    with client.monitor("binary").upload(f"upload-{rows.start}") as upload:
-        upload.send(
-            SCORES[rows], weights=WEIGHTS[rows], amounts=ROW[rows], groups=GROUPS[rows], **common
-        )
+    measures = {"weights": WEIGHTS[rows], "amounts": ROW[rows], "groups": GROUPS[rows]}
+    client.monitor("binary").send(SCORES[rows], **measures, **common)
     scores = dict(zip(CLASSES, CLASS_SCORES[rows].T, strict=True))
     client.monitor("multi").send(class_scores=scores, **common)
     client.monitor("lists").send_lists([["i1", "i2", "i3", "i4"]] * len(IDS[rows]), **common)
@@ -57,6 +56,11 @@ def _label(client, rows):
     client.monitor("lists").send_judgements(ids, items, events=["click"] * len(ids))
 
 
+def _send_numbered_batch(client):
+    batch = {"monitor": "raw", "producer": "p", "sequence": 1, "predictions": {"scores": [0.5]}}
+    return client.call("Send", pb.SendRequest(batch=batch)).ack
+
+
 def fill(server, clock):
     with fourfold.Client(server.address) as client:
         client.apply_monitor("binary", threshold=0.4, costs={"fp": 1, "fn_share": 1})
@@ -67,6 +71,7 @@ def fill(server, clock):
         client.monitor("binned").send(SCORES, np.where(TRUTH, "fraud", "fine"))
         _label(client, LABELLED)
         _predict(client, FOLDED)
+        _send_numbered_batch(client)
         clock.now += 3_600
         server.run_upkeep()
         _predict(client, IN_JOURNAL)
@@ -79,6 +84,7 @@ def finish_and_check(store):
         fourfold.Client(server.address) as client,
     ):
         _predict(client, IN_JOURNAL)
+        assert _send_numbered_batch(client).resent
         _predict(client, UNSENT)
         _label(client, UNLABELLED)
         client.monitor("binned").send([1.0], ids=["early"])
@@ -91,7 +97,7 @@ def finish_and_check(store):
         return metrics.roc_auc_score(TRUTH[rows], SCORES[rows], sample_weight=WEIGHTS[rows])
 
     assert [report.labelled for report in (binary, multi, lists, binned)] == [120, 120, 120, 121]
-    assert [report.status.duplicates for report in (binary, multi, lists)] == [0, 50, 50]
+    assert [report.status.duplicates for report in (binary, multi, lists)] == [50, 50, 50]
     assert [part["roc_auc"] for part in (binary, *binary.slices)] == pytest.approx(
         [auc(ROW), auc(SHOPS == "north"), auc(SHOPS == "south")]
     )

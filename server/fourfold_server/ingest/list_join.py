@@ -211,7 +211,8 @@ def _store(context: Context, keys: Array, old: _Lists, new: _Lists, events: Tabl
     records = _encoded(new, changed)
     state = context.monitor.state
     state.widest_record = int(records.lengths.max(initial=state.widest_record))
-    ids.put(context.transaction, keys[changed[: len(keys)]], records)
+    all_new = not old.head["received"].any()
+    ids.put(context.transaction, keys[changed[: len(keys)]], records, all_new)
     arrived = keys[arrivals[: len(keys)]]
     ids.note_arrivals(context.transaction, context.monitor.id, arrived, context.now)
 

@@ -6,9 +6,9 @@ from functools import cached_property
 from fourfold_server import limits
 from fourfold_server.errors import OverLimit
 from fourfold_server.query.plan import Shape
-from fourfold_server.tally import groups
 from fourfold_server.tally.counts import Counts, total
 from fourfold_server.tally.decisions import Decisions
+from fourfold_server.tally.groups import GroupSample, thinned
 from fourfold_server.tally.histogram import Histogram
 from fourfold_server.tally.lists import ListSums
 from fourfold_server.tally.table import EMPTY, Table, concatenate
@@ -17,11 +17,13 @@ from fourfold_server.tally.tally import Tally
 SLICE = ("period", "combination")  # The key columns that say which slice an entry is in.
 
 _NO_SCORES = Histogram.empty()
+_NO_GROUPS = GroupSample.of(EMPTY, halvings=0)
 _FEWEST_BINS = 64
 
 
 @dataclass(frozen=True)
 class _Slice:
+    shape: Shape
     tables: Counts = field(default_factory=Counts)  # Every part but scores and groups.
     histograms: dict[int, Histogram] = field(default_factory=dict)
 
@@ -32,17 +34,33 @@ class _Slice:
             added = Histogram.of(entries, max_bins, so_far.coarseness)
             histograms[of_class] = so_far.plus(added, max_bins)
         others = Counts(**{**counts.parts, "scores": EMPTY})
-        return _Slice(total([self.tables, others]).map(Table.collapse), histograms)
+        return _Slice(self.shape, total([self.tables, others]).map(Table.collapse), histograms)
 
     def fitted(self, max_bins: int) -> "_Slice":
-        return _Slice(self.tables, {k: h.fitted(max_bins) for k, h in self.histograms.items()})
+        return replace(self, histograms={k: h.fitted(max_bins) for k, h in self.histograms.items()})
+
+    @cached_property
+    def tally(self) -> Tally:
+        shape = self.shape
+        return Tally(
+            decisions=Decisions.of(self.tables["decisions"], shape.classes),
+            histograms=tuple(
+                self.histograms.get(of_class, _NO_SCORES).settled()
+                for of_class in shape.scored_classes
+            ),
+            cheapest=Decisions.of(self.tables["cheapest"], shape.classes),
+            groups=_NO_GROUPS,
+            lists=ListSums.of(self.tables["lists"], shape.scoring) if shape.scoring else None,
+        )
 
     @cached_property
     def size(self) -> int:
         """Bytes of memory, roughly."""
         arrays = [c for table in self.tables.parts.values() for c in table.columns.values()]
         for histogram in self.histograms.values():
-            arrays += [histogram.edges, histogram.edges, *histogram.sums.arrays.values()]
+            sums = list(histogram.sums.arrays.values())
+            # The tally has the bins' upper limits too, and a settled copy of any weights.
+            arrays += [histogram.edges, histogram.edges, *sums, *sums[1:]]
         return sum(array.nbytes + 500 for array in arrays)
 
 
@@ -63,10 +81,10 @@ class RunningSum:
         if max_bins < self._max_bins(len(slices)):
             slices = {key: value.fitted(max_bins) for key, value in slices.items()}
         for key, piece in pieces.items():
-            slices[key] = slices.get(key, _Slice()).plus(piece, max_bins)
+            slices[key] = (slices.get(key) or _Slice(self.shape)).plus(piece, max_bins)
         grouped = self.grouped
         if counts["groups"]:
-            grouped = groups.thinned(concatenate([grouped, counts["groups"]]))
+            grouped = thinned(concatenate([grouped, counts["groups"]]))
         return replace(self, slices=slices, grouped=grouped)
 
     def _max_bins(self, slices: int) -> int:
@@ -87,25 +105,15 @@ class RunningSum:
 
     @cached_property
     def tallies(self) -> dict[tuple[int, ...], Tally]:
-        samples = dict(self.grouped.collapse().split(*SLICE))
-        return {key: self._tally(s, samples.get(key, EMPTY)) for key, s in self.slices.items()}
+        """A slice that has not changed gives the very same tally, so its answers can be kept."""
+        if not self.grouped:
+            return {key: sums.tally for key, sums in self.slices.items()}
+        samples = dict(self.grouped.netted().split(*SLICE))
+        halvings = int(self.grouped["halvings"].max())
+        return {
+            key: replace(sums.tally, groups=GroupSample.of(samples.get(key, EMPTY), halvings))
+            for key, sums in self.slices.items()
+        }
 
     def empty_tally(self) -> Tally:
-        return self._tally(_Slice(), EMPTY)
-
-    def _tally(self, sums: _Slice, sample: Table) -> Tally:
-        shape = self.shape
-        return Tally(
-            decisions=Decisions.of(sums.tables["decisions"], shape.classes),
-            histograms=tuple(
-                sums.histograms.get(of_class, _NO_SCORES).settled()
-                for of_class in shape.scored_classes
-            ),
-            cheapest=Decisions.of(sums.tables["cheapest"], shape.classes),
-            groups=groups.GroupSample.of(sample, self._halvings),
-            lists=ListSums.of(sums.tables["lists"], shape.scoring) if shape.scoring else None,
-        )
-
-    @cached_property
-    def _halvings(self) -> int:
-        return int(self.grouped["halvings"].max(initial=0))
+        return _Slice(self.shape).tally

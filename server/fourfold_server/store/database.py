@@ -20,7 +20,7 @@ class Transaction(ABC):
     {listed}    numbers as a JSON array
     {bytes}     the type of bytes
     {locked}    ends a SELECT whose rows no other writer may touch until the commit
-    {keyed}     ends a CREATE TABLE whose rows are best kept in the primary key's own tree
+    {keyed}     ends a CREATE TABLE whose small rows are found by key and often changed
     {tables}    a query for the names of the tables
     {alone}     a statement that waits until no other transaction has run it
     """

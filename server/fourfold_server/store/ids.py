@@ -81,27 +81,35 @@ def get(transaction: Transaction, wanted: Array) -> Records:
     return Records(lengths, joined)
 
 
-def put(transaction: Transaction, keys: Array, records: Records) -> None:
-    if len(keys):
+def put(transaction: Transaction, keys: Array, records: Records, all_new: bool) -> None:
+    """Store records. It is faster if none of the keys has one yet."""
+    conflict = "" if all_new else "ON CONFLICT (hash) DO UPDATE SET record = excluded.record"
+    starts = records.starts
+    for part in _statements(len(keys)):
+        offsets, lengths = starts[part] - starts[part.start], records.lengths[part]
         transaction.run(
             f"""INSERT INTO ids SELECT {_NTH_HASH}, substr(?,
                 CAST((n.value >> {_LOW_BITS}) + 1 AS INTEGER),
                 CAST(n.value & {(1 << _LOW_BITS) - 1} AS INTEGER))
-            FROM {{numbers}} AS n WHERE true
-            ON CONFLICT (hash) DO UPDATE SET record = excluded.record""",
-            keys.tobytes(),
-            records.data.tobytes(),
-            json.dumps(((records.starts << _LOW_BITS) + records.lengths).tolist()),
+            FROM {{numbers}} AS n WHERE true {conflict}""",
+            keys[part].tobytes(),
+            records.data[starts[part.start] :][: lengths.sum()].tobytes(),
+            json.dumps(((offsets << _LOW_BITS) + lengths).tolist()),
         )
 
 
 def delete(transaction: Transaction, keys: Array) -> None:
-    if len(keys):
+    for part in _statements(len(keys)):
         transaction.run(
             f"DELETE FROM ids WHERE hash IN (SELECT {_NTH_HASH} FROM {{numbers}} AS n)",
-            keys.tobytes(),
-            _zeros(len(keys)),
+            keys[part].tobytes(),
+            _zeros(len(keys[part])),
         )
+
+
+def _statements(count: int) -> list[slice]:
+    """SQLite keeps a copy of every page that a statement changes, so each changes only so many."""
+    return [slice(start, start + 2_000) for start in range(0, count, 2_000)]
 
 
 def note_arrivals(transaction: Transaction, monitor: int, keys: Array, now: float) -> None:

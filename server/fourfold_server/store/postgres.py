@@ -32,7 +32,7 @@ class _Transaction(Transaction):
         "listed": "json_agg",
         "bytes": "BYTEA",
         "locked": "FOR UPDATE",
-        "keyed": "",
+        "keyed": "WITH (fillfactor = 70)",
         "tables": "SELECT tablename::text FROM pg_tables WHERE schemaname = current_schema()",
         "alone": "SELECT pg_advisory_xact_lock(hashtext('fourfold'))",
     }

@@ -124,7 +124,7 @@ def outcomes(actual: Array, of_class: Array | int) -> Array:
 
 
 def _sampled(cell: Table) -> Table:
-    return groups.thinned(cell).replace(bucket=None, segment=None).collapse()
+    return groups.thinned(cell).replace(bucket=None, segment=None).netted()
 
 
 def _shrunk(
@@ -141,4 +141,4 @@ def _shrunk(
                 place = {key: np.int32(value) for key, value in zip(keys, values, strict=True)}
                 shrunk.append(shrink(entries).replace(**place))
             table = table.take(~chosen)
-    return concatenate([*shrunk, table.collapse() if thorough else table])
+    return concatenate([*shrunk, table.netted() if thorough else table])

@@ -17,7 +17,7 @@ NO_GROUP = 0
 
 @dataclass(frozen=True, eq=False)
 class GroupSample:
-    """Parallel arrays in no order, with one entry for each group, score and outcome."""
+    """Parallel arrays in no order, with one or more entries for each group, score and outcome."""
 
     group: Array
     score: Array

@@ -83,11 +83,13 @@ class Histogram:
         place = np.searchsorted(ours.edges, theirs.edges)
         new = ours.edges.take(place, mode="clip") != theirs.edges
         their_bins = place + np.cumsum(new) - new
+        our_bins = np.insert(np.arange(len(ours.edges)), place[new], 0)
+        edges = ours.edges.take(our_bins)
+        edges[their_bins] = theirs.edges
         sums = {}
         for name in {**ours.sums.arrays, **theirs.sums.arrays}:
-            sums[name] = np.insert(ours.sums[name], place[new], 0.0, axis=1)
-            sums[name][:, their_bins] += theirs.sums[name]
-        edges = np.insert(ours.edges, place[new], theirs.edges[new])
+            sums[name] = ours.sums[name].take(our_bins, axis=1)
+            sums[name][:, their_bins] = sums[name][:, their_bins] * ~new + theirs.sums[name]
         return Histogram(edges, Sums(sums), coarseness).fitted(max_bins)
 
     def settled(self) -> "Histogram":

@@ -162,6 +162,10 @@ class Table:
         examples = first_rows(index, slots)[kept]
         return self.take(examples).replace(**{name: array[kept] for name, array in sums.items()})
 
+    def netted(self) -> "Table":
+        """Collapsed, if any row takes another back."""
+        return self.collapse() if self.size and self["rows"].min() <= 0 else self
+
     def sums(self, index: Array, slots: int) -> Sums:
         """The measures, added up by each row's slot."""
         sums: dict[str, Array] = {}
