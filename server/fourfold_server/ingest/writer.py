@@ -22,6 +22,8 @@ from fourfold_server.store.database import Database, Raced
 _log = logging.getLogger(__name__)
 
 _GROUP_EFFORT = 2_000_000
+# Everyone waits for a commit, so on a slow or very large store the groups get smaller.
+_COMMIT_SECONDS = 4
 # When small batches come in crowds, a pause for more makes far fewer commits.
 _PAUSE_PER_BATCH = 0.0005
 _LONGEST_PAUSE = 0.025
@@ -52,6 +54,7 @@ class Writer:
         """`finished` is called, in the writer's thread, with each group and its seconds."""
         self._database, self._upkeep, self._clock = database, upkeep, clock
         self._finished = finished
+        self._most_effort: float = _GROUP_EFFORT
         self._queue: SimpleQueue[Job | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="fourfold-writer", daemon=True)
         self._thread.start()
@@ -70,6 +73,8 @@ class Writer:
             self._commit(group)
             seconds = time.perf_counter() - started
             self._finished([job for job, _ in group], seconds)
+            in_time = self._most_effort * min(_COMMIT_SECONDS / seconds, 2)
+            self._most_effort = min(max(in_time, _GROUP_EFFORT / 100), _GROUP_EFFORT)
             small = sum(parcel.effort < _GROUP_EFFORT // 100 for _, parcel in group)
             del group
             if small > 1 and seconds < _LONGEST_PAUSE:
@@ -78,7 +83,7 @@ class Writer:
     def _take(self) -> list[tuple[Job, Parcel]]:
         group: list[tuple[Job, Parcel]] = []
         effort = 0
-        while effort < _GROUP_EFFORT and not (group and self._queue.empty()):
+        while effort < self._most_effort and not (group and self._queue.empty()):
             if (job := self._queue.get()) is None:
                 self._queue.put(None)
                 break
