@@ -150,3 +150,24 @@ def test_weights_and_amounts_can_start_after_the_first_report(client):
         shop.send([0.4, 0.6], [1, 0], **columns)
         best = shop.threshold(cost_fp=100, cost_fn=1, cost_fn_share=1).best
     assert (best.fn, best.cost) == (6, 13)
+
+
+def test_a_report_includes_rows_that_left_the_journal_since_the_last_one(client, server, clock):
+    shop = client.monitor("shop")
+    shop.send([0.5])
+    assert shop.report().predictions == 1
+    shop.send([0.5, 0.5])
+    clock.advance(HOUR)
+    server.run_upkeep()
+    assert shop.report().predictions == 3
+
+
+def test_silence_reaches_rows_that_were_rolled_up_since_the_last_report(client, server, clock):
+    clock.advance(HOUR + 1_800 - clock() % HOUR)
+    client.apply_monitor("shop", kind="binary", silence={"after": "10m", "label": "0"})
+    shop = client.monitor("shop")
+    shop.send([0.5, 0.5], times=[clock() - 1_200, clock()])
+    assert shop.report().labelled == 1
+    clock.advance(5 * HOUR)
+    server.run_upkeep()
+    assert shop.report().labelled == 2

@@ -122,3 +122,15 @@ def test_a_correction_is_taken_from_the_decision_that_was_made_at_the_time(clien
     fraud.send_labels(["tx"], [1])
     report = fraud.report()
     assert [report[name] for name in ("tp", "fp", "fn", "tn")] == [1, 0, 0, 0]
+
+
+def test_an_item_keeps_its_highest_grade_until_it_is_retracted(client):
+    client.apply_monitor("feed", ranking={"min_relevance": 2})
+    feed = client.monitor("feed")
+    feed.send_lists([["a", "b"]], ids=["list"])
+    feed.send_judgements(["list"] * 3, ["a", "a", "b"], [3, 1, 2])
+    assert feed.report()["mrr"] == 1
+    with feed.upload() as upload:
+        upload.send_judgements(["list"], ["a"], retract=True)
+        upload.send_judgements(["list"], ["a"], [1])
+    assert feed.report()["mrr"] == 0.5
