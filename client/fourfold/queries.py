@@ -18,6 +18,7 @@ class Rows(TypedDict, total=False):
     where: Mapping[str, Any] | None
     half_life: Any
     log_decay: bool | None
+    mature: bool | None
 
 
 class CostOptions(Rows, total=False):

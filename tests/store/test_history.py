@@ -95,6 +95,20 @@ def test_a_slice_is_mature_once_its_labels_have_had_time(client, clock):
     assert [part.mature for part in (*report.slices, report)] == [True, False, False]
 
 
+def test_mature_rows_are_added_to_a_selection_as_time_passes(client, server, clock):
+    clock.advance(HOUR + 30 - clock() % HOUR)
+    client.apply_monitor(
+        "fraud", kind="binary", label_delay="10m", silence={"after": "20m", "label": "0"}
+    )
+    fraud = client.monitor("fraud")
+    fraud.send([0.5] * 60, times=clock() - 60 * np.arange(60))
+    for minutes, mature, silent in [(0, 49, 39), (5, 54, 44), (12, 60, 56), (300, 60, 60)]:
+        clock.advance(60 * minutes)
+        server.run_upkeep()
+        report = fraud.report(mature=True)
+        assert (report.predictions, report.labelled, report.mature) == (mature, silent, True)
+
+
 @pytest.mark.parametrize(
     ("decay", "factor"),
     [

@@ -1051,8 +1051,8 @@ class Gate(google.protobuf.message.Message):
     at_most: builtins.float
     """The greatest value that passes."""
     min_support: builtins.int
-    """With fewer labelled rows than this (of the class, for one class's metric), the verdict is
-    too little data. Default 30.
+    """If the metric rests on fewer rows than this, the verdict is too little data. Recall rests on
+    its class's rows, precision on those flagged, and AUC on the rarer class's. Default 30.
     """
     def __init__(
         self,
@@ -1451,10 +1451,15 @@ class Selection(google.protobuf.message.Message):
     WHERE_FIELD_NUMBER: builtins.int
     HALF_LIFE_FIELD_NUMBER: builtins.int
     LOG_DECAY_FIELD_NUMBER: builtins.int
+    MATURE_FIELD_NUMBER: builtins.int
     monitor: builtins.str
     """The monitor's name."""
     log_decay: builtins.bool
     """The weight is 1 / (1 + ln(1 + age in days))."""
+    mature: builtins.bool
+    """End the range no later than the monitor's label delay ago, as gauge windows do. `last` and
+    decay then run back from there.
+    """
     @property
     def since(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """The earliest event time. Absent means from the first row."""
@@ -1485,16 +1490,17 @@ class Selection(google.protobuf.message.Message):
         where: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
         half_life: google.protobuf.duration_pb2.Duration | None = ...,
         log_decay: builtins.bool = ...,
+        mature: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["decay", b"decay", "half_life", b"half_life", "last", b"last", "log_decay", b"log_decay", "since", b"since", "until", b"until"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["decay", b"decay", "half_life", b"half_life", "last", b"last", "log_decay", b"log_decay", "monitor", b"monitor", "since", b"since", "until", b"until", "where", b"where"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["decay", b"decay", "half_life", b"half_life", "last", b"last", "log_decay", b"log_decay", "mature", b"mature", "monitor", b"monitor", "since", b"since", "until", b"until", "where", b"where"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["decay", b"decay"]) -> typing.Literal["half_life", "log_decay"] | None: ...
 
 global___Selection = Selection
 
 @typing.final
 class Bootstrap(google.protobuf.message.Message):
-    """Asks for intervals from resampling the counts, in place of the default ones."""
+    """Asks for intervals from resampling the counts. They are never narrower than the default ones."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -1968,7 +1974,7 @@ class GateResult(google.protobuf.message.Message):
     verdict: global___Verdict.ValueType
     """Whether it holds."""
     support: builtins.float
-    """The labelled rows behind it."""
+    """The rows that it rests on."""
     @property
     def gate(self) -> global___Gate:
         """The condition."""
@@ -2788,10 +2794,13 @@ class Difference(google.protobuf.message.Message):
     CANDIDATE_FIELD_NUMBER: builtins.int
     DIFFERENCE_FIELD_NUMBER: builtins.int
     P_VALUE_FIELD_NUMBER: builtins.int
+    UNTESTED_FIELD_NUMBER: builtins.int
     metric: builtins.str
     """The metric."""
     p_value: builtins.float
     """Two-sided, for no difference, taking the selections as independent samples."""
+    untested: builtins.str
+    """Why a difference that has a value has no p-value."""
     @property
     def baseline(self) -> global___Value:
         """Its value in the baseline."""
@@ -2812,9 +2821,10 @@ class Difference(google.protobuf.message.Message):
         candidate: global___Value | None = ...,
         difference: global___Value | None = ...,
         p_value: builtins.float | None = ...,
+        untested: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_p_value", b"_p_value", "baseline", b"baseline", "candidate", b"candidate", "difference", b"difference", "p_value", b"p_value"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_p_value", b"_p_value", "baseline", b"baseline", "candidate", b"candidate", "difference", b"difference", "metric", b"metric", "p_value", b"p_value"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_p_value", b"_p_value", "baseline", b"baseline", "candidate", b"candidate", "difference", b"difference", "metric", b"metric", "p_value", b"p_value", "untested", b"untested"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_p_value", b"_p_value"]) -> typing.Literal["p_value"] | None: ...
 
 global___Difference = Difference

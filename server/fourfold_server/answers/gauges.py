@@ -1,23 +1,26 @@
 """A monitor's series for Prometheus, the most important first, until its budget is spent."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import chain, zip_longest
 from typing import NamedTuple
 
 import numpy as np
+from google.protobuf.duration_pb2 import Duration
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from fourfold.v1 import metrics_pb2 as pb
-from fourfold_server.answers.gates import put_gates
+from fourfold_server.answers.gates import put_gates, worst
 from fourfold_server.answers.gauge_names import STATUS
 from fourfold_server.answers.slices import Reporter
 from fourfold_server.answers.threshold import best_threshold
-from fourfold_server.errors import Invalid, OverLimit
+from fourfold_server.errors import OverLimit
 from fourfold_server.metrics import catalogue, confusion
 from fourfold_server.metrics.estimate import Undefined
 from fourfold_server.metrics.evidence import Evidence, Kind
 from fourfold_server.metrics.readings import Readings, read
+from fourfold_server.monitors import window_seconds
 from fourfold_server.query.queries import Queries
 from fourfold_server.query.result import Result, Slice
 
@@ -73,16 +76,15 @@ def _blocks(queries: Queries, summary: pb.MonitorSummary) -> Iterator[Block]:
     monitor, reporters = summary.monitor, _Reporters(queries)
     views: list[tuple[type[_Rows], pb.Selection, str]] = []
     for window in monitor.gauges.windows:
-        views.append((_Rows, queries.window(monitor, window), window))
+        last = Duration(seconds=length) if (length := window_seconds(window)) else None
+        views.append((_Rows, pb.Selection(monitor=monitor.name, last=last, mature=True), window))
         if monitor.HasField("reference"):
-            views.append(
-                (_DriftRows, queries.window(pb.Monitor(name=monitor.name), window), window)
-            )
+            views.append((_DriftRows, pb.Selection(monitor=monitor.name, last=last), window))
     totals = []
     for view, selection, window in views:
         result, labels = queries.select(selection), {"monitor": monitor.name, "window": window}
         totals.append(view(reporters.of(result), result, result.total, labels))
-    yield from (total.gates() for total in totals)
+    yield from map(_gates, _by_labels(totals))
     yield status(summary)
     yield from ([series] for total in totals for series in total.metrics())
     yield from _in_turn([total.classes() for total in totals])
@@ -100,9 +102,30 @@ def _blocks(queries: Queries, summary: pb.MonitorSummary) -> Iterator[Block]:
             if view is _Rows:
                 yield _stratified(reporter, result, parts, labels)
     segments = list(chain.from_iterable(filter(None, turn) for turn in zip_longest(*divisions)))
-    yield from (segment.gates() + segment.metrics() for segment in segments)
+    for same in _by_labels(segments):
+        yield _gates(same) + [series for view in same for series in view.metrics()]
     yield from (total.confusion() for total in totals)
     yield from _in_turn([segment.classes() for segment in segments])
+
+
+def _by_labels(views: Sequence["_Rows"]) -> list[list["_Rows"]]:
+    """Puts the rows that drift is read from with the mature ones of their window and segment."""
+    groups = defaultdict(list)
+    for view in views:
+        groups[tuple(view.labels.values())].append(view)
+    return list(groups.values())
+
+
+def _gates(views: Sequence["_Rows"]) -> Block:
+    first, block = views[0], []
+    verdicts = {_written(gate): pb.VERDICT_TOO_LITTLE_DATA for gate in first.result.monitor.gates}
+    for view in views if verdicts else ():
+        verdicts.update((_written(each.gate), each.verdict) for each in view.gates())
+    for number, verdict in _VERDICTS.items() if verdicts else ():
+        block += first.one("verdict", worst(verdicts.values()) == number, verdict=verdict)
+        for gate, given in verdicts.items():
+            block += first.one("gate", given == number, gate=gate, verdict=verdict)
+    return block
 
 
 def _in_turn(groups: Sequence[Sequence[Block]]) -> Iterator[Block]:
@@ -142,55 +165,56 @@ class _Rows:
     def _readings(self) -> Readings:
         monitor = self.result.monitor
         names = [*self._formulas.composites, *(gate.metric for gate in monitor.gates)]
-        formulas = [f for f in map(self._formulas.find, names) if not isinstance(f, Invalid)]
-        used = {term.metric for formula in formulas for term in formula}
+        used = set(self._formulas.behind(filter(self._judges, names)))
         wanted = [m for m in self._formulas.metrics if self._shows(m.name) or m in used]
         return read(self.evidence, wanted, spans=False)
 
     def _shows(self, metric: str) -> bool:
         return metric not in _DRIFT
 
+    def _judges(self, name: str) -> bool:
+        """A gate or a composite waits for labels, unless it is about drift alone."""
+        return not all(metric.name in _DRIFT for metric in self._formulas.behind([name]))
+
+    def _composites(self) -> Iterator[Series]:
+        for name in filter(self._judges, self._formulas.composites):
+            value = self._formulas.read(name, self._readings).value
+            yield from self.one("composite", value, name=name)
+
     def _of_catalogue(self) -> Iterator[Series]:
-        by_depth = {metric.name for metric in self._formulas.metrics if metric.at_cutoffs}
+        prefix, by_depth = self._prefix, {m.name for m in self._formulas.metrics if m.at_cutoffs}
         for written, reading in self._readings.of_slice().items():
             name, _, cutoff = written.partition("@")
-            depth = {"cutoff": cutoff or "all"} if name in by_depth else {}
-            if self._shows(name):
-                yield from self._one(name, reading.value, **depth)
+            if reading.value is not None and self._shows(name):
+                labels = self.labels | {"cutoff": cutoff or "all"} if name in by_depth else None
+                yield Series(prefix + name, labels or self.labels, reading.value)
 
-    def _one(self, name: str, value: float | None, /, **labels: str) -> Block:
+    def one(self, name: str, value: float | None, /, **labels: str) -> Block:
         return [] if value is None else [Series(self._prefix + name, self.labels | labels, value)]
 
-    def gates(self) -> Block:
-        out, block = pb.Slice(), []
-        put_gates(out, self.result.monitor.gates, self._formulas, self._readings)
-        verdicts = {_written(each.gate): each.verdict for each in out.gates}
-        for number, verdict in _VERDICTS.items() if verdicts else ():
-            block += self._one("verdict", out.verdict == number, verdict=verdict)
-            for gate, given in verdicts.items():
-                block += self._one("gate", given == number, gate=gate, verdict=verdict)
-        return block
+    def gates(self) -> Sequence[pb.GateResult]:
+        out, gates = pb.Slice(), [g for g in self.result.monitor.gates if self._judges(g.metric)]
+        put_gates(out, gates, self._formulas, self._readings)
+        return out.gates
 
     def metrics(self) -> Block:
         tally = self._rows.tally
-        block = self._one("predictions", tally.predictions) + self._one("labelled", tally.labelled)
-        block += self._of_catalogue()
-        for name in self._formulas.composites:
-            value = self._formulas.read(name, self._readings).value
-            block += self._one("composite", value, name=name)
+        block = self.one("predictions", tally.predictions) + self.one("labelled", tally.labelled)
+        block += chain(self._of_catalogue(), self._composites())
         if choice := best_threshold(self.result, self._rows):
             for name, point in (("best", choice.best), ("current", choice.current)):
                 for field, value in point.ListFields():
                     if field.name in ("threshold", "cost"):
-                        block += self._one(f"{name}_{field.name}", value)
+                        block += self.one(f"{name}_{field.name}", value)
         return block
 
     def classes(self) -> list[Block]:
         of_classes, names = self._readings.of_classes(), self.evidence.settings.classes
+        labels = [{**self.labels, "class": name} for name in names]
         return [
             [
-                Series(f"{self._prefix}class_{metric}", {**self.labels, "class": name}, each.value)
-                for name, each in zip(names, of_classes[metric], strict=True)
+                Series(f"{self._prefix}class_{metric}", of_class, each.value)
+                for of_class, each in zip(labels, of_classes[metric], strict=True)
                 if each.value is not None
             ]
             for metric in sorted(of_classes, key=lambda metric: metric not in _FIRST_OF_CLASSES)
@@ -219,13 +243,14 @@ class _DriftRows(_Rows):
     def _shows(self, metric: str) -> bool:
         return metric in _DRIFT
 
-    def gates(self) -> Block:
-        return []
+    def _judges(self, name: str) -> bool:
+        return not super()._judges(name)
 
     def metrics(self) -> Block:
         return [
-            *self._one("drift_predictions", self._rows.tally.predictions),
+            *self.one("drift_predictions", self._rows.tally.predictions),
             *self._of_catalogue(),
+            *self._composites(),
         ]
 
     def confusion(self) -> Block:

@@ -58,15 +58,18 @@ class Cells:
         return self._prepared(self._stored(self._plan.start, self._plan.end), self._plan)
 
     def since(self, version: int, earlier: Plan) -> Iterator[Counts]:
-        """What to add to the sum for an earlier plan, which differs at most in what is silent."""
+        """What to add to the sum for an earlier plan, whose end and silence may lag behind."""
         plan = self._plan
         yield from self._prepared(self._journal(version), earlier)
-        start, end = max(plan.start, earlier.silent_before), min(plan.end, plan.silent_before)
+        start, end = max(plan.start, earlier.silent_before), min(earlier.end, plan.silent_before)
         if start < end:
             before, after = (replace(each, start=start, end=end) for each in (earlier, plan))
             for chunk in in_chunks(self._stored(start, end)):
                 as_it_was = self._prepare(chunk, before).map(Table.negated)
                 yield total([as_it_was, self._prepare(chunk, after)])
+        if earlier.end < plan.end:
+            added = replace(plan, start=earlier.end)
+            yield from self._prepared(self._stored(added.start, added.end), added)
 
     def _journal(self, after: int) -> Iterator[Counts]:
         return stored.read_journal(

@@ -85,9 +85,13 @@ def make_plan(
     settings = monitor.settings
     buckets = Buckets.at(max(now, monitor.state.clock))
     until = _seconds(selection.until) if selection.HasField("until") else None
+    if selection.mature and (delay := settings.label_delay.seconds):
+        mature_before = 60 * aged_before(now, delay)
+        until = mature_before if until is None else min(until, mature_before)
     since = _since(selection, now if until is None else until)
     if since is not None and until is not None and since >= until:
-        raise Invalid("the range is empty: `since` is not before `until`")
+        end = "the end of the mature rows" if selection.mature else "`until`"
+        raise Invalid(f"the range is empty: `since` is not before {end}")
     if len(by) + len(selection.where) > 2 * limits.SEGMENT_KEYS:
         raise OverLimit(f"a query takes at most {2 * limits.SEGMENT_KEYS} segment keys")
     if every is not None and (every <= 0 or every % 60 or every > FOREVER):

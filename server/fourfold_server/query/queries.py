@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from cachetools import LRUCache
 
 from fourfold.v1 import metrics_pb2 as pb
-from fourfold_server.monitors import window_seconds
 from fourfold_server.query.cells import Cells
 from fourfold_server.query.plan import FOREVER, Plan, make_plan
 from fourfold_server.query.result import Result, Slice
@@ -66,15 +65,6 @@ class Queries:
             monitor = monitors.load(transaction, name)
         return monitor.id, monitor.version, self._clock() // 60
 
-    def window(self, monitor: pb.Monitor, window: str) -> pb.Selection:
-        """A gauge window: it ends where the monitor's rows are mature."""
-        selection = pb.Selection(monitor=monitor.name)
-        if (seconds := window_seconds(window)) is not None:
-            selection.last.seconds = seconds
-        if delay := monitor.label_delay.seconds:
-            selection.until.seconds = 60 * aged_before(self._clock(), delay)
-        return selection
-
     def select(
         self, selection: pb.Selection, by: Sequence[str] = (), every: int | None = None
     ) -> Result:
@@ -131,12 +121,13 @@ class Queries:
 
 
 def _can_catch_up(cached: _Summed, monitor: StoredMonitor, plan: Plan) -> bool:
-    silent_before = cached.plan.silent_before
+    """Whether the plan has at most moved its edges forward, from where buckets still have edges."""
+    earlier, buckets = cached.plan, Buckets.at(monitor.state.clock)
+    edges = [(earlier.silent_before, plan.silent_before), (earlier.end, plan.end)]
     return (
         monitor.state.trimmed <= cached.version <= monitor.version
-        and replace(cached.plan, silent_before=plan.silent_before) == plan
-        and silent_before <= plan.silent_before
-        and Buckets.at(monitor.state.clock).start(silent_before) == silent_before
+        and replace(earlier, silent_before=plan.silent_before, end=plan.end) == plan
+        and all(old == new or buckets.start(old) == old < new for old, new in edges)
     )
 
 
