@@ -90,6 +90,7 @@ class Counts:
                 weight=table["weight"] * by,
                 weight_squared=table["weight_squared"] * by * by,
                 amount=table["amount"] * by if "amount" in table else None,
+                amount_squared=table["amount_squared"] * by * by if "amount" in table else None,
                 totals=table["totals"] * by[..., None] if "totals" in table else None,
             )
 

@@ -2,7 +2,7 @@
 
 Up to `max_bins` distinct scores nothing is lost. Beyond that, the finest bins that fit are used,
 and every lower edge is still a threshold whose counts are exact. The result depends only on
-which rows were counted, not on their order or batching. A bin takes 32 bytes, or up to 104 with
+which rows were counted, not on their order or batching. A bin takes 32 bytes, or up to 128 with
 weights and amounts.
 """
 

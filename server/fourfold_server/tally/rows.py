@@ -23,7 +23,8 @@ def count_rows(rows: Table, max_bins: int) -> Counts:
         weight = rows["weight"]
         base = base.replace(weight=weight * sign, weight_squared=weight * weight * sign)
     if "amount" in rows:
-        base = base.replace(amount=rows["amount"] * base["weight"])
+        amount = rows["amount"] * base["weight"]
+        base = base.replace(amount=amount, amount_squared=amount * amount * sign)
     decisions = base.replace(actual=actual, decided=rows["decided"], decided_by=rows["decided_by"])
     counts = Counts(decisions=decisions)
     if "cheapest" in rows:
@@ -34,7 +35,7 @@ def count_rows(rows: Table, max_bins: int) -> Counts:
         scored = base.replace(score=rows["score"], outcome=outcomes(actual, 1))
         counts.parts["scores"] = scored.replace(of_class=np.int16(1)).take(has_score)
         if "group" in rows:
-            grouped = scored.replace(group=rows["group"], amount=None)
+            grouped = scored.replace(group=rows["group"], amount=None, amount_squared=None)
             counts.parts["groups"] = grouped.take(has_score & (rows["group"] != NO_GROUP))
     terms = [Counts(**counts.parts).compacted(max_bins)]
     if "class_scores" in rows:

@@ -15,7 +15,7 @@ Array = NDArray[Any]
 Floats = NDArray[np.float64]
 
 # Every other column is a key. `totals` has a vector in each row.
-MEASURES = ("rows", "weight", "weight_squared", "amount", "totals")
+MEASURES = ("rows", "weight", "weight_squared", "amount", "amount_squared", "totals")
 
 DIRECT_RANGE = 1 << 17  # Numbers this close together serve as their own indices.
 _FEW_SLOTS = 8  # Up to this many, a pass for each slot is faster than one pass that scatters.
