@@ -41,10 +41,13 @@ def test_verdicts(judged, gates, verdict):
 
 
 def test_support_is_the_rows_that_a_metric_rests_on(monitor):
-    monitor.send([0.9] * 2 + [0.1] * 50, [1] * 2 + [0] * 50)
+    monitor.send([0.9] * 5 + [0.1] * 47, [1] * 2 + [0] * 50, groups=["a"] * 9 + ["b"] * 43)
     monitor.send([0.1] * 8)
-    results = monitor.report(gates=["recall>=0.5", "accuracy>=0.5", "flag_rate<=0.5"]).gates
-    assert [result.support for result in results] == [2, 52, 60]
+    rows = {"recall": 2, "f1": 2, "precision": 5, "specificity": 50, "accuracy": 52, "mcc": 52}
+    rows |= {"prevalence": 52, "flag_rate": 60, "roc_auc": 2, "average_precision": 2, "gauc": 9}
+    results = monitor.report(gates=[f"{name}>=0" for name in rows]).gates
+    assert {result.gate.metric: result.support for result in results} == rows
+    assert monitor.report(gates=["roc_auc>=0.9"]).verdict == "too_little_data"
 
 
 @pytest.mark.parametrize(

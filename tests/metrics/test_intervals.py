@@ -6,9 +6,10 @@ from statistics import NormalDist
 import numpy as np
 import pytest
 from pytest import approx
-from scipy.stats import binomtest
+from scipy.stats import binomtest, norm
 
 from fourfold_server.metrics import catalogue
+from fourfold_server.metrics.costs import Costs
 from fourfold_server.metrics.evidence import Evidence, Kind, Settings
 from fourfold_server.metrics.readings import read, resample
 from fourfold_server.metrics.resampling import Bootstrap
@@ -21,6 +22,7 @@ from fourfold_server.tally.tally import Tally
 NORMAL = NormalDist()
 Z = NORMAL.inv_cdf(0.975)
 SHIFT, CUT = 1.2, 1.0  # Positives score this much higher, and rows from here up are flagged.
+COSTS = Costs(np.array([[0, 1], [5, 0]]), share=np.array([[0, 0], [1, 0]]))
 
 
 def pairwise_delong(scores, labels):
@@ -51,31 +53,41 @@ def test_a_perfect_split_of_few_rows_is_not_certain(monitor):
         assert report.interval("f1")[0] < 0.7
 
 
-def simulate(rng, rows, prevalence, keep_negatives=1.0):
+def simulate(rng, rows, prevalence, keep_negatives):
     """Evidence built without a server, for speed. Negatives may be thinned and weighed up."""
-    labels = rng.random(rows) < prevalence
-    labels = labels[labels | (rng.random(rows) < keep_negatives)]
+    positives = rng.binomial(rows, prevalence)
+    labels = np.arange(positives + rng.binomial(rows - positives, keep_negatives)) < positives
     scores = np.floor((rng.normal(size=len(labels)) + SHIFT * labels) * 32) / 32
-    table = Table(len(labels), score=scores, outcome=labels.astype(np.int8))
+    table, weights = Table(len(labels), score=scores, outcome=labels.astype(np.int8)), 1
     if keep_negatives < 1:
         weights = np.where(labels, 1, 1 / keep_negatives) * rng.uniform(0.2, 1.8, len(labels))
         table = table.replace(weight=weights, weight_squared=weights**2)
+    amounts = np.zeros(len(labels))
+    amounts[labels] = rng.lognormal(3, 1, labels.sum())
+    table = table.replace(amount=amounts * weights, amount_squared=(amounts * weights) ** 2)
     nothing = Decisions.of(EMPTY, 2)
     tally = Tally(nothing, (Histogram.of(table, 16_384),), nothing, GroupSample.of(EMPTY, 0), None)
-    return Evidence(tally, Settings(Kind.BINARY, ("0", "1"), threshold=CUT))
+    return Evidence(tally, Settings(Kind.BINARY, ("0", "1"), threshold=CUT, costs=COSTS))
 
 
 def truth(prevalence):
     recall, false_alarms = 1 - NORMAL.cdf(CUT - SHIFT), 1 - NORMAL.cdf(CUT)
     tp, fp = prevalence * recall, (1 - prevalence) * false_alarms
     fn, tn = prevalence - tp, 1 - prevalence - fp
+    f1 = np.array([2 * tn / (2 * tn + fp + fn), 2 * tp / (2 * tp + fp + fn)])
+    cuts = np.arange(8, -8, -1 / 32)
+    caught, alarms = prevalence * norm.sf(cuts - SHIFT), (1 - prevalence) * norm.sf(cuts)
     return {
+        "average_precision": np.diff(caught, prepend=0) @ (caught / (caught + alarms)) / prevalence,
+        "expected_cost": fp + fn * (5 + np.exp(3.5)),
+        "f1_macro": f1.mean(),
+        "f1_weighted": f1 @ [1 - prevalence, prevalence],
         "roc_auc": NORMAL.cdf(SHIFT / 2**0.5),
         "ks": 2 * NORMAL.cdf(SHIFT / 2) - 1,
         "recall": recall,
         "precision": tp / (tp + fp),
         "accuracy": tp + tn,
-        "f1": 2 * tp / (2 * tp + fp + fn),
+        "f1": f1[1],
         "mcc": (tp * tn - fp * fn) / ((tp + fp) * (tp + fn) * (tn + fp) * (tn + fn)) ** 0.5,
     }
 
@@ -86,16 +98,14 @@ def truth(prevalence):
         (500, 0.5, 1, 0),
         (10_000, 0.01, 1, 0),
         (10_000, 0.01, 0.05, 0),
-        (500, 0.5, 1, 400),
-        (10_000, 0.01, 0.05, 400),
+        (500, 0.5, 1, 240),
+        (10_000, 0.01, 0.05, 240),
     ],
 )
 @np.errstate(all="ignore")
 def test_intervals_cover_the_truth(rng, rows, prevalence, keep_negatives, resamples):
-    expected, covered, trials = truth(prevalence), Counter(), 1_000 if resamples else 3_000
-    names = (
-        ["mcc", "f1", "ks"] if resamples else ["roc_auc", "recall", "precision", "accuracy", "f1"]
-    )
+    expected, covered, trials = truth(prevalence), Counter(), 1_000 if resamples else 2_000
+    names = ["mcc", "ks", "f1"] if resamples else expected.keys() - {"mcc", "ks"}
     metrics = [catalogue.lookup(name, Kind.BINARY) for name in names]
     for trial in range(trials):
         readings = read(simulate(rng, rows, prevalence, keep_negatives), metrics)
@@ -103,9 +113,35 @@ def test_intervals_cover_the_truth(rng, rows, prevalence, keep_negatives, resamp
             resample(readings, Bootstrap(resamples, trial), metrics)
         for name, reading in readings.of_slice().items():
             covered[name] += reading.interval[0] <= expected[name] <= reading.interval[1]
-    for name in names:
-        # KS is a maximum, and resampling shows only most of its lean.
-        assert (0.91 if name == "ks" else 0.93) <= covered[name] / trials <= 0.97, name
+    shares = {name: covered[name] / trials for name in names}
+    assert shares == approx(dict.fromkeys(names, 0.95), abs=0.02 + 1e-9)
+
+
+def test_a_dear_mistake_that_has_not_happened_yet_widens_the_cost(monitor):
+    monitor.send([0.9] * 30 + [0.1] * 970, [1] * 10 + [0] * 990)
+    most_missed = binomtest(0, 10).proportion_ci(method="wilson").high * 10
+    for options in ({}, {"bootstrap": True}):
+        report = monitor.report(cost_fp=1, cost_fn=500, **options)
+        assert report["cost"] == 20
+        assert report.interval("cost")[1] == approx(20 + 500 * most_missed, rel=1e-3)
+
+
+def test_a_rare_class_that_is_always_missed_widens_macro_f1(new_monitor):
+    monitor = new_monitor(classes=list("abc"))
+    monitor.send(labels=["a", "b"] * 1_000 + ["c"] * 3, predicted=["a", "b"] * 1_000 + ["a"] * 3)
+    assert monitor.report().interval("f1_macro")[1] > 0.85
+
+
+def test_the_interval_of_a_cost_knows_how_amounts_vary(monitor, shared_client, rng):
+    """Every row is in one cell and one bin, and the largest amount is taken back."""
+    amounts, ids = rng.gamma(1, 100, 20_000), np.arange(20_001).astype(str)
+    monitor.send(np.full(20_001, 0.1), np.ones(20_001), amounts=[*amounts, 1e6], ids=ids)
+    monitor.retract(ids[-1])
+    shared_client.flush()
+    width = 2 * Z * amounts.std() / 20_000**0.5
+    for options in ({}, {"bootstrap": True}, {"half_life": "1d"}, {"threshold": 0.3}):
+        report = monitor.report(cost_fn_share=1, **options)
+        assert np.ptp(report.interval("expected_cost")) == approx(width, rel=0.08), options
 
 
 def test_the_bootstrap_of_counts_matches_that_of_rows(monitor, calibrated, rng):
@@ -128,6 +164,7 @@ def test_the_bootstrap_of_counts_matches_that_of_rows(monitor, calibrated, rng):
     }
     for name, values in by_rows.items():
         low, high = np.quantile(values, [0.025, 0.975])
+        low -= 2 * (np.median(values) - report[name]) if name == "ks" else 0  # Its lean.
         assert np.ptp(report.interval(name)) == approx(high - low, rel=0.12), name
 
 
@@ -150,9 +187,16 @@ def test_compare_equals_delongs_test_for_independent_samples(
     assert ends == approx((change - Z * error, change, change + Z * error), abs=1e-9)
     assert "independent" in comparison.assumption and "tp" not in list(comparison)
     for entry in comparison.differences:
-        if entry.metric != "coverage":
-            excludes_zero = not entry.difference.ci_low <= 0 <= entry.difference.ci_high
-            assert (entry.p_value < 0.05) == excludes_zero, entry.metric
+        excludes_zero = not entry.difference.ci_low <= 0 <= entry.difference.ci_high
+        assert entry.HasField("p_value") and (entry.p_value < 0.05) == excludes_zero, entry.metric
+
+
+def test_compare_says_why_it_has_no_p_value(monitor, shared_client):
+    monitor.send([0.1, 0.9] * 20, [0, 1] * 20)
+    for entry in shared_client.compare(monitor, monitor).differences:
+        assert entry.HasField("p_value") != bool(entry.untested), entry.metric
+    comparison = shared_client.compare(monitor, monitor, metrics=["tp", "mcc"])
+    assert "count" in comparison["tp"].untested and "alike" in comparison["mcc"].untested
 
 
 def test_compare_says_which_side_is_undefined(monitor, shared_client):

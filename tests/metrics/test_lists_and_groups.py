@@ -100,6 +100,21 @@ def test_grouped_auc_equals_a_loop_over_groups(monitor, calibrated, rng, weighte
     assert counts == [len(mixed), len(members) - len(mixed), 1]
 
 
+def test_past_a_million_rows_grouped_auc_is_from_a_sample_of_whole_groups(monitor, rng):
+    count, size = 130_000, 8  # Each group has two positives, and an offset of its own.
+    labels = np.tile(np.arange(size) < 2, (count, 1))
+    scores = rng.normal(size=labels.shape) + labels + rng.normal(0, 3, (count, 1))
+    exact = (scores[:, :2, None] > scores[:, None, 2:]).mean()
+    for half in (slice(0, None, 2), slice(1, None, 2)):
+        groups = np.arange(count).repeat(size // 2)
+        monitor.send(scores[:, half].ravel(), labels[:, half].ravel(), groups=groups)
+    report = monitor.report()
+    assert (report["gauc_sample_rate"], report["gauc_groups_skipped"]) == (0.5, 0)
+    assert report["gauc_groups_used"] == approx(count / 2, rel=0.02)
+    low, high = report.interval("gauc")
+    assert low < exact < high < low + 0.004
+
+
 @pytest.mark.parametrize("weighting", ["rows", "equal"])
 def test_grouped_auc_follows_time_decay(monitor, weighting):
     now = time.time()

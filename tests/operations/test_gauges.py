@@ -80,13 +80,22 @@ def test_a_label_delay_shifts_the_windows_back(server, client, clock):
 def test_drift_does_not_wait_for_the_label_delay(server, client):
     scores = np.linspace(0, 1, 200)
     client.monitor("test set").send(scores, scores > 0.5)
-    gates = [{"metric": "psi", "at_most": 0.25}]
-    client.apply_monitor("m", label_delay="30d", reference={"monitor": "test set"}, gates=gates)
-    client.monitor("m").send(scores**4)
+    client.apply_monitor(
+        "m",
+        label_delay="30d",
+        reference={"monitor": "test set"},
+        gates=["psi<=0.25", "accuracy>=0"],
+        gauges={"segments": ["k"]},
+    )
+    client.monitor("m").send(scores**4, scores > 0.5, segments={"k": ["a"] * 200})
     scrape, labels = Scrape(server), {"monitor": "m", "window": "1h"}
     assert scrape.value("predictions", **labels) == 0
     assert scrape.value("drift_predictions", **labels) == 200
     assert scrape.value("psi", **labels) == pytest.approx(client.monitor("m").report()["psi"])
+    for prefix in ("", "segment_"):
+        gates = [s.labels for s in scrape.find(f"{prefix}gate", **labels) if s.value]
+        assert [each["verdict"] for each in gates] == ["fail", "too_little_data"]
+        assert scrape.value(f"{prefix}verdict", verdict="fail", **labels) == 1
 
 
 def test_one_class_has_no_auc_gauge(server, client):

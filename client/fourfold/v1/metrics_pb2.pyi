@@ -1500,7 +1500,7 @@ global___Selection = Selection
 
 @typing.final
 class Bootstrap(google.protobuf.message.Message):
-    """Asks for intervals from resampling the counts. They are never narrower than the default ones."""
+    """Asks for intervals from resampling the counts, in place of the default ones."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 

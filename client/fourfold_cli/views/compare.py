@@ -25,11 +25,11 @@ def render_comparison(
     headers = ["metric", "baseline", "candidate", "change", "95% interval", "p"]
     differences = table(headers, map(_row, response.differences))
     differences.collapse_padding = width < ROOMY
-    undefined = [
-        f"{row.metric}: {row.difference.undefined}"
-        for row in response.differences
-        if row.difference.undefined
-    ]
+    by_reason: dict[str, list[str]] = {}
+    for row in response.differences:
+        if reason := row.difference.undefined or row.untested:
+            by_reason.setdefault(reason, []).append(row.metric)
+    undefined = [f"{', '.join(metrics)}: {reason}" for reason, metrics in by_reason.items()]
     return sections(
         [
             heading,

@@ -9,9 +9,8 @@ from fourfold_server import limits
 from fourfold_server.answers import options
 from fourfold_server.answers.messages import put_value, slice_header
 from fourfold_server.answers.slices import Reporter
-from fourfold_server.errors import Conflict, Invalid
+from fourfold_server.errors import Conflict
 from fourfold_server.metrics.difference import difference
-from fourfold_server.metrics.metric import Metric
 from fourfold_server.metrics.readings import Reading, resample
 from fourfold_server.metrics.resampling import cells
 from fourfold_server.query.queries import Queries
@@ -21,6 +20,8 @@ ASSUMPTION = (
     "models score the same traffic, the intervals are usually too wide and the p-values too "
     "large. No correction is made for comparing several metrics."
 )
+_COUNT = "it is a count, which has no sampling error"
+_NO_SPREAD = "the rows of a selection are too few, or too much alike, to show how it varies"
 
 
 @np.errstate(all="ignore")
@@ -47,6 +48,9 @@ def compare(queries: Queries, request: pb.CompareRequest) -> pb.CompareResponse:
         put_value(entry.baseline, before)
         put_value(entry.candidate, after)
         put_value(entry.difference, change)
+        if change.value is not None and p_value is None:
+            is_count = all(metric.is_count for metric in baseline.formulas.behind([name]))
+            entry.untested = _COUNT if is_count else _NO_SPREAD
     return out
 
 
@@ -64,13 +68,11 @@ class _Side:
 
     def read(self, names: Sequence[str], message: pb.Bootstrap) -> list[Reading]:
         """Each with an interval from its formula, or else by resampling."""
-        readings, wanted = self._readings, set[Metric]()
+        readings = self._readings
         found = {name: self.formulas.read(name, readings) for name in names}
         unsure = [n for n in names if n in self.formulas.composites or not found[n].interval]
-        for formula in map(self.formulas.find, unsure):
-            if not isinstance(formula, Invalid):
-                wanted.update(term.metric for term in formula)
+        wanted = self.formulas.behind(unsure)
         bootstrap = options.bootstrap_of(message, cells(readings.evidence.tally) if wanted else 1)
-        resample(readings, bootstrap, [m for m in self.formulas.metrics if m in wanted])
+        resample(readings, bootstrap, wanted)
         found.update((name, self.formulas.read(name, readings)) for name in unsure)
         return list(found.values())

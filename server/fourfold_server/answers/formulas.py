@@ -9,6 +9,7 @@ from fourfold_server.classes import quoted
 from fourfold_server.errors import Invalid
 from fourfold_server.metrics import catalogue
 from fourfold_server.metrics.evidence import Kind
+from fourfold_server.metrics.metric import Metric
 from fourfold_server.metrics.readings import Formula, Reading, Readings, Term
 
 
@@ -47,6 +48,12 @@ class Formulas:
             except Invalid as error:
                 self._known[name] = error
         return self._known[name]
+
+    def behind(self, names: Iterable[str]) -> list[Metric]:
+        """The metrics that these names need."""
+        formulas = [each for each in map(self.find, names) if not isinstance(each, Invalid)]
+        used = {term.metric for formula in formulas for term in formula}
+        return [metric for metric in self.metrics if metric in used]
 
     def read(self, name: str, readings: Readings) -> Reading:
         formula = self.find(name)

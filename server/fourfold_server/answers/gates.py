@@ -1,6 +1,6 @@
 """Verdicts on conditions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.answers.formulas import Formulas
@@ -25,7 +25,11 @@ def put_gates(
         )
         put_value(result.value, reading)
     if gates:
-        out.verdict = max((result.verdict for result in out.gates), key=_WORST_LAST.index)
+        out.verdict = worst(result.verdict for result in out.gates)
+
+
+def worst(verdicts: Iterable[pb.Verdict.ValueType]) -> pb.Verdict.ValueType:
+    return max(verdicts, key=_WORST_LAST.index)
 
 
 def _verdict(gate: pb.Gate, value: float | None, support: float) -> pb.Verdict.ValueType:

@@ -10,7 +10,7 @@ from fourfold_server import limits
 from fourfold_server.answers import options
 from fourfold_server.answers.slices import Reporter
 from fourfold_server.errors import Invalid, OverLimit
-from fourfold_server.metrics.findings import Finding, Segment, findings, lead_metrics
+from fourfold_server.metrics.findings import AUCS, Finding, Segment, findings, lead_metrics
 from fourfold_server.metrics.readings import Readings
 from fourfold_server.metrics.resampling import cells
 from fourfold_server.metrics.scores import Stratum
@@ -40,13 +40,13 @@ def report(queries: Queries, request: pb.GetReportRequest) -> pb.GetReportRespon
     # seed cannot change them.
     segments = _Segments()
     for rows in result.slices:
-        readings = reporter.read(rows)
+        readings = reporter.read(rows, only=brief and [*brief, *AUCS])
         if not every:
             segments.add(rows, readings)
         response.slices.append(reporter.message(rows, readings, bootstrap, brief))
     if by and every:
         for rows in queries.select(request.selection, by).slices:
-            segments.add(rows, reporter.read(rows))
+            segments.add(rows, reporter.read(rows, only=AUCS))
     total = reporter.read(result.total, segments.strata)
     found = _lost_rows(result, request), findings(total, segments.by_name), _immature(result)
     response.findings.extend(pb.Finding(code=code, text=text) for code, text in chain(*found))
@@ -107,5 +107,5 @@ def _immature(result: Result) -> Iterator[Finding]:
         yield Finding(
             "immature",
             f"The range reaches into the last {length}, the monitor's label delay. The labels "
-            "that arrive first may not be typical, so end the range earlier before you rely on it.",
+            "that arrive first may not be typical, so select only mature rows to rely on it.",
         )

@@ -52,16 +52,14 @@ class Reporter:
         self._gates = request.gates or monitor.gates
         self._references = References(queries, monitor, request)
 
-    @np.errstate(all="ignore")
-    def slice(self, rows: Slice) -> pb.Slice:
-        """Every metric with its default interval, the composites and the gates."""
-        return self.message(rows, self.read(rows))
-
     def evidence(self, rows: Slice, strata: Sequence[Stratum] = ()) -> Evidence:
         return Evidence(rows.tally, self.settings, self._references.of(rows.segments), strata)
 
-    def read(self, rows: Slice, strata: Sequence[Stratum] = ()) -> Readings:
-        return read(self.evidence(rows, strata), self.formulas.metrics)
+    def read(
+        self, rows: Slice, strata: Sequence[Stratum] = (), only: Sequence[str] = ()
+    ) -> Readings:
+        metrics = self.formulas.behind(only) if only else self.formulas.metrics
+        return read(self.evidence(rows, strata), metrics)
 
     def message(
         self,
@@ -71,7 +69,7 @@ class Reporter:
         only: Sequence[str] = (),
     ) -> pb.Slice:
         if bootstrap:
-            resample(readings, bootstrap, self.formulas.metrics)
+            resample(readings, bootstrap, list(readings.by_metric))
         out, evidence = slice_header(rows), readings.evidence
         metrics = out.metrics
         if only:
@@ -109,8 +107,7 @@ def _settings(monitor: pb.Monitor, request: pb.GetReportRequest) -> Settings:
         settings = replace(settings, costs=options.binary_costs(request.costs))
     if request.HasField("cost_matrix") and monitor.classes:
         costs = options.matrix_costs(request.cost_matrix, monitor)
-        same = settings.costs is not None and np.array_equal(costs.fixed, settings.costs.fixed)
-        settings = replace(settings, costs=costs, costs_are_declared=same)
+        settings = replace(settings, costs=costs, costs_are_declared=costs == settings.costs)
     weighting = options.one_of("group_weighting", request.group_weighting, _WEIGHTINGS)
     decays = request.selection.HasField("half_life") or request.selection.log_decay
     return replace(

@@ -11,6 +11,7 @@ from fourfold_server.errors import Conflict, Invalid
 from fourfold_server.metrics import decided
 from fourfold_server.metrics.curves import cost_curve
 from fourfold_server.metrics.estimate import Undefined
+from fourfold_server.metrics.memory import remembered
 from fourfold_server.metrics.points import Points, point_of
 from fourfold_server.metrics.thresholds import Candidates, Constraints, Goal, Rule
 from fourfold_server.query.queries import Queries
@@ -65,7 +66,12 @@ def best_threshold(result: Result, rows: Slice) -> pb.SliceThreshold | None:
     """The least-cost threshold by a binary monitor's declared costs. None if it has none."""
     if options.binary_costs(result.monitor.costs) is None:
         return None
-    return _Chooser(result, pb.GetThresholdRequest()).slice(rows)
+
+    def choose() -> pb.SliceThreshold:
+        return _Chooser(result, pb.GetThresholdRequest()).slice(rows)
+
+    inputs = result.monitor, result.threshold_number, rows.segments
+    return remembered(rows.tally, best_threshold, inputs, choose)
 
 
 class _Chooser:

@@ -49,14 +49,13 @@ def _exposition(queries: Queries) -> bytes:
     """Written here because prometheus_client checks every label, at five times the cost."""
 
     @cache
-    def label(pair: tuple[str, str]) -> str:
-        return f'{pair[0]}="{pair[1].translate(_ESCAPES)}"'
+    def written(*pairs: tuple[str, str]) -> str:
+        return ",".join(f'{name}="{value.translate(_ESCAPES)}"' for name, value in pairs)
 
     families = defaultdict(list)
     for summary in queries.monitors():
         for name, labels, value in _series(queries, summary):
-            pairs = ",".join(map(label, labels.items()))
-            families[name].append(f"fourfold_{name}{{{pairs}}} {float(value)}\n")
+            families[name].append(f"fourfold_{name}{{{written(*labels.items())}}} {float(value)}\n")
     return "".join(_header(name) + "".join(lines) for name, lines in families.items()).encode()
 
 

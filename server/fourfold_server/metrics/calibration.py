@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from fourfold_server.metrics.estimate import Estimate, Number, Span, Undefined, dot
-from fourfold_server.metrics.scores import Scores, padded
+from fourfold_server.metrics.scores import padded
 from fourfold_server.tally.histogram import NEGATIVE, POSITIVE, Histogram
 from fourfold_server.tally.table import Array, Floats
 
@@ -30,19 +30,18 @@ def band_starts(edges: Floats, cuts: Floats) -> Array:
 class Probabilities:
     """A histogram of probabilities, by rising score."""
 
-    def __init__(self, scores: Scores) -> None:
-        histogram = scores.histogram
+    def __init__(self, histogram: Histogram) -> None:
         if not histogram.holds_probabilities:
             raise Undefined(NOT_PROBABILITIES)
-        self.exact = scores.exact
-        self.positives, self.negatives = scores.sums.weight[POSITIVE], scores.sums.weight[NEGATIVE]
-        self.positive_weight, self.negative_weight = scores.positive_weight, scores.negative_weight
+        weight = histogram.sums.weight
+        self.exact = histogram.coarseness == 0
+        self.positives, self.negatives = weight[POSITIVE], weight[NEGATIVE]
+        self.negative_weight, self.positive_weight = weight[:2].sum(axis=-1)
         self.total = self.positive_weight + self.negative_weight
-        self.low, self.middle, self.high = (
-            histogram.edges,
-            middles(histogram),
-            histogram.upper_limits,
-        )
+        self.low, self.high = histogram.edges, histogram.upper_limits
+        self.middle = middles(histogram)
+        # The bins that have positives, which are often few.
+        self.held = np.flatnonzero(self.positives > 0) if weight.ndim == 2 else slice(None)
 
 
 # The summed loss of rows with these weights, which gave these chances to what came true.
@@ -59,7 +58,8 @@ def _mean_loss(classes: Sequence[Probabilities], loss: _Loss, of_negatives: bool
 
     def mean(scores: Callable[[Probabilities], tuple[Floats, Floats]]) -> Number:
         """If positives had the first of the scores, and negatives the second."""
-        result = sum(loss(p.positives, scores(p)[0]) for p in classes) / positive_total
+        result = sum(loss(p.positives[..., p.held], scores(p)[0][p.held]) for p in classes)
+        result = result / positive_total
         if of_negatives:
             result += sum(loss(p.negatives, 1 - scores(p)[1]) for p in classes) / negative_total
         return result

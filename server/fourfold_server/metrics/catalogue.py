@@ -29,7 +29,7 @@ _per_class = partial(Metric, per_class=True)
 _class_rate = partial(Metric, per_class=True, of_positive_class=True)
 _class_count = partial(_count, per_class=True, of_positive_class=True)
 _over_classes = partial(Metric, joins_classes=True)
-_cost = partial(Metric, direction=LOWER, range=ANY_NUMBER)
+_cost = partial(Metric, direction=LOWER, range=ANY_NUMBER, wary=True)
 _estimate = partial(Metric, kinds=BINARY, needs_labels=False)
 _psi = partial(Metric, direction=LOWER, range=NOT_NEGATIVE, needs_labels=False)
 
@@ -42,11 +42,12 @@ def _accuracy(e: Evidence) -> Estimate:
     return confusion.accuracy(e.confusion)
 
 
-def _averages(name: str, metric: Callable[[Confusion], Estimate]) -> Iterator[Metric]:
+def _averages(name: str, mean: Callable[[Confusion, bool], Estimate]) -> Iterator[Metric]:
     yield Metric(
         f"{name}_macro",
         f"The plain mean of the classes' {name}.",
-        lambda e: confusion.macro(e.confusion, metric(e.confusion)),
+        lambda e: mean(e.confusion, False),
+        wary=True,
     )
     yield Metric(
         f"{name}_micro",
@@ -56,7 +57,7 @@ def _averages(name: str, metric: Callable[[Confusion], Estimate]) -> Iterator[Me
     yield Metric(
         f"{name}_weighted",
         f"The mean of the classes' {name}, weighted by support.",
-        lambda e: confusion.weighted(e.confusion, metric(e.confusion)),
+        lambda e: mean(e.confusion, True),
     )
 
 
@@ -104,9 +105,9 @@ DECISIONS = (
                 _of_decisions(confusion.flag_rate), direction=NEITHER, needs_labels=False),
     _per_class("accuracy", "The accuracy of the class against the rest.",
                _of_decisions(confusion.class_accuracy)),
-    *_averages("precision", confusion.precision),
-    *_averages("recall", confusion.recall),
-    *_averages("f1", confusion.f1),
+    *_averages("precision", partial(confusion.mean_of, confusion.precision)),
+    *_averages("recall", partial(confusion.mean_of, confusion.recall)),
+    *_averages("f1", confusion.mean_f1),
     _class_count("tp", "True positives: rows of the class, predicted as it.",
                  lambda e: Estimate(e.confusion.tp[WEIGHT])),
     _class_count("fp", "False positives: rows of other classes, predicted as the class.",
@@ -125,9 +126,9 @@ SCORES = (
     Metric("gini", "Twice the ROC-AUC, less one.",
            lambda e: scores.gini(e.scores), BINARY, range=SIGNED_UNIT),
     Metric("average_precision", "The area under the precision-recall curve, as a sum of steps.",
-           lambda e: scores.average_precision(e.scores), BINARY),
+           lambda e: scores.average_precision(e.scores), BINARY, wary=True),
     Metric("ks", "Kolmogorov-Smirnov: the most that recall exceeds the false positive rate.",
-           lambda e: scores.ks(e.scores), BINARY),
+           lambda e: scores.ks(e.scores), BINARY, lean=scores.KS_LEAN),
     Metric("roc_auc_stratified", "The mean ROC-AUC of a report's segments, weighted by their size.",
            derived.stratified_auc, BINARY),
     _per_class("roc_auc", "The ROC-AUC of the class against the rest.",
@@ -135,9 +136,9 @@ SCORES = (
     _per_class("gini", "The Gini coefficient of the class against the rest.",
                lambda e: derived.each_class(e, scores.gini), MULTICLASS, range=SIGNED_UNIT),
     _per_class("average_precision", "The average precision of the class against the rest.",
-               lambda e: derived.each_class(e, scores.average_precision), MULTICLASS),
+               lambda e: derived.each_class(e, scores.average_precision), MULTICLASS, wary=True),
     _per_class("ks", "The Kolmogorov-Smirnov statistic of the class against the rest.",
-               lambda e: derived.each_class(e, scores.ks), MULTICLASS),
+               lambda e: derived.each_class(e, scores.ks), MULTICLASS, lean=scores.KS_LEAN),
     _over_classes("roc_auc_macro", "The plain mean of the classes' ROC-AUC.",
                   lambda e: derived.mean_auc(e, by_support=False), MULTICLASS),
     _over_classes("roc_auc_weighted", "The mean of the classes' ROC-AUC, weighted by support.",

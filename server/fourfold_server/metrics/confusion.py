@@ -1,10 +1,11 @@
 """Metrics of decisions. All come from the matrix's diagonal and margins, so none is K x K."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
-from fourfold_server.metrics.estimate import Estimate, Number, dot, proportion
+from fourfold_server.metrics.estimate import Estimate, Number, Span, dot, matched_wilson, proportion
 from fourfold_server.tally.decisions import Decisions
 from fourfold_server.tally.table import Array, Floats
 
@@ -31,6 +32,7 @@ class Confusion:
         right = actual == decided
         wrong = decisions.labelled & ~right
         mistakes = measures[..., wrong]
+        self.mistakes = actual[wrong], decided[wrong], mistakes
         self.tp = sum_by_class(actual[right], measures[..., right], classes)
         self.fn = sum_by_class(actual[wrong], mistakes, classes)
         self.fp = sum_by_class(decided[wrong], mistakes, classes)
@@ -67,7 +69,34 @@ def class_accuracy(c: Confusion) -> Estimate:
 
 def f1(c: Confusion) -> Estimate:
     """F1 rises with tp / (tp + fp + fn), which is a proportion and so has an interval."""
-    return proportion(c.tp, c.fp + c.fn, _UNSEEN).mapped(lambda share: 2 * share / (1 + share))
+    overlap = proportion(c.tp, c.fp + c.fn, _UNSEEN)._replace(rows=None)
+    return overlap.mapped(lambda share: 2 * share / (1 + share))
+
+
+def mean_f1(c: Confusion, by_support: bool) -> Estimate:
+    each = f1(c)
+    weights = _class_weights(c, by_support)
+    mean = _average(each, weights)
+
+    def interval() -> Span:
+        """By the delta method, from how far one more row in each cell would move the mean."""
+        assert each.interval
+        total, scores = weights.sum(), np.fmax(each.value, 0)
+        shares, size = weights / total, (c.support + c.tp + c.fp)[WEIGHT]
+        slope = np.divide(shares, size, out=np.zeros(len(size)), where=size > 0)
+        as_actual = (scores - mean.value) * by_support / total
+        actual, decided, mistakes = c.mistakes
+        loss = slope * scores
+        right, wrong = as_actual + 2 * (slope - loss), (as_actual - loss)[actual] - loss[decided]
+        variance = dot(c.tp[WEIGHT_SQUARED], right**2) + dot(mistakes[WEIGHT_SQUARED], wrong**2)
+        low, high = matched_wilson(mean.value, variance)
+        if not by_support:  # Each class's F1 leans a little low, which adds up over many classes.
+            high += dot(shares, 1 / np.maximum((c.support + c.tp + c.fp)[ROWS], 1)) / 5
+        # That sees no doubt in a class that is always right or always wrong, however few its rows.
+        down, up = np.fmax.reduce(shares * np.abs(np.array(each.interval()) - scores), axis=1)
+        return np.fmin(low, mean.value - down), np.fmax(high, mean.value + up)
+
+    return mean._replace(interval=interval)
 
 
 def f_score(tp: Floats, fp: Floats, fn: Floats, beta: float) -> Floats:
@@ -103,12 +132,12 @@ def balanced_accuracy(c: Confusion) -> Estimate:
     return _average(recall(c), c.support[WEIGHT] > 0)
 
 
-def macro(c: Confusion, per_class: Estimate) -> Estimate:
-    return _average(per_class, c.support[ROWS] + c.fp[ROWS] > 0)
+def mean_of(metric: Callable[[Confusion], Estimate], c: Confusion, by_support: bool) -> Estimate:
+    return _average(metric(c), _class_weights(c, by_support))
 
 
-def weighted(c: Confusion, per_class: Estimate) -> Estimate:
-    return _average(per_class, c.support[WEIGHT])
+def _class_weights(c: Confusion, by_support: bool) -> Array:
+    return c.support[WEIGHT] if by_support else c.support[ROWS] + c.fp[ROWS] > 0  # type: ignore[no-any-return]
 
 
 def _average(per_class: Estimate, weights: Array) -> Estimate:

@@ -5,17 +5,25 @@ from dataclasses import dataclass
 import numpy as np
 
 from fourfold_server.metrics.confusion import sum_by_class
-from fourfold_server.metrics.estimate import Estimate
+from fourfold_server.metrics.estimate import Z95, Estimate, Span, dot, wilson
+from fourfold_server.metrics.resampling import amount_spread
 from fourfold_server.tally.decisions import Decisions
-from fourfold_server.tally.table import Floats
+from fourfold_server.tally.table import Array, Floats, Sums
+
+_TAIL = (1, 3)  # Around 2, which is exact for amounts that follow a gamma distribution.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Costs:
     """Matrices indexed [actual, decided]."""
 
     fixed: Floats
     share: Floats | None = None  # Of the row's amount, on top.
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Costs) and all(
+            map(np.array_equal, vars(self).values(), vars(other).values())
+        )
 
 
 def by_class(decisions: Decisions, costs: Costs) -> Floats:
@@ -30,9 +38,50 @@ def by_class(decisions: Decisions, costs: Costs) -> Floats:
 
 def total(decisions: Decisions, costs: Costs) -> Estimate:
     any_labels = decisions.sums.rows[..., decisions.labelled].any()
-    return Estimate(by_class(decisions, costs).sum(axis=-1) * (1 if any_labels else np.nan))
+    spent = by_class(decisions, costs).sum(axis=-1) * (1 if any_labels else np.nan)
+    return Estimate(spent, interval=lambda: _interval(decisions, costs, spent))
 
 
 def expected(decisions: Decisions, costs: Costs) -> Estimate:
     weight = decisions.sums.weight[..., decisions.labelled].sum(axis=-1)
-    return Estimate(total(decisions, costs).value / weight)
+    return total(decisions, costs).mapped(lambda spent: spent / weight)
+
+
+def _interval(decisions: Decisions, costs: Costs, spent: float) -> Span:
+    """For the total cost of as many rows as these.
+
+    A few dear mistakes make most of a cost, so it can be further above its value than below. As
+    in Wilson's interval, the variance is taken to move with the total, by the typical such step.
+    """
+    kept = decisions.labelled & (decisions.sums.weight > 0)
+    sums = Sums({name: array[kept] for name, array in decisions.sums.arrays.items()})
+    cell = decisions.actual[kept], decisions.decided[kept]
+    weight, squares = sums.weight, sums.weight_squared
+    mean = spent / weight.sum()
+    prices, spread = costs.fixed[cell], np.zeros(len(weight))
+    if costs.share is not None:
+        prices = prices + costs.share[cell] * sums.amount / weight
+        spread = costs.share[cell] ** 2 * amount_spread(sums)
+    excess = prices - mean
+    variances = squares * excess**2 + spread
+    variance = variances.sum()
+    # The largest amounts are the likeliest to be missing, so their tail counts more going up.
+    tails = np.outer(_TAIL, spread / np.where(prices, weight * prices, np.inf))
+    steps = squares / weight * excess + tails
+    lean = Z95**2 / 2 * dot(variances, steps) / (variance or 1)
+    low, high = lean + np.sqrt(Z95**2 * variance + lean**2) * [-1, 1]
+    down, up = _unseen(sums, cell[0], costs, mean)
+    return spent + min(low, down), spent + max(high, up)
+
+
+def _unseen(sums: Sums, actual: Array, costs: Costs, mean: float) -> Span:
+    """What Wilson's interval allows an outcome that has not happened yet to take off or add."""
+    measures = np.array([sums.weight, sums.weight_squared, sums.amount])
+    weight, squares, amount = sum_by_class(actual, measures, len(costs.fixed))
+    prices = costs.fixed
+    if costs.share is not None:
+        prices = prices + costs.share * (amount / weight)[:, None]
+    rows = weight**2 / squares
+    room = weight * wilson(0.0, rows)[1]
+    ends = room * (np.array([prices.min(axis=1), prices.max(axis=1)]) - mean)
+    return np.fmin.reduce(ends[0], initial=0), np.fmax.reduce(ends[1], initial=0)

@@ -7,7 +7,7 @@ import numpy as np
 from fourfold_server.metrics.calibration import NOT_PROBABILITIES, TENTHS, middles
 from fourfold_server.metrics.estimate import NO_LABELS, Undefined
 from fourfold_server.metrics.points import Points
-from fourfold_server.metrics.scores import ONE_CLASS, running_sum
+from fourfold_server.metrics.scores import NO_POSITIVES, ONE_CLASS, running_sum
 from fourfold_server.tally.histogram import NEGATIVE, POSITIVE, UNLABELLED, Histogram
 from fourfold_server.tally.table import Array, Floats
 
@@ -52,7 +52,7 @@ def roc(points: Points, count: int) -> Points:
 
 def precision_recall(points: Points, count: int) -> Points:
     if not points.tp[-1]:
-        raise Undefined("no row with a score is labelled positive")
+        raise Undefined(NO_POSITIVES)
     points = _distinct(points)
     points = points.take(np.flatnonzero(points.tp + points.fp))
     # Precision is a saw near the top, and following each tooth would spend most of the points.
@@ -92,7 +92,7 @@ def deciles(histogram: Histogram) -> list[Band]:
     weight = histogram.sums.weight
     labelled, positives = weight[NEGATIVE] + weight[POSITIVE], weight[POSITIVE].sum()
     if not positives:
-        raise Undefined("no row with a score is labelled positive")
+        raise Undefined(NO_POSITIVES)
     running = np.cumsum(labelled[::-1])
     ends = np.searchsorted(running, running[-1] * TENTHS * (1 - 1e-12))
     cuts = np.unique(len(labelled) - 1 - ends[running[ends] < running[-1]])

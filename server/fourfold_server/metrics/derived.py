@@ -14,13 +14,18 @@ from fourfold_server.metrics.estimate import (
     Undefined,
     difference_interval,
     stacked,
+    wilson,
 )
 from fourfold_server.metrics.evidence import Evidence
 from fourfold_server.metrics.scores import Scores
 
 
 def coverage(e: Evidence) -> Estimate:
-    return Estimate(np.float64(e.tally.labelled) / e.tally.predictions, "there are no rows")
+    rows = np.float64(e.tally.predictions)
+    share = e.tally.labelled / rows
+    # Every list counts as labelled, so there is no doubt about those.
+    interval = None if e.tally.lists else lambda: wilson(share, rows)
+    return Estimate(share, "there are no rows", interval)
 
 
 def each_class(e: Evidence, metric: Callable[[Scores], Estimate]) -> Estimate:

@@ -7,7 +7,7 @@ import numpy as np
 from fourfold_server.metrics.calibration import TENTHS
 from fourfold_server.metrics.estimate import Estimate, Number, Undefined, dot
 from fourfold_server.metrics.resampling import Draw
-from fourfold_server.metrics.scores import Scores, running_sum
+from fourfold_server.metrics.scores import Scores, joined, running_sum
 from fourfold_server.tally.bins import bin_numbers, lower_edges
 from fourfold_server.tally.histogram import NEGATIVE, POSITIVE, Histogram
 from fourfold_server.tally.table import Floats, Sums
@@ -42,9 +42,9 @@ def _banded(histogram: Histogram, cuts: Floats) -> Sums:
     limits = np.concatenate([[0], np.searchsorted(histogram.edges, cuts), [len(histogram.edges)]])
     occupied = limits[1:] > limits[:-1]
     sums = {}
-    for name, array in histogram.sums.arrays.items():
+    for name, array in joined(histogram.sums, limits[:-1][occupied]).arrays.items():
         sums[name] = np.zeros((3, len(occupied)))
-        sums[name][:, occupied] = np.add.reduceat(array, limits[:-1][occupied], axis=1)
+        sums[name][:, occupied] = array
     return Sums(sums)
 
 
@@ -69,18 +69,19 @@ def psi(bands: Bands) -> Estimate:
     return Estimate(dot(now - then, np.log(now / then)), _NO_WEIGHT)
 
 
-def calibration_bands(current: Histogram, reference: Scores) -> Bands:
+def calibration_bands(current: Histogram, histogram: Histogram) -> Bands:
     """Narrow bands that each hold some of the reference's labelled rows."""
+    reference = Scores(histogram.sums, exact=False)
     if not (reference.effective_rows >= MIN_REFERENCE_LABELS).all():
         raise Undefined(
             f"the reference needs {MIN_REFERENCE_LABELS} positive and {MIN_REFERENCE_LABELS} "
             "negative labels on rows with scores"
         )
-    falling = reference.histogram.edges[::-1]
+    falling = histogram.edges[::-1]
     rates = reference.recall, reference.false_positive_rate
     bins = np.concatenate([np.searchsorted(rate, 1 - _STEPS) - 1 for rate in rates])
     lowest = np.flatnonzero(reference.positives + reference.negatives)[-1]
-    return Bands.of(current, reference.histogram, falling[bins[bins < lowest]])
+    return Bands.of(current, histogram, falling[bins[bins < lowest]])
 
 
 def _expected(bands: Bands) -> tuple[Floats, Floats]:

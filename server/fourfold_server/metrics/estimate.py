@@ -24,12 +24,13 @@ class NotApplicable(Undefined):
 
 
 class Estimate(NamedTuple):
-    """The interval and the bounds are computed on demand, and never for resamples."""
+    """All but the value are computed on demand, and never for resamples."""
 
     value: Number
     undefined: str = NO_LABELS  # Why, wherever the value is NaN.
     interval: Callable[[], Span] | None = None  # Sampling error, at 95%.
     bounds: Callable[[], Span] | None = None  # Binning error, at worst.
+    rows: Callable[[], Number] | None = None  # How many it rests on, where that is not obvious.
 
     def mapped(self, increasing: Callable[[Number], Number]) -> "Estimate":
         def through(span: Callable[[], Span] | None) -> Callable[[], Span] | None:
@@ -37,8 +38,10 @@ class Estimate(NamedTuple):
                 return None
             return lambda: (increasing((ends := span())[0]), increasing(ends[1]))
 
-        return Estimate(
-            increasing(self.value), self.undefined, through(self.interval), through(self.bounds)
+        return self._replace(
+            value=increasing(self.value),
+            interval=through(self.interval),
+            bounds=through(self.bounds),
         )
 
 
@@ -49,11 +52,13 @@ def stacked(estimates: list[Estimate]) -> Estimate:
         given = [span for span in spans if span]
         return (lambda: tuple(np.array([span() for span in given]).T)) if given else None
 
+    counters = [estimate.rows for estimate in estimates if estimate.rows]
     return Estimate(
         np.stack([estimate.value for estimate in estimates], axis=-1),
         estimates[0].undefined,
         stack([estimate.interval for estimate in estimates]),
         stack([estimate.bounds for estimate in estimates]),
+        (lambda: np.array([rows() for rows in counters])) if counters else None,
     )
 
 
@@ -67,6 +72,11 @@ def wilson(share: Number, rows: Number, z: float = Z95) -> Span:
     middle, scale = share + pull / 2, 1 + pull
     reach = np.sqrt(pull * (share * (1 - share) + pull / 4))
     return (middle - reach) / scale, (middle + reach) / scale
+
+
+def matched_wilson(share: Number, variance: Number) -> Span:
+    """Wilson's interval, at the number of zeros and ones whose mean would have this variance."""
+    return wilson(share, share * (1 - share) / variance)
 
 
 def weighted_wilson(yes: Floats, no: Floats, z: float = Z95) -> Span:
@@ -83,7 +93,9 @@ def weighted_wilson(yes: Floats, no: Floats, z: float = Z95) -> Span:
 
 
 def proportion(yes: Floats, no: Floats, undefined: str = NO_LABELS) -> Estimate:
-    return Estimate(yes[0] / (yes[0] + no[0]), undefined, lambda: weighted_wilson(yes, no))
+    """Each side is its weight, its squared weight and its rows."""
+    share = yes[0] / (yes[0] + no[0])
+    return Estimate(share, undefined, lambda: weighted_wilson(yes, no), rows=lambda: yes[2] + no[2])
 
 
 def normal_interval(value: Number, variance: Number) -> Span:

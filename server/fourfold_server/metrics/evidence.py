@@ -1,5 +1,6 @@
 """A tally with the settings that it is read under, and the sums that its metrics share."""
 
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
@@ -11,6 +12,7 @@ from fourfold_server.metrics.confusion import Confusion
 from fourfold_server.metrics.costs import Costs
 from fourfold_server.metrics.estimate import NotApplicable, Undefined
 from fourfold_server.metrics.grouped import GroupedAuc, Weighting, grouped_auc
+from fourfold_server.metrics.memory import remembered
 from fourfold_server.metrics.scores import Scores, Stratum
 from fourfold_server.tally.decisions import Decisions
 from fourfold_server.tally.histogram import Histogram
@@ -52,6 +54,14 @@ class Evidence:
         self.tally, self.settings, self.strata = tally, settings, strata
         self._reference = reference
 
+    @property
+    def circumstances(self) -> tuple[object, ...]:
+        """All that metrics depend on besides the tally."""
+        reference: object = self._reference
+        if isinstance(reference, Evidence):
+            reference = weakref.ref(reference.tally), reference.settings
+        return self.settings, reference, object() if self.strata else None
+
     @cached_property
     def decisions(self) -> Decisions:
         if self.settings.threshold is not None:
@@ -70,7 +80,7 @@ class Evidence:
         except Undefined:
             return Confusion(self._redrawn(self.tally.decisions), len(self.settings.classes))
 
-    @property
+    @cached_property
     def histograms(self) -> tuple[Histogram, ...]:
         if self.tally.histograms and len(self.tally.histograms[0].edges):
             return self.tally.histograms
@@ -78,7 +88,7 @@ class Evidence:
 
     @cached_property
     def class_scores(self) -> list[Scores]:
-        return [Scores(histogram) for histogram in self.histograms]
+        return [Scores.of(histogram) for histogram in self.histograms]
 
     @property
     def scores(self) -> Scores:
@@ -92,7 +102,7 @@ class Evidence:
 
     @cached_property
     def probabilities(self) -> list[Probabilities]:
-        return [Probabilities(scores) for scores in self.class_scores]
+        return [Probabilities(histogram) for histogram in self.histograms]
 
     @property
     def costs(self) -> Costs:
@@ -110,7 +120,7 @@ class Evidence:
     def groups(self) -> GroupedAuc:
         if not len(self.tally.groups.group) and self.tally.groups.rate == 1:
             raise NotApplicable("no rows have a group")
-        return grouped_auc(self.tally.groups)
+        return remembered(self.tally, GroupedAuc, None, lambda: grouped_auc(self.tally.groups))
 
     @property
     def lists(self) -> ListSums:
@@ -128,19 +138,19 @@ class Evidence:
 
     @cached_property
     def decile_bands(self) -> list[drift.Bands]:
-        pairs = zip(self._reference_scores, self.histograms, strict=True)
-        return [drift.decile_bands(ours, theirs.histogram) for theirs, ours in pairs]
+        pairs = zip(self._reference_histograms, self.histograms, strict=True)
+        return [drift.decile_bands(ours, theirs) for theirs, ours in pairs]
 
     @cached_property
     def calibration_bands(self) -> drift.Bands:
-        reference = self._reference_scores[0]
+        reference = self._reference_histograms[0]
         return drift.calibration_bands(self.histograms[0], reference)
 
     @property
-    def _reference_scores(self) -> list[Scores]:
+    def _reference_histograms(self) -> tuple[Histogram, ...]:
         reference = self.reference
         try:
-            return reference.class_scores
+            return reference.histograms
         except Undefined:
             raise Undefined("the reference has no rows with scores") from None
 
@@ -160,8 +170,16 @@ class Merged(Evidence):
         return self.whole.decisions
 
     @cached_property
-    def class_scores(self) -> list[Scores]:
-        return [Scores(resampling.merged(histogram)) for histogram in self.histograms]
+    def histograms(self) -> tuple[Histogram, ...]:
+        return tuple(map(resampling.merged, self.whole.histograms))
+
+    @cached_property
+    def decile_bands(self) -> list[drift.Bands]:
+        return self.whole.decile_bands
+
+    @cached_property
+    def calibration_bands(self) -> drift.Bands:
+        return self.whole.calibration_bands
 
 
 class Resampled(Merged):
@@ -176,9 +194,8 @@ class Resampled(Merged):
         return self._redrawn(self.whole.decisions)
 
     @cached_property
-    def class_scores(self) -> list[Scores]:
-        small = (scores.histogram for scores in self._merged.class_scores)
-        return [Scores(replace(h, sums=self._draw.of(h.sums))) for h in small]
+    def histograms(self) -> tuple[Histogram, ...]:
+        return tuple(replace(h, sums=self._draw.of(h.sums)) for h in self._merged.histograms)
 
     @property
     def reference(self) -> Evidence:

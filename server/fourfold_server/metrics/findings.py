@@ -7,13 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fourfold_server.metrics.confusion import ROWS, WEIGHT
-from fourfold_server.metrics.estimate import Z95, weighted_wilson, wilson
+from fourfold_server.metrics.estimate import Z95, weighted_wilson
 from fourfold_server.metrics.evidence import Evidence, Kind
 from fourfold_server.metrics.readings import Reading, Readings
 from fourfold_server.metrics.scores import Scores, running_sum
 
 FEW = 30  # Rows of a class.
 UNEVEN = 10  # The commonest class over the rarest.
+AUCS = ("roc_auc", "roc_auc_macro")  # All that is needed of a segment: whichever it has.
 
 _DEPTHS = np.array([0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5])
 _NAMED = 5
@@ -46,7 +47,7 @@ def findings(readings: Readings, segments: Mapping[str, Segment]) -> Iterator[Fi
     checks = {
         "auc_below_half": _auc_below_half(auc),
         "no_better_than_baseline": _no_better_than_baseline(metrics, evidence),
-        "precision_not_monotone": ranked and _precision_rises_then_falls(evidence.scores),
+        "precision_not_monotone": ranked and _precision_rises_then_falls(evidence),
         "weak_segment": _weak_segment(auc, segments),
         "weak_classes": _weak_classes(metrics, readings),
         "poor_precision_recall": ranked and _poor_precision_recall(metrics, evidence.scores),
@@ -79,7 +80,7 @@ def lead_metrics(readings: Readings) -> list[str]:
 
 def _auc(readings: Readings) -> Reading:
     metrics = readings.of_slice()
-    return metrics.get("roc_auc") or metrics.get("roc_auc_macro") or Reading(None)
+    return next((metrics[name] for name in AUCS if name in metrics), Reading(None))
 
 
 def _auc_below_half(auc: Reading) -> str | None:
@@ -122,14 +123,14 @@ def _weak_classes(metrics: Mapping[str, Reading], readings: Readings) -> str | N
 
 
 def _poor_precision_recall(metrics: Mapping[str, Reading], scores: Scores) -> str | None:
-    auc, precision = metrics["roc_auc"], metrics["average_precision"].value
-    if not auc.interval or auc.interval[0] < 0.8 or precision is None:
+    auc, precision = metrics["roc_auc"], metrics["average_precision"]
+    if not auc.interval or auc.interval[0] < 0.8:
         return None
-    if not wilson(precision, scores.effective_rows[1])[1] < 0.35:
+    if not precision.interval or precision.interval[1] >= 0.35:
         return None
     prevalence = scores.positive_weight / (scores.positive_weight + scores.negative_weight)
     return (
-        f"ROC-AUC is {auc.value:.3f}, but average precision is only {precision:.3f}. With "
+        f"ROC-AUC is {auc.value:.3f}, but average precision is only {precision.value:.3f}. With "
         f"{prevalence:.2%} of rows positive, expect most flags to be false at any useful recall."
     )
 
@@ -150,8 +151,9 @@ def _weak_segment(pooled: Reading, segments: Mapping[str, Segment]) -> str | Non
     return f"The pooled ROC-AUC of {pooled.value:.3f} hides a lower one in {listed}."
 
 
-def _precision_rises_then_falls(scores: Scores) -> str | None:
+def _precision_rises_then_falls(evidence: Evidence) -> str | None:
     """Sets the top of the ranking against the rows just below it, at every pair of depths."""
+    scores = Scores(evidence.histograms[0].sums, exact=False)
     flagged = scores.tp + scores.fp
     cuts = np.unique(np.searchsorted(flagged, flagged[-1] * _DEPTHS))
     squares = running_sum(scores.sums.weight_squared[:2, ::-1])[:, cuts]

@@ -1,6 +1,5 @@
 """Grouped AUC: the AUC within each user or query, averaged over those that have both classes."""
 
-import weakref
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -23,6 +22,7 @@ class Weighting(Enum):
 class GroupedAuc:
     used: int
     skipped: int
+    rows: float  # Of the groups that are used.
     rate: float
     means: dict[Weighting, tuple[float, float]]  # Each with its variance.
 
@@ -32,24 +32,14 @@ class GroupedAuc:
             np.float64(value),
             "no group has both a positive and a negative label",
             lambda: normal_interval(value, variance or np.nan),
+            rows=lambda: self.rows,
         )
 
 
-_known: dict[int, GroupedAuc] = {}  # By the identity of samples that are still alive.
-
-
 def grouped_auc(sample: GroupSample) -> GroupedAuc:
-    """This sorts up to a million rows, so the result is kept for as long as the sample is."""
-    if id(sample) not in _known:
-        _known[id(sample)] = _summarise(sample)
-        weakref.finalize(sample, _known.pop, id(sample), None)
-    return _known[id(sample)]
-
-
-def _summarise(sample: GroupSample) -> GroupedAuc:
     labelled = np.flatnonzero((sample.outcome != UNLABELLED) & (sample.sums.weight > 0))
     if not len(labelled):
-        return GroupedAuc(0, 0, sample.rate, {})
+        return GroupedAuc(0, 0, 0, sample.rate, {})
     _, group = factorize(sample.group[labelled])
     distinct, rank = np.unique(sample.score[labelled], return_inverse=True)
     keys = group.astype(np.int64) * len(distinct) + rank
@@ -68,14 +58,15 @@ def _summarise(sample: GroupSample) -> GroupedAuc:
 
     used = (group_positives > 0) & (group_negatives > 0)
     aucs, size = wins[used] / group_positives[used], (group_positives + group_negatives)[used]
+    rows = np.add.reduceat(sample.sums.rows[entries], ties[starts])[used]
     weights = {
         Weighting.ROWS: size,
         Weighting.POSITIVES: group_positives[used],
         Weighting.EQUAL: np.ones(len(aucs)),
-        Weighting.RECENCY: size / np.add.reduceat(sample.sums.rows[entries], ties[starts])[used],
+        Weighting.RECENCY: size / rows,
     }
     means = {name: _mean(aucs, weight) for name, weight in weights.items()} if len(aucs) else {}
-    return GroupedAuc(len(aucs), len(used) - len(aucs), sample.rate, means)
+    return GroupedAuc(len(aucs), len(used) - len(aucs), rows.sum(), sample.rate, means)
 
 
 def _run_starts(values: Array) -> Array:

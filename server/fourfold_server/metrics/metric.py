@@ -40,4 +40,6 @@ class Metric:
     of_positive_class: bool = False  # A binary slice also shows its positive class's as its own.
     needs_labels: bool = True
     joins_classes: bool = False  # It counts a row in several classes' histograms.
+    lean: float = 1.0  # How high it may lean, as a multiple of what resamples show.
+    wary: bool = False  # Its default interval allows for the unseen, which resamples cannot show.
     at_cutoffs: Callable[[int], Compute] | None = None  # Gives "name@10" and the like.

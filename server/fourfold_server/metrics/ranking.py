@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fourfold_server.metrics.estimate import Estimate, Span, wilson
+from fourfold_server.metrics.estimate import Estimate, Span, matched_wilson, wilson
 from fourfold_server.tally.lists import ListSums
 
 NO_LISTS = "there are no lists"
@@ -16,11 +16,10 @@ def mean(lists: ListSums, name: str, among: str | None = None) -> Estimate:
     value = min(lists.totals[name] / weight, np.float64(1))
 
     def interval() -> Span:
-        # Wilson's, at the number of zeros and ones that would vary as much. It stays within
-        # [0, 1], and has a width even when all lists score alike.
         rows = weight * _rows_per_weight(lists)
         variance = lists.squares[name] / weight - value**2
-        return wilson(value, rows * value * (1 - value) / variance if variance > 1e-9 else rows)
+        # Lists that all score alike still leave doubt.
+        return matched_wilson(value, variance / rows) if variance > 1e-9 else wilson(value, rows)
 
     return Estimate(value, NO_LISTS, interval)
 

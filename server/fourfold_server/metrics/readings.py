@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from fourfold_server.metrics import catalogue
 from fourfold_server.metrics.confusion import ROWS
 from fourfold_server.metrics.estimate import Estimate, NotApplicable, Number, Span, Undefined
 from fourfold_server.metrics.evidence import Evidence, Kind, Merged, Resampled
+from fourfold_server.metrics.memory import remembered
 from fourfold_server.metrics.metric import ANY_NUMBER, Compute, Metric
 from fourfold_server.metrics.resampling import Bootstrap, cells, reach
 from fourfold_server.metrics.scores import SHARED_ROWS
@@ -62,6 +64,9 @@ class Readings:
         """The fewest rows that any of the terms rests on."""
 
         def rows(term: Term) -> float:
+            with suppress(Undefined):
+                if count := term.metric.compute(self.evidence).rows:
+                    return _floats(np.float64(count()))[term.of_class or 0]
             if not term.metric.needs_labels:
                 return self.evidence.tally.predictions
             if term.of_class is None:
@@ -102,7 +107,9 @@ def read(
     settings, readings = evidence.settings, Readings(evidence)
     if metrics is None:
         metrics = catalogue.metrics_of(settings.kind, settings.cutoffs)
-    known: dict[Compute, list[Reading]] = {}  # Some metrics are others under another name.
+    # By function, because some metrics are others under another name.
+    known: dict[Compute, list[Reading]]
+    known = remembered(evidence.tally, (read, spans), evidence.circumstances, dict)
     for metric in metrics:
         if metric.compute not in known:
             known[metric.compute] = _read_one(metric, evidence, spans)
@@ -156,24 +163,22 @@ def resample(readings: Readings, bootstrap: Bootstrap, metrics: Collection[Metri
         drawn = readings.resamples[metric] = np.concatenate(errors.pop(metric))
         if metric.joins_classes and evidence.settings.kind is Kind.MULTICLASS:
             drawn *= math.sqrt(SHARED_ROWS)
-        pairs = zip(readings.by_metric[metric], _pairs(reach(drawn)), strict=True)
-        readings.by_metric[metric] = [_with_errors(*pair, metric.range) for pair in pairs]
+        pairs = zip(readings.by_metric[metric], _pairs(reach(drawn, metric.lean)), strict=True)
+        readings.by_metric[metric] = [_with_errors(*pair, metric) for pair in pairs]
 
 
-def _with_errors(reading: Reading, errors: Interval, limits: Interval) -> Reading:
+def _with_errors(reading: Reading, errors: Interval, metric: Metric) -> Reading:
     # Resamples that all agree show only that the rows are few or alike.
     if (value := reading.value) is None or not errors[1] - errors[0] > 1e-12 * abs(value):
         return reading
-    return reading._replace(interval=_around(value, (value + errors[0], value + errors[1]), limits))
+    low, high = value + errors[0], value + errors[1]
+    if metric.wary and reading.interval:
+        low, high = min(low, reading.interval[0]), max(high, reading.interval[1])
+    return reading._replace(interval=_around(value, (low, high), metric.range))
 
 
 def _can_resample(metric: Metric, readings: Readings) -> bool:
-    costs = readings.evidence.settings.costs
-    if metric in catalogue.COSTS:
-        # The matrix of decisions has the sum of amounts, and not how much they vary.
-        if costs and costs.share is not None:
-            return False
-    elif metric.is_count:
+    if metric.is_count and metric not in catalogue.COSTS:
         return False
     return any(reading.value is not None for reading in readings.by_metric[metric])
 

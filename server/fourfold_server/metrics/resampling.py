@@ -12,6 +12,7 @@ import numpy as np
 
 from fourfold_server.metrics.calibration import TENTHS, middles
 from fourfold_server.metrics.estimate import Span
+from fourfold_server.metrics.scores import joined
 from fourfold_server.tally.histogram import NEGATIVE, POSITIVE, Histogram
 from fourfold_server.tally.table import Array, Floats, Sums
 from fourfold_server.tally.tally import Tally
@@ -51,9 +52,11 @@ class Draw:
             return Sums({"rows": drawn.astype(float)})
         factor = drawn / np.maximum(rows, 1)
         arrays = {name: array[..., None, :] * factor for name, array in sums.arrays.items()}
-        if (spread := arrays.pop("amount_spread", None)) is not None:
-            noise = np.sqrt(spread) * self.generator.standard_normal(spread.shape)
-            arrays["amount"] = np.maximum(arrays["amount"] + noise, 0)
+        if "amount" in arrays:
+            # The amounts within a cell are taken to follow a gamma distribution.
+            scale = np.nan_to_num(amount_spread(sums) / sums.amount, posinf=0)[..., None, :]
+            shape = np.nan_to_num(arrays["amount"] / scale, posinf=0)
+            arrays["amount"] = np.where(scale, self.generator.gamma(shape, scale), arrays["amount"])
         return Sums(arrays)
 
 
@@ -68,6 +71,12 @@ def effective_rows(sums: Sums) -> Floats:
     return np.fmin(np.maximum(sums.weight**2 / sums.weight_squared, 1), sums.rows)
 
 
+def amount_spread(sums: Sums) -> Floats:
+    """The variance that unequal amounts bring to each cell's sum of them."""
+    if_equal = sums.weight_squared * (sums.amount / sums.weight) ** 2
+    return np.fmax(sums["amount_squared"] - if_equal, 0)
+
+
 def merge_starts(histogram: Histogram) -> Array:
     """Where to cut so that no run of bins holds much of either class, least of all at the top."""
     if len(histogram.edges) <= MERGED_BINS:
@@ -79,24 +88,6 @@ def merge_starts(histogram: Histogram) -> Array:
     return starts[starts < len(histogram.edges)]
 
 
-def merged_sums(histogram: Histogram, starts: Array) -> Sums:
-    sums = histogram.sums
-    return Sums({n: np.add.reduceat(array, starts, axis=1) for n, array in sums.arrays.items()})
-
-
-def with_amount_spread(histogram: Histogram, starts: Array) -> Sums:
-    """`merged_sums`, keeping the variance that unequal amounts in the merged bins would bring."""
-
-    def variance(sums: Sums) -> Floats:
-        return sums.amount**2 / np.maximum(effective_rows(sums), 1)
-
-    merged = merged_sums(histogram, starts)
-    if "amount" not in merged.arrays:
-        return merged
-    lost = np.add.reduceat(variance(histogram.sums), starts, axis=1) - variance(merged)
-    return Sums({**merged.arrays, "amount_spread": np.maximum(lost, 0)})
-
-
 def merged(histogram: Histogram) -> Histogram:
     """A small histogram that varies as this one does. Each bin lies at its rows' mean score."""
     starts = merge_starts(histogram)
@@ -104,7 +95,8 @@ def merged(histogram: Histogram) -> Histogram:
     means = np.add.reduceat(scores * weight, starts) / np.add.reduceat(weight, starts)
     ends = np.append(starts[1:], len(scores)) - 1
     edges = np.fmin(np.fmax(means, scores[starts]), scores[ends])
-    return Histogram(edges, merged_sums(histogram, starts))
+    sums = Sums({name: a for name, a in histogram.sums.arrays.items() if "amount" not in name})
+    return Histogram(edges, joined(sums, starts))
 
 
 def percentiles(resampled: Floats) -> Floats:
@@ -116,11 +108,11 @@ def percentiles(resampled: Floats) -> Floats:
     return np.where(2 * last >= len(ordered), found, np.nan)
 
 
-def reach(errors: Floats) -> Span:
+def reach(errors: Floats, lean: float = 1.0) -> Span:
     """How far below and above a value its interval ends, given each resample minus the value.
 
-    A maximum such as KS leans high in the sample, and as much again in the resamples. Both
-    leans are taken off.
+    A metric such as ECE leans high in the sample, and as much again in the resamples. Both leans
+    are taken off. At the lower end, the sample's may be `lean` times that of the resamples.
     """
-    low, lean, high = percentiles(errors)
-    return low - 2 * lean, high - 2 * lean
+    low, middle, high = percentiles(errors)
+    return low - 2 * middle - (lean - 1) * np.maximum(middle, 0), high - 2 * middle

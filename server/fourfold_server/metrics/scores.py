@@ -6,16 +6,29 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fourfold_server.metrics.estimate import Estimate, Number, Span, dot, normal_interval, wilson
+from fourfold_server.metrics.estimate import (
+    Estimate,
+    Number,
+    Span,
+    dot,
+    matched_wilson,
+    normal_interval,
+    wilson,
+)
 from fourfold_server.tally.histogram import NEGATIVE, POSITIVE, Histogram
-from fourfold_server.tally.table import Floats
+from fourfold_server.tally.table import Array, Floats, Sums
 
+NO_POSITIVES = "no row with a score is labelled positive"
 ONE_CLASS = "it needs both positive and negative labels among the rows with scores"
 
 # One-against-the-rest curves share their rows, and a histogram does not say how. A pair of rows
 # of two classes enters two of the curves, so an average over classes is given twice the variance
 # that independent curves would have. For two classes that is exact.
 SHARED_ROWS = 2.0
+
+# A maximum leans high. Resamples show about half of that on average, and least where the sample's
+# peak was luckiest. In simulations, this multiple gives the interval its 95%.
+KS_LEAN = 3.0
 
 _ROUNDING = 1e-12
 _TINY = np.finfo(float).tiny
@@ -24,16 +37,26 @@ _TINY = np.finfo(float).tiny
 class Scores:
     """A histogram by falling score, with the running sums that its metrics share."""
 
-    def __init__(self, histogram: Histogram) -> None:
-        self.histogram = histogram
-        self.exact = histogram.coarseness == 0
-        self.sums = histogram.sums
+    def __init__(self, sums: Sums, exact: bool) -> None:
+        self.sums, self.exact = sums, exact
         self.positives = self.sums.weight[POSITIVE, ..., ::-1].copy()
         self.negatives = self.sums.weight[NEGATIVE, ..., ::-1].copy()
         # The weight above each bin, and at the end the total. Without the first entry, the
         # weight that each bin's lower edge flags.
         self.tp, self.fp = running_sum(self.positives), running_sum(self.negatives)
         self.positive_weight, self.negative_weight = self.tp[..., -1], self.fp[..., -1]
+
+    @classmethod
+    def of(cls, histogram: Histogram) -> "Scores":
+        """Where positives are rare, the bins between two of them are joined. No metric can tell."""
+        sums = histogram.sums
+        if sums.rows.ndim == 2 and 4 * np.count_nonzero(held := sums.rows[POSITIVE] > 0) < len(
+            held
+        ):
+            held[1:] |= held[:-1]
+            held[0] = True
+            sums = joined(sums, np.flatnonzero(held))
+        return cls(sums, histogram.coarseness == 0)
 
     @cached_property
     def recall(self) -> Floats:
@@ -55,6 +78,11 @@ class Scores:
             self._variance_of_mean(POSITIVE, negatives_above - (1 - self.auc)),
             self._variance_of_mean(NEGATIVE, self._positives_above - self.auc),
         )
+
+    @property
+    def rows(self) -> Floats:
+        """Of negatives and of positives."""
+        return self.sums.rows[:2].sum(axis=1)  # type: ignore[no-any-return]
 
     @cached_property
     def effective_rows(self) -> Floats:
@@ -79,6 +107,11 @@ def padded(low: Number, high: Number) -> Span:
     return low - _ROUNDING, high + _ROUNDING
 
 
+def joined(sums: Sums, starts: Array) -> Sums:
+    """A histogram's sums over the runs of bins that start at these positions."""
+    return Sums({n: np.add.reduceat(array, starts, axis=1) for n, array in sums.arrays.items()})
+
+
 def running_sum(values: Floats) -> Floats:
     """The cumulative sum along the last axis, after a leading zero."""
     sums = np.empty((*values.shape[:-1], values.shape[-1] + 1))
@@ -96,7 +129,7 @@ def roc_auc(s: Scores) -> Estimate:
             return wilson(np.round(s.auc), s.effective_rows.min())
         return normal_interval(s.auc, variance)
 
-    return Estimate(s.auc, ONE_CLASS, interval, lambda: _auc_bounds(s))
+    return Estimate(s.auc, ONE_CLASS, interval, lambda: _auc_bounds(s), lambda: s.rows.min())
 
 
 def _auc_bounds(s: Scores) -> Span:
@@ -122,8 +155,24 @@ def average_precision(s: Scores) -> Estimate:
             return value, value
         return padded(mean_precision(s.tp[:-1], s.fp[1:]), mean_precision(s.tp[1:], s.fp[:-1]))
 
+    def interval() -> Span:
+        """By the delta method. A row moves the precision of every positive from its bin down."""
+        flagged = s.tp[1:] + s.fp[1:] + _TINY
+        precision, share = s.tp[1:] / flagged, s.positives / flagged
+        down, up = np.cumsum([(share * precision)[::-1], (share * (1 - precision))[::-1]], axis=1)
+        up += precision[::-1] - value
+        squares = s.sums.weight_squared
+        variance = dot(squares[NEGATIVE], down**2) + dot(squares[POSITIVE], up**2)
+        low, high = matched_wilson(value, variance / s.positive_weight**2)
+        # No variance shows what a negative at the very top would do, least of all a heavy one.
+        extra = s.negative_weight / s.effective_rows[NEGATIVE]
+        drop = value - mean_precision(s.tp[1:], s.fp[1:] + extra)
+        # Nor does a handful of positives that all lead the ranking prove much.
+        least, most = wilson(np.array([1.0, 0.0]), s.effective_rows[POSITIVE])
+        return np.fmin(value - np.hypot(value - low, drop), least[0]), np.fmax(high, most[1])
+
     value = mean_precision(s.tp[..., 1:], s.fp[..., 1:])
-    return Estimate(value, "no row with a score is labelled positive", bounds=bounds)
+    return Estimate(value, NO_POSITIVES, interval, bounds, lambda: s.rows[POSITIVE])
 
 
 def ks(s: Scores) -> Estimate:
@@ -133,7 +182,7 @@ def ks(s: Scores) -> Estimate:
         return padded(value, (s.recall[1:] - s.false_positive_rate[:-1]).max())
 
     value = (s.recall - s.false_positive_rate).max(axis=-1)
-    return Estimate(value, ONE_CLASS, bounds=bounds)
+    return Estimate(value, ONE_CLASS, bounds=bounds, rows=lambda: s.rows.min())
 
 
 def mean(parts: Sequence[Estimate], weights: Sequence[Number], undefined: str) -> Estimate:

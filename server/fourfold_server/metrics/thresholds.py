@@ -12,7 +12,7 @@ from fourfold_server.metrics.costs import Costs
 from fourfold_server.metrics.decided import NO_SCORES, exact_threshold
 from fourfold_server.metrics.estimate import Number, Undefined
 from fourfold_server.metrics.points import Points, sweep
-from fourfold_server.metrics.scores import ONE_CLASS
+from fourfold_server.metrics.scores import ONE_CLASS, joined
 from fourfold_server.tally.histogram import NEGATIVE, POSITIVE, Histogram
 from fourfold_server.tally.table import Array, Floats
 
@@ -111,7 +111,7 @@ class Candidates:
         starts = np.union1d(
             resampling.merge_starts(histogram), nearby.clip(0, len(histogram.edges) - 1)
         )
-        sums = resampling.with_amount_spread(histogram, starts)
+        sums = joined(histogram.sums, starts)
         chosen = []
         for draw in bootstrap.draws(3 * len(starts)):
             small = Histogram(histogram.edges[starts], draw.of(sums))

@@ -1,0 +1,21 @@
+"""Tallies never change, so what was worked out from one can be kept for as long as it lives."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+T = TypeVar("T")
+
+_kept = WeakKeyDictionary[object, dict[Hashable, tuple[object, Any]]]()
+
+
+def remembered(source: object, purpose: Hashable, inputs: object, compute: Callable[[], T]) -> T:
+    """One result is kept for each purpose, and reused while the other inputs are equal.
+
+    Neither the result nor the inputs may refer to the source, or it would never be freed.
+    """
+    results = _kept.setdefault(source, {})
+    last = results.get(purpose)
+    if last is None or last[0] != inputs:
+        last = results[purpose] = inputs, compute()
+    return last[1]
