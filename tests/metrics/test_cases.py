@@ -31,6 +31,11 @@ def test_the_scale_is_not_guessed_from_a_batch(monitor):
     assert monitor.report()["roc_auc"] == 1
 
 
+def test_an_auc_of_whole_counts_has_no_rounding_error(monitor):
+    monitor.send([0.93, 0.2, 0.7, 0.1, 0.4, 0.5, 0.3], [1, 1, 1, 0, 0, 0, 0])
+    assert monitor.report()["roc_auc"] == 0.75
+
+
 def test_ties_count_half(monitor):
     send(monitor, [0.3, 0.8], [0.3, 0.1])
     report = monitor.report()

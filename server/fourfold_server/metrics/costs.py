@@ -71,7 +71,9 @@ def _interval(decisions: Decisions, costs: Costs, spent: float) -> Span:
     lean = Z95**2 / 2 * dot(variances, steps) / (variance or 1)
     low, high = lean + np.sqrt(Z95**2 * variance + lean**2) * [-1, 1]
     down, up = _unseen(sums, cell[0], costs, mean)
-    return spent + min(low, down), spent + max(high, up)
+    gains_by_amount = costs.share is not None and costs.share.min() < 0
+    least = -np.inf if gains_by_amount else costs.fixed.min() * weight.sum()
+    return max(spent + min(low, down), least), spent + max(high, up)
 
 
 def _unseen(sums: Sums, actual: Array, costs: Costs, mean: float) -> Span:

@@ -60,23 +60,28 @@ class Scores:
 
     @cached_property
     def recall(self) -> Floats:
-        return self.tp * (1 / self.tp[..., -1:])
+        return self.tp / self.tp[..., -1:]
 
     @cached_property
     def false_positive_rate(self) -> Floats:
-        return self.fp * (1 / self.fp[..., -1:])
+        return self.fp / self.fp[..., -1:]
 
     @cached_property
     def auc(self) -> Number:
-        return dot(self.negatives, self._positives_above) / self.negative_weight
+        # Scaling by a power of two keeps whole counts exact, and tiny weights from vanishing.
+        tp = np.ldexp(self.tp, -np.frexp(self.tp[..., -1:])[1])
+        wins = dot(self.negatives, tp[..., 1:] + tp[..., :-1])
+        return wins / (2 * tp[..., -1] * self.negative_weight)
 
     @cached_property
     def auc_variances(self) -> tuple[Number, Number]:
         """DeLong's two terms: the variance that the positives bring, and the negatives."""
-        negatives_above = (self.false_positive_rate[1:] + self.false_positive_rate[:-1]) / 2
+        # For a row in each bin, the share of each class that outscores it. A tie counts half.
+        rates = self.false_positive_rate, self.recall
+        negatives_above, positives_above = ((rate[1:] + rate[:-1]) * 0.5 for rate in rates)
         return (
             self._variance_of_mean(POSITIVE, negatives_above - (1 - self.auc)),
-            self._variance_of_mean(NEGATIVE, self._positives_above - self.auc),
+            self._variance_of_mean(NEGATIVE, positives_above - self.auc),
         )
 
     @property
@@ -89,11 +94,6 @@ class Scores:
         """By outcome, the number of equal rows that would carry as much information."""
         totals = np.array([self.negative_weight, self.positive_weight])
         return totals**2 / self.sums.weight_squared[:2].sum(axis=1)  # type: ignore[no-any-return]
-
-    @cached_property
-    def _positives_above(self) -> Floats:
-        """For a row in each bin, the share of positives that outscore it. A tie counts half."""
-        return (self.recall[..., 1:] + self.recall[..., :-1]) * 0.5
 
     def _variance_of_mean(self, outcome: int, deviations: Floats) -> Number:
         rows = self.effective_rows[outcome]
