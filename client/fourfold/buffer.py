@@ -3,12 +3,12 @@
 import functools
 import logging
 import math
-import sys
 import threading
 import time
 from collections import Counter, deque
 from dataclasses import dataclass
 
+from fourfold import children
 from fourfold.connection import Connection
 from fourfold.errors import Error
 from fourfold.pipe import Pipe
@@ -144,10 +144,7 @@ class Buffer:
                 return
             self._thread = threading.Thread(target=self._run, name="fourfold", daemon=True)
             self._hold(0)
-            # A child of multiprocessing runs that library's finalizers, and no atexit function.
-            multiprocessing = sys.modules.get("multiprocessing")
-            if multiprocessing and multiprocessing.parent_process():
-                multiprocessing.util.Finalize(None, self.close, [EXIT_SECONDS], exitpriority=0)
+            children.at_exit(self.close, EXIT_SECONDS)
             try:
                 self._thread.start()
             except RuntimeError:  # Out of threads, or the interpreter is ending. Flush tries again.

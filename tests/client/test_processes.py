@@ -94,6 +94,58 @@ def test_multiprocessing_while_other_threads_use_the_client(run):
     assert counts(report) == {"child": 4, "thread": 21}
 
 
+def test_a_pool_that_terminates_its_workers_loses_nothing(run):
+    report = run("""
+        import multiprocessing
+
+        def work(_):
+            monitor.log(0.5, segments={"from": "pool"})
+
+        for _ in range(3):
+            with multiprocessing.get_context("fork").Pool(2) as pool:
+                pool.map(work, range(10))
+    """)
+    assert counts(report) == {"pool": 30}
+
+
+def test_a_daemon_in_native_code_can_still_be_terminated(run):
+    report = run("""
+        import ctypes, multiprocessing, time
+
+        def stuck():
+            monitor.log(0.5, segments={"from": "child"})
+            ready.set()
+            mutex, libc = ctypes.create_string_buffer(128), ctypes.CDLL(None)
+            for step in (libc.pthread_mutex_init, libc.pthread_mutex_lock, libc.pthread_mutex_lock):
+                step(mutex, None)
+
+        context = multiprocessing.get_context("fork")
+        ready, child = context.Event(), context.Process(target=stuck, daemon=True)
+        child.start()
+        ready.wait(30)
+        time.sleep(0.02)
+        child.terminate()
+        child.join(30)
+        ended = child.exitcode is not None
+        child.kill()
+        assert ended
+    """)
+    assert counts(report) == {"child": 1}
+
+
+def test_a_fork_just_as_the_first_channel_opens(run):
+    report = run("""
+        errors = []
+        sys.unraisablehook = errors.append
+        os.register_at_fork(before=lambda: monitor.send([0.5], segments={"from": "parent"}))
+        if not (pid := os.fork()):
+            os._exit(0)
+        os.waitpid(pid, 0)
+        assert not errors, errors[0].exc_value
+    """)
+    assert counts(report) == {"parent": 1}
+
+
 @pytest.mark.install
 @pytest.mark.parametrize("protobuf", ["protobuf==4.25.*", "protobuf"])
 def test_installed_alone(run, tmp_path, protobuf):
