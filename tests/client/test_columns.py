@@ -32,8 +32,9 @@ def predictions(classes=(), **columns):
 
 
 def texts(column):
-    assert set(column.indices) == set(range(len(column.values))), "a value is unused"
-    return [column.values[index] for index in column.indices]
+    indices = column.indices or column.byte_indices
+    assert set(indices) == set(range(len(column.values))), "a value is unused"
+    return [column.values[index] for index in indices]
 
 
 TEXT_COLUMNS = [

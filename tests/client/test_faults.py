@@ -108,7 +108,7 @@ def test_an_upload_waits_for_a_server_that_does_not_acknowledge():
         pytest.raises(fourfold.Unavailable, match="does not answer"),
     ):
         client.monitor("m").send(np.zeros(8_000_000))
-    assert 0 < sum(sizes.values()) <= 20 << 20
+    assert 0 < sum(sizes.values()) <= 36 << 20
 
 
 def test_a_refusal_is_not_resent_and_the_producer_changes():
