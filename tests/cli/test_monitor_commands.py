@@ -65,3 +65,16 @@ def test_backup_and_restore(fourfold, tmp_path):
     fourfold.error("restore", backup, "--store", new)
     with LocalServer(store=new) as server:
         assert fourfold.total("m", "--server", server.address)["labelled"] == 1
+
+
+def test_options_change_only_what_they_name(fourfold, name):
+    def apply(*options):
+        return fourfold.json("monitor", "apply", name, *options)["monitor"]
+
+    costs = ("--cost-fp", 4, "--cost-fn", 50, "--cost-tp", 1)
+    first = apply(*costs, "--gate", "f1>=0.5", "--silence", "30d", 0, "--gauge-window", "7d")
+    assert apply("--threshold", 500) == first | {"threshold": 500}
+    last = apply("--cost-tp", 0, "--gate", "mcc>=0.1", "--silence", "100d", 0)
+    assert [last["costs"][cost] for cost in ("fp", "fn", "tp")] == [4, 50, 0]
+    assert [gate["metric"] for gate in last["gates"]] == ["mcc"]
+    assert (last["label_delay"], last["id_retention"]) == (f"{100 * 86400}s", f"{200 * 86400}s")

@@ -12,6 +12,7 @@ from sklearn.metrics import ndcg_score, roc_auc_score
 
 from fourfold import NotFound
 from fourfold_cli.files import lists
+from fourfold_server import LocalServer
 
 SMALL = "score,label\n0.9,1\n0.2,0\n0.4,1\n"
 RANKED = ("--list", "query", "--item", "doc")
@@ -62,14 +63,18 @@ def test_an_interrupted_send_resumes(fourfold, shared_client, name, interruption
     assert counted() == rows
 
 
-def test_another_threshold_is_not_ignored(fourfold, name):
+def test_a_files_threshold_decides_its_own_rows(fourfold, name):
     fourfold("send", name, fourfold.file(SMALL), "--threshold", 0.3)
     assert fourfold.metrics(name)["recall"] == 1
     other = fourfold.file(SMALL + "0.1,0\n")
-    assert "threshold 0.3" in fourfold.error("send", name, other, "--threshold", 0.6)
     assert "positive" in fourfold.error("send", name, other, "--positive", 0)
-    fourfold("send", name, other, "--threshold", 0.3)
-    assert fourfold.total(name)["predictions"] == 7
+    assert "rows alone" in fourfold("send", name, other, "--threshold", 0.6).stderr
+    assert fourfold.metrics(name)["recall"] == 3 / 4
+    assert fourfold.json("monitor", "show", name)["monitor"]["threshold"] == 0.3
+
+
+def test_labels_for_a_mistyped_monitor_say_so(fourfold, name):
+    assert "has no predictions" in fourfold("label", name, fourfold.file("id,label\na,1\n")).stderr
 
 
 def test_labels_can_be_retracted(fourfold, name):
@@ -123,3 +128,15 @@ def test_events_become_grades(fourfold, name):
     events = fourfold.file("query,doc,what\nq,a,click\nq,b,buy\n")
     fourfold("label", name, events, *RANKED, "--event", "what")
     assert fourfold.metrics(name)["ndcg"] == pytest.approx(ndcg_score([[1, 3]], [[2, 1]]))
+
+
+def test_sending_needs_only_the_write_scope(fourfold, name, tmp_path):
+    writer, reader = "w" * 16, "r" * 16
+    (tokens := tmp_path / "tokens").write_text(f"{writer} write\n{reader} read\n")
+    with LocalServer(tokens_file=tokens) as server:
+        fourfold.env |= {"FOURFOLD_SERVER": server.address, "FOURFOLD_TOKEN": writer}
+        fourfold("send", name, fourfold.file("id,score\na,0.9\n"), "--id", "id")
+        assert not fourfold("label", name, fourfold.file("id,label\na,1\n")).stderr
+        fourfold.env["FOURFOLD_TOKEN"] = reader
+        assert "write" in fourfold.error("send", name, fourfold.file(SMALL))
+        assert fourfold.total(name)["labelled"] == 1

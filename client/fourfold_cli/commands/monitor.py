@@ -1,11 +1,14 @@
 """`fourfold monitor apply|list|show|delete`."""
 
 import sys
+from collections.abc import Iterator
+from datetime import timedelta
 from typing import Any, BinaryIO
 
 import click
+from google.protobuf.field_mask_pb2 import FieldMask
 
-from fourfold import Client, messages
+from fourfold import Client, NotFound, messages
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_cli import options
 from fourfold_cli.monitor_files import read_monitors, write_monitor
@@ -13,6 +16,8 @@ from fourfold_cli.options import given, option
 from fourfold_cli.output import print_json, printable
 from fourfold_cli.terminal import console
 from fourfold_cli.views.monitors import render_list, render_monitor
+
+ID_RETENTION = timedelta(days=90)
 
 
 @click.group()
@@ -82,9 +87,9 @@ def apply(
     as_json: bool,
     **fields: Any,
 ) -> None:
-    """Create monitors, or replace their settings.
+    """Create monitors, or change their settings.
 
-    Give NAME and options, or a file. Settings that are left out return to their defaults.
+    NAME and options change only the settings given. A file replaces them all.
     """
     fields = given(silence=silence and {"after": silence[0], "label": silence[1]}, **fields)
     if file and (name or fields or conditions or reference or reference_rows):
@@ -100,13 +105,40 @@ def apply(
         declared.MergeFrom(pb.Monitor(name=name, **conditions))
         if reference or reference_rows:
             declared.reference.CopyFrom(options.select(reference or name, reference_rows))
-        monitors = [declared]
+        named = [field.name for field, _ in declared.ListFields() if field.name not in fields]
+        monitors = [_amended(client, declared, [*named, *_paths(fields)])]
     for declared in monitors:
         response = client.call("ApplyMonitor", pb.ApplyMonitorRequest(monitor=declared))
         if as_json:
             print_json(response, one_line=len(monitors) > 1)
         else:
             click.echo(printable(f"Applied {declared.name}."))
+
+
+def _paths(fields: dict[str, Any]) -> Iterator[str]:
+    for name, value in fields.items():
+        if name in ("costs", "ranking", "gauges"):  # Each of their parts has its own option.
+            yield from (f"{name}.{part}" for part in value)
+        else:
+            yield name
+
+
+def _amended(client: Client, changes: pb.Monitor, paths: list[str]) -> pb.Monitor:
+    """The monitor's present settings, with those at `paths` taken from `changes`."""
+    try:
+        settings = client.get_monitor(changes.name).monitor
+    except NotFound:
+        return changes
+    # Defaults that follow from another setting go on following it.
+    delay = settings.label_delay.ToTimedelta()
+    if settings.id_retention.ToTimedelta() == max(ID_RETENTION, 2 * delay):
+        settings.ClearField("id_retention")
+    if settings.label_delay == settings.silence.after:
+        settings.ClearField("label_delay")
+    FieldMask(paths=paths).MergeMessage(
+        changes, settings, replace_message_field=True, replace_repeated_field=True
+    )
+    return settings
 
 
 @monitor.command("list")

@@ -84,7 +84,7 @@ file = click.argument("file", type=click.Path(exists=True, dir_okay=False, allow
 @prediction_columns
 @click.option("--tag", "tags", **options.pairs(), help="A segment value for every row.")
 @click.option("--positive", metavar="CLASS", help="A new monitor's positive class.")
-@click.option("--threshold", type=float, help="A new monitor's threshold. [default: 0.5]")
+@click.option("--threshold", type=float, help="Decides this file's rows. [default: the monitor's]")
 @click.option("--class", "classes", multiple=True, metavar="NAME", help="A new monitor's classes.")
 @encoding
 @decimal

@@ -1,10 +1,9 @@
-"""What a file says about its monitor's classes, and whether an existing monitor agrees."""
+"""What a file says about its monitor's classes."""
 
 import re
 from collections import Counter
 from itertools import islice
 
-import click
 import pyarrow.compute as pc
 
 from fourfold.v1 import metrics_pb2 as pb
@@ -76,14 +75,3 @@ def _survey(reader: Reader, names: ClassNames, whole_file: bool) -> list[str]:
         if name := names(written):
             spellings.setdefault(plain(name), name)
     return sorted(spellings.values(), key=lambda name: name.zfill(20) if name.isdigit() else name)
-
-
-def check_threshold(job: Job, existing: pb.Monitor) -> None:
-    """The server keeps a monitor's threshold, so another one here would be ignored."""
-    in_use = existing.threshold if existing.HasField("threshold") else 0.5
-    if existing.kind and job.threshold not in (None, in_use):
-        has = f"the threshold {in_use}" if existing.HasField("threshold") else "no threshold"
-        raise click.UsageError(
-            f"{job.monitor} exists with {has}, and --threshold only sets a new monitor's; change "
-            "it with `fourfold monitor apply`, or try another with `fourfold report --threshold`"
-        )

@@ -1,5 +1,6 @@
 """Tells the user what became of a file."""
 
+import shlex
 from collections.abc import Iterable, Iterator
 
 import click
@@ -15,7 +16,9 @@ from fourfold_cli.terminal import plural
 from fourfold_server.classes import listed
 
 
-def notes(job: Job, reader: Reader, names: ClassNames, status: pb.MonitorStatus) -> Iterator[str]:
+def notes(
+    job: Job, reader: Reader, names: ClassNames, described: pb.GetMonitorResponse | None
+) -> Iterator[str]:
     """Whatever was decided for the user, or may not be what they meant."""
     file = reader.source.format
     used = set(reader.positions.values())
@@ -33,8 +36,21 @@ def notes(job: Job, reader: Reader, names: ClassNames, status: pb.MonitorStatus)
         yield "With no --relevance, these lists score 0 until `fourfold label` grades their items."
     if job.threshold is not None and "predicted" in reader.positions:
         yield "The predicted column decides these rows, whatever the threshold."
-    if status.unmatched_labels:
-        yield f"{plural(status.unmatched_labels, 'id')} labelled so far had no prediction yet."
+    elif described and described.monitor.kind and job.threshold is not None:
+        monitor = described.monitor
+        if not monitor.HasField("threshold") or monitor.threshold != job.threshold:
+            yield (
+                "--threshold decides this file's rows alone. To change the monitor's: "
+                f"fourfold monitor apply {shlex.quote(job.monitor)} --threshold {job.threshold}"
+            )
+    if described and job.labels_only and (waiting := described.status.unmatched_labels):
+        if described.status.predictions:
+            yield f"{plural(waiting, 'id')} labelled so far had no prediction yet."
+        else:
+            yield (
+                f"{job.monitor} has no predictions, so these labels count for nothing yet. If the "
+                "name is wrong, see `fourfold monitor list`, and send them again."
+            )
 
 
 def print_summary(job: Job, result: SendResult, unread: Rejections, notes: Iterable[str]) -> None:

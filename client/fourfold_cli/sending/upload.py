@@ -11,7 +11,7 @@ import pyarrow as pa
 import xxhash
 from rich.progress import Progress
 
-from fourfold import Client, Error, NotFound, Refused, Unavailable
+from fourfold import AccessDenied, Client, Error, NotFound, Refused, Unavailable
 from fourfold.upload import Upload
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_cli.files.lists import gather
@@ -19,7 +19,7 @@ from fourfold_cli.files.reader import Reader, Rows, Spelling, family
 from fourfold_cli.files.rejections import Rejections, RowNumbers
 from fourfold_cli.files.source import open_source
 from fourfold_cli.output import Exit
-from fourfold_cli.sending.classes import ClassNames, check_threshold, classes_to_declare
+from fourfold_cli.sending.classes import ClassNames, classes_to_declare
 from fourfold_cli.sending.job import Job
 from fourfold_cli.sending.summary import notes, print_summary
 from fourfold_cli.terminal import console, text
@@ -42,8 +42,8 @@ KEYWORDS = {
 
 
 def send_file(client: Client, job: Job) -> Exit:
-    existing = _describe(client, job.monitor).monitor
-    check_threshold(job, existing)
+    before = _describe(client, job.monitor)
+    existing = before.monitor if before else pb.Monitor()
     names, rejections, numbers = ClassNames(job, existing), Rejections(), RowNumbers()
     with open_source(job.file, [*job.columns.values(), *job.defaults()], job.encoding) as source:
         spelling = Spelling(job.decimal, job.date_order, job.timezone)
@@ -70,16 +70,19 @@ def send_file(client: Client, job: Job) -> Exit:
                     advance(len(rows.numbers))
     result = upload.result
     rejections.explain((numbers[error.row], error.reason) for error in result.errors)
-    status = _describe(client, job.monitor).status if job.labels_only else pb.MonitorStatus()
-    print_summary(job, result, rejections, notes(job, reader, names, status))
+    after = _describe(client, job.monitor) if job.labels_only else before
+    print_summary(job, result, rejections, notes(job, reader, names, after))
     return Exit.FAILED if rejections.count or result.rejected else Exit.OK
 
 
-def _describe(client: Client, monitor: str) -> pb.GetMonitorResponse:
+def _describe(client: Client, monitor: str) -> pb.GetMonitorResponse | None:
+    """None if the token cannot read: sending needs only the write scope."""
     try:
         return client.get_monitor(monitor)
     except NotFound:
         return pb.GetMonitorResponse()
+    except AccessDenied:
+        return None
 
 
 def _key(job: Job, reader: Reader) -> str:
@@ -156,5 +159,6 @@ def _advice_on_failure(job: Job) -> Iterator[None]:
             raise
         raise Error(
             f"this file has already been sent to {job.monitor}, with another --class, --positive "
-            "or --threshold; repeat those to finish it, or add --again to count it twice"
+            "or --threshold; repeat those to finish it, or add --again to count it twice. To see "
+            "its rows at another threshold, use `fourfold report --threshold`"
         ) from error
