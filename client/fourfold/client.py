@@ -32,8 +32,8 @@ class Client:
         token: str | None = None,
         tls: bool = False,
         tls_ca: FilePath | None = None,
-        tls_cert: FilePath | None = None,
-        tls_key: FilePath | None = None,
+        tls_client_cert: FilePath | None = None,
+        tls_client_key: FilePath | None = None,
         plaintext_token: bool = False,
         timeout: float = 30.0,
         buffer_rows: int = 1_000_000,
@@ -45,8 +45,8 @@ class Client:
         if not (timeout > 0 and buffer_rows > 0):
             raise InvalidInput("timeout and buffer_rows must be above zero")
         credentials = None
-        if tls or tls_ca or tls_cert or tls_key:
-            credentials = tls_credentials(tls_ca, tls_cert, tls_key)
+        if tls or tls_ca or tls_client_cert or tls_client_key:
+            credentials = tls_credentials(tls_ca, tls_client_cert, tls_client_key)
         elif token and not plaintext_token and not is_loopback(self.address):
             raise InvalidInput(
                 f"the token would go to {self.address} unencrypted; "
@@ -75,7 +75,10 @@ class Client:
         positive: Any = None,
         threshold: float | None = None,
     ) -> Monitor:
-        """Names a monitor, with no network call. The settings apply if its first batch is ours."""
+        """Names a monitor, with no network call.
+
+        The settings apply if its first batch is ours. `threshold` always decides our own rows.
+        """
         settings = {"classes": classes, "positive": positive, "threshold": threshold}
         return Monitor(name, to_message(pb.Declaration, settings), self._buffer)
 

@@ -58,7 +58,7 @@ def tls_credentials(
     ca: FilePath | None, cert: FilePath | None, key: FilePath | None
 ) -> grpc.ChannelCredentials:
     if (cert is None) != (key is None):
-        raise InvalidInput("tls_cert and tls_key go together")
+        raise InvalidInput("tls_client_cert and tls_client_key go together")
     try:
         pems = [None if path is None else Path(path).read_bytes() for path in (ca, key, cert)]
     except OSError as error:

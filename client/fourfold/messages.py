@@ -34,10 +34,12 @@ def selection(
     where: Mapping[str, Any] | None = None,
     half_life: Any = None,
     log_decay: bool | None = None,
+    mature: bool | None = None,
 ) -> pb.Selection:
     """Some of a monitor's rows. `since` is a time, or a duration to look back."""
     fields = {"since": since, "until": until, "where": where, "half_life": half_life}
-    return to_message(pb.Selection, {"monitor": monitor, "log_decay": log_decay or None, **fields})
+    flags = {"log_decay": log_decay or None, "mature": mature or None}
+    return to_message(pb.Selection, {"monitor": monitor, **fields, **flags})
 
 
 def enum_name(enum: Any, number: int) -> str:
@@ -130,7 +132,7 @@ def _enum(enum: Any, value: Any) -> int:
     if value in enum.values_by_name:
         return int(enum.values_by_name[value].number)
     values = _enum_values(enum)
-    name = str(value).lower().replace("-", "_")
+    name = str(value).lower()
     if name not in values:
         raise InvalidInput(f"{reprlib.repr(value)} is not one of {', '.join(list(values)[1:])}")
     return values[name]

@@ -79,7 +79,9 @@ def _connect(
 ) -> Client:
     # The commands say themselves what the client would log.
     logging.getLogger("fourfold").addHandler(logging.NullHandler())
-    client = Client(server, tls_cert=tls_client_cert, tls_key=tls_client_key, **settings)
+    client = Client(
+        server, tls_client_cert=tls_client_cert, tls_client_key=tls_client_key, **settings
+    )
     return click.get_current_context().with_resource(client)
 
 
@@ -135,6 +137,7 @@ def rows(prefix: str = "") -> Decorator:
     ]
     if not prefix:
         options += [
+            option("--mature", is_flag=True, help="End the range the monitor's label delay ago."),
             option("--half-life", metavar="SPAN", help="Halve a row's weight with each such age."),
             option("--log-decay", is_flag=True, help="Weigh by 1 / (1 + ln(1 + age in days))."),
         ]

@@ -122,5 +122,5 @@ def segment_name(segments: Mapping[str, str], keys: Sequence[str]) -> str:
 
 
 def word(enum_name: str) -> str:
-    """RULE_F_BETA is "f beta"."""
+    """VERDICT_TOO_LITTLE_DATA is "too little data"."""
     return enum_name.partition("_")[2].lower().replace("_", " ")

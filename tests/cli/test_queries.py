@@ -179,3 +179,12 @@ def test_a_thousand_classes_or_slices_stay_readable(fourfold, name, width):
         assert "of 1,000; --all shows the rest" in output
         assert len(output.splitlines()) < 90
         assert max(map(len, output.splitlines())) <= width
+
+
+def test_compare_gives_each_reason_once_and_check_counts_its_slices(fourfold, name):
+    file = fourfold.file("score,label\n" + "0.9,1\n0.1,0\n" * 40)
+    fourfold("send", name, file, "--tag", "v=1")
+    sides = ("--baseline-where", "v=1", "--candidate-where", "v=2")
+    compared = fourfold("compare", name, *sides, "--metric", "accuracy", "--metric", "f1_macro")
+    assert "* accuracy, f1_macro: in the candidate" in compared.stdout
+    assert "passes in 1 slice" in fourfold("check", name, "--by", "v", "--gate", "f1>=0.9").stdout

@@ -115,7 +115,7 @@ def test_tls(tmp_path, mutual):
     friend, stranger = (authority.issue("client", "client") for authority in (ours, theirs))
 
     def grpc_answers(identity=(None, None), ca=ours.path):
-        files = {"tls_ca": ca, "tls_cert": identity[0], "tls_key": identity[1]}
+        files = {"tls_ca": ca, "tls_client_cert": identity[0], "tls_client_key": identity[1]}
         with fourfold.Client(server.address, **files) as client:
             try:
                 return client.list_monitors() == []

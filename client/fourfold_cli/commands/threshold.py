@@ -16,7 +16,7 @@ constraints = options.group(
     [
         option("--min-recall", type=SHARE),
         option("--min-precision", type=SHARE),
-        option("--max-false-positive-rate", "--max-fpr", type=SHARE),
+        option("--max-false-positive-rate", type=SHARE),
         option("--max-flag-rate", type=SHARE, help="The share of rows that can be reviewed."),
     ],
 )
@@ -27,7 +27,7 @@ constraints = options.group(
 @options.costs
 @click.option(
     "--rule",
-    type=click.Choice(["cost", "youden", "f-beta", "bayes", "prevalence"]),
+    type=click.Choice(["cost", "youden", "f_beta", "bayes", "prevalence"]),
     help="What best means. [default: cost]",
 )
 @constraints
@@ -46,7 +46,6 @@ def threshold(
     client: Client,
     monitor: str,
     rows: dict[str, Any],
-    rule: str | None,
     bootstrap: pb.Bootstrap | None,
     show_all: bool,
     as_json: bool,
@@ -57,7 +56,7 @@ def threshold(
     Exits with 1 if no threshold keeps the constraints.
     """
     request = pb.GetThresholdRequest(selection=options.select(monitor, rows), bootstrap=bootstrap)
-    fields = options.given(rule=rule and rule.replace("-", "_"), **fields)
+    fields = options.given(**fields)
     request.MergeFrom(messages.to_message(pb.GetThresholdRequest, fields))
     response: pb.GetThresholdResponse = client.call("GetThreshold", request)
     if as_json:

@@ -7,7 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from fourfold.v1 import metrics_pb2 as pb
-from fourfold_cli.terminal import Cell, bullets, count, figure, period, table, text, word
+from fourfold_cli.terminal import Cell, bullets, count, figure, period, plural, table, text, word
 from fourfold_cli.views.layout import ROW_LIMIT, coverage, sections, slice_name, title
 
 STYLES = {pb.VERDICT_PASS: "green", pb.VERDICT_FAIL: "bold red"}
@@ -53,6 +53,8 @@ def render_check(
     reasons = [f"{r.gate.metric}: {r.value.undefined}" for r in total.gates if r.value.undefined]
     if len(unmet) > ROW_LIMIT:
         reasons.append(f"{len(unmet) - ROW_LIMIT:,} more gates of slices do not pass; see --json")
+    if response.slices and not unmet:
+        reasons.append(f"Every gate also passes in {plural(len(response.slices), 'slice')}.")
     return sections(
         [
             Group(

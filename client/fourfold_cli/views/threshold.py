@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from rich.console import Group, RenderableType
 
+from fourfold.messages import enum_name
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_cli.terminal import (
     ABSENT,
@@ -17,11 +18,10 @@ from fourfold_cli.terminal import (
     score,
     segment_name,
     text,
-    word,
 )
 from fourfold_cli.views.layout import ROW_LIMIT, left_out, sections, title
 
-RATES = {"precision": "precision", "recall": "recall", "flag_rate": "flagged"}
+RATES = ("precision", "recall", "flag_rate")
 
 
 def exact(point: pb.Point) -> str:
@@ -47,7 +47,7 @@ def point_table(
         ]
         for name, point in points
     ]
-    headers = [heading, "threshold", *(["cost"] if costed else []), *RATES.values()]
+    headers = [heading, "threshold", *(["cost"] if costed else []), *RATES]
     return fitted([*headers, "fp", "fn", "tp", "tn"], rows, width)
 
 
@@ -79,7 +79,7 @@ def advice(response: pb.GetThresholdResponse) -> RenderableType:
 
 
 def best_and_current(response: pb.GetThresholdResponse, width: int) -> RenderableType:
-    points: list[tuple[Cell, pb.Point]] = [("in use", response.current)]
+    points: list[tuple[Cell, pb.Point]] = [("current", response.current)]
     best = text("nearest" if response.infeasible else "best", "bold")
     return point_table("", [*points[: response.HasField("current")], (best, response.best)], width)
 
@@ -87,7 +87,7 @@ def best_and_current(response: pb.GetThresholdResponse, width: int) -> Renderabl
 def render_threshold(
     request: pb.GetThresholdRequest, response: pb.GetThresholdResponse, width: int, show_all: bool
 ) -> RenderableType:
-    rules = [(word(pb.Rule.Name(choice.rule)), choice) for choice in response.rules]
+    rules = [(enum_name(pb.Rule, choice.rule), choice) for choice in response.rules]
     chosen = [(name, choice.point) for name, choice in rules if choice.HasField("point")]
     undefined = [f"{name}: {choice.undefined}" for name, choice in rules if choice.undefined]
     return sections(
@@ -122,7 +122,7 @@ def _slices(
         )
         if part.undefined or part.infeasible:
             notes.append(f"{name}: {part.undefined or part.infeasible}")
-    headers = [", ".join(request.by), "best threshold", "cost", "saving", *RATES.values()]
+    headers = [", ".join(request.by), "best threshold", "cost", "saving", *RATES]
     return Group(
         fitted(headers, rows, width),
         *left_out(shown, len(response.slices), "that save most"),
