@@ -35,6 +35,8 @@ def scalar(field, rng):
         return rng.choice(ODD_NUMBERS if odd else NUMBERS)
     if field.type == Field.TYPE_BOOL:
         return rng.random() < 0.3
+    if field.type == Field.TYPE_BYTES:
+        return bytes(rng.choices([0, 1, 255 if odd else 0], k=rng.randint(0, 3)))
     if field.type == Field.TYPE_ENUM:
         return 99 if odd else rng.choice(field.enum_type.values).number
     if field.name in ("indices", "lengths") and not odd:
