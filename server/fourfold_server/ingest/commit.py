@@ -4,15 +4,18 @@ from collections import Counter
 from collections.abc import Sequence
 
 from fourfold.v1 import metrics_pb2 as pb
+from fourfold_server import limits
 from fourfold_server.errors import RequestError
 from fourfold_server.ingest.columns import Receipt
 from fourfold_server.ingest.context import Context
-from fourfold_server.ingest.declaring import adopted
+from fourfold_server.ingest.declaring import adopted, names_classes
 from fourfold_server.ingest.lists import count_lists
+from fourfold_server.ingest.parcel import Parcel
 from fourfold_server.ingest.predictions import check_predictions, count_predictions
 from fourfold_server.store import counts, monitors, producers
 from fourfold_server.store.database import Transaction
 from fourfold_server.store.monitors import State, StoredMonitor
+from fourfold_server.tally.counts import Counts, total
 
 _PREDICTED = ("predictions", "lists")
 
@@ -23,74 +26,111 @@ def commit(
     """Count a monitor's batches, in order, and fill in their receipts."""
     monitor = monitors.lock(transaction, name)
     monitor.state.clock = max(monitor.state.clock, now)
-    context = Context(transaction, monitor, now)
-    admitted = _admit(context, receipts)
-    if not admitted and not monitor.version:
-        return monitor
-
-    def of_sort(sort: str) -> list[Receipt]:
-        return [receipt for receipt in admitted if receipt.parcel.sort == sort]
-
-    if monitor.settings.kind == pb.KIND_RANKING:
-        added, repeats = count_lists(context, of_sort("lists"), of_sort("judgements"))
-    else:
-        added, repeats = count_predictions(context, of_sort("predictions"), of_sort("labels"))
-    duplicates = Counter(repeats.tolist())
-    for receipt in receipts:
-        receipt.duplicates = duplicates[receipt.turn]
-        if not receipt.resent:
-            _note(monitor.state, receipt, now)
-    counts.append(transaction, monitor, added, now)
-    monitors.save(transaction, monitor)
-    return monitor
-
-
-def _admit(context: Context, receipts: Sequence[Receipt]) -> list[Receipt]:
-    """Refuse the batches that are malformed or do not fit, and mark those that are resent."""
-    transaction, monitor, state = context.transaction, context.monitor, context.monitor.state
-    known: dict[str, producers.Producer] = {}
-    admitted: list[Receipt] = []
-    has_predictions = state.predictions > 0
+    counter = _Counter(Context(transaction, monitor, now))
+    state = monitor.state
     if state.rejected and not (state.accepted or state.dropped):
         # Nothing can be counted twice, so an upload that failed whole may be mended and repeated.
         producers.forget(transaction, monitor.id, seen_before=2**62)
     for receipt in receipts:
-        parcel = receipt.parcel
+        counter.add(receipt)
+    counter.count_run()
+    if counter.added or monitor.version:
+        producers.save(transaction, monitor.id, counter.producers, now)
+        counts.append(transaction, monitor, total(counter.added), now)
+        monitors.save(transaction, monitor)
+    return monitor
+
+
+class _Counter:
+    """Counts batches in runs. A run ends wherever reading on could give another result than a
+    commit for each batch would, or would pad many rows with columns that they lack.
+    """
+
+    def __init__(self, context: Context) -> None:
+        self._context, self._monitor = context, context.monitor
+        self.added: list[Counts] = []
+        self.producers: dict[str, producers.Producer] = {}
+        self._run: list[Receipt] = []
+        self._segment_keys: set[str] = set()
+        self._has_class_scores: bool | None = None
+
+    def add(self, receipt: Receipt) -> None:
+        """Refuse the batch if it is malformed or does not fit, and else put it in a run."""
+        parcel, state = receipt.parcel, self._monitor.state
+        # The first predictions settle the monitor's kind and classes, unless all are rejected.
+        alone = parcel.sort in _PREDICTED and not state.predictions
+        if alone or not self._has_like_columns(parcel):
+            self.count_run()
         try:
-            if parcel.malformed:
-                raise parcel.malformed
-            if not monitor.version and not admitted:
-                monitors.check_room(transaction)
-            # A monitor that has only ever rejected rows is not bound by what they implied.
-            unbound = not (state.declared or state.accepted or admitted)
-            basis = StoredMonitor(pb.Monitor(name=parcel.monitor)) if unbound else monitor
-            settings = adopted(basis, parcel, has_predictions)
-            if parcel.sort == "predictions":
-                check_predictions(settings, parcel)
-            if name := parcel.producer:
-                if name not in known:
-                    known[name] = producers.load(transaction, monitor.id, name)
-                receipt.resent = known[name].has(parcel.sequence, parcel.digest)
-                if not receipt.resent:
-                    known[name].add(parcel.sequence, parcel.digest)
+            self._admit(receipt)
         except RequestError as error:
             if error.code == "UNAVAILABLE":
                 raise
             receipt.refusal = error
-            continue
+            state.reject(parcel.rows, [str(error)])
+            return
+        self._run.append(receipt)
+        self._segment_keys.update(parcel.segments)
+        if parcel.sort == "predictions" and self._monitor.settings.kind == pb.KIND_MULTICLASS:
+            self._has_class_scores = bool(parcel.class_scores)
+        if alone:
+            self.count_run()
+
+    def _has_like_columns(self, parcel: Parcel) -> bool:
+        if parcel.sort == "predictions" and self._has_class_scores == (not parcel.class_scores):
+            return False
+        return len(self._segment_keys.union(parcel.segments)) <= limits.SEGMENT_KEYS
+
+    def _admit(self, receipt: Receipt) -> None:
+        transaction, monitor, parcel = self._context.transaction, self._monitor, receipt.parcel
+        state = monitor.state
+        if parcel.malformed:
+            raise parcel.malformed
+        if not (monitor.version or self.added or self._run):
+            monitors.check_room(transaction)
+        # A monitor that has only ever rejected rows is not bound by what they implied.
+        unbound = not (state.declared or state.accepted or self._run)
+        basis = StoredMonitor(pb.Monitor(name=parcel.monitor)) if unbound else monitor
+        settings = adopted(basis, parcel)
+        if self._run and settings is not monitor.settings and settings != monitor.settings:
+            # Earlier batches count under the settings that they found, and may rule these out.
+            self.count_run()
+            self._admit(receipt)
+            return
+        if parcel.sort == "predictions":
+            check_predictions(settings, parcel)
+        if name := parcel.producer:
+            producer = self.producers.get(name) or producers.load(transaction, monitor.id, name)
+            receipt.resent = producer.has(parcel.sequence, parcel.digest)
+            if not receipt.resent:
+                producer.add(parcel.sequence, parcel.digest)
+            self.producers[name] = producer
         monitor.change(settings)
-        has_predictions |= parcel.sort in _PREDICTED
-        admitted.append(receipt)
-    if admitted:
-        producers.save(transaction, monitor.id, known, context.now)
-    return admitted
+        state.classes_named = basis.state.classes_named or names_classes(parcel.declaration)
+
+    def count_run(self) -> None:
+        context, run = self._context, self._run
+        if not run:
+            return
+        self._run, self._segment_keys, self._has_class_scores = [], set(), None
+
+        def of_sort(sort: str) -> list[Receipt]:
+            return [receipt for receipt in run if receipt.parcel.sort == sort]
+
+        if self._monitor.settings.kind == pb.KIND_RANKING:
+            added, repeats = count_lists(context, of_sort("lists"), of_sort("judgements"))
+        else:
+            added, repeats = count_predictions(context, of_sort("predictions"), of_sort("labels"))
+        self.added.append(added)
+        duplicates = Counter(repeats.tolist())
+        for receipt in run:
+            receipt.duplicates = duplicates[receipt.turn]
+            if not receipt.resent:
+                _note(self._monitor.state, receipt, context.now)
 
 
 def _note(state: State, receipt: Receipt, now: float) -> None:
     parcel = receipt.parcel
-    if receipt.refusal:
-        state.reject(parcel.rows, [str(receipt.refusal)])
-        return
     if receipt.rejected:
         state.reject(receipt.rejected, [error.reason for error in receipt.errors[:1]])
     state.dropped += parcel.dropped

@@ -1,6 +1,7 @@
 """How a monitor gets its settings: declared outright, or from its first batches."""
 
 from collections.abc import Callable
+from itertools import islice
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import limits
@@ -30,7 +31,10 @@ def apply_monitor(
                 monitors.check_room(transaction)
             monitor.change(_applied(monitor, declared))
             check(monitor.settings)
-            monitor.state.declared = True
+            state = monitor.state
+            state.declared = True
+            kept = state.classes_named and state.predictions > 0
+            state.classes_named = kept or names_classes(declared)
             monitors.save(transaction, monitor)
     except Raced:
         return apply_monitor(database, declared, check)
@@ -84,10 +88,14 @@ def _with_unknown_negative_of(old: pb.Monitor, new: pb.Monitor) -> list[str]:
     return ["", *new.classes[1:]] if old.classes[:1] == [""] else new.classes[:]
 
 
-def adopted(monitor: StoredMonitor, parcel: Parcel, has_predictions: bool) -> pb.Monitor:
+def names_classes(declared: pb.Monitor | pb.Declaration | None) -> bool:
+    return declared is not None and bool(declared.classes or declared.positive)
+
+
+def adopted(monitor: StoredMonitor, parcel: Parcel) -> pb.Monitor:
     """The settings under which a batch is counted. Raises if it does not fit the monitor."""
     settings, declaration = monitor.settings, parcel.declaration or _NO_DECLARATION
-    if not has_predictions:
+    if not monitor.state.predictions:
         settings = _first_settings(monitor, parcel, declaration)
     elif parcel.declaration and settings.kind == pb.KIND_BINARY:
         overlaid = _overlaid(monitor, declaration)
@@ -121,8 +129,8 @@ def _first_settings(
 def _overlaid(monitor: StoredMonitor, declaration: pb.Declaration) -> pb.Monitor:
     """The settings, with the declaration's in place of those that are only defaults."""
     settings = _copy(monitor.settings)
-    unnamed = settings.classes in ([], ["0", "1"]) and not monitor.state.classes_used
-    if unnamed and (declaration.classes or declaration.positive):
+    settled = monitor.state.classes_named or monitor.state.classes_used
+    if names_classes(declaration) and settings.classes in ([], ["0", "1"]) and not settled:
         if class_finder(settings)(declaration.positive) != 1:
             settings.classes[:], settings.positive = declaration.classes, declaration.positive
     elif settings.classes[:1] == [""] and settings.positive in declaration.classes:
@@ -154,7 +162,8 @@ def _with_negative(settings: pb.Monitor, parcel: Parcel, early_labels: list[str]
 
     def others(names: list[str]) -> list[str]:
         possible = (name for name in sorted(set(names)) if can_be_negative(name, settings.positive))
-        return list({plain(name): name.strip() for name in possible}.values())
+        # Two are already too many, so a column of free text need not be read to its end.
+        return list({plain(name): name.strip() for name in islice(possible, 1_000)}.values())
 
     texts = (parcel.texts[name] for name in ("labels", "predicted") if name in parcel.texts)
     names = others([*parcel.class_scores, *(name for text in texts for name in text.used())])

@@ -22,6 +22,7 @@ from fourfold_server.tally.rows import count_rows
 from fourfold_server.tally.table import EMPTY, Array, Table, concatenate
 
 _UNKNOWN = np.iinfo(np.int16).min
+_TOO_MANY_NAMES = "the labels have more different names than a monitor can have classes"
 
 
 def count_predictions(
@@ -33,8 +34,7 @@ def count_predictions(
         columns = Columns(predictions)
         anonymous, identified = split_by_id(columns, _rows(context, columns), context.monitor.id)
     if labels:
-        early = not predictions and not context.monitor.state.predictions
-        label_events = _label_events(context, Columns(labels), early)
+        label_events = _label_events(context, Columns(labels))
     counts = Counts()
     if anonymous:
         context.note_new(anonymous)
@@ -188,8 +188,10 @@ def _classes(
         return found
 
     def problem(row: int) -> str:
-        text = columns.text_at(name, row)
-        return name_problem("the class", text) or unknown_class(text, context.monitor.settings)
+        text, settings = columns.text_at(name, row), context.monitor.settings
+        if not settings.classes:
+            return name_problem("the class", text) or _TOO_MANY_NAMES
+        return name_problem("the class", text) or unknown_class(text, settings)
 
     numbers = columns.converted(name, number, np.int16)
     if numbers is not None:
@@ -197,15 +199,16 @@ def _classes(
     return numbers
 
 
-def _label_events(context: Context, columns: Columns, early: bool) -> Table:
-    find = class_finder(context.monitor.settings)
+def _label_events(context: Context, columns: Columns) -> Table:
+    settings, state = context.monitor.settings, context.monitor.state
+    find, all_named = class_finder(settings), bool(settings.classes) and all(settings.classes)
 
     def find_early(name: str) -> int | None:
-        if all(classes := context.monitor.settings.classes) and classes and find(name) is None:
+        if (all_named and find(name) is None) or name_problem("", name):
             return None
-        return None if name_problem("", name) else early_label(context.monitor.state, name)
+        return early_label(state, name)
 
-    actual = _classes(context, columns, "labels", find_early if early else find)
+    actual = _classes(context, columns, "labels", find if state.predictions else find_early)
     events = Table(columns.size, actual=np.int16(NO_CLASS) if actual is None else actual)
     retract = columns.each_batch([parcel.retract for parcel in columns.parcels])
     events = events.replace(effective=retract | (events["actual"] != NO_CLASS))

@@ -1,16 +1,21 @@
 """A monitor's row: its settings, and the running state that every commit updates."""
 
 import json
+import logging
 import secrets
 from dataclasses import dataclass, field
+
+from google.protobuf.message import DecodeError
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import limits
 from fourfold_server.classes import quoted
-from fourfold_server.errors import NotFound, OverLimit
+from fourfold_server.errors import DamagedData, NotFound, OverLimit
 from fourfold_server.monitors import check_name
 from fourfold_server.store.database import Raced, Transaction
 from fourfold_server.tally.decisions import DEFAULT_THRESHOLD
+
+_log = logging.getLogger(__name__)
 
 # Label lags are counted in bins that grow by this factor.
 LAG_GROWTH = 1.2
@@ -25,6 +30,7 @@ class State:
     """Stored as JSON, so a field can be added with a default. Times are Unix seconds."""
 
     declared: bool = False  # By ApplyMonitor, rather than by a batch.
+    classes_named: bool = False  # Someone has named them, so 0 and 1 are not just defaults.
     classes_used: bool = False  # Some row's class has been counted.
     early_labels: list[str] = field(default_factory=list)  # Those sent before any prediction.
     thresholds_declared: int = 0
@@ -79,23 +85,41 @@ class StoredMonitor:
         self.settings = settings
 
 
-_SELECT = "SELECT settings, state, id, version FROM monitors"
+_SELECT = "SELECT name, settings, state, id, version FROM monitors"
 
 
-def _parse(settings: bytes, state: str, id_: int, version: int) -> StoredMonitor:
-    return StoredMonitor(pb.Monitor.FromString(settings), State(**json.loads(state)), id_, version)
+def _parse(name: str, settings: bytes, state: str, id_: int, version: int) -> StoredMonitor:
+    try:
+        monitor = StoredMonitor(pb.Monitor.FromString(settings), State(), id_, version)
+        # Fields that a later version has added are kept, for the replicas that run it.
+        vars(monitor.state).update(json.loads(state))
+        if monitor.settings.name == name:
+            return monitor
+    except (DecodeError, TypeError, ValueError):
+        pass
+    raise DamagedData(f"monitor {quoted(name)} is damaged; delete it, or restore a backup")
 
 
 def load(transaction: Transaction, name: str) -> StoredMonitor:
     check_name("the monitor's name", name)
     row = transaction.one(f"{_SELECT} WHERE name = ?", name)
     if row is None:
-        raise NotFound(f"there is no monitor named {quoted(name)}")
+        raise _not_found(name)
     return _parse(*row)
 
 
+def _not_found(name: str) -> NotFound:
+    return NotFound(f"there is no monitor named {quoted(name)}")
+
+
 def load_all(transaction: Transaction) -> list[StoredMonitor]:
-    monitors = (_parse(*row) for row in transaction.all(_SELECT))
+    """Every monitor that can be read. A damaged one must not hold up the others."""
+    monitors = []
+    for row in transaction.all(_SELECT):
+        try:
+            monitors.append(_parse(*row))
+        except DamagedData as error:
+            _log.error("%s", error)
     return sorted(monitors, key=lambda monitor: monitor.settings.name)
 
 
@@ -128,9 +152,10 @@ def save(transaction: Transaction, monitor: StoredMonitor) -> None:
 
 
 def delete(transaction: Transaction, name: str) -> None:
-    load(transaction, name)
-    monitor = lock(transaction, name)
-    transaction.run("DELETE FROM monitors WHERE name = ?", name)
+    check_name("the monitor's name", name)
+    deleted = transaction.one("DELETE FROM monitors WHERE name = ? RETURNING id", name)
+    if deleted is None:
+        raise _not_found(name)
     for table in ("segments", "producers", "journal", "blocks"):
-        transaction.run(f"DELETE FROM {table} WHERE monitor = ?", monitor.id)
-    transaction.run("INSERT INTO deleted VALUES (?)", monitor.id)
+        transaction.run(f"DELETE FROM {table} WHERE monitor = ?", *deleted)
+    transaction.run("INSERT INTO deleted VALUES (?)", *deleted)
