@@ -2,8 +2,10 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from threading import Lock
 from types import MappingProxyType
+
+from cachetools import LRUCache, cached
 
 from fourfold_server.store.database import Transaction
 
@@ -13,17 +15,22 @@ UNSEGMENTED, OVERFLOW = 0, 1
 FIRST = 2  # The number of the first real combination.
 OVERFLOW_VALUE = "(overflow)"  # What the overflow segment has for every key.
 
+_CACHE_BYTES = 96 << 20
+
 
 def load(transaction: Transaction, monitor: int) -> Mapping[Combination, int]:
     """Each combination's number, in the order of those numbers."""
     row = transaction.one("SELECT combinations FROM segments WHERE monitor = ?", monitor)
-    return _parse(row[0] if row else "[]")
+    return _parse(row[0] if row else "[]")[0]
 
 
-@lru_cache(maxsize=256)
-def _parse(text: str) -> Mapping[Combination, int]:
+# Bounded in bytes, because each new combination leaves an outdated text behind.
+@cached(LRUCache(_CACHE_BYTES, lambda parsed: parsed[1]), lock=Lock())
+def _parse(text: str) -> tuple[Mapping[Combination, int], int]:
+    """The combinations, and roughly the memory that they and the text take."""
     combinations = (tuple(pairs.items()) for pairs in json.loads(text))
-    return MappingProxyType({pairs: number for number, pairs in enumerate(combinations, FIRST)})
+    numbers = {pairs: number for number, pairs in enumerate(combinations, FIRST)}
+    return MappingProxyType(numbers), 2 * len(text) + 200 * text.count(":")
 
 
 def save(transaction: Transaction, monitor: int, combinations: Sequence[Combination]) -> None:
