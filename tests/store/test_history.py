@@ -185,3 +185,23 @@ def test_silence_reaches_rows_that_were_rolled_up_since_the_last_report(client, 
     clock.advance(5 * HOUR)
     server.run_upkeep()
     assert shop.report().labelled == 2
+
+
+def test_a_clock_that_was_far_ahead_does_not_coarsen_time_for_good(client, clock):
+    shop = client.monitor("shop")
+    clock.advance(30 * DAY)
+    shop.send([0.5], times=[clock() - 31 * DAY])
+    clock.advance(-30 * DAY)
+    shop.send([0.5, 0.5], times=[clock() - 2 * HOUR, clock()])
+    assert shop.report(since="1h").predictions == 1
+
+
+def test_lists_that_each_have_their_own_cell_are_all_counted(client, server, clock):
+    rows = np.arange(20_000)
+    relevance = np.column_stack([rows % 2, 1 - rows % 2])
+    feed = client.monitor("feed")
+    feed.send_lists(None, relevance, times=clock() - rows // 200 * HOUR, segments={"k": rows % 200})
+    server.run_upkeep()
+    report = feed.report(by="k")
+    assert (report.predictions, report["mrr"]) == (20_000, 0.75)
+    assert {part["mrr"] for part in report.slices} == {0.5, 1}

@@ -58,7 +58,9 @@ class Service:
 
         async def read_all() -> None:
             while (request := await read()) is not None:
-                await pending.put(await self.intake.submit(request, lane))
+                outcome = await self.intake.submit(request, lane)
+                del request  # Or an idle stream would hold on to its last batch.
+                await pending.put(outcome)
 
         async def acknowledge_all() -> None:
             while True:

@@ -12,10 +12,9 @@ from fourfold_server.ingest.declaring import adopted, names_classes
 from fourfold_server.ingest.lists import count_lists
 from fourfold_server.ingest.parcel import Parcel
 from fourfold_server.ingest.predictions import check_predictions, count_predictions
-from fourfold_server.store import counts, monitors, producers
+from fourfold_server.store import monitors, producers
 from fourfold_server.store.database import Transaction
 from fourfold_server.store.monitors import State, StoredMonitor
-from fourfold_server.tally.counts import Counts, total
 
 _PREDICTED = ("predictions", "lists")
 
@@ -25,7 +24,7 @@ def commit(
 ) -> StoredMonitor:
     """Count a monitor's batches, in order, and fill in their receipts."""
     monitor = monitors.lock(transaction, name)
-    monitor.state.clock = max(monitor.state.clock, now)
+    monitor.state.clock = monitor.state.time(now)
     counter = _Counter(Context(transaction, monitor, now))
     state = monitor.state
     if state.rejected and not (state.accepted or state.dropped):
@@ -34,9 +33,8 @@ def commit(
     for receipt in receipts:
         counter.add(receipt)
     counter.count_run()
-    if counter.added or monitor.version:
+    if counter.has_admitted or monitor.version:
         producers.save(transaction, monitor.id, counter.producers, now)
-        counts.append(transaction, monitor, total(counter.added), now)
         monitors.save(transaction, monitor)
     return monitor
 
@@ -48,7 +46,7 @@ class _Counter:
 
     def __init__(self, context: Context) -> None:
         self._context, self._monitor = context, context.monitor
-        self.added: list[Counts] = []
+        self.has_admitted = False
         self.producers: dict[str, producers.Producer] = {}
         self._run: list[Receipt] = []
         self._segment_keys: set[str] = set()
@@ -69,6 +67,7 @@ class _Counter:
             receipt.refusal = error
             state.reject(parcel.rows, [str(error)])
             return
+        self.has_admitted = True
         self._run.append(receipt)
         self._segment_keys.update(parcel.segments)
         if parcel.sort == "predictions" and self._monitor.settings.kind == pb.KIND_MULTICLASS:
@@ -86,7 +85,7 @@ class _Counter:
         state = monitor.state
         if parcel.malformed:
             raise parcel.malformed
-        if not (monitor.version or self.added or self._run):
+        if not (monitor.version or self.has_admitted):
             monitors.check_room(transaction)
         # A monitor that has only ever rejected rows is not bound by what they implied.
         unbound = not (state.declared or state.accepted or self._run)
@@ -118,10 +117,9 @@ class _Counter:
             return [receipt for receipt in run if receipt.parcel.sort == sort]
 
         if self._monitor.settings.kind == pb.KIND_RANKING:
-            added, repeats = count_lists(context, of_sort("lists"), of_sort("judgements"))
+            repeats = count_lists(context, of_sort("lists"), of_sort("judgements"))
         else:
-            added, repeats = count_predictions(context, of_sort("predictions"), of_sort("labels"))
-        self.added.append(added)
+            repeats = count_predictions(context, of_sort("predictions"), of_sort("labels"))
         duplicates = Counter(repeats.tolist())
         for receipt in run:
             receipt.duplicates = duplicates[receipt.turn]

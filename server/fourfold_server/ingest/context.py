@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fourfold_server.store import counts
 from fourfold_server.store.database import Transaction
 from fourfold_server.store.monitors import LAG_GROWTH, StoredMonitor
 from fourfold_server.store.segments import OVERFLOW
 from fourfold_server.tally.buckets import Buckets
+from fourfold_server.tally.counts import Counts
 from fourfold_server.tally.table import Array, Table
 
 
@@ -19,6 +21,10 @@ class Context:
 
     def bucket(self, seconds: Array) -> Array:
         return Buckets.at(self.monitor.state.clock).start((seconds // 60).astype(np.int32))
+
+    def add(self, change: Counts) -> None:
+        """Add to the monitor's counts. A large change is best added a part at a time."""
+        counts.append(self.transaction, self.monitor, change, self.now)
 
     def note_new(self, rows: Table) -> None:
         """Note predictions or lists, with a `time` and a `segment`, that are counted afresh."""

@@ -107,7 +107,7 @@ def adopted(monitor: StoredMonitor, parcel: Parcel) -> pb.Monitor:
             f" {quoted(settings.name)} has {quoted(settings.positive)}"
         )
     if settings.kind == pb.KIND_BINARY and not settings.classes[0]:
-        settings = _with_negative(settings, parcel, monitor.state.early_labels)
+        settings = _with_negative(settings, parcel, list(monitor.state.early_labels))
     return settings
 
 

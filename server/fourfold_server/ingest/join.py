@@ -14,7 +14,7 @@ from fourfold_server.classes import class_finder, unknown_class
 from fourfold_server.ingest.context import Context
 from fourfold_server.store import ids
 from fourfold_server.store.monitors import State
-from fourfold_server.tally.counts import Counts, total
+from fourfold_server.tally.counts import Counts
 from fourfold_server.tally.decisions import NO_CLASS
 from fourfold_server.tally.rows import count_rows
 from fourfold_server.tally.table import Array, Table, first_rows
@@ -72,12 +72,12 @@ def early_label(state: State, name: str) -> int | None:
     if name not in state.early_labels:
         if len(state.early_labels) >= 2 * limits.CLASSES:
             return None
-        state.early_labels.append(name)
-    return _FIRST_EARLY - state.early_labels.index(name)
+        state.early_labels[name] = len(state.early_labels)
+    return _FIRST_EARLY - state.early_labels[name]
 
 
-def join(context: Context, predictions: Table, labels: Table) -> tuple[Counts, Array]:
-    """Update the records. Returns the change in counts, and each duplicate's `turn`."""
+def join(context: Context, predictions: Table, labels: Table) -> Array:
+    """Update the records and the counts. Returns each duplicate's `turn`."""
     settings = context.monitor.settings
     blank = _blank(len(settings.classes) if settings.kind == pb.KIND_MULTICLASS else 0)
     keys, owners = np.unique(
@@ -89,7 +89,7 @@ def join(context: Context, predictions: Table, labels: Table) -> tuple[Counts, A
     in_turn = np.argsort(labels.full("turn"), kind="stable")
     last_label[owners[len(predictions) :][in_turn]] = in_turn
 
-    counts, duplicate = Counts(), np.ones(len(predictions), bool)
+    duplicate = np.ones(len(predictions), bool)
     step = _CHUNK_BYTES // blank.itemsize
     for start in range(0, len(keys), step):
         chunk = slice(start, start + step)
@@ -108,9 +108,8 @@ def join(context: Context, predictions: Table, labels: Table) -> tuple[Counts, A
         late[relabelled] = labels.full("late")[last_label[chunk][relabelled]]
         _note_lags(context, old, new, late)
         changed = fresh | (new["actual"] != old["actual"])
-        change = _commit(context, keys[chunk][changed], old[changed], new[changed], blank)
-        counts = total([counts, change]).compacted(settings.max_bins) if start else change
-    return counts, predictions.full("turn")[duplicate]
+        context.add(_commit(context, keys[chunk][changed], old[changed], new[changed], blank))
+    return predictions.full("turn")[duplicate]
 
 
 def _name_early_labels(context: Context, records: Array) -> None:
@@ -126,7 +125,7 @@ def _name_early_labels(context: Context, records: Array) -> None:
     state.classes_used |= len(unknown) < len(early)
     state.accepted -= len(unknown)
     state.reject(
-        len(unknown), [unknown_class(state.early_labels[n], settings) for n in unknown[:1]]
+        len(unknown), [unknown_class(list(state.early_labels)[n], settings) for n in unknown[:1]]
     )
 
 

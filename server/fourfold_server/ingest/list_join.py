@@ -21,8 +21,8 @@ from fourfold_server.tally.table import EMPTY, Array, Table, concatenate
 # An item's hash need only differ within its list. With the list's place in a chunk, it makes one
 # 63-bit key.
 ITEM_BITS = 49
-_CHUNK_LISTS = 1 << (63 - ITEM_BITS)
 _CHUNK_BYTES = 16 << 20
+_BYTES_PER_LIST = _CHUNK_BYTES >> (63 - ITEM_BITS)  # Charged on top of its record.
 
 _HEAD = np.dtype(
     [
@@ -94,8 +94,8 @@ def held(stored: ids.Records) -> tuple[Array, Array, Array]:
     return head["received"], head["is_served"] == 1, stored.lengths > 8 * (2 + head["served"])
 
 
-def join_lists(context: Context, arrivals: Arrivals) -> tuple[Counts, Array]:
-    """Update the records. Returns the change in counts, and each duplicate's `turn`."""
+def join_lists(context: Context, arrivals: Arrivals) -> Array:
+    """Update the records and the counts. Returns each duplicate's `turn`."""
     identified, judgements = arrivals.identified, arrivals.judgements
     hashes = [table["hash"] for table in (identified, judgements) if table]
     keys, owners = np.unique(np.concatenate([np.empty(0, ids.HASH), *hashes]), return_inverse=True)
@@ -113,20 +113,28 @@ def join_lists(context: Context, arrivals: Arrivals) -> tuple[Counts, Array]:
             judgements.replace(owner=owners[len(identified) :], hash=None, late=True),
         ]
     )
-    count = len(keys) + len(nameless)
-    step = min(_CHUNK_LISTS, _CHUNK_BYTES // max(context.monitor.state.widest_record, 1) + 1)
-    entries, duplicates = [], [np.empty(0, int)]
-    for start in range(0, count, step):
-        size, stored = min(step, count - start), keys[start : start + step]
-        records = ids.get(context.transaction, stored)
-        old = _decoded(ids.Records(np.pad(records.lengths, (0, size - len(stored))), records.data))
-        own_lists, own_events = (_owned(table, start, size) for table in (lists, events))
+    held_sizes = np.pad(ids.sizes(context.transaction, keys), (0, len(nameless)))
+    sizes = held_sizes + _BYTES_PER_LIST
+    chunk_of = (np.cumsum(sizes) - sizes) // _CHUNK_BYTES
+    lists_of, events_of = (_by_chunk(table, chunk_of) for table in (lists, events))
+    duplicates = [np.empty(0, int)]
+    for chunk, start, size in zip(
+        *np.unique(chunk_of, return_index=True, return_counts=True), strict=True
+    ):
+        stored = keys[start : start + size]
+        own_sizes = held_sizes[start : start + size]
+        records = ids.get(context.transaction, stored[own_sizes[: len(stored)] > 0])
+        old = _decoded(ids.Records(own_sizes, records.data))
+        own_lists, own_events = (
+            _counted_from(start, of.get((chunk,), EMPTY)) for of in (lists_of, events_of)
+        )
         head, served, repeated = _with_lists(context, old, own_lists, arrivals.served)
         new = _Lists(head, served, *_with_grades(context, old, own_events))
         duplicates.append(repeated)
         _store(context, stored, old, new, own_events)
-        entries += [_entries(context, old).negated(), _entries(context, new)]
-    return Counts(lists=concatenate(entries).collapse()), np.concatenate(duplicates)
+        change = concatenate([_entries(context, old).negated(), _entries(context, new)])
+        context.add(Counts(lists=change.netted()))
+    return np.concatenate(duplicates)
 
 
 def _inline_grades(lists: Table, grades: Table) -> Table:
@@ -139,9 +147,12 @@ def _inline_grades(lists: Table, grades: Table) -> Table:
     return grades.replace(row=None, owner=of_list["owner"], turn=of_list["turn"])
 
 
-def _owned(table: Table, start: int, size: int) -> Table:
-    owner = table.full("owner").astype(np.int64) - start
-    return table.replace(owner=owner).take((owner >= 0) & (owner < size))
+def _by_chunk(table: Table, chunk_of: Array) -> dict[tuple[int, ...], Table]:
+    return dict(table.replace(chunk=chunk_of[table.full("owner")]).split("chunk"))
+
+
+def _counted_from(start: int, table: Table) -> Table:
+    return table.replace(owner=table.full("owner").astype(np.int64) - start)
 
 
 def _with_lists(
@@ -209,8 +220,6 @@ def _store(context: Context, keys: Array, old: _Lists, new: _Lists, events: Tabl
     changed = arrivals | (named & (np.bincount(events["owner"], minlength=len(named)) > 0))
     changed &= new.head["received"] > 0
     records = _encoded(new, changed)
-    state = context.monitor.state
-    state.widest_record = int(records.lengths.max(initial=state.widest_record))
     all_new = not old.head["received"].any()
     ids.put(context.transaction, keys[changed[: len(keys)]], records, all_new)
     arrived = keys[arrivals[: len(keys)]]

@@ -11,14 +11,11 @@ from fourfold_server.ingest.columns import Columns, Receipt, split_by_id
 from fourfold_server.ingest.context import Context
 from fourfold_server.ingest.list_join import ITEM_BITS, Arrivals, join_lists
 from fourfold_server.monitors import highest_grade
-from fourfold_server.tally.counts import Counts
 from fourfold_server.tally.table import EMPTY, Array, Table
 
 
-def count_lists(
-    context: Context, lists: Sequence[Receipt], judgements: Sequence[Receipt]
-) -> tuple[Counts, Array]:
-    """What the batches add to the counts, and the turn of the batch of each duplicate."""
+def count_lists(context: Context, lists: Sequence[Receipt], judgements: Sequence[Receipt]) -> Array:
+    """Returns the turn of the batch of each duplicate."""
     anonymous = identified = EMPTY
     served, grades = np.empty(0, np.int64), EMPTY
     if lists:

@@ -16,7 +16,6 @@ from fourfold_server.ingest.join import early_label, join
 from fourfold_server.ingest.parcel import Parcel
 from fourfold_server.monitors import name_problem
 from fourfold_server.tally import groups
-from fourfold_server.tally.counts import Counts, total
 from fourfold_server.tally.decisions import GIVEN, NO_CLASS
 from fourfold_server.tally.rows import count_rows
 from fourfold_server.tally.table import EMPTY, Array, Table, concatenate
@@ -27,26 +26,24 @@ _TOO_MANY_NAMES = "the labels have more different names than a monitor can have 
 
 def count_predictions(
     context: Context, predictions: Sequence[Receipt], labels: Sequence[Receipt]
-) -> tuple[Counts, Array]:
-    """What the batches add to the counts, and the turn of the batch of each duplicate."""
+) -> Array:
+    """Returns the turn of the batch of each duplicate."""
     anonymous = identified = label_events = EMPTY
     if predictions:
         columns = Columns(predictions)
         anonymous, identified = split_by_id(columns, _rows(context, columns), context.monitor.id)
     if labels:
         label_events = _label_events(context, Columns(labels))
-    counts = Counts()
     if anonymous:
         context.note_new(anonymous)
         placed = anonymous.replace(bucket=context.bucket(anonymous["time"]))
-        counts = count_rows(placed, context.monitor.settings.max_bins)
+        context.add(count_rows(placed, context.monitor.settings.max_bins))
     if not identified and not label_events:
-        return counts, np.empty(0, int)
+        return np.empty(0, int)
     if identified:
         inline = Table(len(identified), **{k: identified[k] for k in ("hash", "actual", "turn")})
         label_events = concatenate([inline.take(inline.full("actual") != NO_CLASS), label_events])
-    joined, duplicates = join(context, identified, label_events)
-    return total([counts, joined]), duplicates
+    return join(context, identified, label_events)
 
 
 def check_predictions(settings: pb.Monitor, parcel: Parcel) -> None:

@@ -89,7 +89,9 @@ class Upkeep:
         with self._working, _logged(repr(name)), suppress(Raced, NotFound):
             with self._database.read() as transaction:
                 monitor = monitors.load(transaction, name)
-            buckets = Buckets.at(max(self._clock(), monitor.state.clock))
+            buckets = Buckets.at(monitor.state.time(self._clock()))
+            while not self._closing and self._expire(monitor):
+                pass
             folded = False
             for _ in range(_BACKLOG_LIMIT // CHUNK_ENTRIES):
                 if self._closing or not self._fold(name, buckets):
@@ -103,8 +105,6 @@ class Upkeep:
                     idle_since = int(context.now) - limits.PRODUCER_MEMORY_SECONDS
                     producers.forget(context.transaction, monitor.id, idle_since)
                 self._rolled_up[monitor.id] = buckets
-            while not self._closing and self._expire(monitor):
-                pass
 
     @contextmanager
     def _locked(self, seen: StoredMonitor) -> Iterator[Context]:
@@ -113,7 +113,7 @@ class Upkeep:
             if monitor.id != seen.id:
                 raise Raced("the monitor has been deleted")
             now = self._clock()
-            monitor.state.clock = max(monitor.state.clock, now)
+            monitor.state.clock = monitor.state.time(now)
             yield Context(transaction, monitor, now)
             monitors.save(transaction, monitor)
 
@@ -123,14 +123,14 @@ class Upkeep:
         with self._database.read() as transaction:
             monitor = monitors.load(transaction, name)
             journal = stored.list_journal(transaction, monitor.id)
-            fresh = [row for row in journal if row.version > monitor.state.folded]
+            fresh = [row for row in journal if row.position > monitor.state.folded]
             due = len(fresh) >= _FOLD_COMMITS or monitor.state.backlog >= CHUNK_ENTRIES
             if not (due or (fresh and fresh[0].received < stale)):
                 fresh = []
             sizes = np.cumsum([row.entries for row in fresh])
             fresh = fresh[: np.searchsorted(sizes, CHUNK_ENTRIES) + 1]
-            folded = fresh[-1].version if fresh else monitor.state.folded
-            trimmed = _trimmable([row for row in journal if row.version <= folded], stale)
+            folded = fresh[-1].position if fresh else monitor.state.folded
+            trimmed = _trimmable([row for row in journal if row.position <= folded], stale)
             if not fresh and not trimmed:
                 return False
             terms = list(stored.read_journal(transaction, monitor.id, monitor.state.folded, folded))
@@ -198,12 +198,12 @@ def _logged(subject: str) -> Iterator[None]:
 
 
 def _trimmable(folded: Sequence[stored.JournalRow], stale: float) -> int:
-    """The latest version that need not be kept, or 0."""
+    """The latest position that need not be kept, or 0."""
     entries = 0
     for count, row in enumerate(reversed(folded)):
         entries += row.entries
         if count >= _KEPT_COMMITS or entries > _KEPT_ENTRIES or row.received < stale:
-            return row.version
+            return row.position
     return 0
 
 
@@ -212,17 +212,14 @@ def _as_blocks(
 ) -> Iterator[tuple[Block, bytes]]:
     max_bins = monitor.settings.max_bins
     counts = counts.map(lambda table: table.replace(bucket=buckets.start(table["bucket"])))
+    segmented = counts.where(lambda table: table["segment"] != UNSEGMENTED)
+    pooled = segmented.map(lambda table: table.replace(segment=None))
     sharded = counts.map(
         lambda table: table.replace(shard=stored.shards(monitor, table["segment"]))
     )
-    for (shard, bucket), piece in sharded.split("shard", "bucket").items():
-        yield stored.new_block(shard, bucket, piece.compacted(max_bins), lasting=False)
-    segmented = counts.where(lambda table: table["segment"] != UNSEGMENTED)
-    pooled = segmented.map(lambda table: table.replace(segment=None))
-    for (bucket,), piece in pooled.split("bucket").items():
-        yield stored.new_block(
-            stored.ALL_SEGMENTS, bucket, piece.compacted(max_bins), lasting=False
-        )
+    for (shard,), part in {(stored.ALL_SEGMENTS,): pooled, **sharded.split("shard")}.items():
+        for (bucket,), piece in part.split("bucket").items():
+            yield stored.new_block(shard, bucket, piece.compacted(max_bins), lasting=False)
 
 
 def _merges(blocks: Sequence[Block], buckets: Buckets) -> Iterator[tuple[int, list[Block]]]:

@@ -57,10 +57,10 @@ class Cells:
     def everything(self) -> Iterator[Counts]:
         return self._prepared(self._stored(self._plan.start, self._plan.end), self._plan)
 
-    def since(self, version: int, earlier: Plan) -> Iterator[Counts]:
+    def since(self, position: int, earlier: Plan) -> Iterator[Counts]:
         """What to add to the sum for an earlier plan, whose end and silence may lag behind."""
         plan = self._plan
-        yield from self._prepared(self._journal(version), earlier)
+        yield from self._prepared(self._journal(position), earlier)
         start, end = max(plan.start, earlier.silent_before), min(earlier.end, plan.silent_before)
         if start < end:
             before, after = (replace(each, start=start, end=end) for each in (earlier, plan))
@@ -73,7 +73,7 @@ class Cells:
 
     def _journal(self, after: int) -> Iterator[Counts]:
         return stored.read_journal(
-            self._transaction, self._monitor.id, after, self._monitor.version
+            self._transaction, self._monitor.id, after, self._monitor.state.journaled
         )
 
     def _stored(self, start: int, end: int) -> Iterable[Counts]:

@@ -14,6 +14,7 @@ from fourfold_server.query.result import Result, Slice
 from fourfold_server.query.status import status
 from fourfold_server.query.sums import RunningSum
 from fourfold_server.store import monitors, segments
+from fourfold_server.store.counts import leads_on_from
 from fourfold_server.store.database import Database, Transaction
 from fourfold_server.store.monitors import StoredMonitor
 from fourfold_server.tally.buckets import Buckets, aged_before
@@ -25,7 +26,7 @@ _CACHE_BYTES = 384 << 20
 @dataclass(frozen=True)
 class _Summed:
     plan: Plan
-    version: int
+    position: int  # In the journal.
     sums: RunningSum
 
 
@@ -108,26 +109,28 @@ class Queries:
         cached: _Summed | None,
     ) -> tuple[RunningSum, list[tuple[str, ...]]]:
         cells = Cells(transaction, monitor, plan)
-        if cached and _can_catch_up(cached, monitor, plan):
-            sums, terms = cached.sums, cells.since(cached.version, cached.plan)
+        if (
+            cached
+            and _only_edges_moved(cached.plan, plan, monitor)
+            and leads_on_from(transaction, monitor, cached.position)
+        ):
+            sums, terms = cached.sums, cells.since(cached.position, cached.plan)
         else:
             sums, terms = RunningSum(plan.shape), cells.everything()
         for counts in terms:
             sums = sums.plus(counts)
         if sums.size < _CACHE_BYTES:
             with self._cache_lock:
-                self._cache[key] = _Summed(plan, monitor.version, sums)
+                self._cache[key] = _Summed(plan, monitor.state.journaled, sums)
         return sums, cells.combinations
 
 
-def _can_catch_up(cached: _Summed, monitor: StoredMonitor, plan: Plan) -> bool:
+def _only_edges_moved(earlier: Plan, plan: Plan, monitor: StoredMonitor) -> bool:
     """Whether the plan has at most moved its edges forward, from where buckets still have edges."""
-    earlier, buckets = cached.plan, Buckets.at(monitor.state.clock)
+    buckets = Buckets.at(monitor.state.clock)
     edges = [(earlier.silent_before, plan.silent_before), (earlier.end, plan.end)]
-    return (
-        monitor.state.trimmed <= cached.version <= monitor.version
-        and replace(earlier, silent_before=plan.silent_before, end=plan.end) == plan
-        and all(old == new or buckets.start(old) == old < new for old, new in edges)
+    return replace(earlier, silent_before=plan.silent_before, end=plan.end) == plan and all(
+        old == new or buckets.start(old) == old < new for old, new in edges
     )
 
 
@@ -136,7 +139,7 @@ class _Slicer:
 
     def __init__(self, monitor: StoredMonitor, plan: Plan, now: float) -> None:
         state, delay = monitor.state, monitor.settings.label_delay.seconds
-        buckets = Buckets.at(max(now, state.clock))
+        buckets = Buckets.at(state.time(now))
         self._plan = plan
         self._mature_before = aged_before(now, delay) if delay else FOREVER
         self._start, self._end = plan.start or None, plan.end if plan.end < FOREVER else None

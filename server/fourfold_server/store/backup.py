@@ -1,6 +1,5 @@
 """Copying a whole store, as it stood at one moment. A backup is itself an SQLite store."""
 
-import time
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -8,7 +7,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from fourfold_server.errors import StartupError, Unavailable
-from fourfold_server.store import connect, monitors, schema
+from fourfold_server.store import connect, schema
 from fourfold_server.store.database import Transaction
 
 
@@ -44,7 +43,6 @@ def _copy(source: str, target: str) -> None:
                         raise StartupError(f"{destination.name} already has monitors")
                     for table in schema.TABLES:
                         _copy_table(table, reading, writing)
-                    _outdate_cached_sums(writing)
     except Unavailable as error:
         raise StartupError(f"nothing was copied: {error}") from error
 
@@ -53,16 +51,6 @@ def _copy_table(table: str, reading: Transaction, writing: Transaction) -> None:
     writing.run(f"DELETE FROM {table}")
     for rows in _in_portions(reading.each(f"SELECT * FROM {table}")):
         writing.run_many(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
-
-
-def _outdate_cached_sums(writing: Transaction) -> None:
-    """A running replica may hold sums for versions that came after the backup.
-
-    Commits are fewer than microseconds, so the clock gives a version that none has seen.
-    """
-    for monitor in monitors.load_all(writing):
-        monitor.version = monitor.state.trimmed = max(monitor.version, time.time_ns() // 1_000)
-        monitors.save(writing, monitor)
 
 
 def _in_portions(rows: Iterator[Any]) -> Iterator[list[Any]]:

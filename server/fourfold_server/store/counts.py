@@ -1,9 +1,10 @@
 """A monitor's counts: the blocks, plus the journal since it was last folded into them.
 
 A commit only appends to the journal, however many cells it touches. A query that has a sum from
-an earlier version only needs the journal since then.
+an earlier position only needs the journal since then.
 """
 
+import secrets
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -29,7 +30,7 @@ class Block(NamedTuple):
 
 
 class JournalRow(NamedTuple):
-    version: int
+    position: int
     received: int
     entries: int
 
@@ -41,27 +42,37 @@ def shards(monitor: StoredMonitor, segments: Array) -> Array:
 
 
 def append(transaction: Transaction, monitor: StoredMonitor, counts: Counts, now: float) -> None:
-    """Add to the counts, as part of the monitor's next version."""
     if entries := len(counts):
-        row = (monitor.id, monitor.version + 1, int(now), entries, codec.encode(counts))
+        state = monitor.state
+        # By a random step: a store that is put back to an earlier moment will not come to the same
+        # positions again, so no replica can take its own cached sums for part of the new history.
+        state.journaled += 1 + secrets.randbits(24)
+        row = (monitor.id, state.journaled, int(now), entries, codec.encode(counts))
         transaction.run("INSERT INTO journal VALUES (?, ?, ?, ?, ?)", *row)
-        monitor.state.backlog += entries
+        state.backlog += entries
+
+
+def leads_on_from(transaction: Transaction, monitor: StoredMonitor, position: int) -> bool:
+    """Whether the journal has been at this position, and still has all that came after."""
+    sql = "SELECT 1 FROM journal WHERE monitor = ? AND position = ?"
+    known = position in (monitor.state.journaled, monitor.state.trimmed)
+    return known or transaction.one(sql, monitor.id, position) is not None
 
 
 def list_journal(transaction: Transaction, monitor: int) -> list[JournalRow]:
-    sql = "SELECT version, received, entries FROM journal WHERE monitor = ? ORDER BY version"
+    sql = "SELECT position, received, entries FROM journal WHERE monitor = ? ORDER BY position"
     return [JournalRow(*row) for row in transaction.all(sql, monitor)]
 
 
 def read_journal(transaction: Transaction, monitor: int, after: int, to: int) -> Iterator[Counts]:
     if after < to:
-        sql = "SELECT counts FROM journal WHERE monitor = ? AND version > ? AND version <= ?"
+        sql = "SELECT counts FROM journal WHERE monitor = ? AND position > ? AND position <= ?"
         for (data,) in transaction.each(sql, monitor, after, to):
             yield codec.decode(data)
 
 
 def trim_journal(transaction: Transaction, monitor: int, to: int) -> None:
-    transaction.run("DELETE FROM journal WHERE monitor = ? AND version <= ?", monitor, to)
+    transaction.run("DELETE FROM journal WHERE monitor = ? AND position <= ?", monitor, to)
 
 
 def list_blocks(transaction: Transaction, monitor: int) -> list[Block]:

@@ -63,11 +63,18 @@ def _zeros(count: int) -> str:
 
 def get(transaction: Transaction, wanted: Array) -> Records:
     """The records of these hashes, which are best sorted."""
+    return _look_up(transaction, wanted, "CAST({joined}(record, '') AS {bytes})")
+
+
+def sizes(transaction: Transaction, wanted: Array) -> Array:
+    return _look_up(transaction, wanted, "NULL").lengths
+
+
+def _look_up(transaction: Transaction, wanted: Array, content: str) -> Records:
     if not len(wanted):
         return Records(np.empty(0, np.int64), np.empty(0, np.uint8))
     data, spans = transaction.one(
-        f"""SELECT CAST({{joined}}(record, '') AS {{bytes}}),
-            CAST({{listed}}((n.key << {_LOW_BITS}) + length(record)) AS TEXT)
+        f"""SELECT {content}, CAST({{listed}}((n.key << {_LOW_BITS}) + length(record)) AS TEXT)
         FROM {{numbers}} AS n CROSS JOIN ids WHERE hash = {_NTH_HASH}""",
         _zeros(len(wanted)),
         wanted.tobytes(),
@@ -76,7 +83,7 @@ def get(transaction: Transaction, wanted: Array) -> Records:
     lengths = np.zeros(len(wanted), np.int64)
     lengths[found] = length
     joined = np.frombuffer(data or b"", np.uint8)
-    if (np.diff(found) < 0).any():  # SQL promises no order, although both databases keep it.
+    if data and (np.diff(found) < 0).any():  # SQL promises no order, though both databases keep it.
         joined = joined[np.argsort(found.repeat(length), kind="stable")]
     return Records(lengths, joined)
 

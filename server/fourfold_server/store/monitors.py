@@ -1,5 +1,6 @@
 """A monitor's row: its settings, and the running state that every commit updates."""
 
+import difflib
 import json
 import logging
 import secrets
@@ -32,7 +33,8 @@ class State:
     declared: bool = False  # By ApplyMonitor, rather than by a batch.
     classes_named: bool = False  # Someone has named them, so 0 and 1 are not just defaults.
     classes_used: bool = False  # Some row's class has been counted.
-    early_labels: list[str] = field(default_factory=list)  # Those sent before any prediction.
+    # The labels that were sent before any prediction, each with its place in this order.
+    early_labels: dict[str, int] = field(default_factory=dict)
     thresholds_declared: int = 0
 
     predictions: int = 0
@@ -53,10 +55,14 @@ class State:
     first_bucket: int | None = None
     last_bucket: int | None = None
     clock: float = 0.0  # The latest time that buckets were rolled up for, by any replica.
-    folded: int = 0  # Blocks hold the journal up to this version.
-    trimmed: int = 0  # The journal up to this version is gone.
+    journaled: int = 0  # The position of the journal's last row.
+    folded: int = 0  # Blocks hold the journal up to this position.
+    trimmed: int = 0  # The journal up to this position is gone.
     backlog: int = 0  # Entries in the journal that are not folded.
-    widest_record: int = 0
+
+    def time(self, now: float) -> float:
+        """The time that buckets go by. It never runs back, unless it was plainly wrong."""
+        return self.clock if now < self.clock < now + 86_400 else now
 
     def reject(self, rows: int, reasons: list[str]) -> None:
         self.rejected += rows
@@ -104,12 +110,16 @@ def load(transaction: Transaction, name: str) -> StoredMonitor:
     check_name("the monitor's name", name)
     row = transaction.one(f"{_SELECT} WHERE name = ?", name)
     if row is None:
-        raise _not_found(name)
+        raise _not_found(transaction, name)
     return _parse(*row)
 
 
-def _not_found(name: str) -> NotFound:
-    return NotFound(f"there is no monitor named {quoted(name)}")
+def _not_found(transaction: Transaction, name: str) -> NotFound:
+    names = [known for (known,) in transaction.all("SELECT name FROM monitors")]
+    hint = "".join(
+        f"; did you mean {quoted(n)}?" for n in difflib.get_close_matches(name, names, 1, 0.75)
+    )
+    return NotFound(f"there is no monitor named {quoted(name)}{hint}")
 
 
 def load_all(transaction: Transaction) -> list[StoredMonitor]:
@@ -155,7 +165,7 @@ def delete(transaction: Transaction, name: str) -> None:
     check_name("the monitor's name", name)
     deleted = transaction.one("DELETE FROM monitors WHERE name = ? RETURNING id", name)
     if deleted is None:
-        raise _not_found(name)
+        raise _not_found(transaction, name)
     for table in ("segments", "producers", "journal", "blocks"):
         transaction.run(f"DELETE FROM {table} WHERE monitor = ?", *deleted)
     transaction.run("INSERT INTO deleted VALUES (?)", *deleted)

@@ -13,9 +13,9 @@ TABLES = {
     "segments": "(monitor BIGINT PRIMARY KEY, combinations TEXT NOT NULL)",
     "producers": """(monitor BIGINT, name TEXT, seen BIGINT NOT NULL, ranges TEXT NOT NULL,
         digests {bytes} NOT NULL, PRIMARY KEY (monitor, name))""",
-    # What each commit added to the counts, until it has been folded into blocks.
-    "journal": """(monitor BIGINT, version BIGINT, received BIGINT NOT NULL,
-        entries BIGINT NOT NULL, counts {bytes} NOT NULL, PRIMARY KEY (monitor, version))""",
+    # What commits added to the counts, until it has been folded into blocks.
+    "journal": """(monitor BIGINT, position BIGINT, received BIGINT NOT NULL,
+        entries BIGINT NOT NULL, counts {bytes} NOT NULL, PRIMARY KEY (monitor, position))""",
     # The counts of one time bucket and a few segments.
     "blocks": """(monitor BIGINT, shard BIGINT, bucket BIGINT, id BIGINT, entries BIGINT NOT NULL,
         counts {bytes} NOT NULL, PRIMARY KEY (monitor, shard, bucket, id))""",

@@ -35,7 +35,8 @@ class Counts:
         self.parts = {name: table for name, table in parts.items() if table}
 
     def __len__(self) -> int:
-        return sum(map(len, self.parts.values()))
+        """The number of entries, in which a row of list totals counts for the room it takes."""
+        return sum(len(table) + table["totals"].size // 2 for table in self.parts.values())
 
     def __getitem__(self, name: str) -> Table:
         return self.parts.get(name, EMPTY)

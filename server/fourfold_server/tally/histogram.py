@@ -105,7 +105,7 @@ class Histogram:
         is_first = np.r_[True, numbers[1:] != numbers[:-1]]
         merged = np.cumsum(is_first) - 1
         sums = {
-            name: np.array([np.bincount(merged, row) for row in array])
+            name: np.array([np.bincount(merged, row) for row in array], float)
             for name, array in self.sums.arrays.items()
         }
         return Histogram(lower_edges(numbers[is_first], coarseness), Sums(sums), coarseness)

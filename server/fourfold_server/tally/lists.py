@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fourfold_server import limits
 from fourfold_server.tally.table import Array, Floats, Table
 
 POSITIONS = 100  # How deep the relevance rate by position goes.
@@ -98,7 +99,10 @@ def _statistics(
     served: Array, graded: Graded, relevant: Array, scoring: ListScoring
 ) -> list[Floats]:
     count, owner, rank = len(served), graded.owner, graded.rank
-    gain = np.expm1(graded.grade * np.log(2)) if scoring.exponential_gain else graded.grade
+    gain = graded.grade
+    if scoring.exponential_gain:
+        # A grade may have been waiting since before the monitor had this limit.
+        gain = np.expm1(np.minimum(gain, limits.EXPONENTIAL_GRADE) * np.log(2))
     discounted = np.where(rank > 0, gain, 0) / np.log2(np.maximum(rank, 1) + 1)
     ideal_rank = ranks_within(owner)
     ideal = gain[np.lexsort((-gain, owner))] / np.log2(ideal_rank + 1)

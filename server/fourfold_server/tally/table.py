@@ -60,12 +60,12 @@ class Sums:
         if len(self.arrays) == 1:
             return self
         occupied = self.rows > 0
-        return Sums(
-            {
-                name: array if name == "rows" else np.maximum(array, 0) * occupied
-                for name, array in self.arrays.items()
-            }
-        )
+        arrays = {name: np.maximum(array, 0) * occupied for name, array in self.arrays.items()}
+        if "weight_squared" in arrays:
+            most = arrays["weight"] ** 2
+            least = most / np.maximum(self.rows, 1)
+            arrays["weight_squared"] = np.clip(arrays["weight_squared"], least, most)
+        return Sums(arrays)
 
 
 class Table:
@@ -156,6 +156,9 @@ class Table:
             return self
         keys = [name for name in self.columns if name not in MEASURES]
         index, slots = self.number(keys)
+        if "totals" in self:  # Too wide to spare room for slots that are not used.
+            used, index = np.unique(index, return_inverse=True)
+            slots = len(used)
         sums = self.sums(index, slots).arrays
         nonzero = [array.reshape(slots, -1).any(axis=1) for array in sums.values()]
         kept = np.flatnonzero(np.logical_or.reduce(nonzero))
@@ -181,7 +184,9 @@ class Table:
             elif column.ndim == 1:
                 sums[name] = np.bincount(index, column, slots).astype(float, copy=False)
             else:
-                sums[name] = np.stack([np.bincount(index, c, slots) for c in column.T], axis=1)
+                width = column.shape[1]
+                cells = (index[:, None] * width + np.arange(width)).ravel()
+                sums[name] = np.bincount(cells, column.ravel(), slots * width).reshape(slots, width)
         return Sums(sums)
 
 
