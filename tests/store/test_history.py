@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 import fourfold
 from fourfold_server import LocalServer
-from fourfold_server.store import connect
+from fourfold_server.store import connect, counts
 
 HOUR, DAY = 3_600, 86_400
 
@@ -25,7 +25,8 @@ def stored(store, sql):
     return value
 
 
-def test_batching_labelling_and_roll_ups_leave_binned_results_identical(store, clock):
+def test_batching_labelling_and_roll_ups_leave_binned_results_identical(store, clock, monkeypatch):
+    monkeypatch.setattr(counts, "_ENTRIES_PER_SHARD", 200)
     random = np.random.default_rng(2)
     truth = random.random(30_000) < 0.2
     scores = 1 / (1 + np.exp(-random.normal(3 * truth - 4, 2)))
@@ -35,7 +36,8 @@ def test_batching_labelling_and_roll_ups_leave_binned_results_identical(store, c
 
     def answers(client, name):
         report = client.monitor(name).report(by="shop")
-        return [part.message.metrics for part in (report, *report.slices)]
+        one_shop = client.monitor(name).report(where={"shop": 7})
+        return [part.message.metrics for part in (report, one_shop, *report.slices)]
 
     with LocalServer(store, clock=clock) as server, fourfold.Client(server.address) as client:
         for name in ("whole", "pieces"):
@@ -58,6 +60,9 @@ def test_batching_labelling_and_roll_ups_leave_binned_results_identical(store, c
     auc = expected[0]["roc_auc"]
     assert auc.bound_low < roc_auc_score(truth, scores) < auc.bound_high
     assert stored(store, "SELECT count(*) FROM journal") == 0
+    assert (
+        stored(store, "SELECT count(DISTINCT shard) FROM blocks") == 5
+    )  # Pooled, mixed and three.
     assert stored(store, "SELECT count(DISTINCT bucket) FROM blocks") <= 14
 
 

@@ -30,7 +30,7 @@ _log = logging.getLogger(__name__)
 
 _PERIOD_SECONDS = 5
 # The journal is folded once it has this many commits, or a chunk's entries, or is this old.
-_FOLD_COMMITS = 500
+_FOLD_COMMITS = 1_000
 _FOLD_SECONDS = 600
 # This much of the folded journal stays, so that cached sums can catch up from it.
 _KEPT_COMMITS = 5_000
@@ -57,11 +57,12 @@ class Upkeep:
         self._thread.join()
 
     def keep_pace(self, monitor: StoredMonitor) -> None:
-        """After a commit: start folding early if much is waiting, and wait if far too much is."""
-        if monitor.state.backlog > _BACKLOG_LIMIT:
-            self._tend(monitor.settings.name)
-        elif monitor.state.backlog > _BACKLOG_LIMIT // 2:
+        """After a commit: start folding early if much is waiting, and help if far too much is."""
+        if monitor.state.backlog > _BACKLOG_LIMIT // 2:
             self._wake.set()
+        if (excess := monitor.state.backlog - _BACKLOG_LIMIT) > 0:
+            for step in (self._fold, self._merge):
+                self._repeat(step, monitor.settings.name, excess // CHUNK_ENTRIES + 1)
 
     def run(self) -> None:
         """Do all that is due."""
@@ -69,7 +70,7 @@ class Upkeep:
             everyone = monitors.load_all(transaction)
             deleted = ids.any_deleted(transaction)
         for monitor in everyone:
-            self._tend(monitor.settings.name)
+            self._tend(monitor)
         self._rolled_up = {m.id: self._rolled_up[m.id] for m in everyone if m.id in self._rolled_up}
         while deleted and not self._closing:
             with self._database.write() as transaction:
@@ -85,26 +86,34 @@ class Upkeep:
             with _logged("the store"):
                 self.run()
 
-    def _tend(self, name: str) -> None:
-        with self._working, _logged(repr(name)), suppress(Raced, NotFound):
-            with self._database.read() as transaction:
-                monitor = monitors.load(transaction, name)
-            buckets = Buckets.at(monitor.state.time(self._clock()))
-            while not self._closing and self._expire(monitor):
-                pass
-            folded = False
-            for _ in range(_BACKLOG_LIMIT // CHUNK_ENTRIES):
-                if self._closing or not self._fold(name, buckets):
-                    break
-                folded = True
-            new_hour = self._rolled_up.get(monitor.id) != buckets
-            if folded or new_hour:
-                self._merge(monitor, buckets)
-            if new_hour:
-                with self._locked(monitor) as context:
-                    idle_since = int(context.now) - limits.PRODUCER_MEMORY_SECONDS
-                    producers.forget(context.transaction, monitor.id, idle_since)
-                self._rolled_up[monitor.id] = buckets
+    def _tend(self, monitor: StoredMonitor) -> None:
+        name, buckets = monitor.settings.name, self._buckets(monitor)
+        self._repeat(self._expire, name)
+        folded = self._repeat(self._fold, name, _BACKLOG_LIMIT // CHUNK_ENTRIES)
+        new_hour = self._rolled_up.get(monitor.id) != buckets
+        if folded or new_hour:
+            self._repeat(self._merge, name)
+        if new_hour:
+            self._repeat(self._forget_producers, name)
+            self._rolled_up[monitor.id] = buckets
+
+    def _repeat(self, step: Callable[[str], bool], name: str, at_most: int = 1_000) -> bool:
+        """Take a step for as long as it finds work, and return whether it found any."""
+        for done in range(at_most):
+            with self._working, _logged(repr(name)), suppress(Raced, NotFound):
+                if not self._closing and step(name):
+                    continue
+            return done > 0
+        return True
+
+    def _buckets(self, monitor: StoredMonitor) -> Buckets:
+        return Buckets.at(monitor.state.time(self._clock()))
+
+    def _forget_producers(self, name: str) -> bool:
+        with self._database.write() as transaction:
+            idle_since = int(self._clock()) - limits.PRODUCER_MEMORY_SECONDS
+            producers.forget(transaction, monitors.lock(transaction, name).id, idle_since)
+        return False
 
     @contextmanager
     def _locked(self, seen: StoredMonitor) -> Iterator[Context]:
@@ -117,7 +126,7 @@ class Upkeep:
             yield Context(transaction, monitor, now)
             monitors.save(transaction, monitor)
 
-    def _fold(self, name: str, buckets: Buckets) -> bool:
+    def _fold(self, name: str) -> bool:
         """Fold and trim some of the journal, if that is due. Returns whether any was folded."""
         stale = self._clock() - _FOLD_SECONDS
         with self._database.read() as transaction:
@@ -134,7 +143,7 @@ class Upkeep:
             if not fresh and not trimmed:
                 return False
             terms = list(stored.read_journal(transaction, monitor.id, monitor.state.folded, folded))
-        blocks = list(_as_blocks(monitor, total(terms), buckets))
+        blocks = list(_as_blocks(monitor, total(terms), self._buckets(monitor)))
         with self._locked(monitor) as context:
             state = context.monitor.state
             if state.folded != monitor.state.folded:
@@ -145,29 +154,32 @@ class Upkeep:
             state.backlog -= sum(row.entries for row in fresh)
         return bool(fresh)
 
-    def _merge(self, monitor: StoredMonitor, buckets: Buckets) -> None:
-        while not self._closing:
-            merges = []
-            with self._database.read() as transaction:
-                # Read afresh: `max_bins` is only settled once there are rows.
-                monitor = monitors.load(transaction, monitor.settings.name)
-                for bucket, blocks in _merges(stored.list_blocks(transaction, monitor.id), buckets):
-                    terms = [stored.read_block(transaction, monitor.id, block) for block in blocks]
-                    merges.append((bucket, blocks, terms))
-            if not merges:
-                return
-            old, new = [], []
-            while merges:
-                bucket, blocks, terms = merges.pop()
-                merged = total(terms).compacted(monitor.settings.max_bins, thorough=True)
-                old += blocks
-                new.append(stored.new_block(blocks[0].shard, bucket, merged, lasting=True))
-            with self._locked(monitor) as context:
-                stored.replace_blocks(context.transaction, monitor.id, old, new)
+    def _merge(self, name: str) -> bool:
+        """Merge some blocks. Returns whether there were any to merge."""
+        merges = []
+        with self._database.read() as transaction:
+            monitor = monitors.load(transaction, name)
+            listed = stored.list_blocks(transaction, monitor.id)
+            for bucket, blocks in _merges(listed, self._buckets(monitor)):
+                terms = [stored.read_block(transaction, monitor.id, block) for block in blocks]
+                merges.append((bucket, blocks, terms))
+        if not merges:
+            return False
+        old, new = [], []
+        while merges:
+            bucket, blocks, terms = merges.pop()
+            merged, shard = total(terms).compacted(monitor.settings.max_bins, True), blocks[0].shard
+            by_shard = stored.spread(monitor, merged) if shard == stored.MIXED else {shard: merged}
+            old += blocks
+            new += [stored.new_block(s, bucket, part, lasting=True) for s, part in by_shard.items()]
+        with self._locked(monitor) as context:
+            stored.replace_blocks(context.transaction, monitor.id, old, new)
+        return True
 
-    def _expire(self, seen: StoredMonitor) -> bool:
+    def _expire(self, name: str) -> bool:
         """Forget some ids that are past their time. Returns whether there were any."""
         with self._database.read() as transaction:
+            seen = monitors.load(transaction, name)
             before = int(self._clock()) - seen.settings.id_retention.seconds
             if not ids.has_arrivals(transaction, seen.id, before):
                 return False
@@ -212,14 +224,16 @@ def _as_blocks(
 ) -> Iterator[tuple[Block, bytes]]:
     max_bins = monitor.settings.max_bins
     counts = counts.map(lambda table: table.replace(bucket=buckets.start(table["bucket"])))
-    segmented = counts.where(lambda table: table["segment"] != UNSEGMENTED)
-    pooled = segmented.map(lambda table: table.replace(segment=None))
-    sharded = counts.map(
-        lambda table: table.replace(shard=stored.shards(monitor, table["segment"]))
-    )
-    for (shard,), part in {(stored.ALL_SEGMENTS,): pooled, **sharded.split("shard")}.items():
-        for (bucket,), piece in part.split("bucket").items():
-            yield stored.new_block(shard, bucket, piece.compacted(max_bins), lasting=False)
+    for (bucket,), whole in counts.split("bucket").items():
+        segmented = whole.where(lambda table: table["segment"] != UNSEGMENTED)
+        by_shard = {
+            stored.NO_SEGMENTS: whole.where(lambda table: table["segment"] == UNSEGMENTED),
+            stored.POOLED: segmented.map(lambda table: table.replace(segment=None)),
+            **stored.spread(monitor, segmented),
+        }
+        for shard, piece in by_shard.items():
+            if piece:
+                yield stored.new_block(shard, bucket, piece.compacted(max_bins), lasting=False)
 
 
 def _merges(blocks: Sequence[Block], buckets: Buckets) -> Iterator[tuple[int, list[Block]]]:

@@ -77,10 +77,10 @@ class Cells:
         )
 
     def _stored(self, start: int, end: int) -> Iterable[Counts]:
-        shards = [stored.ALL_SEGMENTS, 0]
+        shards = [stored.POOLED, stored.NO_SEGMENTS]
         if self._combination_of is not None:
             chosen = np.flatnonzero(self._combination_of != _LEFT_OUT)
-            shards = np.unique(stored.shards(self._monitor, chosen)).tolist()
+            shards = [stored.MIXED, *np.unique(stored.shards(self._monitor, chosen)).tolist()]
         blocks = (
             stored.read_shard(self._transaction, self._monitor.id, shard, start, end)
             for shard in shards

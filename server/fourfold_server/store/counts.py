@@ -17,9 +17,14 @@ from fourfold_server.tally import codec
 from fourfold_server.tally.counts import Counts
 from fourfold_server.tally.table import Array
 
-# Shard 0 holds the rows that have no segments, and each later one a run of segments. This one
-# repeats the sum of all the later ones, so that a query on all rows reads little.
-ALL_SEGMENTS = -1
+# Each shard from 1 on holds a run of segments, so that a filter reads little and a block fits in
+# memory. These three are special.
+NO_SEGMENTS = 0  # The rows that have none.
+POOLED = -1  # A second copy of the rows that have segments, summed over them.
+MIXED = -2  # Any segments, until a bucket has enough entries to be worth spreading over shards.
+
+_ENTRIES_PER_SHARD = 4_096
+_MOST_MIXED_ENTRIES = 500_000
 
 
 class Block(NamedTuple):
@@ -37,8 +42,17 @@ class JournalRow(NamedTuple):
 
 def shards(monitor: StoredMonitor, segments: Array) -> Array:
     bins = len(scored_classes(monitor.settings)) * monitor.settings.max_bins
-    width = max(16 * DEFAULT_BINS // max(bins, DEFAULT_BINS), 1)
+    width = max(16 * DEFAULT_BINS // max(bins, DEFAULT_BINS), 1) if bins else 256
     return (segments.astype(np.int16, copy=False) + (width - 1)) // width
+
+
+def spread(monitor: StoredMonitor, segmented: Counts) -> dict[int, Counts]:
+    """One bucket's counts, by the shard that they belong in."""
+    last_shard = int(shards(monitor, np.array(monitor.state.segment_combinations + 1)))
+    if len(segmented) < min(last_shard * _ENTRIES_PER_SHARD, _MOST_MIXED_ENTRIES):
+        return {MIXED: segmented}
+    sharded = segmented.map(lambda table: table.replace(shard=shards(monitor, table["segment"])))
+    return {shard: piece for (shard,), piece in sharded.split("shard").items()}
 
 
 def append(transaction: Transaction, monitor: StoredMonitor, counts: Counts, now: float) -> None:
