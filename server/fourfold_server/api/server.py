@@ -83,7 +83,7 @@ def _tune_process() -> None:
         # Reuse the memory of one commit's arrays for the next, in place of faulting it in anew.
         trim_threshold, mmap_threshold, arena_max = -1, -3, -8
         for option, value in {
-            trim_threshold: 128 << 20,
+            trim_threshold: 64 << 20,
             mmap_threshold: 32 << 20,
             arena_max: 1,
         }.items():

@@ -61,7 +61,7 @@ class Parcel:
         texts = sum(len(text.values) for text in (*self.texts.values(), *self.segments.values()))
         columns = len(self.numbers) + len(self.class_scores) + len(self.segments) // 2
         stored = 6 * len(self.numbers.get("ids", ()))
-        return 200 + (self.rows + self.items) * max(columns, 1) + 2 * texts + stored
+        return 200 + (self.rows + self.items) * max(columns, 1) + 3 * texts + stored
 
 
 def unpack(request: bytes) -> Parcel:

@@ -142,8 +142,10 @@ class Upkeep:
             trimmed = _trimmable([row for row in journal if row.position <= folded], stale)
             if not fresh and not trimmed:
                 return False
-            terms = list(stored.read_journal(transaction, monitor.id, monitor.state.folded, folded))
-        blocks = list(_as_blocks(monitor, total(terms), self._buckets(monitor)))
+            counts = total(
+                [*stored.read_journal(transaction, monitor.id, monitor.state.folded, folded)]
+            )
+        blocks = list(_as_blocks(monitor, counts, self._buckets(monitor)))
         with self._locked(monitor) as context:
             state = context.monitor.state
             if state.folded != monitor.state.folded:
@@ -161,14 +163,15 @@ class Upkeep:
             monitor = monitors.load(transaction, name)
             listed = stored.list_blocks(transaction, monitor.id)
             for bucket, blocks in _merges(listed, self._buckets(monitor)):
-                terms = [stored.read_block(transaction, monitor.id, block) for block in blocks]
-                merges.append((bucket, blocks, terms))
+                counts = total([stored.read_block(transaction, monitor.id, b) for b in blocks])
+                merges.append((bucket, blocks, counts))
         if not merges:
             return False
         old, new = [], []
         while merges:
-            bucket, blocks, terms = merges.pop()
-            merged, shard = total(terms).compacted(monitor.settings.max_bins, True), blocks[0].shard
+            bucket, blocks, counts = merges.pop()
+            merged = counts.compacted(monitor.settings.max_bins, thorough=True)
+            shard = blocks[0].shard
             by_shard = stored.spread(monitor, merged) if shard == stored.MIXED else {shard: merged}
             old += blocks
             new += [stored.new_block(s, bucket, part, lasting=True) for s, part in by_shard.items()]

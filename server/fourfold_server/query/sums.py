@@ -11,7 +11,7 @@ from fourfold_server.tally.decisions import Decisions
 from fourfold_server.tally.groups import GroupSample, thinned
 from fourfold_server.tally.histogram import Histogram
 from fourfold_server.tally.lists import ListSums
-from fourfold_server.tally.table import EMPTY, Table, concatenate
+from fourfold_server.tally.table import EMPTY, Table
 from fourfold_server.tally.tally import Tally
 
 SLICE = ("period", "combination")  # The key columns that say which slice an entry is in.
@@ -84,7 +84,7 @@ class RunningSum:
             slices[key] = (slices.get(key) or _Slice(self.shape)).plus(piece, max_bins)
         grouped = self.grouped
         if counts["groups"]:
-            grouped = thinned(concatenate([grouped, counts["groups"]]))
+            grouped = thinned(grouped, counts["groups"])
         return replace(self, slices=slices, grouped=grouped)
 
     def _max_bins(self, slices: int) -> int:

@@ -111,8 +111,8 @@ def in_chunks(terms: Iterable[Counts]) -> Iterator[Counts]:
         chunk.append(term)
         entries += len(term)
         if entries >= CHUNK_ENTRIES:
-            yield total(chunk)
-            chunk, entries = [], 0
+            chunk, entries = [total(chunk)], 0  # Lets go of the terms before their sum is used.
+            yield chunk.pop()
     if entries:
         yield total(chunk)
 

@@ -33,22 +33,22 @@ class GroupSample:
         return cls(group, score, outcome, sums.settled(), 0.5**halvings)
 
 
-def thinned(entries: Table, max_rows: int = MAX_ROWS) -> Table:
-    """The entries at the highest rate that fits, and that none of them was already below.
+def thinned(*terms: Table) -> Table:
+    """The terms' sum, at the highest rate that fits and that none of them was already below.
 
     The rate is carried by a marker row of no group, which outlives even an empty sample.
     """
-    if not entries:
-        return entries
-    halvings = int(entries["halvings"].max())
-    example = entries.take(np.zeros(1, np.intp))
-    entries = entries.take(entries.full("group") != NO_GROUP).replace(halvings=None)
-    while True:
-        entries = entries.take(entries.full("group") >> (HASH_BITS - halvings) == 0)
-        if entries.full("rows").sum() <= max_rows:
-            break
+    tables = [table for table in terms if table]
+
+    def sampled(table: Table) -> Array:
+        group = table.full("group")
+        return (group <= (1 << HASH_BITS - halvings) - 1) & (group != NO_GROUP)  # type: ignore[no-any-return]
+
+    halvings = max(int(table["halvings"].max()) for table in tables)
+    while sum(table.full("rows").sum(where=sampled(table)) for table in tables) > MAX_ROWS:
         halvings += 1
     if not halvings:
-        return entries
-    marker = example.replace(group=NO_GROUP, halvings=np.int8(halvings), rows=np.int8(1))
-    return concatenate([entries, marker])
+        return concatenate(tables)
+    marker = tables[0].take(np.zeros(1, np.intp))
+    marker = marker.replace(group=NO_GROUP, halvings=np.int8(halvings), rows=np.int8(1))
+    return concatenate([*(t.replace(halvings=None).take(sampled(t)) for t in tables), marker])
