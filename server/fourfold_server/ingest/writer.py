@@ -21,6 +21,8 @@ from fourfold_server.store.database import Database, Raced
 
 _log = logging.getLogger(__name__)
 
+_OUR_FAULT = "the server could not count this batch; its log says why"
+
 _GROUP_EFFORT = 2_000_000
 # Everyone waits for a commit, so on a slow or very large store the groups get smaller.
 _COMMIT_SECONDS = 4
@@ -87,7 +89,12 @@ class Writer:
             if (job := self._queue.get()) is None:
                 self._queue.put(None)
                 break
-            parcel, job.request = unpack(job.request), b""
+            try:
+                parcel = unpack(job.request)
+            except Exception:
+                _log.exception("could not read a batch")
+                parcel = Parcel(malformed=Invalid(_OUR_FAULT))
+            job.request = b""
             group.append((job, parcel))
             effort += parcel.effort
         return group
@@ -107,7 +114,7 @@ class Writer:
                 return
             job, parcel = group[0]
             _log.exception("could not count a batch for %r", parcel.monitor)
-            refusal = Invalid("the server could not count this batch; its log says why")
+            refusal = Invalid(_OUR_FAULT)
             job.outcome = Receipt(parcel, 0, refusal)
 
     def _try_commit(self, group: Sequence[tuple[Job, Parcel]]) -> None:
