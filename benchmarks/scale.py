@@ -4,11 +4,13 @@ There are no targets here. A figure that grows more than tenfold with its input 
 """
 
 import json
+import shutil
 import subprocess
 import time
 import urllib.request
 
 import numpy as np
+from playwright.sync_api import sync_playwright
 from tests import support
 
 from benchmarks import data
@@ -73,6 +75,21 @@ def over_http(server, name):
         return response.read()
 
 
+def dashboard_time(server, chromium):
+    """From opening a monitor's page in a new browser to its headline metrics and a first chart."""
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(
+            executable_path=chromium, args=["--disable-gpu"]
+        ).new_page()
+
+        def load():
+            page.goto(f"{server.http_url}/#monitor=m")
+            page.locator(".tile").first.wait_for()
+            page.locator(".main-svg").first.wait_for()
+
+        return timed(load)
+
+
 def run():
     with support.Postgres() as cluster:
         stores = {"SQLite": list, "PostgreSQL": lambda: ["--store", cluster.new_database()]}
@@ -84,10 +101,10 @@ def run():
                         figures = _scenario(server, client, rows, arrays, heavy)
                     yield Row(f"{store}: {scenario}, {rows:,} rows", *figures)
         for store, arguments in stores.items():
-            for monitors in (1, 200):
+            for monitors, sharing in {1: "one monitor", 200: "a monitor each"}.items():
                 with serving(*arguments()) as (server, client):
                     figures = _crowd(server, client, monitors)
-                yield Row(f"{store}: 200 producers, {monitors} monitors", *figures)
+                yield Row(f"{store}: 200 producers, {sharing}", *figures)
 
 
 def _scenario(server, client, rows, columns, heavy):
@@ -102,6 +119,8 @@ def _scenario(server, client, rows, columns, heavy):
         f"with {next(iter(heavy))}": timed(lambda: monitor.report(**heavy)),
         "scrape": median_time(lambda: scrape(server), 3),
     }
+    if chromium := shutil.which("chromium"):
+        times["dashboard"] = dashboard_time(server, chromium)
     beside = ", ".join(f"{name} {duration(seconds)}" for name, seconds in times.items())
     return rate(rows / sending), f"{beside}; {peak_megabytes(server):.0f} MB"
 

@@ -58,7 +58,7 @@ def doubles(values: Any) -> memoryview:
 
         values = _to_numpy(values)
         if values.dtype.kind in "fiub":
-            return np.ascontiguousarray(values, np.float64).data
+            return np.asarray(values, np.float64).data
         if values.dtype.kind in "mM":
             raise InvalidInput(f"expected numbers, not {values.dtype}")
     values = to_list(values)

@@ -97,7 +97,14 @@ def _packed(numbers: memoryview) -> Encoder:
         swapped = array(numbers.format, numbers)
         swapped.byteswap()
         numbers = memoryview(swapped)
-    return lambda start, stop: [numbers[start:stop].cast("B")] if start < stop else []
+
+    def encode(start: int, stop: int) -> wire.Parts:
+        piece = numbers[start:stop]
+        if not piece.contiguous:  # A matrix's column. Copied now, while earlier pieces travel.
+            piece = sys.modules["numpy"].ascontiguousarray(piece).data
+        return [piece.cast("B")] if start < stop else []
+
+    return encode
 
 
 def _constant(value: list[str]) -> Encoder:

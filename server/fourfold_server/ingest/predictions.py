@@ -128,14 +128,13 @@ def _own_threshold(parcel: Parcel, otherwise: float) -> float:
 
 def _multiclass_decisions(context: Context, columns: Columns) -> Table:
     settings = context.monitor.settings
-    each = [
-        np.array(_class_columns(settings, parcel)).T if parcel.class_scores else None
-        for parcel in columns.parcels
-    ]
-    scores = columns.joined(each, np.nan)
-    if scores is None:
+    # The batches of one run either all have class scores, or none does.
+    if not columns.parcels[0].class_scores:
         return Table(columns.size, decided=np.int16(NO_CLASS))
-    scored = columns.each_batch([array is not None for array in each])
+    scores = np.empty((columns.size, len(settings.classes)), order="F")
+    by_class = zip(*(_class_columns(settings, parcel) for parcel in columns.parcels), strict=True)
+    for column, pieces in zip(scores.T, by_class, strict=True):
+        np.concatenate(pieces, out=column)
     low, high = scores.min(axis=1), scores.max(axis=1)
 
     def problem(row: int) -> str:
@@ -144,11 +143,11 @@ def _multiclass_decisions(context: Context, columns: Columns) -> Table:
             f"the score of {quoted(settings.classes[number])} is {_not_finite(scores[row, number])}"
         )
 
-    columns.reject(scored & ~(np.isfinite(low) & np.isfinite(high)), problem)
+    columns.reject(~(np.isfinite(low) & np.isfinite(high)), problem)
     # This is argmax, which itself would first copy the scores into another order.
     from_last = (scores == high[:, None]) * np.arange(scores.shape[1], 0, -1, dtype=np.int16)
-    decided = np.where(scored, scores.shape[1] - from_last.max(axis=1), NO_CLASS)
-    rows = Table(columns.size, class_scores=scores, unscored=~scored, decided=decided)
+    decided = scores.shape[1] - from_last.max(axis=1)
+    rows = Table(columns.size, class_scores=scores, decided=decided)
     if not settings.HasField("cost_matrix"):
         return rows
     probabilities = (low >= 0) & (high <= 1)

@@ -22,6 +22,7 @@ class Transaction(ABC):
     {locked}    ends a SELECT whose rows no other writer may touch until the commit
     {keyed}     ends a CREATE TABLE whose small rows are found by key and often changed
     {tables}    a query for the names of the tables
+    {as_is}     a statement that stops the database from compressing counts, which already are
     {alone}     a statement that waits until no other transaction has run it
     """
 

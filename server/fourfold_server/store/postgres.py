@@ -34,6 +34,8 @@ class _Transaction(Transaction):
         "locked": "FOR UPDATE",
         "keyed": "WITH (fillfactor = 70)",
         "tables": "SELECT tablename::text FROM pg_tables WHERE schemaname = current_schema()",
+        "as_is": "ALTER TABLE journal ALTER counts SET STORAGE EXTERNAL;"
+        "ALTER TABLE blocks ALTER counts SET STORAGE EXTERNAL",
         "alone": "SELECT pg_advisory_xact_lock(hashtext('fourfold'))",
     }
 

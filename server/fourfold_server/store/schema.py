@@ -46,6 +46,7 @@ def create(transaction: Transaction) -> None:
     transaction.run("INSERT INTO fourfold VALUES (?)", FORMAT)
     for name, columns in TABLES.items():
         transaction.run(f"CREATE TABLE {name} {columns}")
+    transaction.run("{as_is}")
 
 
 def has_format(transaction: Transaction, name: str) -> bool:

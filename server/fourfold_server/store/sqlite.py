@@ -25,6 +25,7 @@ class _Transaction(Transaction):
         "locked": "",
         "keyed": "WITHOUT ROWID",
         "tables": "SELECT name FROM sqlite_master WHERE type = 'table'",
+        "as_is": "SELECT 1",
         "alone": "SELECT 1",
     }
 
