@@ -41,9 +41,9 @@ class Context:
     def note_lags(self, seconds: Array) -> None:
         state = self.monitor.state
         bins = (np.log1p(np.maximum(seconds, 0)) / np.log(LAG_GROWTH)).astype(np.intp)
-        counts = np.bincount(bins, minlength=len(state.label_lags))
-        counts[: len(state.label_lags)] += np.array(state.label_lags, np.int64)
-        state.label_lags = counts.tolist()
+        lags = np.bincount(bins, minlength=len(state.label_lags))
+        lags[: len(state.label_lags)] += np.array(state.label_lags, np.int64)
+        state.label_lags = lags.tolist()
 
     def note_held(self, predicted: Array, labelled: Array, sign: int) -> None:
         """Note ids that are now held (sign 1) or no longer held (-1) in these states."""

@@ -87,7 +87,7 @@ class Upkeep:
                 self.run()
 
     def _tend(self, monitor: StoredMonitor) -> None:
-        name, buckets = monitor.settings.name, self._buckets(monitor)
+        name, buckets = monitor.settings.name, monitor.state.buckets(self._clock())
         self._repeat(self._expire, name)
         folded = self._repeat(self._fold, name, _BACKLOG_LIMIT // CHUNK_ENTRIES)
         new_hour = self._rolled_up.get(monitor.id) != buckets
@@ -105,9 +105,6 @@ class Upkeep:
                     continue
             return done > 0
         return True
-
-    def _buckets(self, monitor: StoredMonitor) -> Buckets:
-        return Buckets.at(monitor.state.time(self._clock()))
 
     def _forget_producers(self, name: str) -> bool:
         with self._database.write() as transaction:
@@ -145,7 +142,7 @@ class Upkeep:
             counts = total(
                 [*stored.read_journal(transaction, monitor.id, monitor.state.folded, folded)]
             )
-        blocks = list(_as_blocks(monitor, counts, self._buckets(monitor)))
+        blocks = list(_as_blocks(monitor, counts, monitor.state.buckets(self._clock())))
         with self._locked(monitor) as context:
             state = context.monitor.state
             if state.folded != monitor.state.folded:
@@ -162,7 +159,7 @@ class Upkeep:
         with self._database.read() as transaction:
             monitor = monitors.load(transaction, name)
             listed = stored.list_blocks(transaction, monitor.id)
-            for bucket, blocks in _merges(listed, self._buckets(monitor)):
+            for bucket, blocks in _merges(listed, monitor.state.buckets(self._clock())):
                 counts = total([stored.read_block(transaction, monitor.id, b) for b in blocks])
                 merges.append((bucket, blocks, counts))
         if not merges:

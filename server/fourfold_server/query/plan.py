@@ -83,7 +83,7 @@ def make_plan(
     now: float,
 ) -> Plan:
     settings = monitor.settings
-    buckets = Buckets.at(monitor.state.time(now))
+    buckets = monitor.state.buckets(now)
     until = _seconds(selection.until) if selection.HasField("until") else None
     if selection.mature and (delay := settings.label_delay.seconds):
         mature_before = 60 * aged_before(now, delay)

@@ -139,7 +139,7 @@ class _Slicer:
 
     def __init__(self, monitor: StoredMonitor, plan: Plan, now: float) -> None:
         state, delay = monitor.state, monitor.settings.label_delay.seconds
-        buckets = Buckets.at(state.time(now))
+        buckets = state.buckets(now)
         self._plan = plan
         self._mature_before = aged_before(now, delay) if delay else FOREVER
         self._start, self._end = plan.start or None, plan.end if plan.end < FOREVER else None

@@ -14,6 +14,7 @@ from fourfold_server.classes import quoted
 from fourfold_server.errors import DamagedData, NotFound, OverLimit
 from fourfold_server.monitors import check_name
 from fourfold_server.store.database import Raced, Transaction
+from fourfold_server.tally.buckets import Buckets
 from fourfold_server.tally.decisions import DEFAULT_THRESHOLD
 
 _log = logging.getLogger(__name__)
@@ -63,6 +64,9 @@ class State:
     def time(self, now: float) -> float:
         """The time that buckets go by. It never runs back, unless it was plainly wrong."""
         return self.clock if now < self.clock < now + 86_400 else now
+
+    def buckets(self, now: float) -> Buckets:
+        return Buckets.at(self.time(now))
 
     def reject(self, rows: int, reasons: list[str]) -> None:
         self.rejected += rows
