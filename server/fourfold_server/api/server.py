@@ -11,8 +11,6 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
-import uvloop
-
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.api import logs
 from fourfold_server.api.grpc_server import GrpcServer
@@ -22,6 +20,11 @@ from fourfold_server.api.service import Service
 from fourfold_server.errors import RequestError, StartupError
 from fourfold_server.settings import Settings
 from fourfold_server.store import open_store
+
+if sys.platform == "win32":
+    from asyncio import run
+else:
+    from uvloop import run
 
 _log = logging.getLogger(__name__)
 
@@ -63,9 +66,10 @@ def serve(settings: Settings) -> None:
     """Run until SIGTERM or SIGINT, then acknowledge what has been read, and return."""
 
     async def main() -> None:
-        stop = asyncio.Event()
+        stop, loop = asyncio.Event(), asyncio.get_running_loop()
         for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+            # Not the loop's own add_signal_handler, which Windows lacks.
+            signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
         async with running(settings, time.time) as server:
             _log.info("serving gRPC on %s and HTTP on %s", server.address, server.http_url)
             await stop.wait()
@@ -73,7 +77,7 @@ def serve(settings: Settings) -> None:
 
     logs.configure(settings.log_format)
     _tune_process()
-    uvloop.run(main())
+    run(main())
 
 
 def _tune_process() -> None:

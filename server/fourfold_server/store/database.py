@@ -16,7 +16,7 @@ class Transaction(ABC):
     """Runs SQL that marks parameters with `?`, and what differs between databases with braces:
 
     {numbers}   a table of (key, value): position and number, from a JSON array parameter
-    {joined}    bytes joined end to end, as in `{joined}(record, '')`; cast it to {bytes}
+    {joined_records}  the values of `record` end to end, in hexadecimal
     {listed}    numbers as a JSON array
     {bytes}     the type of bytes
     {locked}    ends a SELECT whose rows no other writer may touch until the commit

@@ -63,7 +63,7 @@ def _zeros(count: int) -> str:
 
 def get(transaction: Transaction, wanted: Array) -> Records:
     """The records of these hashes, which are best sorted."""
-    return _look_up(transaction, wanted, "CAST({joined}(record, '') AS {bytes})")
+    return _look_up(transaction, wanted, "{joined_records}")
 
 
 def sizes(transaction: Transaction, wanted: Array) -> Array:
@@ -82,7 +82,7 @@ def _look_up(transaction: Transaction, wanted: Array, content: str) -> Records:
     found, length = np.divmod(np.array(json.loads(spans or "[]"), np.int64), 1 << _LOW_BITS)
     lengths = np.zeros(len(wanted), np.int64)
     lengths[found] = length
-    joined = np.frombuffer(data or b"", np.uint8)
+    joined = np.frombuffer(bytes.fromhex(data or ""), np.uint8)
     if data and (np.diff(found) < 0).any():  # SQL promises no order, though both databases keep it.
         joined = joined[np.argsort(found.repeat(length), kind="stable")]
     return Records(lengths, joined)
@@ -142,10 +142,9 @@ def take_arrivals(transaction: Transaction, monitor: int, before: int, about: in
         return np.empty(0, HASH)
     enough = np.searchsorted(np.cumsum([size for *_, size in oldest]), about * HASH.itemsize)
     received, id_, _ = oldest[min(int(enough), len(oldest) - 1)]
-    taken = transaction.all(
-        "DELETE FROM arrivals WHERE monitor = ? AND (received, id) <= (?, ?) RETURNING hashes",
-        *(monitor, received, id_),
-    )
+    chosen = "FROM arrivals WHERE monitor = ? AND (received, id) <= (?, ?)"
+    taken = transaction.all(f"SELECT hashes {chosen}", monitor, received, id_)
+    transaction.run(f"DELETE {chosen}", monitor, received, id_)
     return np.unique(np.frombuffer(b"".join(data for (data,) in taken), HASH))
 
 

@@ -167,9 +167,10 @@ def save(transaction: Transaction, monitor: StoredMonitor) -> None:
 
 def delete(transaction: Transaction, name: str) -> None:
     check_name("the monitor's name", name)
-    deleted = transaction.one("DELETE FROM monitors WHERE name = ? RETURNING id", name)
+    deleted = transaction.one("SELECT id FROM monitors WHERE name = ? {locked}", name)
     if deleted is None:
         raise _not_found(transaction, name)
+    transaction.run("DELETE FROM monitors WHERE name = ?", name)
     for table in ("segments", "producers", "journal", "blocks"):
         transaction.run(f"DELETE FROM {table} WHERE monitor = ?", *deleted)
     transaction.run("INSERT INTO deleted VALUES (?)", *deleted)

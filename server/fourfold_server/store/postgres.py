@@ -28,7 +28,7 @@ class _Transaction(Transaction):
     dialect = {  # noqa: RUF012
         "numbers": "(SELECT n - 1 AS key, v::bigint AS value"
         " FROM json_array_elements_text(?::json) WITH ORDINALITY AS e(v, n))",
-        "joined": "string_agg",
+        "joined_records": "encode(string_agg(record, ''), 'hex')",
         "listed": "json_agg",
         "bytes": "BYTEA",
         "locked": "FOR UPDATE",

@@ -3,7 +3,7 @@
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -14,12 +14,14 @@ from fourfold_server.errors import StartupError, Unavailable
 from fourfold_server.store.database import Database, Transaction
 
 _LOG_BYTES = 256 << 20
+_OLDEST_VERSION = (3, 34)  # That of RHEL 9, and the oldest that is tested.
 
 
 class _Transaction(Transaction):
     dialect = {  # noqa: RUF012
         "numbers": "json_each(?)",
-        "joined": "group_concat",
+        # Before SQLite 3.37, group_concat cuts bytes short at their first zero.
+        "joined_records": "group_concat(hex(record), '')",
         "listed": "json_group_array",
         "bytes": "BLOB",
         "locked": "",
@@ -47,6 +49,7 @@ class _Transaction(Transaction):
 
 class Sqlite(Database):
     def __init__(self, path: str, read_only: bool) -> None:
+        _check_library()
         self.name = path
         self._path = Path(path).resolve()
         self._readers: SimpleQueue[sqlite3.Connection] = SimpleQueue()
@@ -116,6 +119,19 @@ class Sqlite(Database):
             self._readers.get().close()
         with self._writing:
             self._resources.close()
+
+
+def _check_library() -> None:
+    """Raise unless the SQLite that this Python was built with can run every statement here."""
+    found, way_out = f"this Python has SQLite {sqlite3.sqlite_version}", "use another Python"
+    if sqlite3.sqlite_version_info < _OLDEST_VERSION:
+        oldest = ".".join(map(str, _OLDEST_VERSION))
+        raise StartupError(f"{found}, and fourfold needs {oldest} or later; {way_out}")
+    try:
+        with closing(sqlite3.connect(":memory:")) as connection:
+            connection.execute("SELECT * FROM json_each('[]')")
+    except sqlite3.OperationalError:
+        raise StartupError(f"{found}, built without its JSON functions; {way_out}") from None
 
 
 @contextmanager
