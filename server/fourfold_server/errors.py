@@ -1,10 +1,21 @@
-"""The errors that callers are told about. Anything else that is raised is a bug."""
+"""The errors that callers are told about. Anything else that is raised is a fault of the server."""
+
+from typing import Self
 
 
 class RequestError(Exception):
     """Its message is written for the caller. `code` names the gRPC status."""
 
     code = "UNKNOWN"
+
+    def __init__(self, message: str, monitor: str = "") -> None:
+        """`monitor` is given where the error concerns that monitor and no other."""
+        super().__init__(message)
+        self.monitor = monitor
+
+    def copy(self, prefix: str = "") -> Self:
+        """The same error without its traceback, which would keep a whole batch in memory."""
+        return type(self)(f"{prefix}{self}", self.monitor)
 
 
 class Invalid(RequestError):
@@ -23,6 +34,14 @@ class Conflict(RequestError):
 
 class OverLimit(RequestError):
     code = "RESOURCE_EXHAUSTED"
+
+
+class Unauthenticated(RequestError):
+    code = "UNAUTHENTICATED"
+
+
+class PermissionDenied(RequestError):
+    code = "PERMISSION_DENIED"
 
 
 class Unavailable(RequestError):

@@ -26,8 +26,13 @@ SEQUENCE_GAPS = 1_000
 PRODUCER_MEMORY_SECONDS = 30 * 86_400
 
 STREAMS = 2_000
-BYTES_IN_FLIGHT = 48 * MIB
-BATCHES_IN_FLIGHT_PER_STREAM = 2_048
+STREAM_WINDOW_BYTES = 64 << 10  # What a stream can send ahead while it is not being read.
+BYTES_BEING_READ = 48 * MIB
+BYTES_IN_FLIGHT = 48 * MIB  # Read, and not yet committed. Past this, streams are left unread.
+MOST_BYTES_IN_FLIGHT = 160 * MIB  # Past this, a batch that was already being read is turned away.
+ACKS_OWED = 20_000
+ACKS_OWED_PER_STREAM = 2_048
+ACKS_OWED_WHEN_CROWDED = 16  # For each stream, while all together are owed more than `ACKS_OWED`.
 QUERIES_WAITING = 256
 
 SLICES = 5_000

@@ -42,9 +42,9 @@ def together(server, stub, clock):
         yield pb.IngestRequest(batch={"monitor": "ahead"})
         clock.reached.wait(30)
         for batch in batches:
-            waiting = intake.bytes_in_flight
+            waiting = intake.uncommitted.used
             yield pb.IngestRequest(batch={"monitor": "m", **batch})
-            support.wait_until(lambda waiting=waiting: intake.bytes_in_flight > waiting)
+            support.wait_until(lambda waiting=waiting: intake.uncommitted.used > waiting)
         clock.open.set()
 
     return lambda *batches: [response.ack for response in stub.Ingest(requests(batches))][1:]

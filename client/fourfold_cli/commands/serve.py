@@ -76,8 +76,9 @@ def backup(file: Path, store: str) -> None:
     from fourfold_server.store import backup
 
     with startup_errors():
-        backup.backup(store, file)
+        left_out = backup.backup(store, file)
     click.echo(printable(f"Wrote {file} ({file.stat().st_size:,} bytes)."))
+    fail_for_damage(left_out)
 
 
 @click.command()
@@ -88,8 +89,15 @@ def restore(file: Path, store: str) -> None:
     from fourfold_server.store import backup
 
     with startup_errors():
-        backup.restore(file, store)
+        left_out = backup.restore(file, store)
     click.echo(printable(f"Restored {file}."))
+    fail_for_damage(left_out)
+
+
+def fail_for_damage(left_out: list[str]) -> None:
+    """A copy that is not whole must not look like a success to a scheduled job."""
+    if left_out:
+        raise click.ClickException(f"damaged, and so left out: {'; '.join(left_out)}")
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import limits
 from fourfold_server.answers import options
 from fourfold_server.answers.messages import finite, point_messages, put_range
+from fourfold_server.cancellation import stop_if_abandoned
 from fourfold_server.errors import OverLimit
 from fourfold_server.metrics import curves as shapes
 from fourfold_server.metrics.costs import Costs
@@ -37,6 +38,7 @@ def curves(queries: Queries, request: pb.GetCurvesRequest) -> pb.GetCurvesRespon
 
 
 def _curves(rows: Slice, number: int, count: int, costs: Costs | None) -> pb.Curves:
+    stop_if_abandoned()
     out = pb.Curves(segments=rows.segments)
     put_range(out, rows)
     if not rows.tally.histograms or not len((histogram := rows.tally.histograms[number]).edges):

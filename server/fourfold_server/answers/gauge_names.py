@@ -38,8 +38,15 @@ STATUS = {
 OF_MONITOR = {
     "monitor_up": "1 if the monitor's gauges could be computed; if 0, the log says why.",
     "gauges_cut": "1 if series were left out to keep within the monitor's gauges.max_series.",
+    "gauges_age_seconds": "The age of a monitor's gauges, if too slow to compute for this scrape.",
     "label_delay_seconds": "How long ago the monitor's windows end.",
     **{name: meaning for name, (_, meaning) in STATUS.items()},
+}
+OF_REPLICA = {
+    "store_up": "1 if this replica can read and write its store.",
+    "store_synchronous": "1 if a commit waits for a synchronous standby of PostgreSQL.",
+    "clock_jump_seconds": "How far this replica's clock is ahead of the time that it trusts.",
+    "monitor_failing": "1 if this replica lately could not count a batch for the monitor.",
 }
 OF_SLICE = {
     "verdict": "1 for the verdict of all gates together, and 0 for the other two.",
@@ -71,6 +78,7 @@ def _of_catalogue() -> dict[str, str]:
 
 _OF_ROWS = OF_SLICE | _of_catalogue()
 MEANINGS = {
+    **OF_REPLICA,
     **OF_MONITOR,
     **_OF_ROWS,
     **{f"segment_{name}": f"Within one segment. {text}" for name, text in _OF_ROWS.items()},

@@ -40,7 +40,7 @@ class References:
             return self._problem or self._matching(segments)
         except (Conflict, Invalid, NotFound, OverLimit) as error:
             if self._passed:
-                raise type(error)(f"reference: {error}") from None
+                raise error.copy("reference: ") from None
             self._problem = f"the reference cannot be used: {error}"
             return self._problem
 

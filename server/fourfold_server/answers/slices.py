@@ -12,6 +12,7 @@ from fourfold_server.answers.formulas import Formulas
 from fourfold_server.answers.gates import put_gates
 from fourfold_server.answers.messages import put_value, slice_header
 from fourfold_server.answers.references import References
+from fourfold_server.cancellation import stop_if_abandoned
 from fourfold_server.classes import quoted
 from fourfold_server.errors import Invalid
 from fourfold_server.metrics import confusion, ranking
@@ -68,6 +69,7 @@ class Reporter:
         bootstrap: Bootstrap | None = None,
         only: Sequence[str] = (),
     ) -> pb.Slice:
+        stop_if_abandoned()
         if bootstrap:
             resample(readings, bootstrap, list(readings.by_metric))
         out, evidence = slice_header(rows), readings.evidence

@@ -7,6 +7,7 @@ import numpy as np
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.answers import options
 from fourfold_server.answers.messages import point_messages, put_range
+from fourfold_server.cancellation import stop_if_abandoned
 from fourfold_server.errors import Conflict, Invalid
 from fourfold_server.metrics import decided
 from fourfold_server.metrics.curves import cost_curve
@@ -82,6 +83,7 @@ class _Chooser:
         self.goal = _goal(result.monitor, request)
 
     def slice(self, rows: Slice) -> pb.SliceThreshold:
+        stop_if_abandoned()
         out, current, best = pb.SliceThreshold(segments=rows.segments), self.current(rows), None
         try:
             best = self.candidates(rows, current).best(self.goal)[1]

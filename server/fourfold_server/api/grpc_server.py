@@ -10,7 +10,8 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from fourfold_server import limits
-from fourfold_server.api.access import Scope, Tokens
+from fourfold_server.api.access import Access, Scope, Tokens
+from fourfold_server.api.caller import Caller
 from fourfold_server.api.listening import Listening
 from fourfold_server.api.methods import METHODS, SERVICE, Method
 from fourfold_server.api.service import Service
@@ -20,6 +21,8 @@ from fourfold_server.settings import Settings
 Context = grpc.aio.ServicerContext[bytes, Any]
 Handler: TypeAlias = "grpc.RpcMethodHandler[Any, Any]"
 
+# Names the one monitor that an error concerns, so that a client can let its others go on.
+_FAILED_MONITOR = "fourfold-failed-monitor-bin"
 _GRACE_SECONDS = 20
 _LAST_WORDS_SECONDS = 0.5
 _NEVER = 2**31 - 1  # As gRPC's milliseconds.
@@ -45,7 +48,7 @@ class GrpcServer:
         try:
             for address in port.release():
                 if tls:
-                    self._server.add_secure_port(address, tls.grpc)
+                    self._server.add_secure_port(address, tls.for_grpc())
                 else:
                     self._server.add_insecure_port(address)
         except RuntimeError as error:
@@ -66,18 +69,20 @@ class GrpcServer:
     def _handler(self, method: Method) -> Handler:
         handle, descriptor = method.handler(self._service), method.descriptor
 
-        async def respond(request: Any, context: Context) -> Any:
-            if method.is_unary:
-                return await handle(method.argument(request))
-
+        async def respond(request: Any, context: Context, caller: Caller) -> Any:
             async def read() -> bytes | None:
                 message = await context.read()
                 return message if isinstance(message, bytes) else None
 
             with suppress(grpc.aio.BaseError):  # The caller has gone.
                 if descriptor.client_streaming:
-                    return await handle(read, context.write)
-                async with aclosing(handle(method.argument(request))) as responses:
+                    return await handle(read, context.write, caller)
+                if method.takes_batches:
+                    return await handle(read, caller)
+                caller.access.check_request(request := method.parse(request))
+                if method.is_unary:
+                    return await handle(request, caller)
+                async with aclosing(handle(request, caller)) as responses:
                     async for response in responses:
                         await context.write(response)
             return None
@@ -85,18 +90,23 @@ class GrpcServer:
         async def guarded(request: Any, context: Context) -> Any:
             self._calls += 1
             try:
-                with self._service.vitals.request(method.name, timed=method.is_unary):
-                    return await respond(request, context)
+                headers = dict(context.invocation_metadata() or ())
+                caller = Caller.of(headers, self._listening.tokens, method.scope)
+                async with self._service.call(method.name, caller, timed=method.is_unary):
+                    return await respond(request, context, caller)
             except RequestError as error:
                 await _abort(context, error)
             finally:
                 self._calls -= 1
 
+        # Send is served as a stream of one message, which is the same on the wire, because gRPC
+        # would read a unary call's batch before there is room for it.
         make = {
             (False, False): grpc.unary_unary_rpc_method_handler,
             (False, True): grpc.unary_stream_rpc_method_handler,
+            (True, False): grpc.stream_unary_rpc_method_handler,
             (True, True): grpc.stream_stream_rpc_method_handler,
-        }[descriptor.client_streaming, descriptor.server_streaming]
+        }[method.takes_batches, descriptor.server_streaming]
         return make(guarded, response_serializer=lambda response: response.SerializeToString())
 
 
@@ -116,7 +126,7 @@ class _TokenGuard(grpc.aio.ServerInterceptor):
         if not path.startswith(f"/{health.SERVICE_NAME}/"):
             authorization = str(dict(metadata).get("authorization", ""))
             try:
-                self._tokens.check(authorization, self._scopes.get(path, Scope.ANY))
+                Access(self._tokens, authorization, self._scopes.get(path, Scope.ANY))
             except RequestError as error:
                 return _refusing(error)
         return await continuation(handler_call_details)
@@ -130,7 +140,8 @@ def _refusing(error: RequestError) -> Handler:
 
 
 async def _abort(context: Context, error: RequestError) -> None:
-    await context.abort(grpc.StatusCode[error.code], str(error)[:2000])
+    trailers = [(_FAILED_MONITOR, error.monitor.encode()[:1024])] if error.monitor else []
+    await context.abort(grpc.StatusCode[error.code], str(error)[:2000], tuple(trailers))
 
 
 def _options(settings: Settings) -> list[tuple[str, int]]:
@@ -141,7 +152,7 @@ def _options(settings: Settings) -> list[tuple[str, int]]:
         ("grpc.max_receive_message_length", 2 * limits.BATCH_BYTES),
         # A fixed window: left to grow, each stream would buffer 16 MiB behind a slow store.
         ("grpc.http2.bdp_probe", 0),
-        ("grpc.http2.lookahead_bytes", limits.MIB),
+        ("grpc.http2.lookahead_bytes", limits.STREAM_WINDOW_BYTES),
         ("grpc.http2.max_frame_size", limits.MIB),
         ("grpc.keepalive_time_ms", 60_000),
         ("grpc.keepalive_permit_without_calls", 1),

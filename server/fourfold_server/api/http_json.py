@@ -3,12 +3,15 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
 from aiohttp import web
 from google.protobuf import json_format
 from google.protobuf.message import Message
 
 from fourfold_server import limits
+from fourfold_server.api.caller import Caller
 from fourfold_server.api.methods import Method
 from fourfold_server.api.service import Service
 from fourfold_server.errors import Invalid, OverLimit, RequestError
@@ -50,16 +53,24 @@ class JsonRpcs:
         self._service = service
         self._bytes_held = 0
 
-    async def call(self, method: Method, request: web.Request) -> web.Response:
+    async def call(self, method: Method, request: web.Request, caller: Caller) -> web.Response:
         # No page can send this type to another origin without first asking, and none is let.
         if request.content_type != "application/json":
             raise NotJson("send the header Content-Type: application/json")
-        with self._service.vitals.request(method.name), self._body() as body:
-            await self._read(request, body)
-            argument = await asyncio.to_thread(_parse, method, body)
-            answer = await method.handler(self._service)(argument)
+        async with self._service.call(method.name, caller):
+            with self._body() as body:
+                await self._read(request, body)
+                message = await asyncio.to_thread(_parse, method, body)
+                answer = await self._answer(method, message, caller)
             text = await asyncio.to_thread(_print, answer)
         return web.Response(text=text, content_type="application/json")
+
+    async def _answer(self, method: Method, message: Message, caller: Caller) -> Any:
+        handle = method.handler(self._service)
+        if method.takes_batches:
+            return await handle(partial(asyncio.to_thread, message.SerializeToString), caller)
+        caller.access.check_request(message)
+        return await handle(message, caller)
 
     @contextmanager
     def _body(self) -> Iterator[bytearray]:
@@ -89,17 +100,16 @@ class JsonRpcs:
             raise OverLimit("too many large requests are waiting; try again")
 
 
-def _parse(method: Method, body: bytearray) -> Message | bytes:
+def _parse(method: Method, body: bytearray) -> Message:
     text = bytes(body).strip() or b"{}"
     try:
         # The parser would take a list or a string for the names of fields.
         if not text.startswith(b"{"):
             raise json_format.ParseError("it is not a JSON object")
-        message = json_format.Parse(text, method.request_class())
+        return json_format.Parse(text, method.request_class())
     except (json_format.ParseError, UnicodeDecodeError) as error:
         cause = " ".join(str(error).split())
         raise Invalid(f"the body is not a valid {method.name}Request: {cause}") from error
-    return method.argument(message.SerializeToString())
 
 
 def _print(message: Message) -> str:

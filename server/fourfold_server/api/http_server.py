@@ -1,6 +1,7 @@
 """The HTTP port: the RPCs as JSON, the scrape, the probes and the dashboard."""
 
 import logging
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from aiohttp import web
@@ -8,14 +9,15 @@ from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
 from fourfold_server.api import dashboard
-from fourfold_server.api.access import Scope, Unauthenticated
+from fourfold_server.api.access import Scope
+from fourfold_server.api.caller import Caller
 from fourfold_server.api.http_json import JsonRpcs, error_response, refusal
 from fourfold_server.api.listening import Listening
 from fourfold_server.api.methods import METHODS
 from fourfold_server.api.origins import check_host, check_origin, host_name
 from fourfold_server.api.scrape import Scrapes
 from fourfold_server.api.service import Service
-from fourfold_server.errors import RequestError
+from fourfold_server.errors import RequestError, Unauthenticated
 from fourfold_server.settings import Settings
 
 _log = logging.getLogger(__name__)
@@ -42,12 +44,12 @@ class HttpServer:
     def __init__(self, service: Service, settings: Settings, listening: Listening) -> None:
         self._service, self._listening = service, listening
         self._hosts = {host_name(name) for name in (settings.http, *settings.http_hosts)}
-        rpcs = JsonRpcs(service)
+        rpcs, self._scrapes = JsonRpcs(service), Scrapes(service)
         self.application = application = web.Application(middlewares=[_errors_as_json])
         application.on_response_prepare.append(_add_headers)
         application.add_routes(
             [
-                web.get("/metrics", self._guarded(Scope.READ, Scrapes(service).answer)),
+                web.get("/metrics", self._guarded(Scope.READ, self._scrapes.answer)),
                 *(
                     web.post(method.path, self._guarded(method.scope, partial(rpcs.call, method)))
                     for method in METHODS
@@ -60,20 +62,27 @@ class HttpServer:
             ]
         )
         self._runner = web.AppRunner(
-            application, access_log=None, logger=_log, shutdown_timeout=_GRACE_SECONDS
+            application,
+            access_log=None,
+            logger=_log,
+            shutdown_timeout=_GRACE_SECONDS,
+            handler_cancellation=True,  # So that a query stops when its caller has gone.
         )
 
     async def start(self) -> None:
         await self._runner.setup()
         tls, sockets = self._listening.tls, self._listening.http.sockets
-        context = tls.http if tls else None
+        context = tls.for_http() if tls else None
         while sockets:
             await web.SockSite(self._runner, sockets.pop(), ssl_context=context).start()
 
     async def stop(self) -> None:
         await self._runner.cleanup()
+        await self._scrapes.close()
 
-    def _guarded(self, scope: Scope, handler: Handler) -> Handler:
+    def _guarded(
+        self, scope: Scope, handler: Callable[[web.Request, Caller], Awaitable[web.Response]]
+    ) -> Handler:
         listening = self._listening
 
         async def guarded(request: web.Request) -> web.StreamResponse:
@@ -82,9 +91,7 @@ class HttpServer:
                 check_host(request, self._hosts)
             if listening.needs_certificate and not request.get_extra_info("peercert"):
                 raise Unauthenticated("this server needs a client certificate")
-            if listening.tokens:
-                listening.tokens.check(request.headers.get("Authorization", ""), scope)
-            return await handler(request)
+            return await handler(request, Caller.of(request.headers, listening.tokens, scope))
 
         return guarded
 
@@ -94,8 +101,9 @@ class HttpServer:
     async def _ready(self, _: web.Request) -> web.Response:
         if self._service.draining.is_set():
             return web.Response(text="draining\n", status=503)
-        if not await self._service.vitals.store_is_up():
-            return web.Response(text="the store does not answer\n", status=503)
+        if not (store := await self._service.store_health.check()).writable:
+            problem = "cannot be written" if store.readable else "does not answer"
+            return web.Response(text=f"the store {problem}\n", status=503)
         return web.Response(text="ok\n")
 
 

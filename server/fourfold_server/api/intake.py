@@ -1,68 +1,138 @@
-"""Between the event loop and the writer's thread, with a bound on what waits there."""
+"""Reads batches from all streams and hands them to the writer, under one bound on their memory.
+
+A batch takes memory from the moment that gRPC is asked to read it, and its size is known only
+afterwards. So a stream first reserves room for a batch like its recent ones. A stream that is not
+being read holds only its flow-control window.
+"""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
 
 from fourfold_server import limits
-from fourfold_server.ingest.columns import Receipt
+from fourfold_server.clock import Clock
+from fourfold_server.errors import Unavailable
+from fourfold_server.ingest.columns import Reply
 from fourfold_server.ingest.upkeep import Upkeep
-from fourfold_server.ingest.writer import Job, Lane, Writer
+from fourfold_server.ingest.writer import Sender, Submission, Writer
 from fourfold_server.store.database import Database
 
 _BYTES_PER_BATCH = 2_048  # What a batch takes beside its own bytes.
+# A read cannot be taken back, so an idle stream would keep its room for ever but for this limit.
+_RESERVATION_SECONDS = 0.5
 
-Outcome = asyncio.Future[Job]
+Read = Callable[[], Awaitable[bytes | None]]
+Outcome = asyncio.Future[Submission]
+
+
+@dataclass
+class Source:
+    """One stream or call."""
+
+    read: Read
+    sender: Sender
+    expected_bytes: int = limits.BATCH_BYTES
+
+
+class _Budget:
+    """A count of bytes, and a queue of those who wait for it to fall to its limit."""
+
+    def __init__(self, limit: int) -> None:
+        self.used, self._limit = 0, limit
+        self._queue, self._fell = asyncio.Lock(), asyncio.Event()
+
+    @property
+    def is_spent(self) -> bool:
+        return self.used > self._limit or self._queue.locked()
+
+    async def wait_for_room(self) -> None:
+        async with self._queue:
+            while self.used > self._limit:
+                self._fell.clear()
+                await self._fell.wait()
+
+    def release(self, size: int) -> None:
+        self.used -= size
+        self._fell.set()
 
 
 class Intake:
     def __init__(
-        self,
-        database: Database,
-        upkeep: Upkeep,
-        clock: Callable[[], float],
-        on_commit: Callable[[float], None],
+        self, database: Database, upkeep: Upkeep, clock: Clock, on_commit: Callable[[float], None]
     ) -> None:
         loop = asyncio.get_running_loop()
 
-        def finished(jobs: Sequence[Job], seconds: float) -> None:
+        def finished(submissions: Sequence[Submission], seconds: float) -> None:
             on_commit(seconds)
-            loop.call_soon_threadsafe(self._deliver, jobs)
+            loop.call_soon_threadsafe(self._deliver, submissions)
 
         self._loop = loop
-        self._writer = Writer(database, upkeep, clock, finished)
-        self._queue = asyncio.Lock()
-        self._room = asyncio.Event()
-        self.bytes_in_flight = 0
+        self.writer = Writer(database, upkeep, clock, finished)
+        self.uncommitted = _Budget(limits.BYTES_IN_FLIGHT)
+        self._reading = _Budget(limits.BYTES_BEING_READ)
 
-    async def submit(self, request: bytes, lane: Lane) -> Outcome:
-        """Hand a batch over, waiting in turn while the store is behind."""
+    async def take(self, source: Source, patience: float | None = None) -> Outcome | None:
+        """Read a batch once there is room, and hand it to the writer. None if there are no more.
+
+        Raises `Unavailable` if there is no room within `patience` seconds.
+        """
+        if source.expected_bytes > limits.STREAM_WINDOW_BYTES or self.uncommitted.is_spent:
+            request = await self._read_with_room(source, patience)
+        else:
+            request = await source.read()
+        if request is None:
+            return None
+        # The first batch replaces the guess. After that, a large batch is forgotten slowly.
+        is_first = source.expected_bytes == limits.BATCH_BYTES
+        source.expected_bytes = max(len(request), 0 if is_first else source.expected_bytes // 2)
+        if self.uncommitted.used > limits.MOST_BYTES_IN_FLIGHT:  # Idle streams all woke at once.
+            raise Unavailable("the store is behind; resend what has no ack")
         size = len(request) + _BYTES_PER_BATCH
-        if self.bytes_in_flight > limits.BYTES_IN_FLIGHT or self._queue.locked():
-            async with self._queue:
-                while self.bytes_in_flight > limits.BYTES_IN_FLIGHT:
-                    self._room.clear()
-                    await self._room.wait()
-        self.bytes_in_flight += size
+        self.uncommitted.used += size
         outcome: Outcome = self._loop.create_future()
-        self._writer.submit(Job(request, lane, (outcome, size)))
+        self.writer.submit(Submission(request, source.sender, (outcome, size)))
         return outcome
 
-    def _deliver(self, jobs: Sequence[Job]) -> None:
-        for job in jobs:
-            (outcome, size), job.waiter = job.waiter, None
-            self.bytes_in_flight -= size
+    async def _read_with_room(self, source: Source, patience: float | None) -> bytes | None:
+        reserved = 0
+
+        def release() -> None:
+            nonlocal reserved
+            self._reading.release(reserved)
+            reserved = 0
+
+        try:
+            async with asyncio.timeout(patience):
+                if source.expected_bytes > limits.STREAM_WINDOW_BYTES:
+                    await self._reading.wait_for_room()
+                    reserved = source.expected_bytes
+                    self._reading.used += reserved
+                await self.uncommitted.wait_for_room()
+            lapse = self._loop.call_later(_RESERVATION_SECONDS, release)
+            try:
+                return await source.read()
+            finally:
+                lapse.cancel()
+        except TimeoutError:
+            raise Unavailable("the store is behind; send this batch again later") from None
+        finally:
+            release()
+
+    def _deliver(self, submissions: Sequence[Submission]) -> None:
+        for submission in submissions:
+            (outcome, size), submission.waiter = submission.waiter, None
+            self.uncommitted.release(size)
             if not outcome.cancelled():
-                outcome.set_result(job)
-        self._room.set()
+                outcome.set_result(submission)
 
     async def close(self) -> None:
-        await asyncio.to_thread(self._writer.close)
+        await asyncio.to_thread(self.writer.close)
 
 
-async def receipt(outcome: Outcome) -> Receipt:
-    """The committed batch's receipt. Raises `Unavailable` if it was not committed."""
-    result = (await outcome).outcome
-    if isinstance(result, Exception):
-        raise type(result)(*result.args)  # A fresh one: the failure is shared by a whole group.
-    assert result is not None
-    return result
+async def reply_to(outcome: Outcome) -> Reply:
+    """Waits for the batch's commit. Raises why there was none, if so."""
+    submission = await outcome
+    if submission.reply is None:
+        assert submission.sender.failure is not None
+        raise submission.sender.failure.copy()
+    return submission.reply

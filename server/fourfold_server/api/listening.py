@@ -5,16 +5,13 @@ import ipaddress
 import logging
 import re
 import socket
-import ssl
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
-import grpc
-
-from fourfold_server.api.access import Tokens
+from fourfold_server.api.access import Tokens, read_tokens
+from fourfold_server.api.tls import Tls
 from fourfold_server.errors import StartupError
 from fourfold_server.settings import Settings
 
@@ -95,38 +92,6 @@ def _bound(family: socket.AddressFamily, place: tuple[object, ...]) -> socket.so
     return bound
 
 
-class Tls:
-    def __init__(self, cert: Path, key: Path, client_ca: Path | None) -> None:
-        def no_password() -> str:
-            raise StartupError(f"the key {key} is encrypted; give it without a password")
-
-        chain, private = _read(cert), _read(key)
-        authority = _read(client_ca) if client_ca else None
-        self.is_mutual = client_ca is not None
-        self.http = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        try:
-            self.http.load_cert_chain(cert, key, no_password)
-        except ssl.SSLError as error:
-            raise StartupError(
-                f"{cert} and {key} are not a certificate and its key, in PEM"
-            ) from error
-        if client_ca:
-            try:
-                self.http.load_verify_locations(client_ca)
-            except ssl.SSLError as error:
-                raise StartupError(f"{client_ca} holds no certificate in PEM") from error
-            # Probes come without a certificate, so the other routes ask for it themselves.
-            self.http.verify_mode = ssl.CERT_OPTIONAL
-        self.grpc = grpc.ssl_server_credentials([(private, chain)], authority, self.is_mutual)
-
-
-def _read(path: Path) -> bytes:
-    try:
-        return Path(path).read_bytes()
-    except OSError as error:
-        raise StartupError(f"cannot read {path}: {error.strerror}") from error
-
-
 @dataclass(frozen=True)
 class Listening:
     grpc: Port
@@ -145,7 +110,7 @@ class Listening:
 
 @contextmanager
 def listening(settings: Settings) -> Iterator[Listening]:
-    tokens = Tokens(settings.tokens_file) if settings.tokens_file else None
+    tokens = read_tokens(settings.tokens_file) if settings.tokens_file else None
     ports = Port("--listen", settings.listen), Port("--http", settings.http)
     plan = Listening(*ports, tokens, _tls(settings))
     for port in (port for port in ports if not port.is_loopback):

@@ -2,7 +2,6 @@
 
 import asyncio
 import threading
-import time
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack
@@ -12,6 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 from fourfold_server.api.server import Running, running
+from fourfold_server.clock import Clock
 from fourfold_server.settings import Settings
 
 
@@ -19,7 +19,8 @@ class LocalServer:
     """Runs from `with` to the end of the block, on free loopback ports.
 
     Without a `store`, it keeps its data in a temporary file. `clock` gives Unix seconds, so that a
-    test can move time. Other keywords are the fields of `Settings`.
+    test can move time; the server takes its moves for time that has really passed. Other keywords
+    are the fields of `Settings`.
     """
 
     address: str
@@ -29,10 +30,11 @@ class LocalServer:
         self,
         store: str | Path | None = None,
         *,
-        clock: Callable[[], float] = time.time,
+        clock: Callable[[], float] | Clock | None = None,
         **settings: Any,
     ) -> None:
-        self._store, self._clock = store, clock
+        self._store = store
+        self._clock = Clock(clock, timer=clock) if callable(clock) else clock or Clock()
         self._settings = {"listen": "127.0.0.1:0", "http": "127.0.0.1:0", **settings}
 
     def __enter__(self) -> Self:

@@ -43,10 +43,12 @@ class Method:
     def handler(self, service: Service) -> Any:
         return getattr(service, re.sub(r"(?<=.)([A-Z])", r"_\1", self.name).lower())
 
-    def argument(self, request: bytes) -> Message | bytes:
-        """The request as the handler takes it."""
-        if self.request_class is pb.SendRequest:
-            return request
+    @property
+    def takes_batches(self) -> bool:
+        """If so, its handler reads the bytes itself, once there is room for them."""
+        return self.request_class in (pb.IngestRequest, pb.SendRequest)
+
+    def parse(self, request: bytes) -> Message:
         try:
             return self.request_class.FromString(request)
         except DecodeError as error:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from aiohttp import web
 
-from fourfold_server.api.access import PermissionDenied
+from fourfold_server.errors import PermissionDenied
 
 
 def check_origin(request: web.Request) -> None:

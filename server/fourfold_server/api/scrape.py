@@ -1,77 +1,100 @@
-"""GET /metrics: every monitor's gauges, computed now, and this process's own health."""
+"""GET /metrics: the gauges of every monitor that the caller may read, and this replica's health."""
 
 import asyncio
 import gzip
-import logging
+import time
 from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 
 from aiohttp import web
 
-from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.answers.gauge_names import MEANINGS
-from fourfold_server.answers.gauges import Series, gauges, status
+from fourfold_server.answers.gauges import Series
+from fourfold_server.api.caller import Caller
+from fourfold_server.api.monitor_gauges import MonitorGauges
 from fourfold_server.api.service import Service
-from fourfold_server.errors import NotFound, Unavailable
-from fourfold_server.query.queries import Queries
-
-_log = logging.getLogger(__name__)
+from fourfold_server.errors import DamagedData, Unavailable
 
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
+_TIMEOUT_HEADER = "X-Prometheus-Scrape-Timeout-Seconds"
+_DEFAULT_TIMEOUT_SECONDS = 10.0  # Prometheus's own default.
+_COMPUTING_SHARE = 0.7  # Of the timeout. The rest is for writing and sending the answer.
 
 
 class Scrapes:
-    """One at a time, on a thread that is not the queries', so that neither starves the other."""
+    """One at a time, on threads that are not the queries', so that neither starves the other."""
 
     def __init__(self, service: Service) -> None:
         self._service = service
+        self._gauges = MonitorGauges(service.queries)
         self._turn = asyncio.Lock()
 
-    async def answer(self, request: web.Request) -> web.Response:
-        vitals, monitors = self._service.vitals, None
-        if await vitals.store_is_up():
-            async with self._turn:
-                if request.transport is None:
-                    raise ConnectionResetError("the scraper gave up while it waited")
-                with suppress(Unavailable):
-                    monitors = await asyncio.to_thread(_exposition, self._service.queries)
-        vitals.store_up.set(monitors is not None)
-        body, headers = (monitors or b"") + vitals.exposition(), {"Content-Type": _CONTENT_TYPE}
+    async def close(self) -> None:
+        await asyncio.to_thread(self._gauges.close)
+
+    async def answer(self, request: web.Request, caller: Caller) -> web.Response:
+        service, deadline = self._service, time.monotonic() + _COMPUTING_SHARE * _timeout(request)
+        store, monitors = await service.store_health.check(), None
+        if store.readable:
+            with suppress(Unavailable, DamagedData):
+                monitors = await self._of_monitors(caller, deadline)
+        series = [
+            *(monitors or ()),
+            Series("store_up", {}, store.writable and monitors is not None),
+            Series("clock_jump_seconds", {}, service.clock.read().jump),
+            *(
+                Series("monitor_failing", {"monitor": name}, 1)
+                for name in filter(caller.access.covers, service.intake.writer.failing_monitors())
+            ),
+        ]
+        if store.synchronous is not None:
+            series.append(Series("store_synchronous", {}, store.synchronous))
+        body = await asyncio.to_thread(_exposition, series) + service.telemetry.exposition()
+        headers = {"Content-Type": _CONTENT_TYPE}
         if "gzip" in request.headers.get("Accept-Encoding", ""):
             body = await asyncio.to_thread(gzip.compress, body, 1)
             headers["Content-Encoding"] = "gzip"
         return web.Response(body=body, headers=headers)
 
+    async def _of_monitors(self, caller: Caller, deadline: float) -> list[Series]:
+        async with self._turn:
+            summaries, damaged = await asyncio.to_thread(self._service.queries.monitors)
+            self._gauges.keep_only([summary.monitor.name for summary in summaries])
+            covered = [each for each in summaries if caller.access.covers(each.monitor.name)]
+            return [
+                *await self._gauges.collect(covered, deadline),
+                *(
+                    Series("monitor_up", {"monitor": n}, 0)
+                    for n in damaged
+                    if caller.access.covers(n)
+                ),
+            ]
 
-def _exposition(queries: Queries) -> bytes:
+
+def _timeout(request: web.Request) -> float:
+    with suppress(ValueError):
+        if 0 < (seconds := float(request.headers.get(_TIMEOUT_HEADER, ""))) < 3_600:
+            return seconds
+    return _DEFAULT_TIMEOUT_SECONDS
+
+
+def _exposition(series: Iterable[Series]) -> bytes:
     """Written here because prometheus_client checks every label, at five times the cost."""
 
     @cache
     def written(*pairs: tuple[str, str]) -> str:
-        return ",".join(f'{name}="{value.translate(_ESCAPES)}"' for name, value in pairs)
+        text = ",".join(f'{name}="{value.translate(_ESCAPES)}"' for name, value in pairs)
+        return text and f"{{{text}}}"
 
     families = defaultdict(list)
-    for summary in queries.monitors():
-        for name, labels, value in _series(queries, summary):
-            families[name].append(f"fourfold_{name}{{{written(*labels.items())}}} {float(value)}\n")
+    for name, labels, value in series:
+        families[name].append(f"fourfold_{name}{written(*labels.items())} {float(value)}\n")
     return "".join(_header(name) + "".join(lines) for name, lines in families.items()).encode()
 
 
 def _header(name: str) -> str:
     kind = "counter" if name.endswith("_total") else "gauge"
     return f"# HELP fourfold_{name} {MEANINGS[name]}\n# TYPE fourfold_{name} {kind}\n"
-
-
-def _series(queries: Queries, summary: pb.MonitorSummary) -> list[Series]:
-    name = summary.monitor.name
-    try:
-        return gauges(queries, summary)
-    except NotFound:
-        return []  # Deleted a moment ago.
-    except Unavailable:
-        raise
-    except Exception:
-        _log.exception("could not compute the gauges of %r", name)
-        return [Series("monitor_up", {"monitor": name}, 0), *status(summary)]

@@ -6,8 +6,7 @@ import logging
 import platform
 import signal
 import sys
-import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
@@ -17,9 +16,10 @@ from fourfold_server.api.grpc_server import GrpcServer
 from fourfold_server.api.http_server import HttpServer
 from fourfold_server.api.listening import listening
 from fourfold_server.api.service import Service
+from fourfold_server.clock import Clock
 from fourfold_server.errors import RequestError, StartupError
 from fourfold_server.settings import Settings
-from fourfold_server.store import open_store
+from fourfold_server.store import monitors, open_store
 
 if sys.platform == "win32":
     from asyncio import run
@@ -38,11 +38,14 @@ class Running:
 
 
 @asynccontextmanager
-async def running(settings: Settings, clock: Callable[[], float]) -> AsyncIterator[Running]:
+async def running(settings: Settings, clock: Clock) -> AsyncIterator[Running]:
     async with AsyncExitStack() as stack:
         ports = stack.enter_context(listening(settings))
         database = open_store(settings.store)
         stack.callback(database.close)
+        with database.read() as transaction:
+            if recorded := max((m.state.clock for m in monitors.load_all(transaction)), default=0):
+                clock.resume_from(recorded)
         service = Service(database, clock)
         stack.push_async_callback(service.close)
         for monitor in settings.monitors:
@@ -70,7 +73,7 @@ def serve(settings: Settings) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
             # Not the loop's own add_signal_handler, which Windows lacks.
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
-        async with running(settings, time.time) as server:
+        async with running(settings, Clock()) as server:
             _log.info("serving gRPC on %s and HTTP on %s", server.address, server.http_url)
             await stop.wait()
             _log.info("draining")

@@ -1,10 +1,10 @@
 """What each RPC does, whichever transport it came by."""
 
 import asyncio
+import difflib
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import Any
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import limits
@@ -13,139 +13,166 @@ from fourfold_server.answers.compare import compare
 from fourfold_server.answers.curves import curves
 from fourfold_server.answers.report import report
 from fourfold_server.answers.threshold import threshold
-from fourfold_server.api.intake import Intake, Outcome, receipt
-from fourfold_server.api.vitals import Vitals
-from fourfold_server.errors import OverLimit, Unavailable
+from fourfold_server.api.caller import Caller
+from fourfold_server.api.intake import Intake, Outcome, Read, Source, reply_to
+from fourfold_server.api.query_pool import QueryPool
+from fourfold_server.api.store_health import StoreHealth
+from fourfold_server.api.telemetry import Telemetry
+from fourfold_server.classes import quoted
+from fourfold_server.clock import Clock
+from fourfold_server.errors import Invalid, NotFound, OverLimit, Unavailable
 from fourfold_server.ingest.declaring import apply_monitor
 from fourfold_server.ingest.upkeep import Upkeep
-from fourfold_server.ingest.writer import Lane
 from fourfold_server.query.queries import Queries
 from fourfold_server.store import monitors
 from fourfold_server.store.database import Database
 
-T = TypeVar("T")
-
-_QUERY_THREADS = 3
+_SEND_PATIENCE_SECONDS = 5
+_CLOSE_ENOUGH = 0.75  # For a name to be offered in place of a mistyped one.
 
 
 class Service:
     """Methods are named after the RPCs. Batches come as bytes, and are parsed off the loop."""
 
-    def __init__(self, database: Database, clock: Callable[[], float]) -> None:
-        self.database = database
-        self.queries = Queries(database, clock)
+    def __init__(self, database: Database, clock: Clock) -> None:
+        self.database, self.clock = database, clock
+        self.queries = Queries(database, clock.now)
         self.upkeep = Upkeep(database, clock)
-        self.vitals = Vitals(database)
-        self.intake = Intake(database, self.upkeep, clock, self.vitals.commits.observe)
+        self.telemetry = Telemetry()
+        self.intake = Intake(database, self.upkeep, clock, self.telemetry.commits.observe)
+        self.store_health = StoreHealth(database, self.intake.writer)
         self.draining = asyncio.Event()
-        self._threads = ThreadPoolExecutor(_QUERY_THREADS, "fourfold-query")
-        self._streams = self._queries_waiting = self._unary_bytes_waiting = 0
-        self.vitals.streams.set_function(lambda: self._streams)
-        self.vitals.bytes_in_flight.set_function(lambda: self.intake.bytes_in_flight)
+        self._pool = QueryPool()
+        self._streams = self._sends = self._acks_owed = 0
+        self.telemetry.streams.set_function(lambda: self._streams)
+        self.telemetry.bytes_in_flight.set_function(lambda: self.intake.uncommitted.used)
 
     async def close(self) -> None:
-        self.vitals.close()
+        self.store_health.close()
         await self.intake.close()
         await asyncio.to_thread(self.upkeep.close)
-        await asyncio.to_thread(self._threads.shutdown, cancel_futures=True)
+        await self._pool.close()
+
+    @asynccontextmanager
+    async def call(self, method: str, caller: Caller, timed: bool = True) -> AsyncIterator[None]:
+        """Goes around every RPC: counts it, and offers a name in place of a mistyped monitor's."""
+        with self.telemetry.request(method, timed):
+            try:
+                yield
+            except NotFound as error:
+                names = filter(caller.access.covers, await self._pool.run(self.queries.names))
+                for name in difflib.get_close_matches(error.monitor, names, 1, _CLOSE_ENOUGH):
+                    raise NotFound(f"{error}; did you mean {quoted(name)}?") from None
+                raise
 
     async def ingest(
-        self, read: Callable[[], Awaitable[bytes | None]], write: Callable[[Any], Awaitable[None]]
+        self, read: Read, write: Callable[[Any], Awaitable[None]], caller: Caller
     ) -> None:
         """Acknowledge each batch in order, reading ahead while earlier ones are committed."""
-        pending = asyncio.Queue[Outcome](limits.BATCHES_IN_FLIGHT_PER_STREAM)
-        lane = Lane()
+        owed = asyncio.Queue[Outcome](limits.ACKS_OWED_PER_STREAM)
+        source = Source(read, caller.as_sender())
 
         async def read_all() -> None:
-            while (request := await read()) is not None:
-                outcome = await self.intake.submit(request, lane)
-                del request  # Or an idle stream would hold on to its last batch.
-                await pending.put(outcome)
+            while (outcome := await self.intake.take(source)) is not None:
+                owed.put_nowait(outcome)
+                self._acks_owed += 1
+                crowded = self._acks_owed > limits.ACKS_OWED
+                if owed.full() or (crowded and owed.qsize() >= limits.ACKS_OWED_WHEN_CROWDED):
+                    await owed.join()
 
         async def acknowledge_all() -> None:
             while True:
-                await write(pb.IngestResponse(ack=(await receipt(await pending.get())).ack()))
-                pending.task_done()
+                outcome = await owed.get()
+                self._acks_owed -= 1
+                await write(pb.IngestResponse(ack=(await reply_to(outcome)).ack))
+                owed.task_done()
 
         with self._stream(), _tasks(read_all(), acknowledge_all(), self.draining.wait()) as tasks:
             reading, acknowledging, _ = tasks
-            await _first(*tasks)
-            read_to_the_end = reading.done()
-            reading.cancel()
-            with _tasks(pending.join()) as (acknowledged,):
-                await _first(acknowledged, acknowledging)
-        if not read_to_the_end:
-            raise Unavailable("the server is shutting down; resend what has no ack")
+            try:
+                await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+                read_to_the_end = not reading.cancel()
+                with _tasks(owed.join()) as (acknowledged,):
+                    await _first(acknowledged, acknowledging)
+            finally:
+                self._acks_owed -= owed.qsize()
+            if not read_to_the_end:
+                raise Unavailable("the server is shutting down; resend what has no ack")
+            reading.result()
 
-    async def send(self, request: bytes) -> pb.SendResponse:
-        # A stream can be left unread, but a unary call's batch is already in memory.
-        if self._unary_bytes_waiting > limits.BYTES_IN_FLIGHT:
-            raise Unavailable("the store is behind; send this batch again later")
-        self._unary_bytes_waiting += len(request)
+    async def send(self, read: Read, caller: Caller) -> pb.SendResponse:
+        if self._sends >= limits.STREAMS:
+            raise Unavailable(f"{limits.STREAMS:,} calls are waiting; send this batch again later")
+        self._sends += 1
         try:
-            outcome = await self.intake.submit(request, Lane())
+            source = Source(read, caller.as_sender())
+            if (outcome := await self.intake.take(source, _SEND_PATIENCE_SECONDS)) is None:
+                raise Invalid("the call has no message")
+            reply = await reply_to(outcome)
         finally:
-            self._unary_bytes_waiting -= len(request)
-        result = await receipt(outcome)
-        if result.refusal:
-            raise result.refusal
-        return pb.SendResponse(ack=result.ack())
+            self._sends -= 1
+        if reply.refusal:
+            raise reply.refusal
+        return pb.SendResponse(ack=reply.ack)
 
-    async def get_report(self, request: pb.GetReportRequest) -> pb.GetReportResponse:
-        return await self.in_thread(report, self.queries, request)
+    async def get_report(self, request: pb.GetReportRequest, _: Caller) -> pb.GetReportResponse:
+        return await self._pool.run(report, self.queries, request)
 
     async def watch_report(
-        self, request: pb.WatchReportRequest
+        self, request: pb.WatchReportRequest, caller: Caller
     ) -> AsyncIterator[pb.WatchReportResponse]:
         interval = request.interval.seconds + request.interval.nanos / 1e9 or 1.0
-        revision = sent = None
+        name, key = request.report.selection.monitor, request.report.SerializeToString()
+        reported = sent = None
         with self._stream():
             while not self.draining.is_set():
-                now = await self.in_thread(self.queries.revision, request.report.selection.monitor)
-                if now != revision and (current := await self.get_report(request.report)) != sent:
-                    yield pb.WatchReportResponse(report=current)
-                    sent = current
-                revision = now
+                caller.access.check_request(request)
+                revision = await self._pool.run_shared(name, self.queries.revision, name)
+                if revision != reported:
+                    current = await self._pool.run_shared(key, report, self.queries, request.report)
+                    if current != sent:
+                        yield pb.WatchReportResponse(report=current)
+                    reported, sent = revision, current
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self.draining.wait(), min(max(interval, 0.1), 86_400))
         raise Unavailable("the server is shutting down")
 
-    async def get_curves(self, request: pb.GetCurvesRequest) -> pb.GetCurvesResponse:
-        return await self.in_thread(curves, self.queries, request)
+    async def get_curves(self, request: pb.GetCurvesRequest, _: Caller) -> pb.GetCurvesResponse:
+        return await self._pool.run(curves, self.queries, request)
 
-    async def get_threshold(self, request: pb.GetThresholdRequest) -> pb.GetThresholdResponse:
-        return await self.in_thread(threshold, self.queries, request)
+    async def get_threshold(
+        self, request: pb.GetThresholdRequest, _: Caller
+    ) -> pb.GetThresholdResponse:
+        return await self._pool.run(threshold, self.queries, request)
 
-    async def compare(self, request: pb.CompareRequest) -> pb.CompareResponse:
-        return await self.in_thread(compare, self.queries, request)
+    async def compare(self, request: pb.CompareRequest, _: Caller) -> pb.CompareResponse:
+        return await self._pool.run(compare, self.queries, request)
 
-    async def apply_monitor(self, request: pb.ApplyMonitorRequest) -> pb.ApplyMonitorResponse:
-        applied = await self.in_thread(apply_monitor, self.database, request.monitor, check_monitor)
+    async def apply_monitor(
+        self, request: pb.ApplyMonitorRequest, _: Caller | None = None
+    ) -> pb.ApplyMonitorResponse:
+        applied = await self._pool.run(apply_monitor, self.database, request.monitor, check_monitor)
         return pb.ApplyMonitorResponse(monitor=applied)
 
-    async def get_monitor(self, request: pb.GetMonitorRequest) -> pb.GetMonitorResponse:
-        return await self.in_thread(self.queries.describe, request.name)
+    async def get_monitor(self, request: pb.GetMonitorRequest, _: Caller) -> pb.GetMonitorResponse:
+        return await self._pool.run(self.queries.describe, request.name)
 
-    async def list_monitors(self, _: pb.ListMonitorsRequest) -> pb.ListMonitorsResponse:
-        return pb.ListMonitorsResponse(monitors=await self.in_thread(self.queries.monitors))
+    async def list_monitors(
+        self, _: pb.ListMonitorsRequest, caller: Caller
+    ) -> pb.ListMonitorsResponse:
+        summaries, _damaged = await self._pool.run(self.queries.monitors)
+        covered = [each for each in summaries if caller.access.covers(each.monitor.name)]
+        return pb.ListMonitorsResponse(monitors=covered)
 
-    async def delete_monitor(self, request: pb.DeleteMonitorRequest) -> pb.DeleteMonitorResponse:
+    async def delete_monitor(
+        self, request: pb.DeleteMonitorRequest, _: Caller
+    ) -> pb.DeleteMonitorResponse:
         def delete() -> None:
             with self.database.write() as transaction:
                 monitors.delete(transaction, request.name)
 
-        await self.in_thread(delete)
+        await self._pool.run(delete)
         return pb.DeleteMonitorResponse()
-
-    async def in_thread(self, function: Callable[..., T], *arguments: object) -> T:
-        """Run a query off the event loop, so that it cannot hold up acks."""
-        if self._queries_waiting >= limits.QUERIES_WAITING:
-            raise OverLimit(f"{limits.QUERIES_WAITING} queries are already waiting; try again")
-        self._queries_waiting += 1
-        try:
-            return await asyncio.wrap_future(self._threads.submit(function, *arguments))
-        finally:
-            self._queries_waiting -= 1
 
     @contextmanager
     def _stream(self) -> Iterator[None]:

@@ -1,11 +1,11 @@
 """Where each row belongs: its event time, and its combination of segment values."""
 
-from datetime import UTC, datetime
-
 import numpy as np
 
 from fourfold_server import limits
 from fourfold_server.classes import quoted
+from fourfold_server.clock import TOLERANCE_SECONDS, Time, written
+from fourfold_server.errors import Unavailable
 from fourfold_server.ingest.columns import Columns, Memo
 from fourfold_server.monitors import name_problem
 from fourfold_server.store import segments
@@ -15,25 +15,42 @@ from fourfold_server.store.segments import OVERFLOW, OVERFLOW_VALUE, UNSEGMENTED
 from fourfold_server.tally.table import Array, Table, first_rows
 
 
-def event_times(columns: Columns, now: float) -> Array:
-    """Whole Unix seconds."""
+def event_times(columns: Columns, time: Time) -> Array:
+    """Each row's time in whole Unix seconds. Rejects those before 1970 or in the future."""
     times = columns.numbers("times", np.nan)
     if times is None:
-        return np.array(int(now))
-    given = times
-    bad = (given < 0) | (given > now + limits.FUTURE_SECONDS)
-    columns.reject(bad, lambda row: _time_problem(float(given[row]), now))
-    return np.where(bad | np.isnan(given), now, given).astype(np.int64)
+        return np.array(int(time.now))
+    given, latest = times, max(time.latest, time.system)
+    future = given > latest + limits.FUTURE_SECONDS
+    if future.any():
+        _check_clocks(columns, given, future, time)
+    bad = future | (given < 0)
+    columns.reject(bad, lambda row: _time_problem(float(given[row]), latest))
+    return np.where(bad | np.isnan(given), time.now, given).astype(np.int64)
+
+
+def _check_clocks(columns: Columns, times: Array, future: Array, time: Time) -> None:
+    """Raise, so that the sender keeps its rows, if they may be in the future by our fault alone."""
+    ours = f"the server's clock reads {written(time.system)}"
+    if time.jump < 0 and (future & (times < 2 * time.trusted)).any():
+        raise Unavailable(f"{ours}, but its store has seen {written(time.trusted)}; set the clock")
+    theirs = columns.each_batch(
+        [r.sender_clock() if r.sender_clock else 0 for r in columns.receipts]
+    )
+    explained = future & (times <= theirs + limits.FUTURE_SECONDS)
+    if (explained & (theirs > time.system + TOLERANCE_SECONDS)).any():
+        raise Unavailable(
+            f"{ours}, and the sender's {written(float(theirs.max()))}; set the one that is wrong"
+        )
 
 
 def _time_problem(time: float, now: float) -> str:
     if time < 0:
         return f"the time {time:g} is before 1970"
     if time < 2 * now:
-        moment = datetime.fromtimestamp(time, UTC)
         return (
-            f"the time {moment:%Y-%m-%d %H:%M} UTC is more than an hour in the future;"
-            " check the sender's clock and time zone"
+            f"the time {written(time)} is more than an hour in the future by the server's clock,"
+            f" which reads {written(now)}; check both clocks and the time zone"
         )
     return f"the time {time:.15g} is far in the future; were milliseconds sent as seconds?"
 

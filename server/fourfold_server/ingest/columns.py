@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -19,19 +19,30 @@ from fourfold_server.tally.table import EMPTY, Array, Table
 _ERRORS_IN_AN_ACK = 5
 
 
+class Reply(NamedTuple):
+    """What a sender is told. It holds nothing of the batch, since it may wait long to be read."""
+
+    ack: pb.Ack
+    refusal: RequestError | None
+
+
 @dataclass(slots=True)
 class Receipt:
     """What one attempt at a commit has made of a batch."""
 
     parcel: Parcel
     turn: int  # Its place in the order of arrival.
+    sender_clock: Callable[[], float] | None
     refusal: RequestError | None = None
     resent: bool = False
     rejected: int = 0
     duplicates: int = 0
     errors: list[pb.RowError] = field(default_factory=list)
 
-    def ack(self) -> pb.Ack:
+    def reply(self) -> Reply:
+        return Reply(self._ack(), self.refusal and self.refusal.copy())
+
+    def _ack(self) -> pb.Ack:
         if self.refusal:
             return pb.Ack(
                 sequence=self.parcel.sequence, rejected=self.parcel.rows, refused=str(self.refusal)

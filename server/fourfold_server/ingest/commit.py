@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import limits
-from fourfold_server.errors import RequestError
+from fourfold_server.clock import Time
+from fourfold_server.errors import Conflict, Invalid, OverLimit
 from fourfold_server.ingest.columns import Receipt
 from fourfold_server.ingest.context import Context
 from fourfold_server.ingest.declaring import adopted, names_classes
@@ -20,12 +21,12 @@ _PREDICTED = ("predictions", "lists")
 
 
 def commit(
-    transaction: Transaction, name: str, receipts: Sequence[Receipt], now: float
+    transaction: Transaction, name: str, receipts: Sequence[Receipt], time: Time
 ) -> StoredMonitor:
     """Count a monitor's batches, in order, and fill in their receipts."""
     monitor = monitors.lock(transaction, name)
-    monitor.state.clock = monitor.state.time(now)
-    counter = _Counter(Context(transaction, monitor, now))
+    monitor.state.advance_clock(time)
+    counter = _Counter(Context(transaction, monitor, time))
     state = monitor.state
     if state.rejected and not (state.accepted or state.dropped):
         # Nothing can be counted twice, so an upload that failed whole may be mended and repeated.
@@ -34,7 +35,7 @@ def commit(
         counter.add(receipt)
     counter.count_run()
     if counter.has_admitted or monitor.version:
-        producers.save(transaction, monitor.id, counter.producers, now)
+        producers.save(transaction, monitor.id, counter.producers, time.latest)
         monitors.save(transaction, monitor)
     return monitor
 
@@ -61,9 +62,7 @@ class _Counter:
             self.count_run()
         try:
             self._admit(receipt)
-        except RequestError as error:
-            if error.code == "UNAVAILABLE":
-                raise
+        except (Conflict, Invalid, OverLimit) as error:
             receipt.refusal = error
             state.reject(parcel.rows, [str(error)])
             return

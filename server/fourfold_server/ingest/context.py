@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fourfold_server.clock import Time
 from fourfold_server.store import counts
 from fourfold_server.store.database import Transaction
 from fourfold_server.store.monitors import LAG_GROWTH, StoredMonitor
@@ -17,7 +18,11 @@ from fourfold_server.tally.table import Array, Table
 class Context:
     transaction: Transaction
     monitor: StoredMonitor
-    now: float
+    time: Time
+
+    @property
+    def now(self) -> float:
+        return self.time.now
 
     def bucket(self, seconds: Array) -> Array:
         return Buckets.at(self.monitor.state.clock).start((seconds // 60).astype(np.int32))

@@ -141,9 +141,9 @@ def _note_lags(context: Context, old: Array, new: Array, late: Array) -> None:
 def _commit(context: Context, keys: Array, old: Array, new: Array, blank: Array) -> Counts:
     was_predicted, predicted = old["decided"] != NO_CLASS, new["decided"] != NO_CLASS
     arrivals = (old["received"] == 0) | (predicted & ~was_predicted)
-    new["received"][arrivals] = context.now
+    new["received"][arrivals] = context.time.latest
     ids.put(context.transaction, keys, _encoded(new, blank), not old["received"].any())
-    ids.note_arrivals(context.transaction, context.monitor.id, keys[arrivals], context.now)
+    ids.note_arrivals(context.transaction, context.monitor.id, keys[arrivals], context.time.latest)
     context.note_held(was_predicted, old["actual"] != NO_CLASS, -1)
     context.note_held(predicted, new["actual"] != NO_CLASS, 1)
 

@@ -216,14 +216,14 @@ def _store(context: Context, keys: Array, old: _Lists, new: _Lists, events: Tabl
     context.note_lags(judged_at - new.head["time"][met])
 
     arrivals = (served & ~was_served) | (graded & (old.head["received"] == 0))
-    new.head["received"][arrivals] = context.now
+    new.head["received"][arrivals] = context.time.latest
     changed = arrivals | (named & (np.bincount(events["owner"], minlength=len(named)) > 0))
     changed &= new.head["received"] > 0
     records = _encoded(new, changed)
     all_new = not old.head["received"].any()
     ids.put(context.transaction, keys[changed[: len(keys)]], records, all_new)
     arrived = keys[arrivals[: len(keys)]]
-    ids.note_arrivals(context.transaction, context.monitor.id, arrived, context.now)
+    ids.note_arrivals(context.transaction, context.monitor.id, arrived, context.time.latest)
 
 
 def _entries(context: Context, lists: _Lists) -> Table:

@@ -67,7 +67,7 @@ def _lists(context: Context, columns: Columns) -> tuple[Table, Array, Table]:
         row=np.arange(columns.size),
         start=np.cumsum(counts) - counts,
         served=counts,
-        time=event_times(columns, context.now),
+        time=event_times(columns, context.time),
     )
     rows = rows.replace(segment=segment_numbers(columns, context.transaction, context.monitor))
     return rows, names[order], grades

@@ -54,6 +54,7 @@ class Parcel:
     segments: dict[str, Text] = field(default_factory=dict)
     class_scores: dict[str, Array] = field(default_factory=dict)
     malformed: RequestError | None = None
+    fault: Exception | None = None  # Why the server, by a fault of its own, could not read it.
 
     @property
     def effort(self) -> int:
@@ -70,10 +71,14 @@ def unpack(request: bytes) -> Parcel:
     try:
         batch = pb.IngestRequest.FromString(request).batch
         _unpack(batch, len(request), parcel)
-    except DecodeError:
-        parcel.malformed = Invalid("the message is not a valid batch, or its text is not UTF-8")
     except RequestError as error:
-        parcel.malformed, parcel.rows = error, _apparent_rows(batch)
+        parcel.malformed, parcel.rows = error.copy(), _apparent_rows(batch)
+    except Exception as error:
+        # protobuf reports a lack of memory as a DecodeError too.
+        if isinstance(error, DecodeError) and "alloc" not in str(error):
+            parcel.malformed = Invalid("the message is not a valid batch, or its text is not UTF-8")
+        else:
+            parcel.fault = error
     return parcel
 
 

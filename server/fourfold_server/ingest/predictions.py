@@ -90,7 +90,7 @@ def _rows(context: Context, columns: Columns) -> Table:
         weight=_non_negative(columns, "weight", 1),
         amount=_non_negative(columns, "amount", 0),
         group=columns.hashed("groups", groups.HASH_BITS),
-        time=event_times(columns, context.now),
+        time=event_times(columns, context.time),
     )
     return rows.replace(segment=segment_numbers(columns, context.transaction, context.monitor))
 

@@ -4,7 +4,6 @@ None of it changes any total. Each step does its sums outside the monitor's lock
 only if no other replica has done the same step meanwhile.
 """
 
-import logging
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -14,19 +13,19 @@ import numpy as np
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import limits
-from fourfold_server.errors import NotFound, RequestError
+from fourfold_server.clock import Clock
+from fourfold_server.errors import NotFound
+from fourfold_server.fault_log import FaultLog
 from fourfold_server.ingest import join, list_join
 from fourfold_server.ingest.context import Context
 from fourfold_server.store import counts as stored
-from fourfold_server.store import ids, monitors, producers
+from fourfold_server.store import deleted, ids, monitors, producers
 from fourfold_server.store.counts import Block
 from fourfold_server.store.database import Database, Raced
 from fourfold_server.store.monitors import StoredMonitor
 from fourfold_server.store.segments import UNSEGMENTED
 from fourfold_server.tally.buckets import Buckets
 from fourfold_server.tally.counts import CHUNK_ENTRIES, Counts, total
-
-_log = logging.getLogger(__name__)
 
 _PERIOD_SECONDS = 5
 # The journal is folded once it has this many commits, or a chunk's entries, or is this old.
@@ -42,8 +41,9 @@ _IDS_AT_A_TIME = 20_000
 
 
 class Upkeep:
-    def __init__(self, database: Database, clock: Callable[[], float]) -> None:
+    def __init__(self, database: Database, clock: Clock) -> None:
         self._database, self._clock = database, clock
+        self._faults = FaultLog(__name__)
         self._rolled_up: dict[int, Buckets] = {}
         self._working = threading.Lock()
         self._wake = threading.Event()
@@ -68,13 +68,14 @@ class Upkeep:
         """Do all that is due."""
         with self._database.read() as transaction:
             everyone = monitors.load_all(transaction)
-            deleted = ids.any_deleted(transaction)
+            gone = deleted.listed(transaction)
         for monitor in everyone:
             self._tend(monitor)
         self._rolled_up = {m.id: self._rolled_up[m.id] for m in everyone if m.id in self._rolled_up}
-        while deleted and not self._closing:
-            with self._database.write() as transaction:
-                deleted = ids.clear_some_deleted(transaction)
+        for monitor_id in gone:
+            for _ in deleted.clear(self._database, monitor_id):
+                if self._closing:
+                    return
         self._database.tidy()
 
     def _loop(self) -> None:
@@ -83,11 +84,11 @@ class Upkeep:
             self._wake.clear()
             if self._closing:
                 return
-            with _logged("the store"):
+            with self._logged("the store"):
                 self.run()
 
     def _tend(self, monitor: StoredMonitor) -> None:
-        name, buckets = monitor.settings.name, monitor.state.buckets(self._clock())
+        name, buckets = monitor.settings.name, self._buckets(monitor)
         self._repeat(self._expire, name)
         folded = self._repeat(self._fold, name, _BACKLOG_LIMIT // CHUNK_ENTRIES)
         new_hour = self._rolled_up.get(monitor.id) != buckets
@@ -100,16 +101,31 @@ class Upkeep:
     def _repeat(self, step: Callable[[str], bool], name: str, at_most: int = 1_000) -> bool:
         """Take a step for as long as it finds work, and return whether it found any."""
         for done in range(at_most):
-            with self._working, _logged(repr(name)), suppress(Raced, NotFound):
+            with self._working, self._logged(repr(name)), suppress(Raced, NotFound):
                 if not self._closing and step(name):
                     continue
             return done > 0
         return True
 
+    @contextmanager
+    def _logged(self, subject: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._faults.report(f"upkeep of {subject} failed, and will be tried again", error)
+
+    def _buckets(self, monitor: StoredMonitor) -> Buckets:
+        """The buckets that the monitor's counts may be rolled up into."""
+        monitor.state.advance_clock(self._clock.read())
+        return Buckets.at(monitor.state.clock)
+
     def _forget_producers(self, name: str) -> bool:
-        with self._database.write() as transaction:
-            idle_since = int(self._clock()) - limits.PRODUCER_MEMORY_SECONDS
-            producers.forget(transaction, monitors.lock(transaction, name).id, idle_since)
+        """This also records the time in a monitor that is idle, for the next start to go by."""
+        with self._database.read() as transaction:
+            seen = monitors.load(transaction, name)
+        with self._locked(seen) as context:
+            idle_since = int(context.time.earliest) - limits.PRODUCER_MEMORY_SECONDS
+            producers.forget(context.transaction, seen.id, idle_since)
         return False
 
     @contextmanager
@@ -118,14 +134,14 @@ class Upkeep:
             monitor = monitors.lock(transaction, seen.settings.name)
             if monitor.id != seen.id:
                 raise Raced("the monitor has been deleted")
-            now = self._clock()
-            monitor.state.clock = monitor.state.time(now)
-            yield Context(transaction, monitor, now)
+            time = self._clock.read()
+            monitor.state.advance_clock(time)
+            yield Context(transaction, monitor, time)
             monitors.save(transaction, monitor)
 
     def _fold(self, name: str) -> bool:
         """Fold and trim some of the journal, if that is due. Returns whether any was folded."""
-        stale = self._clock() - _FOLD_SECONDS
+        stale = self._clock.now() - _FOLD_SECONDS
         with self._database.read() as transaction:
             monitor = monitors.load(transaction, name)
             journal = stored.list_journal(transaction, monitor.id)
@@ -142,7 +158,7 @@ class Upkeep:
             counts = total(
                 [*stored.read_journal(transaction, monitor.id, monitor.state.folded, folded)]
             )
-        blocks = list(_as_blocks(monitor, counts, monitor.state.buckets(self._clock())))
+        blocks = list(_as_blocks(monitor, counts, self._buckets(monitor)))
         with self._locked(monitor) as context:
             state = context.monitor.state
             if state.folded != monitor.state.folded:
@@ -159,7 +175,7 @@ class Upkeep:
         with self._database.read() as transaction:
             monitor = monitors.load(transaction, name)
             listed = stored.list_blocks(transaction, monitor.id)
-            for bucket, blocks in _merges(listed, monitor.state.buckets(self._clock())):
+            for bucket, blocks in _merges(listed, self._buckets(monitor)):
                 counts = total([stored.read_block(transaction, monitor.id, b) for b in blocks])
                 merges.append((bucket, blocks, counts))
         if not merges:
@@ -180,12 +196,12 @@ class Upkeep:
         """Forget some ids that are past their time. Returns whether there were any."""
         with self._database.read() as transaction:
             seen = monitors.load(transaction, name)
-            before = int(self._clock()) - seen.settings.id_retention.seconds
+            before = int(self._clock.read().earliest) - seen.settings.id_retention.seconds
             if not ids.has_arrivals(transaction, seen.id, before):
                 return False
         with self._locked(seen) as context:
             transaction, monitor = context.transaction, context.monitor
-            before = int(context.now) - monitor.settings.id_retention.seconds
+            before = int(context.time.earliest) - monitor.settings.id_retention.seconds
             keys = ids.take_arrivals(transaction, monitor.id, before, _IDS_AT_A_TIME)
             held = list_join.held if monitor.settings.kind == pb.KIND_RANKING else join.held
             for start in range(0, len(keys), _IDS_AT_A_TIME):
@@ -197,16 +213,6 @@ class Upkeep:
                 context.note_held(predicted & expired, labelled & expired, -1)
                 monitor.state.expired_labels += int((expired & labelled & ~predicted).sum())
         return len(keys) > 0
-
-
-@contextmanager
-def _logged(subject: str) -> Iterator[None]:
-    try:
-        yield
-    except RequestError as error:
-        _log.warning("upkeep of %s will be tried again: %s", subject, error)
-    except Exception:
-        _log.exception("upkeep of %s failed", subject)
 
 
 def _trimmable(folded: Sequence[stored.JournalRow], stale: float) -> int:

@@ -1,9 +1,11 @@
 """Group commit: one thread takes all the batches that are waiting and commits them together.
 
 The thread outlives every request, so a caller that goes away cannot leave a commit half done.
+Only a batch that is itself wrong is refused. Any other failure leaves it without an ack, so that
+its sender keeps it and tries again.
 """
 
-import logging
+import math
 import threading
 import time
 from collections import defaultdict
@@ -12,16 +14,15 @@ from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Any
 
-from fourfold_server.errors import Invalid, Unavailable
-from fourfold_server.ingest.columns import Receipt
+from fourfold_server.classes import quoted
+from fourfold_server.clock import Clock
+from fourfold_server.errors import PermissionDenied, RequestError, Unauthenticated, Unavailable
+from fourfold_server.fault_log import FaultLog
+from fourfold_server.ingest.columns import Receipt, Reply
 from fourfold_server.ingest.commit import commit
 from fourfold_server.ingest.parcel import Parcel, unpack
 from fourfold_server.ingest.upkeep import Upkeep
-from fourfold_server.store.database import Database, Raced
-
-_log = logging.getLogger(__name__)
-
-_OUR_FAULT = "the server could not count this batch; its log says why"
+from fourfold_server.store.database import Database, Raced, StoreFailed, StoreTimedOut
 
 _GROUP_EFFORT = 2_000_000
 # Everyone waits for a commit, so on a slow or very large store the groups get smaller.
@@ -29,20 +30,30 @@ _COMMIT_SECONDS = 4
 # When small batches come in crowds, a pause for more makes far fewer commits.
 _PAUSE_PER_BATCH = 0.0005
 _LONGEST_PAUSE = 0.025
+# Senders retry every few seconds at most, so a failure that lasts is seen again within this time.
+_FAILING_SECONDS = 60
+# A monitor that has kept everyone waiting until a timeout is not tried again for this long.
+_TIMED_OUT_SECONDS = 120
 
 
-class Lane:
-    """One stream's batches. After one fails, none that follows it may overtake its resend."""
+@dataclass
+class Sender:
+    """One stream or call. After one of its batches fails, none that follows may overtake it."""
 
-    failure: Unavailable | None = None
+    check_access: Callable[[str], None]  # Raises unless it may write to the monitor of this name.
+    clock: Callable[[], float] | None  # What its own clock reads, if it has said.
+    failure: RequestError | None = None
 
 
 @dataclass(slots=True)
-class Job:
+class Submission:
     request: bytes
-    lane: Lane
+    sender: Sender
     waiter: Any  # Whatever the submitter needs, to answer its caller.
-    outcome: Receipt | Unavailable | None = None
+    reply: Reply | None = None  # None if the batch was not committed; see `sender.failure`.
+
+
+Group = Sequence[tuple[Submission, Parcel]]
 
 
 class Writer:
@@ -50,19 +61,28 @@ class Writer:
         self,
         database: Database,
         upkeep: Upkeep,
-        clock: Callable[[], float],
-        finished: Callable[[Sequence[Job], float], None],
+        clock: Clock,
+        finished: Callable[[Sequence[Submission], float], None],
     ) -> None:
         """`finished` is called, in the writer's thread, with each group and its seconds."""
         self._database, self._upkeep, self._clock = database, upkeep, clock
         self._finished = finished
+        self._faults = FaultLog(__name__)
+        # Times are those of `time.monotonic`.
+        self.store_failed_at = -math.inf  # Unless a commit has succeeded since.
+        self._failed_at: dict[str, float] = {}  # By monitor.
+        self._timed_out_at: dict[str, float] = {}
         self._most_effort: float = _GROUP_EFFORT
-        self._queue: SimpleQueue[Job | None] = SimpleQueue()
+        self._queue: SimpleQueue[Submission | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="fourfold-writer", daemon=True)
         self._thread.start()
 
-    def submit(self, job: Job) -> None:
-        self._queue.put(job)
+    def submit(self, submission: Submission) -> None:
+        self._queue.put(submission)
+
+    def failing_monitors(self) -> list[str]:
+        """Those with a batch that lately could not be counted, while the store itself worked."""
+        return list(_recent(self._failed_at, _FAILING_SECONDS))
 
     def close(self) -> None:
         """Commit what has been submitted, and stop."""
@@ -74,7 +94,7 @@ class Writer:
             started = time.perf_counter()
             self._commit(group)
             seconds = time.perf_counter() - started
-            self._finished([job for job, _ in group], seconds)
+            self._finished([submission for submission, _ in group], seconds)
             in_time = self._most_effort * min(_COMMIT_SECONDS / seconds, 2)
             self._most_effort = min(max(in_time, _GROUP_EFFORT / 100), _GROUP_EFFORT)
             small = sum(parcel.effort < _GROUP_EFFORT // 100 for _, parcel in group)
@@ -82,57 +102,98 @@ class Writer:
             if small > 1 and seconds < _LONGEST_PAUSE:
                 time.sleep(min(small * _PAUSE_PER_BATCH, _LONGEST_PAUSE - seconds))
 
-    def _take(self) -> list[tuple[Job, Parcel]]:
-        group: list[tuple[Job, Parcel]] = []
+    def _take(self) -> Group:
+        group: list[tuple[Submission, Parcel]] = []
         effort = 0
         while effort < self._most_effort and not (group and self._queue.empty()):
-            if (job := self._queue.get()) is None:
+            if (submission := self._queue.get()) is None:
                 self._queue.put(None)
                 break
-            try:
-                parcel = unpack(job.request)
-            except Exception:
-                _log.exception("could not read a batch")
-                parcel = Parcel(malformed=Invalid(_OUR_FAULT))
-            job.request = b""
-            group.append((job, parcel))
+            parcel, submission.request = unpack(submission.request), b""
+            group.append((submission, parcel))
             effort += parcel.effort
         return group
 
-    def _commit(self, group: Sequence[tuple[Job, Parcel]]) -> None:
+    def _commit(self, group: Group) -> None:
+        """Commit all that can be. A batch that fails is found by halving, and costs no other."""
         try:
-            self._try_commit(group)
-        except Unavailable as error:
-            _log.error("could not commit: %s", error)
-            for job, _ in group:
-                job.outcome = job.lane.failure = error
-        except Exception:
-            # A fault that one batch sets off must not cost the others.
-            if len(group) > 1:
-                for member in group:
-                    self._commit([member])
+            self._commit_together(group)
+            return
+        except StoreFailed as error:
+            self._faults.report("could not commit", error)
+            self.store_failed_at = time.monotonic()
+            for submission, _ in group:
+                submission.sender.failure = submission.sender.failure or error.copy()
+            return
+        except Exception as error:
+            if len(group) == 1:
+                self._fail(*group[0], error)
                 return
-            job, parcel = group[0]
-            _log.exception("could not count a batch for %r", parcel.monitor)
-            refusal = Invalid(_OUR_FAULT)
-            job.outcome = Receipt(parcel, 0, refusal)
+        # Outside the handler, whose traceback holds all that the failed attempt had allocated.
+        self._commit(group[: len(group) // 2])
+        self._commit(group[len(group) // 2 :])
 
-    def _try_commit(self, group: Sequence[tuple[Job, Parcel]]) -> None:
-        by_monitor = defaultdict(list)
-        for turn, (job, parcel) in enumerate(group):
-            receipt = Receipt(parcel, turn, parcel.malformed)
-            job.outcome = job.lane.failure or receipt
-            if parcel.monitor and not job.lane.failure:
-                by_monitor[parcel.monitor].append(receipt)
-        if not by_monitor:
+    def _fail(self, submission: Submission, parcel: Parcel, error: Exception) -> None:
+        name = parcel.monitor
+        if isinstance(error, PermissionDenied | Unauthenticated):
+            submission.sender.failure = error.copy()
             return
+        self._faults.report(f"could not count a batch for {quoted(name)}", error)
+        self._failed_at = {**_recent(self._failed_at, _FAILING_SECONDS), name: time.monotonic()}
+        cause = error if isinstance(error, RequestError) else "it failed, and its log says why"
+        message = f"the server cannot count this batch for {quoted(name)} yet: {cause}"
+        submission.sender.failure = Unavailable(message, name)
+
+    def _commit_together(self, group: Group) -> None:
+        """Commit the batches in one transaction and give each its reply, or raise."""
+        counted, receipts = [], []
+        for order, (submission, parcel) in enumerate(group):
+            if not (sender := submission.sender).failure:
+                self._check_countable(sender, parcel)
+                counted.append(submission)
+                receipts.append(Receipt(parcel, order, sender.clock, parcel.malformed))
         try:
-            with self._database.write() as transaction:
-                now = self._clock()
-                # Always in the same order, so that two replicas cannot deadlock.
-                monitors = [commit(transaction, n, by_monitor[n], now) for n in sorted(by_monitor)]
+            replies = self._write(receipts)
         except Raced:
-            self._try_commit(group)
+            self._commit_together(group)
             return
+        for submission, reply in zip(counted, replies, strict=True):
+            submission.reply = reply
+
+    def _check_countable(self, sender: Sender, parcel: Parcel) -> None:
+        if name := parcel.monitor:
+            sender.check_access(name)
+        if parcel.fault:
+            raise parcel.fault
+        if self._timed_out_at and name in _recent(self._timed_out_at, _TIMED_OUT_SECONDS):
+            raise Unavailable("the store has timed out on this monitor")
+
+    def _write(self, receipts: Sequence[Receipt]) -> list[Reply]:
+        by_monitor = defaultdict(list)
+        for receipt in receipts:
+            if receipt.parcel.monitor:
+                by_monitor[receipt.parcel.monitor].append(receipt)
+        if not by_monitor:
+            return [receipt.reply() for receipt in receipts]
+        monitors = []
+        with self._database.write() as transaction:
+            moment = self._clock.read()
+            # Always in the same order, so that two replicas cannot deadlock.
+            for name in sorted(by_monitor):
+                try:
+                    monitors.append(commit(transaction, name, by_monitor[name], moment))
+                except StoreTimedOut:
+                    self._timed_out_at = _recent(self._timed_out_at, _TIMED_OUT_SECONDS)
+                    self._timed_out_at[name] = time.monotonic()
+                    raise
+            # Before the commit: were this to fail after it, the batches would be tried again.
+            replies = [receipt.reply() for receipt in receipts]
+        self.store_failed_at = -math.inf
         for monitor in monitors:
             self._upkeep.keep_pace(monitor)
+        return replies
+
+
+def _recent(times: dict[str, float], seconds: float) -> dict[str, float]:
+    since = time.monotonic() - seconds
+    return {name: then for name, then in times.items() if then > since}

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fourfold_server.cancellation import stop_if_abandoned
 from fourfold_server.metrics import catalogue
 from fourfold_server.metrics.confusion import ROWS
 from fourfold_server.metrics.estimate import Estimate, NotApplicable, Number, Span, Undefined
@@ -112,6 +113,7 @@ def read(
     known = remembered(evidence.tally, (read, spans), evidence.circumstances, dict)
     for metric in metrics:
         if metric.compute not in known:
+            stop_if_abandoned()
             known[metric.compute] = _read_one(metric, evidence, spans)
         readings.by_metric[metric] = known[metric.compute]
     return readings

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fourfold_server.cancellation import stop_if_abandoned
 from fourfold_server.metrics.calibration import TENTHS, middles
 from fourfold_server.metrics.estimate import Span
 from fourfold_server.metrics.scores import joined
@@ -36,6 +37,7 @@ class Bootstrap:
         generator = np.random.default_rng(self.seed)
         step = max(_CELLS_AT_ONCE // max(size, 1), 1)
         for done in range(0, self.resamples, step):
+            stop_if_abandoned()
             yield Draw(generator, min(step, self.resamples - done))
 
 

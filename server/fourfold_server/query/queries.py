@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from cachetools import LRUCache
 
 from fourfold.v1 import metrics_pb2 as pb
+from fourfold_server.cancellation import stop_if_abandoned
 from fourfold_server.query.cells import Cells
 from fourfold_server.query.plan import FOREVER, Plan, make_plan
 from fourfold_server.query.result import Result, Slice
@@ -42,10 +43,16 @@ class Queries:
         with self._database.read() as transaction:
             return monitors.load(transaction, name).settings
 
-    def monitors(self) -> list[pb.MonitorSummary]:
+    def names(self) -> list[str]:
         with self._database.read() as transaction:
-            everyone = monitors.load_all(transaction)
-        return [pb.MonitorSummary(monitor=m.settings, status=status(m.state)) for m in everyone]
+            return monitors.names(transaction)
+
+    def monitors(self) -> tuple[list[pb.MonitorSummary], list[str]]:
+        """Every monitor that can be read, and the names of those that are too damaged."""
+        with self._database.read() as transaction:
+            names, whole = monitors.names(transaction), monitors.load_all(transaction)
+        summaries = [pb.MonitorSummary(monitor=m.settings, status=status(m.state)) for m in whole]
+        return summaries, sorted(set(names) - {monitor.settings.name for monitor in whole})
 
     def describe(self, name: str) -> pb.GetMonitorResponse:
         values = defaultdict(set)
@@ -118,6 +125,7 @@ class Queries:
         else:
             sums, terms = RunningSum(plan.shape), cells.everything()
         for counts in terms:
+            stop_if_abandoned()
             sums = sums.plus(counts)
         if sums.size < _CACHE_BYTES:
             with self._cache_lock:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from fourfold_server import limits
+from fourfold_server.cancellation import stop_if_abandoned
 from fourfold_server.errors import OverLimit
 from fourfold_server.query.plan import Shape
 from fourfold_server.tally.counts import Counts, total
@@ -81,6 +82,7 @@ class RunningSum:
         if max_bins < self._max_bins(len(slices)):
             slices = {key: value.fitted(max_bins) for key, value in slices.items()}
         for key, piece in pieces.items():
+            stop_if_abandoned()
             slices[key] = (slices.get(key) or _Slice(self.shape)).plus(piece, max_bins)
         grouped = self.grouped
         if counts["groups"]:

@@ -20,7 +20,7 @@ def connect(location: str, read_only: bool = False) -> Database:
         raise StartupError(
             "PostgreSQL needs fourfold installed with its `postgres` extra"
         ) from error
-    return Postgres(location)
+    return Postgres(location, read_only)
 
 
 def open_store(location: str) -> Database:

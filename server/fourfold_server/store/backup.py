@@ -1,35 +1,53 @@
-"""Copying a whole store, as it stood at one moment. A backup is itself an SQLite store."""
+"""Copying a whole store, as it stood at one moment. A backup is itself an SQLite store.
 
-from collections.abc import Iterator
+Damage costs only what it touches: the rest is copied, and the caller is told what was left out.
+"""
+
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from fourfold_server.errors import StartupError, Unavailable
-from fourfold_server.store import connect, schema
+from fourfold_server.classes import quoted
+from fourfold_server.errors import DamagedData, StartupError, Unavailable
+from fourfold_server.store import connect, deleted, ids, monitors, schema
 from fourfold_server.store.database import Transaction
+from fourfold_server.tally import codec
+
+_PORTION_BYTES = 8 << 20
+_BYTES_PER_ROW = 200  # What Python takes for a row, beside its last and largest value.
+_HASHES = 1 << 8 * ids.HASH.itemsize
+# About a page's worth of ids in a store that holds a hundred million.
+_NARROWEST_RANGE = _HASHES >> 20
 
 
-def backup(store: str, target: Path) -> None:
-    """Copy a store, which may be in use, to a new file. The file appears only when complete."""
+def backup(store: str, target: Path) -> list[str]:
+    """Copy a store, which may be in use, to a new file that appears only when complete.
+
+    Returns what had to be left out for damage.
+    """
     if target.exists():
         raise StartupError(f"{target} already exists; a backup never overwrites a file")
     try:
         with TemporaryDirectory(dir=target.parent, prefix=".fourfold-") as folder:
             partial = Path(folder, "backup.db")
-            _copy(store, str(partial))
+            left_out = _copy(store, str(partial))
             partial.rename(target)
     except OSError as error:
         raise StartupError(f"cannot write {target}: {error.strerror}") from error
+    return left_out
 
 
-def restore(source: Path, store: str) -> None:
-    """Copy a backup into a store that has no monitors, in one transaction."""
-    _copy(str(source), store)
+def restore(source: Path, store: str) -> list[str]:
+    """Copy a backup into a store that has no monitors, in one transaction.
+
+    Returns what had to be left out for damage.
+    """
+    return _copy(str(source), store)
 
 
-def _copy(source: str, target: str) -> None:
+def _copy(source: str, target: str) -> list[str]:
     if "://" not in source and not Path(source).is_file():
         raise StartupError(f"there is no store at {source}")
     try:
@@ -41,24 +59,74 @@ def _copy(source: str, target: str) -> None:
                 with destination.write() as writing:
                     if writing.one("SELECT 1 FROM monitors LIMIT 1"):
                         raise StartupError(f"{destination.name} already has monitors")
-                    for table in schema.TABLES:
-                        _copy_table(table, reading, writing)
-    except Unavailable as error:
+                    return _Copier(reading, writing).copy_all()
+    except (DamagedData, Unavailable) as error:
         raise StartupError(f"nothing was copied: {error}") from error
 
 
-def _copy_table(table: str, reading: Transaction, writing: Transaction) -> None:
-    writing.run(f"DELETE FROM {table}")
-    for rows in _in_portions(reading.each(f"SELECT * FROM {table}")):
-        writing.run_many(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
+class _Copier:
+    def __init__(self, reading: Transaction, writing: Transaction) -> None:
+        self._reading, self._writing = reading, writing
+
+    def copy_all(self) -> list[str]:
+        for table in schema.TABLES:
+            self._writing.run(f"DELETE FROM {table}")
+        readable = {m.settings.name: m.id for m in monitors.load_all(self._reading)}
+        gone, left_out = deleted.listed(self._reading), []
+        for name in monitors.names(self._reading):
+            if name not in readable or not self._copy_monitor(name, readable[name]):
+                left_out.append(f"monitor {quoted(name)}")
+                gone += [readable[name]] if name in readable else []
+        for monitor in gone:  # Their arrivals say which ids to clear away from the copy.
+            self._writing.run("INSERT INTO deleted VALUES (?)", monitor)
+            self._copy(("arrivals", "monitor = ?", monitor))
+        if lost := self._copy_ids(0, _HASHES):
+            left_out.append(f"{100 * lost / _HASHES:.2g}% of the ids of every monitor")
+        return left_out
+
+    def _copy_monitor(self, name: str, monitor: int) -> bool:
+        others = [(table, "monitor = ?", monitor) for table in schema.MONITOR_TABLES]
+        return self._copy(("monitors", "name = ?", name), *others)
+
+    def _copy_ids(self, start: int, stop: int) -> int:
+        """Copy a range of hashes, narrowing in on any damage. Returns how much of it is lost."""
+        first, last = (number.to_bytes(ids.HASH.itemsize) for number in (start, stop - 1))
+        if self._copy(("ids", "hash BETWEEN ? AND ?", first, last)):
+            return 0
+        if stop - start <= _NARROWEST_RANGE:
+            return stop - start
+        middle = (start + stop) // 2
+        return self._copy_ids(start, middle) + self._copy_ids(middle, stop)
+
+    def _copy(self, *selections: tuple[Any, ...]) -> bool:
+        """Copy all of these rows, or none if any is damaged.
+
+        Each selection is a table, a condition and its parameters.
+        """
+        try:
+            with self._writing.attempt(), self._reading.attempt():
+                for table, condition, *parameters in selections:
+                    sql = f"SELECT * FROM {table} WHERE {condition}"
+                    self._insert(table, self._reading.each(sql, *parameters))
+        except DamagedData:
+            return False
+        return True
+
+    def _insert(self, table: str, rows: Iterable[Any]) -> None:
+        for portion in _in_portions(rows):
+            if table in ("journal", "blocks"):
+                for *_, counts in portion:
+                    codec.verify(counts)
+            marks = ", ".join("?" * len(portion[0]))
+            self._writing.run_many(f"INSERT INTO {table} VALUES ({marks})", portion)
 
 
-def _in_portions(rows: Iterator[Any]) -> Iterator[list[Any]]:
+def _in_portions(rows: Iterable[Any]) -> Iterator[list[Any]]:
     portion, size = [], 0
     for row in rows:
         portion.append(row)
-        size += 200 + (len(row[-1]) if isinstance(row[-1], bytes | str) else 0)
-        if size > 8 << 20:
+        size += _BYTES_PER_ROW + (len(row[-1]) if isinstance(row[-1], bytes | str) else 0)
+        if size > _PORTION_BYTES:
             yield portion
             portion, size = [], 0
     if portion:

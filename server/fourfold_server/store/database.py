@@ -12,6 +12,14 @@ class Raced(Unavailable):
     """Another replica got there first. The transaction is undone, and can be tried again."""
 
 
+class StoreFailed(Unavailable):
+    """The store as a whole cannot be used just now: it is down, full or read-only."""
+
+
+class StoreTimedOut(Unavailable):
+    """One statement waited too long for a lock, or ran too long. Others may still work."""
+
+
 class Transaction(ABC):
     """Runs SQL that marks parameters with `?`, and what differs between databases with braces:
 
@@ -42,13 +50,17 @@ class Transaction(ABC):
     def each(self, sql: str, *parameters: object) -> Iterator[Any]:
         """The rows, without holding them all in memory."""
 
+    @abstractmethod
+    def attempt(self) -> AbstractContextManager[None]:
+        """A part of the transaction that can fail, as by `DamagedData`, and be undone alone."""
+
     def one(self, sql: str, *parameters: object) -> Any:
         rows = self.all(sql, *parameters)
         return rows[0] if rows else None
 
 
 class Database(ABC):
-    """Transactions raise `Unavailable` when the database fails, and commit when they end."""
+    """Transactions commit when they end. They fail with `Unavailable` or `DamagedData`."""
 
     name: str  # For messages; it holds no password.
 
@@ -59,6 +71,10 @@ class Database(ABC):
     @abstractmethod
     def write(self) -> AbstractContextManager[Transaction]:
         """Durable once the block has ended."""
+
+    @abstractmethod
+    def is_synchronous(self) -> bool | None:
+        """Whether a commit waits for a copy on another machine; None if there can be none."""
 
     @abstractmethod
     def tidy(self) -> None:

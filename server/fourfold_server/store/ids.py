@@ -146,18 +146,3 @@ def take_arrivals(transaction: Transaction, monitor: int, before: int, about: in
     taken = transaction.all(f"SELECT hashes {chosen}", monitor, received, id_)
     transaction.run(f"DELETE {chosen}", monitor, received, id_)
     return np.unique(np.frombuffer(b"".join(data for (data,) in taken), HASH))
-
-
-def clear_some_deleted(transaction: Transaction) -> bool:
-    """Remove some of the ids of deleted monitors. Returns whether there may be more."""
-    row = transaction.one("SELECT monitor FROM deleted LIMIT 1 {locked}")
-    if row:
-        keys = take_arrivals(transaction, row[0], before=2**62, about=20_000)
-        delete(transaction, keys)
-        if not len(keys):
-            transaction.run("DELETE FROM deleted WHERE monitor = ?", row[0])
-    return row is not None
-
-
-def any_deleted(transaction: Transaction) -> bool:
-    return transaction.one("SELECT 1 FROM deleted LIMIT 1") is not None

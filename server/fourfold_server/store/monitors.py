@@ -1,9 +1,8 @@
 """A monitor's row: its settings, and the running state that every commit updates."""
 
-import difflib
 import json
-import logging
 import secrets
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from google.protobuf.message import DecodeError
@@ -11,16 +10,16 @@ from google.protobuf.message import DecodeError
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import limits
 from fourfold_server.classes import quoted
+from fourfold_server.clock import Time
 from fourfold_server.errors import DamagedData, NotFound, OverLimit
 from fourfold_server.monitors import check_name
 from fourfold_server.store.database import Raced, Transaction
 from fourfold_server.tally.buckets import Buckets
 from fourfold_server.tally.decisions import DEFAULT_THRESHOLD
 
-_log = logging.getLogger(__name__)
-
 # Label lags are counted in bins that grow by this factor.
 LAG_GROWTH = 1.2
+_PLAINLY_WRONG_SECONDS = 86_400  # More than replicas' clocks can differ by a wrong time zone.
 
 
 def new_id() -> int:
@@ -61,12 +60,14 @@ class State:
     trimmed: int = 0  # The journal up to this position is gone.
     backlog: int = 0  # Entries in the journal that are not folded.
 
-    def time(self, now: float) -> float:
-        """The time that buckets go by. It never runs back, unless it was plainly wrong."""
-        return self.clock if now < self.clock < now + 86_400 else now
+    def advance_clock(self, time: Time) -> None:
+        """Move on the time that roll-ups go by. It runs back only if it was plainly wrong."""
+        was_wrong = self.clock > time.trusted + _PLAINLY_WRONG_SECONDS
+        self.clock = time.earliest if was_wrong else max(self.clock, time.earliest)
 
     def buckets(self, now: float) -> Buckets:
-        return Buckets.at(self.time(now))
+        """Buckets for a query: none is shorter than those that the counts are stored in."""
+        return Buckets.at(self.clock if now < self.clock < now + _PLAINLY_WRONG_SECONDS else now)
 
     def reject(self, rows: int, reasons: list[str]) -> None:
         self.rejected += rows
@@ -114,26 +115,32 @@ def load(transaction: Transaction, name: str) -> StoredMonitor:
     check_name("the monitor's name", name)
     row = transaction.one(f"{_SELECT} WHERE name = ?", name)
     if row is None:
-        raise _not_found(transaction, name)
+        raise _not_found(name)
     return _parse(*row)
 
 
-def _not_found(transaction: Transaction, name: str) -> NotFound:
-    names = [known for (known,) in transaction.all("SELECT name FROM monitors")]
-    hint = "".join(
-        f"; did you mean {quoted(n)}?" for n in difflib.get_close_matches(name, names, 1, 0.75)
-    )
-    return NotFound(f"there is no monitor named {quoted(name)}{hint}")
+def _not_found(name: str) -> NotFound:
+    return NotFound(f"there is no monitor named {quoted(name)}", name)
+
+
+def names(transaction: Transaction) -> list[str]:
+    return sorted(name for (name,) in transaction.all("SELECT name FROM monitors"))
 
 
 def load_all(transaction: Transaction) -> list[StoredMonitor]:
-    """Every monitor that can be read. A damaged one must not hold up the others."""
+    """Every monitor that can be read, by name. A damaged one must not hold up the others."""
     monitors = []
-    for row in transaction.all(_SELECT):
-        try:
+    try:
+        with transaction.attempt():
+            rows = transaction.all(_SELECT)
+    except DamagedData:
+        rows = []
+        for name in names(transaction):
+            with suppress(DamagedData), transaction.attempt():
+                rows += transaction.all(f"{_SELECT} WHERE name = ?", name)
+    for row in rows:
+        with suppress(DamagedData):
             monitors.append(_parse(*row))
-        except DamagedData as error:
-            _log.error("%s", error)
     return sorted(monitors, key=lambda monitor: monitor.settings.name)
 
 
@@ -166,11 +173,10 @@ def save(transaction: Transaction, monitor: StoredMonitor) -> None:
 
 
 def delete(transaction: Transaction, name: str) -> None:
+    """Remove the monitor's own row alone, which works however damaged the rest of it is."""
     check_name("the monitor's name", name)
     deleted = transaction.one("SELECT id FROM monitors WHERE name = ? {locked}", name)
     if deleted is None:
-        raise _not_found(transaction, name)
+        raise _not_found(name)
     transaction.run("DELETE FROM monitors WHERE name = ?", name)
-    for table in ("segments", "producers", "journal", "blocks"):
-        transaction.run(f"DELETE FROM {table} WHERE monitor = ?", *deleted)
     transaction.run("INSERT INTO deleted VALUES (?)", *deleted)

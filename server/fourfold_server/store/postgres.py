@@ -6,14 +6,17 @@ from typing import Any
 from uuid import uuid4
 
 import psycopg
+from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import ConnectionPool
 
-from fourfold_server.errors import StartupError, Unavailable
-from fourfold_server.store.database import Database, Transaction
+from fourfold_server.errors import DamagedData, StartupError
+from fourfold_server.store.database import Database, StoreFailed, StoreTimedOut, Transaction
 
 _SESSION = """
-    SET synchronous_commit = on;
+    -- An ack must mean durable. `remote_apply` already waits for more than that.
+    SELECT set_config('synchronous_commit', 'on', false)
+        WHERE current_setting('synchronous_commit') <> 'remote_apply';
     SET lock_timeout = '30s';
     SET statement_timeout = '120s';
     -- A frozen replica must not keep a monitor locked.
@@ -22,6 +25,8 @@ _SESSION = """
     SET enable_hashjoin = off; SET enable_mergejoin = off; SET enable_seqscan = off; SET jit = off
 """
 _NETWORK = {"connect_timeout": 5, "keepalives_idle": 10, "tcp_user_timeout": 30_000}
+# Only these can hold every name. SQL_ASCII keeps the bytes that it is given.
+_ENCODINGS = ("UTF8", "SQL_ASCII")
 
 
 class _Transaction(Transaction):
@@ -66,11 +71,18 @@ class _Transaction(Transaction):
                 size = sum(len(v) if isinstance(v, bytes) else 8 for row in rows for v in row)
                 count = max(1, min(count * 4, count * (8 << 20) // size, 20_000))
 
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        with _failures(), self._connection.transaction():
+            yield
+
 
 class Postgres(Database):
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, read_only: bool) -> None:
+        # Of several hosts in the URL, this finds the primary, and finds it again after a failover.
+        role = {"target_session_attrs": "any" if read_only else "read-write"}
         try:
-            options: dict[str, Any] = {**_NETWORK, **conninfo_to_dict(url)}
+            options: dict[str, Any] = {**_NETWORK, **role, **conninfo_to_dict(url)}
         except psycopg.Error:
             # The parser's own message quotes the URL, password and all.
             raise StartupError(
@@ -79,11 +91,15 @@ class Postgres(Database):
         if "@" in f"{options.get('host')}{options.get('port')}{options.get('dbname')}":
             raise StartupError("the PostgreSQL URL has a stray @; percent-encode its password")
         self.name = f"PostgreSQL database {options.get('dbname', '')}".strip()
-        options["autocommit"] = True
+        options |= {"autocommit": True, "client_encoding": "utf8"}
         try:
-            psycopg.connect(**options).close()
+            with psycopg.connect(**options) as connection:
+                encoding = connection.info.parameter_status("server_encoding")
+                is_new = not _Transaction(connection).all("{tables}")
         except psycopg.Error as error:
             raise StartupError(f"cannot connect to PostgreSQL: {_first_line(error)}") from None
+        if is_new and encoding not in _ENCODINGS:
+            raise StartupError(f"{self.name} is in {encoding}; create it with ENCODING 'UTF8'")
         self._pool = ConnectionPool(
             kwargs=options,
             min_size=1,
@@ -105,21 +121,46 @@ class Postgres(Database):
 
     @contextmanager
     def write(self) -> Iterator[Transaction]:
-        try:
-            with self._pool.connection() as connection, connection.transaction():
-                yield _Transaction(connection)
-        except (
-            psycopg.OperationalError,
-            psycopg.InternalError,
-            psycopg.errors.InsufficientPrivilege,
-        ) as error:
-            raise Unavailable(f"the store failed: {_first_line(error)}") from error
+        with _failures(), self._pool.connection() as connection:
+            try:
+                with connection.transaction():
+                    yield _Transaction(connection)
+            except errors.ReadOnlySqlTransaction:
+                connection.close()  # It leads to a former primary. The pool will dial again.
+                raise
+
+    def is_synchronous(self) -> bool:
+        with self.read() as transaction:
+            standbys, fsync = transaction.one(
+                "SELECT current_setting('synchronous_standby_names'), current_setting('fsync')"
+            )
+        return bool(standbys) and fsync == "on"
 
     def tidy(self) -> None:
         """Autovacuum does it."""
 
     def close(self) -> None:
         self._pool.close()
+
+
+@contextmanager
+def _failures() -> Iterator[None]:
+    try:
+        yield
+    except (errors.DataCorrupted, errors.IndexCorrupted) as error:
+        raise DamagedData(f"a page of the store is damaged: {_first_line(error)}") from error
+    except (errors.LockNotAvailable, errors.QueryCanceled) as error:
+        raise StoreTimedOut(f"the store timed out: {_first_line(error)}") from error
+    except errors.ProgramLimitExceeded:
+        raise  # It comes of one statement, and says nothing of the store.
+    except (
+        psycopg.OperationalError,
+        psycopg.InternalError,
+        errors.InsufficientPrivilege,
+        errors.InvalidSchemaName,
+        errors.UndefinedTable,  # While a dump is being restored.
+    ) as error:
+        raise StoreFailed(f"the store failed: {_first_line(error)}") from error
 
 
 def _configure(connection: psycopg.Connection) -> None:

@@ -1,6 +1,6 @@
 """The tables, and the version of their format."""
 
-from fourfold_server.errors import StartupError, Unavailable
+from fourfold_server.errors import DamagedData, StartupError, Unavailable
 from fourfold_server.store.database import Database, Transaction
 
 FORMAT = 1
@@ -23,9 +23,11 @@ TABLES = {
     # The ids that each commit brought, so that expiry needs no second index.
     "arrivals": """(monitor BIGINT, received BIGINT, id BIGINT, hashes {bytes} NOT NULL,
         PRIMARY KEY (monitor, received, id))""",
-    # Deleted monitors whose ids have yet to be cleared away.
+    # Deleted monitors whose rows have yet to be cleared away.
     "deleted": "(monitor BIGINT PRIMARY KEY)",
 }
+# The tables in which each row is one monitor's, and is found by its id.
+MONITOR_TABLES = ("segments", "producers", "journal", "blocks", "arrivals")
 
 
 def prepare(database: Database) -> None:
@@ -37,8 +39,15 @@ def prepare(database: Database) -> None:
             transaction.run("{alone}")
             if not exists and not has_format(transaction, database.name):
                 create(transaction)
-    except Unavailable as error:
+    except (DamagedData, Unavailable) as error:
         raise StartupError(f"cannot open {database.name}: {error}") from error
+
+
+def try_writing(database: Database) -> None:
+    """Commit a write that changes nothing, to learn whether the store takes any."""
+    with database.write() as transaction:
+        for _ in range(2):  # SQLite would skip an update to the same value.
+            transaction.run("UPDATE fourfold SET format = -format")
 
 
 def create(transaction: Transaction) -> None:

@@ -10,8 +10,8 @@ from typing import Any
 
 import filelock
 
-from fourfold_server.errors import StartupError, Unavailable
-from fourfold_server.store.database import Database, Transaction
+from fourfold_server.errors import DamagedData, StartupError
+from fourfold_server.store.database import Database, StoreFailed, Transaction
 
 _LOG_BYTES = 256 << 20
 _OLDEST_VERSION = (3, 34)  # That of RHEL 9, and the oldest that is tested.
@@ -45,6 +45,18 @@ class _Transaction(Transaction):
 
     def each(self, sql: str, *parameters: object) -> sqlite3.Cursor:
         return self._connection.execute(sql.format_map(self.dialect), parameters)
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        with _failures():
+            self.run("SAVEPOINT attempt")
+            try:
+                yield
+            except BaseException:
+                if self._connection.in_transaction:  # A full disk undoes the whole of it.
+                    self.run("ROLLBACK TO attempt")
+                raise
+            self.run("RELEASE attempt")
 
 
 class Sqlite(Database):
@@ -107,6 +119,9 @@ class Sqlite(Database):
             with _transaction(self._writer, "BEGIN IMMEDIATE"):
                 yield _Transaction(self._writer)
 
+    def is_synchronous(self) -> None:
+        return None
+
     def tidy(self) -> None:
         # While readers overlap, the log never gets its chance to start over.
         log = Path(f"{self._path}-wal")
@@ -149,4 +164,8 @@ def _failures() -> Iterator[None]:
         # The other subclasses are mistakes in the SQL, not trouble with the file.
         if type(error) not in (sqlite3.OperationalError, sqlite3.DatabaseError):
             raise
-        raise Unavailable(f"the store failed: {error}") from error
+        name = getattr(error, "sqlite_errorname", "")
+        # Text that is not UTF-8 is found by Python, and so has no name.
+        if not name or name.startswith(("SQLITE_CORRUPT", "SQLITE_IOERR_READ")):
+            raise DamagedData(f"a page of the store is damaged: {error}") from error
+        raise StoreFailed(f"the store failed: {error}") from error

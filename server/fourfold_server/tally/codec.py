@@ -32,11 +32,15 @@ def encode(counts: Counts, lasting: bool = False) -> bytes:
     return struct.pack("<I", zlib.crc32(frame)) + frame
 
 
-def decode(data: bytes) -> Counts:
+def verify(data: bytes) -> None:
     frame = memoryview(data)[4:]
     if not frame or struct.pack("<I", zlib.crc32(frame)) != data[:4]:
         raise DamagedData("stored counts fail their checksum; restore the store from a backup")
-    plain = zstandard.decompress(frame)
+
+
+def decode(data: bytes) -> Counts:
+    verify(data)
+    plain = zstandard.decompress(memoryview(data)[4:])
     offset = 8 + int.from_bytes(plain[:8], "little")
     parts = {}
     for part, size, layout in json.loads(plain[8:offset]):

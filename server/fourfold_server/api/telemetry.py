@@ -1,10 +1,8 @@
 """How this process is doing, as opposed to the models that it watches."""
 
-import asyncio
 import logging
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from prometheus_client import (
@@ -17,26 +15,21 @@ from prometheus_client import (
     generate_latest,
 )
 
-from fourfold_server.errors import RequestError, Unavailable
-from fourfold_server.store.database import Database
+from fourfold_server.errors import RequestError
 
 _log = logging.getLogger(__name__)
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
-_STORE_PATIENCE_SECONDS = 2
 
 
 class Internal(RequestError):
     code = "INTERNAL"
 
 
-class Vitals:
+class Telemetry:
     """Nothing here is touched for each batch of a stream."""
 
-    def __init__(self, database: Database) -> None:
-        self._database = database
-        self._pinger = ThreadPoolExecutor(1, "fourfold-ping")  # Never behind other work.
-        self._ping: asyncio.Future[bool] | None = None
+    def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         self.commits = Histogram(
@@ -63,9 +56,6 @@ class Vitals:
         )
         self.streams = Gauge(
             "fourfold_open_streams", "Open Ingest and WatchReport streams.", registry=registry
-        )
-        self.store_up = Gauge(
-            "fourfold_store_up", "1 if this replica can read its store.", registry=registry
         )
 
     def exposition(self) -> bytes:
@@ -97,22 +87,3 @@ class Vitals:
             self._requests.labels(method, code).inc()
             if timed:
                 self._durations.labels(method).observe(time.perf_counter() - started)
-
-    async def store_is_up(self) -> bool:
-        """Callers share one ping, so that probes cannot pile up on a store that hangs."""
-        if self._ping is None or self._ping.done():
-            self._ping = asyncio.wrap_future(self._pinger.submit(self._ping_store))
-        ping = self._ping
-        await asyncio.wait([ping], timeout=_STORE_PATIENCE_SECONDS)
-        return ping.done() and ping.result()
-
-    def close(self) -> None:
-        self._pinger.shutdown(wait=False)
-
-    def _ping_store(self) -> bool:
-        try:
-            with self._database.read() as transaction:
-                transaction.one("SELECT format FROM fourfold")
-        except Unavailable:
-            return False
-        return True
