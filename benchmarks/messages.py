@@ -22,7 +22,10 @@ def requests(monitor, messages, rows, producer="producer"):
         column = pb.TextColumn(values=["0", "1"], indices=labels[number].astype(int).tolist())
         predictions = pb.Predictions(scores=scores[number].tolist(), labels=column)
         batch = pb.Batch(
-            monitor=monitor, producer=producer, sequence=number + 1, predictions=predictions
+            monitor=monitor,
+            producer=producer,
+            sequence=number + 1 if producer else 0,
+            predictions=predictions,
         )
         yield pb.IngestRequest(batch=batch).SerializeToString()
 

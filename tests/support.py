@@ -34,8 +34,12 @@ def program(name, *folders):
     """A program's path. Without it the test is skipped, or in CI fails."""
     path = shutil.which(name, path=os.pathsep.join([os.environ["PATH"], *folders]))
     if path is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+        _missing(name)
     return path
+
+
+def _missing(name):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
 
 
 def channel_to(address):
@@ -68,10 +72,33 @@ class Clock:
         self._skipped += seconds
 
 
+class SystemClock:
+    """The system's clock as a child process sees it, which libfaketime can set while it runs."""
+
+    def __init__(self, folder):
+        libraries = glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1")  # noqa: PTH207
+        if not libraries:
+            _missing("libfaketime")
+        self._file = Path(folder, f"clock-{unique_name()}")
+        self.environment = {
+            "LD_PRELOAD": libraries[0],
+            "FAKETIME_TIMESTAMP_FILE": str(self._file),
+            "FAKETIME_NO_CACHE": "1",
+            "FAKETIME_DONT_FAKE_MONOTONIC": "1",
+            "FAKETIME_FORCE_MONOTONIC_FIX": "0",
+        }
+        self.set_wrong_by(0)
+
+    def set_wrong_by(self, seconds):
+        (new := self._file.with_suffix(".new")).write_text(f"{seconds:+}")
+        new.replace(self._file)
+
+
 class ServerProcess:
     """`fourfold serve` as a child process, which keeps its ports and its store over restarts."""
 
-    def __init__(self, folder, *arguments):
+    def __init__(self, folder, *arguments, environment=None):
+        self._environment = {**os.environ, **(environment or {})}
         self.address = f"127.0.0.1:{free_port()}"
         http = f"127.0.0.1:{free_port()}"
         self.http_url = f"http://{http}"
@@ -83,7 +110,9 @@ class ServerProcess:
 
     def start(self):
         with self.log.open("a") as log:
-            self.process = subprocess.Popen(self.command, stdout=log, stderr=log)
+            self.process = subprocess.Popen(
+                self.command, stdout=log, stderr=log, env=self._environment
+            )
         wait_until(self._is_ready)
         return self
 
@@ -106,6 +135,14 @@ class ServerProcess:
 
     def __exit__(self, *_):
         self.kill()
+
+
+def run_sql(url, sql):
+    """Run statements on PostgreSQL as its administrator would, and return the last one's rows."""
+    with psycopg.connect(url, autocommit=True, client_encoding="utf8") as connection:
+        connection.execute("SET default_transaction_read_only = off")
+        cursor = connection.execute(sql)
+        return cursor.fetchall() if cursor.description else None
 
 
 class Postgres:
@@ -135,12 +172,17 @@ class Postgres:
     def crash(self):
         self._run("pg_ctl", "stop", "--mode=immediate")
 
-    def new_database(self):
+    def new_database(self, options=""):
         """The URL of a new, empty database."""
         name, server = unique_name(), f"postgresql://fourfold@127.0.0.1:{self.port}"
-        with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+        run_sql(f"{server}/postgres", f"CREATE DATABASE {name} {options}")
         return f"{server}/{name}"
+
+    def configure(self, name, value):
+        """Change a setting of the whole cluster, for open connections too."""
+        url = f"postgresql://fourfold@127.0.0.1:{self.port}/postgres"
+        run_sql(url, f"ALTER SYSTEM SET {name} = '{value}'")
+        run_sql(url, "SELECT pg_reload_conf()")
 
     def __enter__(self):
         self.start()

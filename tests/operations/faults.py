@@ -38,7 +38,7 @@ class Producer:
         self._rows, self._labels = (client.monitor(MONITOR) for client in self.clients)
         self._later = []
         self.cells = Counter()  # By country, label and decision.
-        self.logged = self.late_labels = 0
+        self.logged = self.late_labels = self.recent = 0
 
     def run(self, stop):
         while not stop.wait(0.02):
@@ -55,7 +55,9 @@ class Producer:
         draw = self._random
         score, country = draw.random(), draw.choice(COUNTRIES)
         label, id_ = int(draw.random() < score), f"{self._name}-{self.logged}"
-        row = {"segments": {"country": country}, "time": time.time() - draw.choice([0, 0, 3e5])}
+        age = draw.choice([0, 0, 3e5])
+        row = {"segments": {"country": country}, "time": time.time() - age}
+        self.recent += not age
         story = draw.choice(["labelled", "labelled", "label later", "label first", "no label"])
         self.logged += 1
         self.cells[country, None if story == "no label" else label, int(score >= 0.5)] += 1
@@ -77,7 +79,11 @@ class Cluster:
     def __init__(self, stack, postgres, replicas, seed):
         folder, url = Path(stack.enter_context(TemporaryDirectory())), postgres.new_database()
         self.postgres, self.random = postgres, random.Random(seed)
-        self.replicas = [support.ServerProcess(folder, "--store", url) for _ in range(replicas)]
+        self.url, self._clock = url, support.SystemClock(folder)
+        self.replicas = [
+            support.ServerProcess(folder, "--store", url, environment=self._clock.environment)
+            for _ in range(replicas)
+        ]
         for replica in self.replicas:
             stack.callback(lambda replica=replica: replica.process and replica.kill())
         with ThreadPoolExecutor() as pool:
@@ -141,6 +147,35 @@ class Cluster:
         time.sleep(self.random.uniform(0, 0.5))
         self.postgres.start()
 
+    def jump_clocks(self):
+        """For longer than upkeep sleeps. Now and then a replica starts under the wrong clock."""
+        self._clock.set_wrong_by(self.random.choice([9, 400, -9, -400]) * 86_400)
+        if self.random.random() < 0.3:
+            self.kill()
+        time.sleep(6)
+        self._clock.set_wrong_by(0)
+
+    def inject_errors(self):
+        """Errors that the server cannot know the meaning of, or that look like damage."""
+        code = self.random.choice(["division_by_zero", "data_corrupted", "undefined_table"])
+        table = self.random.choice(["journal", "ids", "producers"])
+        support.run_sql(
+            self.url,
+            f"""CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+                IF random() < 0.7 THEN RAISE 'injected' USING ERRCODE = '{code}'; END IF;
+                RETURN NULL;
+            END $$;
+            CREATE TRIGGER fail AFTER INSERT ON {table} EXECUTE FUNCTION fail()""",
+        )
+        time.sleep(self.random.uniform(0.5, 1.5))
+        support.run_sql(self.url, "DROP FUNCTION fail CASCADE")
+
+    def make_read_only(self):
+        self.postgres.configure("default_transaction_read_only", "on")
+        replica = self._busy_replica()
+        support.wait_until(lambda: fetch(f"{replica.http_url}/readyz").status == 503)
+        self.postgres.configure("default_transaction_read_only", "off")
+
     def check_ledger(self):
         """Every replica's counts equal those of the producers. Returns the number of rows."""
         self.wait_for_acks()
@@ -159,20 +194,36 @@ class Cluster:
                 matrix = [[cells[country, actual, flag] for flag in (0, 1)] for actual in (0, 1)]
                 assert [row.counts for row in found.confusion.rows] == matrix, country
                 assert found.predictions == sum(n for key, n in cells.items() if key[0] == country)
-            assert "Traceback" not in (log := replica.log.read_text()), log
+            recent = support.stub_for(replica.address).GetReport(
+                pb.GetReportRequest(selection={"monitor": MONITOR, "last": {"seconds": 86_400}})
+            )
+            assert recent.total.predictions == sum(producer.recent for producer in self.producers)
+            log = replica.log.read_text()
+            unexpected = [t for t in log.split("Traceback")[1:] if "injected" not in t]
+            assert not unexpected, log
         return rows
+
+
+KINDS = (
+    Cluster.kill,
+    Cluster.freeze,
+    Cluster.lose_acks,
+    Cluster.restart_postgres,
+    Cluster.jump_clocks,
+    Cluster.inject_errors,
+    Cluster.make_read_only,
+)
 
 
 def run(faults, seed):
     with ExitStack() as stack:
         cluster = Cluster(stack, stack.enter_context(support.Postgres()), replicas=3, seed=seed)
-        kinds = [cluster.kill, cluster.freeze, cluster.lose_acks, cluster.restart_postgres]
-        schedule = [kinds[number % len(kinds)] for number in range(faults)]
+        schedule = [KINDS[number % len(KINDS)] for number in range(faults)]
         cluster.random.shuffle(schedule)
         with cluster.under_load():
             for number, fault in enumerate(schedule, 1):
                 print(f"{number}/{faults} {fault.__name__}", flush=True)
-                fault()
+                fault(cluster)
                 cluster.wait_for_acks()
         rows = cluster.check_ledger()
     print(f"After {faults} faults, all replicas count the {rows:,} rows of the ledger once each.")

@@ -41,8 +41,8 @@ def fetch(url, body=None, headers=None, context=None):
 
 
 class Scrape:
-    def __init__(self, server):
-        answer = fetch(f"{server.http_url}/metrics")
+    def __init__(self, server, headers=None):
+        answer = fetch(f"{server.http_url}/metrics", headers=headers)
         assert answer.status == 200, answer.text
         self.text = answer.text
         families = text_string_to_metric_families(self.text)

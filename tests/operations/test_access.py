@@ -1,8 +1,11 @@
 """Every RPC and route, for callers with and without the right to it."""
 
+import itertools
 import re
 import ssl
+from contextlib import suppress
 from pathlib import Path
+from queue import SimpleQueue
 
 import grpc
 import pytest
@@ -14,7 +17,7 @@ import support
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import LocalServer
 from fourfold_server.api import dashboard
-from operations.rig import RPC, Authority, fetch
+from operations.rig import RPC, Authority, Scrape, fetch
 
 METHODS = list(pb.DESCRIPTOR.services_by_name["MetricsService"].methods)
 PROTO = (Path(__file__).parents[2] / "proto/fourfold/v1/metrics.proto").read_text()
@@ -106,6 +109,139 @@ def test_a_refused_call_changes_nothing(guarded):
         with pytest.raises(fourfold.AccessDenied, match="write scope"):
             reader.monitor("m").send(scores=[0.9])
         assert reader.get_monitor("m").status.predictions == 1
+
+
+TEAM = "team-0123456789abcdef"
+AS_TEAM = {"authorization": f"Bearer {TEAM}"}
+ROW = {"predictions": {"scores": [0.9]}}
+
+
+def naming(name):
+    """For each RPC that names a monitor, requests that name this one in each place that can."""
+    ours, rows = {"monitor": "team-a"}, {"monitor": name}
+    return {
+        "Ingest": [{"batch": {**rows, **ROW}}],
+        "Send": [{"batch": {**rows, **ROW}}, {"batch": {**rows, "sequence": 1}}],
+        "GetReport": [{"selection": rows}, {"selection": ours, "reference": rows}],
+        "WatchReport": [
+            {"report": {"selection": rows}},
+            {"report": {"selection": ours, "reference": rows}},
+        ],
+        "GetCurves": [{"selection": rows}],
+        "GetThreshold": [{"selection": rows}],
+        "Compare": [{"baseline": rows, "candidate": ours}, {"baseline": ours, "candidate": rows}],
+        "ApplyMonitor": [
+            {"monitor": {"name": name}},
+            {"monitor": {"name": "team-a", "reference": rows}},
+        ],
+        "GetMonitor": [{"name": name}],
+        "ListMonitors": [],
+        "DeleteMonitor": [{"name": name}],
+    }
+
+
+@pytest.fixture
+def teams(tmp_path):
+    path = tmp_path / "tokens"
+    path.write_text(f"{TOKENS['admin']} admin\n{TEAM} admin monitors=team-*, shared?one # Ours.")
+    with (
+        LocalServer(tokens_file=path) as server,
+        fourfold.Client(server.address, token=TOKENS["admin"]) as admin,
+    ):
+        for name in ("team-a", "shared one", "secret-a"):
+            admin.monitor(name).send([0.9])
+        server.tokens_file, server.admin = path, admin
+        yield server
+
+
+def test_a_limited_token_reaches_no_other_monitor(teams):
+    before, channel = teams.admin.list_monitors(), support.channel_to(teams.address)
+    for name, method in itertools.product(("secret-a", "absent", "Team-a"), METHODS):
+        for fields in naming(name)[method.name]:
+            request = getattr(pb, method.input_type.name)(**fields).SerializeToString()
+            call = channel.stream_stream(RPC + method.name)(iter([request]), 10, AS_TEAM.items())
+            assert call.code().name == "PERMISSION_DENIED", fields
+            assert call.details() == f"the token does not cover monitor {name!r}"
+            if not (method.client_streaming or method.server_streaming):
+                assert fetch(f"{teams.http_url}{RPC}{method.name}", fields, AS_TEAM).status == 403
+    assert teams.admin.list_monitors() == before
+
+
+def test_a_limited_token_sees_only_its_own_names(teams):
+    with fourfold.Client(teams.address, token=TEAM) as team:
+        assert [each.monitor.name for each in team.list_monitors()] == ["shared one", "team-a"]
+        assert team.monitor("team-new").send([0.9]).accepted == 1
+        with pytest.raises(fourfold.NotFound, match="did you mean 'team-a'"):
+            team.get_monitor("team-b")
+        teams.admin.monitor("steam-secret").send([0.9])
+        with pytest.raises(fourfold.NotFound, match=r"'team-secret'$"):
+            team.get_monitor("team-secret")
+    scrape = Scrape(teams, AS_TEAM)
+    assert "secret" not in scrape.text
+    assert scrape.value("predictions", monitor="team-a", window="all") == 1
+
+
+def test_tokens_follow_their_file_even_on_open_streams(teams):
+    def status(token):
+        headers = {"authorization": f"Bearer {token}"}
+        return fetch(f"{teams.http_url}{RPC}ListMonitors", {}, headers).status
+
+    stub, batches, metadata = support.stub_for(teams.address), SimpleQueue(), tuple(AS_TEAM.items())
+    request = pb.WatchReportRequest(report={"selection": {"monitor": "team-a"}})
+    watch = stub.WatchReport(request, 30, metadata)
+    ingest = stub.Ingest(iter(batches.get, None), 30, metadata)
+    batches.put(batch := pb.IngestRequest(batch={"monitor": "team-b", **ROW}))
+    assert next(watch).report.total.predictions == next(ingest).ack.accepted == 1
+
+    teams.tokens_file.write_text(f"{TOKENS['read']} read")
+    support.wait_until(lambda: status(TOKENS["read"]) == 200)
+    assert status(TEAM) == 401
+    batches.put(batch)
+    batches.put(None)
+    for stream in (watch, ingest):
+        with pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"):
+            list(stream)
+
+
+def test_a_spoilt_tokens_file_leaves_the_last_good_one_in_force(teams, caplog):
+    teams.tokens_file.write_text(f"{TEAM} admin monitors=")
+    support.wait_until(lambda: teams.admin.list_monitors() and "last good" in caplog.text)
+    assert "0123456789" not in caplog.text
+    assert "secret" not in Scrape(teams, AS_TEAM).text
+
+
+def test_certificates_follow_their_files(tmp_path):
+    def accepts(authority, identity):
+        files = {
+            "tls_ca": authority.path,
+            "tls_client_cert": identity[0],
+            "tls_client_key": identity[1],
+        }
+        context = ssl.create_default_context(cafile=authority.path)
+        context.load_cert_chain(*identity)
+        ports = set()
+        with fourfold.Client(server.address, **files) as client, suppress(fourfold.Unavailable):
+            client.list_monitors()
+            ports.add("grpc")
+        with suppress(OSError):
+            if fetch(f"{server.http_url}/metrics", context=context).status == 200:
+                ports.add("http")
+        return ports
+
+    def install(authority):
+        issued = [*authority.issue("server", "127.0.0.1"), authority.path]
+        for source, target in zip(issued, installed, strict=True):
+            target.write_bytes(source.read_bytes())
+
+    old, new = Authority(tmp_path / "old"), Authority(tmp_path / "new")
+    old_client, new_client = (authority.issue("client", "client") for authority in (old, new))
+    installed = cert, key, ca = [tmp_path / name for name in ("tls.crt", "tls.key", "ca.crt")]
+    install(old)
+    with LocalServer(tls_cert=cert, tls_key=key, tls_client_ca=ca) as server:
+        assert accepts(old, old_client) == {"grpc", "http"}
+        install(new)
+        support.wait_until(lambda: accepts(new, new_client) == {"grpc", "http"})
+        assert accepts(old, old_client) == accepts(new, old_client) == set()
 
 
 @pytest.mark.parametrize("mutual", [False, True])

@@ -28,7 +28,7 @@ def counted(stub):
 
 
 def test_counts_equal_the_ledger_after_faults():
-    faults.run(faults=4, seed=1)
+    faults.run(faults=len(faults.KINDS), seed=1)
 
 
 def test_a_rolling_restart_drops_no_logged_row(postgres):
@@ -73,12 +73,24 @@ def test_a_full_disk_gives_no_ack_until_there_is_room(tmp_path):
             next(stub.Ingest(iter([pb.IngestRequest(batch=batch(2))])))
         assert unary.value.code() == streamed.value.code() == grpc.StatusCode.UNAVAILABLE
         assert counted(stub) == 100
+        assert fetch(f"{server.http_url}/readyz")[:2] == (503, "the store cannot be written\n")
+        scrape = Scrape(server)
+        assert (scrape.value("store_up"), scrape.value("predictions", window="all")) == (0, 100)
 
         resource.prlimit(pid, resource.RLIMIT_FSIZE, roomy)
         assert not stub.Send(pb.SendRequest(batch=batch(2))).ack.resent
+        assert fetch(f"{server.http_url}/readyz").status == 200
         server.kill()
         server.start()
         assert counted(support.stub_for(server.address)) == 200
+
+
+def test_a_full_disk_shows_before_any_batch_fails(tmp_path):
+    with support.ServerProcess(tmp_path) as server:
+        assert fetch(f"{server.http_url}/readyz").status == 200
+        size = (tmp_path / "fourfold.db-wal").stat().st_size
+        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (size, -1))
+        assert fetch(f"{server.http_url}/readyz").status == 503
 
 
 def test_a_slow_store_pushes_back(tmp_path, postgres):

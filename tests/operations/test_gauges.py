@@ -1,12 +1,15 @@
 """What a scrape shows."""
 
 import re
+import threading
+import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 from sklearn.metrics import recall_score, roc_auc_score
 
+import support
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.answers import gauge_names, gauges
 from fourfold_server.metrics.catalogue import CATALOGUE
@@ -38,14 +41,16 @@ def test_gauges_equal_the_reports_and_cover_the_catalogue(server, client, stub):
             check("segment_", part, monitor=monitor, window="all", **segment)
     names = {sample.name.removeprefix("fourfold_") for sample in scrape.samples}
     assert {f"class_{m.name}" if m.per_class else m.name for m in CATALOGUE} <= names
-    assert gauge_names.OF_MONITOR.keys() | gauge_names.OF_SLICE.keys() <= names
+    assert gauge_names.OF_MONITOR.keys() | gauge_names.OF_SLICE.keys() <= names | {
+        "gauges_age_seconds"
+    }
 
 
 def test_the_reference_lists_every_series_outside_the_catalogue(server, client):
     client.list_monitors()
     page = (Path(__file__).parents[2] / "docs/gauges.md").read_text()
     of_process = re.findall(r"^# TYPE fourfold_(\w+)", Scrape(server).text, re.MULTILINE)
-    names = {*gauge_names.OF_MONITOR, *gauge_names.OF_SLICE, *of_process}
+    names = {*gauge_names.OF_REPLICA, *gauge_names.OF_MONITOR, *gauge_names.OF_SLICE, *of_process}
     assert names - set(re.findall(r"`fourfold_(\w+)", page)) == set()
 
 
@@ -168,6 +173,54 @@ def test_one_monitor_cannot_spoil_the_scrape(server, client, monkeypatch):
     assert scrape.value("rows_accepted_total", monitor="broken") == 2
     assert scrape.value("roc_auc", window="all") == 1
     assert not scrape.find("psi")
+
+
+def test_a_slow_monitor_costs_only_itself(server, client, monkeypatch):
+    go_on = threading.Event()
+
+    def slow_for_one(result, rows):
+        if result.monitor.name == "a slow one":
+            go_on.wait(60)
+
+    def scrape():
+        return Scrape(server, {"X-Prometheus-Scrape-Timeout-Seconds": "3"})
+
+    monkeypatch.setattr(gauges, "best_threshold", slow_for_one)
+    for name in ("a slow one", "quick"):
+        client.monitor(name).send([0.1, 0.9], [0, 1])
+    try:
+        for rows in (2, 3):  # It has no gauges to fall back on, and says so.
+            found = scrape()
+            assert found.value("predictions", monitor="quick", window="all") == rows
+            assert found.value("monitor_up", monitor="a slow one") == 0
+            assert found.value("rows_accepted_total", monitor="a slow one") == 2
+            client.monitor("quick").send([0.5])
+    finally:
+        go_on.set()
+    support.wait_until(lambda: scrape().value("monitor_up", monitor="a slow one"))
+
+
+def test_a_scrape_takes_the_previous_gauges_of_a_costly_monitor(server, client, monkeypatch):
+    go_on = threading.Event()
+
+    def costly(result, rows):
+        while time.thread_time() < 0.6:
+            pass
+        if rows.tally.predictions > 2:
+            go_on.wait(60)
+
+    monkeypatch.setattr(gauges, "best_threshold", costly)
+    client.monitor("m").send([0.1, 0.9], [0, 1])
+    assert not Scrape(server).find("gauges_age_seconds")
+    client.monitor("m").send([0.5])
+    try:
+        scrape = Scrape(server, {"X-Prometheus-Scrape-Timeout-Seconds": "600"})
+    finally:
+        go_on.set()
+    assert scrape.value("predictions", window="all") == 2
+    assert (scrape.value("monitor_up"), scrape.value("rows_accepted_total")) == (1, 3)
+    assert scrape.value("gauges_age_seconds") > 0
+    support.wait_until(lambda: Scrape(server).value("predictions", window="all") == 3)
 
 
 def test_the_services_own_health(server, client, clock):

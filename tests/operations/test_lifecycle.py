@@ -3,6 +3,7 @@
 import itertools
 import json
 import socket
+import sqlite3
 import subprocess
 import threading
 
@@ -47,6 +48,11 @@ def test_a_second_server_on_the_same_port_or_file_is_refused(tmp_path, server, s
     assert "another fourfold server is using" in second("--store", store)
     assert "the port is in use" in refusal(tmp_path, http=server.http_url.removeprefix("http://"))
     assert support.stub_for(server.address).Send(pb.SendRequest(batch=ROW)).ack.accepted == 1
+
+
+def test_an_sqlite_that_is_too_old_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 26, 0))
+    assert "needs 3.34 or later" in refusal(tmp_path)
 
 
 def test_one_port_cannot_serve_both(tmp_path):
@@ -109,6 +115,9 @@ def test_bad_certificates_are_named(tmp_path):
         (SECRET, "line 1: give a token, then"),
         (f"\nread {SECRET}", "line 2: give a token, then"),
         ("s3cret read", "16 or more"),
+        (f"{SECRET} monitors=a", "line 1: give a token, then"),
+        (f"{SECRET} read monitors=", "needs a name or a pattern"),
+        (f"{SECRET} read monitors=a write", "`monitors=` comes last"),
         (f"{SECRET} read\n{SECRET} write", "line 2: this token is on an earlier line"),
     ],
 )

@@ -34,7 +34,11 @@ def test_a_damaged_monitor_harms_no_other(store, server, stub, client, clock, co
     (good,) = stub.ListMonitors(pb.ListMonitorsRequest()).monitors
     assert (good.status.predictions, good.status.waiting) == (1, 0)
     with urlopen(f"{server.http_url}/metrics") as scrape:
-        assert b'monitor="good"' in scrape.read()
+        text = scrape.read().decode()
+    assert 'fourfold_monitor_up{monitor="good"} 1' in text
+    assert 'fourfold_monitor_up{monitor="bad"} 0' in text
+    with pytest.raises(grpc.RpcError, match=r"UNAVAILABLE(?s:.*)'bad' is damaged"):
+        stub.Send(pb.SendRequest(batch={"monitor": "bad", "predictions": {"scores": [0.9]}}))
     with pytest.raises(grpc.RpcError, match="'bad' is damaged"):
         stub.GetMonitor(pb.GetMonitorRequest(name="bad"))
     stub.DeleteMonitor(pb.DeleteMonitorRequest(name="bad"))

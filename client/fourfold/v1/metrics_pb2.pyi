@@ -675,7 +675,7 @@ class Ack(google.protobuf.message.Message):
     resent: builtins.bool
     """This batch had been received before, and was not counted again."""
     refused: builtins.str
-    """If not empty, why the whole batch was refused. Resending it will not help."""
+    """If not empty, what is wrong with the batch as a whole. Resending it will not help."""
     @property
     def errors(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___RowError]:
         """The first few rejected rows."""

@@ -78,7 +78,9 @@ class MetricsServiceServicer(object):
 
     def Ingest(self, request_iterator, context):
         """Takes batches and answers each with one ack, in order. If the stream ends with an error,
-        open another and resend every batch that has no ack. Scope: write.
+        open another and resend every batch that has no ack. If the error concerns one monitor, the
+        trailer `fourfold-failed-monitor-bin` names it, and the others' batches can go on without it.
+        The header `fourfold-clock` may give the sender's Unix time, here and in Send. Scope: write.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

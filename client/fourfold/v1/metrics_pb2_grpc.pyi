@@ -33,7 +33,9 @@ class MetricsServiceStub:
         fourfold.v1.metrics_pb2.IngestResponse,
     ]
     """Takes batches and answers each with one ack, in order. If the stream ends with an error,
-    open another and resend every batch that has no ack. Scope: write.
+    open another and resend every batch that has no ack. If the error concerns one monitor, the
+    trailer `fourfold-failed-monitor-bin` names it, and the others' batches can go on without it.
+    The header `fourfold-clock` may give the sender's Unix time, here and in Send. Scope: write.
     """
 
     Send: grpc.UnaryUnaryMultiCallable[
@@ -104,7 +106,9 @@ class MetricsServiceAsyncStub:
         fourfold.v1.metrics_pb2.IngestResponse,
     ]
     """Takes batches and answers each with one ack, in order. If the stream ends with an error,
-    open another and resend every batch that has no ack. Scope: write.
+    open another and resend every batch that has no ack. If the error concerns one monitor, the
+    trailer `fourfold-failed-monitor-bin` names it, and the others' batches can go on without it.
+    The header `fourfold-clock` may give the sender's Unix time, here and in Send. Scope: write.
     """
 
     Send: grpc.aio.UnaryUnaryMultiCallable[
@@ -177,7 +181,9 @@ class MetricsServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[collections.abc.Iterator[fourfold.v1.metrics_pb2.IngestResponse], collections.abc.AsyncIterator[fourfold.v1.metrics_pb2.IngestResponse]]:
         """Takes batches and answers each with one ack, in order. If the stream ends with an error,
-        open another and resend every batch that has no ack. Scope: write.
+        open another and resend every batch that has no ack. If the error concerns one monitor, the
+        trailer `fourfold-failed-monitor-bin` names it, and the others' batches can go on without it.
+        The header `fourfold-clock` may give the sender's Unix time, here and in Send. Scope: write.
         """
 
     @abc.abstractmethod

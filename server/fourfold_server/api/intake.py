@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 from fourfold_server import limits
+from fourfold_server.api.surge_guard import SurgeGuard
 from fourfold_server.clock import Clock
 from fourfold_server.errors import Unavailable
 from fourfold_server.ingest.columns import Reply
@@ -70,6 +71,7 @@ class Intake:
         self.writer = Writer(database, upkeep, clock, finished)
         self.uncommitted = _Budget(limits.BYTES_IN_FLIGHT)
         self._reading = _Budget(limits.BYTES_BEING_READ)
+        self._guard = SurgeGuard()
 
     async def take(self, source: Source, patience: float | None = None) -> Outcome | None:
         """Read a batch once there is room, and hand it to the writer. None if there are no more.
@@ -79,7 +81,7 @@ class Intake:
         if source.expected_bytes > limits.STREAM_WINDOW_BYTES or self.uncommitted.is_spent:
             request = await self._read_with_room(source, patience)
         else:
-            request = await source.read()
+            request = await self._guard.read(source.read)
         if request is None:
             return None
         # The first batch replaces the guess. After that, a large batch is forgotten slowly.
@@ -99,6 +101,7 @@ class Intake:
         def release() -> None:
             nonlocal reserved
             self._reading.release(reserved)
+            self._guard.exempt.discard(reader)
             reserved = 0
 
         try:
@@ -107,10 +110,11 @@ class Intake:
                     await self._reading.wait_for_room()
                     reserved = source.expected_bytes
                     self._reading.used += reserved
+                    self._guard.exempt.add(reader)
                 await self.uncommitted.wait_for_room()
             lapse = self._loop.call_later(_RESERVATION_SECONDS, release)
             try:
-                return await source.read()
+                return await self._guard.read(source.read)
             finally:
                 lapse.cancel()
         except TimeoutError:

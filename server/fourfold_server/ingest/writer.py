@@ -175,19 +175,19 @@ class Writer:
                 by_monitor[receipt.parcel.monitor].append(receipt)
         if not by_monitor:
             return [receipt.reply() for receipt in receipts]
-        monitors = []
-        with self._database.write() as transaction:
-            moment = self._clock.read()
-            # Always in the same order, so that two replicas cannot deadlock.
-            for name in sorted(by_monitor):
-                try:
+        monitors, name = [], ""
+        try:
+            with self._database.write() as transaction:
+                moment = self._clock.read()
+                # Always in the same order, so that two replicas cannot deadlock.
+                for name in sorted(by_monitor):
                     monitors.append(commit(transaction, name, by_monitor[name], moment))
-                except StoreTimedOut:
-                    self._timed_out_at = _recent(self._timed_out_at, _TIMED_OUT_SECONDS)
-                    self._timed_out_at[name] = time.monotonic()
-                    raise
-            # Before the commit: were this to fail after it, the batches would be tried again.
-            replies = [receipt.reply() for receipt in receipts]
+                # Before the commit: were this to fail after it, the batches would be tried again.
+                replies = [receipt.reply() for receipt in receipts]
+        except StoreTimedOut:
+            earlier = _recent(self._timed_out_at, _TIMED_OUT_SECONDS)
+            self._timed_out_at = {**earlier, name: time.monotonic()}
+            raise
         self.store_failed_at = -math.inf
         for monitor in monitors:
             self._upkeep.keep_pace(monitor)

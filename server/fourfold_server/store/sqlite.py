@@ -94,8 +94,9 @@ class Sqlite(Database):
             except Empty:
                 connection = self._connect("ro")
             try:
-                with _transaction(connection, "BEGIN"):
-                    yield _Transaction(connection)
+                connection.execute("BEGIN")
+                yield _Transaction(connection)
+                connection.rollback()  # A commit would fail if a damaged page has been read.
             except BaseException:
                 # A cursor left half read would pin this view for the next reader.
                 connection.close()
@@ -116,7 +117,8 @@ class Sqlite(Database):
                     "PRAGMA busy_timeout = 500; PRAGMA secure_delete = FAST"
                 )
                 self._writer = writer
-            with _transaction(self._writer, "BEGIN IMMEDIATE"):
+            self._writer.execute("BEGIN IMMEDIATE")
+            with self._writer:
                 yield _Transaction(self._writer)
 
     def is_synchronous(self) -> None:
@@ -147,13 +149,6 @@ def _check_library() -> None:
             connection.execute("SELECT * FROM json_each('[]')")
     except sqlite3.OperationalError:
         raise StartupError(f"{found}, built without its JSON functions; {way_out}") from None
-
-
-@contextmanager
-def _transaction(connection: sqlite3.Connection, begin: str) -> Iterator[None]:
-    connection.execute(begin)
-    with connection:
-        yield
 
 
 @contextmanager

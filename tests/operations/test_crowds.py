@@ -1,0 +1,118 @@
+"""Callers that are many, stalled or gone take no more than their share."""
+
+import asyncio
+import threading
+import time
+from contextlib import closing
+from http.client import HTTPConnection
+
+import grpc
+import psutil
+import psycopg
+import pytest
+
+import support
+from fourfold.v1 import metrics_pb2 as pb
+from fourfold.v1.metrics_pb2_grpc import MetricsServiceStub
+from fourfold_server import LocalServer, limits
+from fourfold_server.answers.slices import Reporter
+from operations.rig import RPC, Scrape
+
+
+def counted(server):
+    monitors = support.stub_for(server.address).ListMonitors(pb.ListMonitorsRequest()).monitors
+    return sum(each.status.predictions for each in monitors)
+
+
+def once_steady(measure):
+    """What `measure` gives once it has stayed the same, and above zero, for half a second."""
+    before, now = None, 0
+    while not now or now != before:
+        time.sleep(0.5)
+        before, now = now, measure()
+    return now
+
+
+def test_a_stream_that_reads_no_acks_keeps_no_batch(tmp_path):
+    rows, batches = 32_768, 1_500  # Of 256 KiB each, 375 MiB in all.
+    request = pb.IngestRequest(batch={"monitor": "m", "predictions": {"scores": [0.9] * rows}})
+    with support.ServerProcess(tmp_path) as server:
+        options = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 64)]
+        stub = MetricsServiceStub(grpc.insecure_channel(server.address, options))
+        list(stub.Ingest(iter([request] * 400)))  # To grow to its working size.
+        memory = psutil.Process(server.process.pid).memory_info
+        before, acks = memory().rss, stub.Ingest(iter([request] * batches))
+        support.wait_until(lambda: counted(server) == (400 + batches) * rows, 120)
+        assert memory().rss - before < request.ByteSize() * batches / 2
+        assert sum(response.ack.accepted for response in acks) == batches * rows
+
+
+def test_streams_that_read_no_acks_share_one_allowance(server, monkeypatch):
+    monkeypatch.setattr(limits, "ACKS_OWED", 300)
+    request = pb.IngestRequest(batch={"monitor": "m", "predictions": {"scores": [0.9]}})
+    options = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 64)]
+    stub = MetricsServiceStub(grpc.insecure_channel(server.address, options))
+    streams = [stub.Ingest(iter([request] * 500)) for _ in range(10)]
+    assert once_steady(lambda: counted(server)) < 1_000
+    assert len(list(support.stub_for(server.address).Ingest(iter([request] * 100)))) == 100
+    assert [len(list(stream)) for stream in streams] == [500] * 10
+
+
+def test_many_bulk_streams_wait_unread_behind_a_slow_store(postgres):
+    url, rows, streams = postgres.new_database(), 500_000, 60  # 4 MB each.
+    request = pb.IngestRequest(batch={"monitor": "m", "predictions": {"scores": [0.9] * rows}})
+    with LocalServer(url) as server:
+        stub = support.stub_for(server.address)
+        with psycopg.connect(url) as blocker:
+            blocker.execute("LOCK TABLE monitors IN EXCLUSIVE MODE")
+            calls = [stub.Ingest(iter([request])) for _ in range(streams)]
+            held = once_steady(lambda: Scrape(server).value("in_flight_bytes"))
+            assert held <= limits.MOST_BYTES_IN_FLIGHT + limits.BATCH_BYTES
+        assert sum(response.ack.accepted for call in calls for response in call) == streams * rows
+
+
+def test_a_thousand_watchers_all_follow_a_monitor(server, client):
+    async def follow(stub, number):
+        # Most ask alike, as the viewers of one page do.
+        report = {"selection": {"monitor": "m"}, "beta": 1 + number % 20}
+        call = stub.WatchReport(pb.WatchReportRequest(report=report), timeout=120)
+        assert (await call.read()).report.total.predictions == 1
+        return call
+
+    async def crowd():
+        async with grpc.aio.insecure_channel(server.address) as channel:
+            stub = MetricsServiceStub(channel)
+            calls = await asyncio.gather(*(follow(stub, number) for number in range(1_000)))
+            await asyncio.to_thread(client.monitor("m").send, [0.9])
+            assert (await asyncio.to_thread(client.monitor("m").report)).predictions == 2
+            return [(await call.read()).report.total.predictions for call in calls]
+
+    client.monitor("m").send([0.9])
+    assert asyncio.run(crowd()) == [2] * 1_000
+
+
+@pytest.mark.parametrize("transport", ["grpc", "http"])
+def test_an_abandoned_query_gives_its_thread_back(server, stub, client, monkeypatch, transport):
+    started, steps = threading.Event(), []
+
+    def slowly(*arguments):
+        started.set()
+        time.sleep(0.05)
+        steps.append(None)
+        return working(*arguments)
+
+    client.monitor("m").send([0.1, 0.9] * 100, [0, 1] * 100, segments={"k": [*range(100)] * 2})
+    working = Reporter.message
+    monkeypatch.setattr(Reporter, "message", slowly)
+    if transport == "grpc":
+        call = stub.GetReport.future(pb.GetReportRequest(selection={"monitor": "m"}, by=["k"]))
+        started.wait(30)
+        call.cancel()
+    else:
+        with closing(HTTPConnection(server.http_url.removeprefix("http://"))) as connection:
+            body = '{"selection": {"monitor": "m"}, "by": ["k"]}'
+            connection.request(
+                "POST", f"{RPC}GetReport", body, {"Content-Type": "application/json"}
+            )
+            started.wait(30)
+    assert once_steady(lambda: len(steps) + 1) < 50
