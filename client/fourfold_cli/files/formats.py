@@ -223,6 +223,8 @@ class Parquet(Format):
         self.file = pyarrow.parquet.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False)
         self.names = self.file.schema_arrow.names
         self.row_count = self.file.metadata.num_rows
+        # Before version 21, Arrow reads these as plain bytes unless it wrote the file itself.
+        self.uuids = {c.path for c in self.file.schema if c.logical_type.type == "UUID"}
 
     def chunks(self, positions: Sequence[int], reject: Reject) -> Iterator[Chunk]:
         names = [self.names[position] for position in positions]
@@ -231,7 +233,11 @@ class Parquet(Format):
         for batch in self.file.iter_batches(size, columns=list(dict.fromkeys(names))):
             rows = np.arange(next_row, next_row + batch.num_rows)
             next_row += batch.num_rows
-            yield Chunk([_simple(batch.column(name)) for name in names], rows)
+            yield Chunk([self._column(batch, name) for name in names], rows)
+
+    def _column(self, batch: pa.RecordBatch, name: str) -> pa.Array:
+        column = _simple(batch.column(name))
+        return column.cast(pa.uuid()) if name in self.uuids else column
 
 
 def _simple(column: pa.Array) -> pa.Array:
