@@ -1,11 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+TOOLS ?= $(CURDIR)/.tools
+UV := $(TOOLS)/uv/bin/uv --quiet
 
 # Programs that .ci/run installs for the tests.
-export PATH := $(PATH):$(CURDIR)/.tools/conda/bin
+export PATH := $(PATH):$(TOOLS)/conda/bin
 
-.PHONY: demo test lint bench soak faults proto
+.PHONY: demo test lint smoke smoke-lowest smoke-newest installable bench soak faults proto
 
 demo: .venv/.product
 	$(BIN)/fourfold demo
@@ -18,6 +20,40 @@ lint: .venv/.test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Installs the product as users do, and runs each part of it once. Needs micromamba.
+smoke: smoke-lowest smoke-newest installable
+
+SMOKE := $(TOOLS)/smoke
+SMOKE_TEST := bin/pytest --confcutdir tests/smoke -p no:cacheprovider tests/smoke/test_product.py
+
+# $(call environment,NAME,PYTHON'S FOLDER,PROJECT'S FOLDER,OPTIONS FOR ITS DEPENDENCIES)
+define environment
+$(UV) venv --clear --python $(2)/bin/python $(SMOKE)/$(1)
+$(UV) pip install --python $(SMOKE)/$(1) --only-binary :all: -r $(3)/pyproject.toml $(4)
+$(UV) pip install --python $(SMOKE)/$(1) --no-deps $(3)
+endef
+
+# Python links to a few functions that SQLite 3.34 lacks and fourfold never calls. The second
+# library supplies those, and the first all the others.
+smoke-lowest: $(TOOLS)/python-3.11.0 $(TOOLS)/sqlite-3.34.0 $(TOOLS)/uv
+	$(call environment,client,$<,./client,--resolution lowest-direct)
+	$(call environment,lowest,$<,.,--resolution lowest-direct --extra postgres)
+	$(UV) pip install --python $(SMOKE)/lowest --constraint constraints.txt pytest pytest-timeout
+	LD_PRELOAD=$(TOOLS)/sqlite-3.34.0/lib/libsqlite3.so.0:$</lib/libsqlite3.so.0 \
+		CLIENT_ENVIRONMENT=$(SMOKE)/client $(SMOKE)/lowest/$(SMOKE_TEST) tests/smoke/test_lowest.py
+
+smoke-newest: $(TOOLS)/python-3.15 $(TOOLS)/uv
+	$(call environment,newest,$<,.,--upgrade --extra postgres pytest pytest-timeout)
+	$(SMOKE)/newest/$(SMOKE_TEST)
+
+# Resolves, without installing: beside packages that cap shared dependencies, and on other systems.
+RESOLVE := $(UV) pip compile pyproject.toml --extra postgres --python-version 3.11 --only-binary :all:
+installable: $(TOOLS)/uv
+	printf '%s\n' mlflow==3.8.0 tensorflow==2.19.0 streamlit==1.50.0 | $(RESOLVE) - > /dev/null
+	echo grpcio==1.78.0 | $(RESOLVE) - > /dev/null
+	$(RESOLVE) --python-platform windows > /dev/null
+	$(RESOLVE) --python-platform macos > /dev/null
 
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(ONLY)
@@ -37,6 +73,16 @@ proto: .tools/protoc
 .tools/protoc:
 	$(PYTHON) -m venv $@
 	$@/bin/pip install --quiet grpcio-tools==1.62.3 mypy-protobuf==3.6.0 'setuptools<80'
+
+$(TOOLS)/uv:
+	$(PYTHON) -m venv $@
+	$@/bin/pip install --quiet --constraint constraints.txt uv
+
+$(TOOLS)/python-%:
+	micromamba create --yes --quiet --prefix $@ --channel conda-forge python=$* pip
+
+$(TOOLS)/sqlite-%:
+	micromamba create --yes --quiet --prefix $@ --channel conda-forge sqlite=$*
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
