@@ -7,7 +7,7 @@ UV := $(TOOLS)/uv/bin/uv --quiet
 # Programs that .ci/run installs for the tests.
 export PATH := $(PATH):$(TOOLS)/conda/bin
 
-.PHONY: demo test lint smoke smoke-lowest smoke-newest installable bench soak faults proto
+.PHONY: demo test lint smoke smoke-lowest smoke-newest installable bench soak faults proto charts
 
 demo: .venv/.product
 	$(BIN)/fourfold demo
@@ -69,6 +69,15 @@ proto: .tools/protoc
 	PATH="$(CURDIR)/.tools/protoc/bin:$$PATH" python -m grpc_tools.protoc -Iproto \
 		--python_out=client --mypy_out=quiet:client \
 		--grpc_python_out=client --mypy_grpc_out=quiet:client proto/fourfold/v1/metrics.proto
+
+# The dashboard's chart library, as its makers publish it. To upgrade, change the version here.
+CHARTS := plotly.js-cartesian-dist-min@4.1.1
+charts:
+	mkdir -p $(TOOLS)
+	tar --extract --strip-components 1 \
+		--file $(TOOLS)/$$(npm pack --silent --pack-destination $(TOOLS) $(CHARTS)) \
+		--directory server/fourfold_server/api/dashboard/static/vendor \
+		package/plotly-cartesian.min.js package/LICENSE
 
 .tools/protoc:
 	$(PYTHON) -m venv $@

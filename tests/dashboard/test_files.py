@@ -1,8 +1,6 @@
 """How the page's files are served, and the short slices that the page asks for."""
 
 import gzip
-import subprocess
-import sys
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
@@ -20,16 +18,11 @@ def test_the_policy_allows_only_the_servers_own_scripts(shared_server):
 
 
 def test_the_chart_library_is_compressed_and_sent_once(shared_server):
-    url = f"{shared_server.http_url}/static/plotly.js"
+    url = f"{shared_server.http_url}/static/vendor/plotly-cartesian.min.js"
     with urlopen(Request(url, headers={"Accept-Encoding": "gzip"})) as response:
-        assert b"plotly.js v" in gzip.decompress(response.read())[:100]
+        assert b"plotly.js (cartesian" in gzip.decompress(response.read())[:100]
     with pytest.raises(HTTPError, match="304"):
         urlopen(Request(url, headers={"If-None-Match": response.headers["ETag"]}))
-
-
-def test_plotlys_python_side_is_not_imported():
-    code = "import sys, fourfold_server.api.dashboard as d; d.routes(); print(*sys.modules)"
-    assert "plotly" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()
 
 
 def test_slices_carry_only_the_metrics_asked_for(shared_stub, fraud):

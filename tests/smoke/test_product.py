@@ -159,7 +159,6 @@ def test_the_dashboards_files_are_installed(server):
     assert fetch(server.http_url) == (STATIC / "index.html").read_bytes()
     for path in (*STATIC.rglob("*.js"), *STATIC.rglob("*.css")):
         assert fetch(f"{server.http_url}/static/{path.relative_to(STATIC)}") == path.read_bytes()
-    assert b"plotly.js v" in fetch(f"{server.http_url}/static/plotly.js")
 
 
 def test_ids_expire_and_a_monitor_is_deleted(server, client):

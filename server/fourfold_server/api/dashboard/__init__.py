@@ -7,7 +7,6 @@ import json
 from base64 import b64encode
 from collections.abc import Callable
 from functools import cache
-from importlib.metadata import distribution
 from pathlib import Path
 
 from aiohttp import hdrs, web
@@ -17,8 +16,7 @@ from fourfold_server.metrics.catalogue import CATALOGUE, lookup
 STATIC = Path(__file__).with_name("static")
 CONTENT_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
-# Plotly adds an empty <style> element, and fills it by script. The browser refuses its other
-# style sheet, which is for maps.
+# Plotly adds an empty <style> element, and fills it by script.
 EMPTY_STYLE = f"'sha256-{b64encode(hashlib.sha256().digest()).decode()}'"
 HEADERS = {
     "Cache-Control": "no-cache",
@@ -35,10 +33,8 @@ HEADERS = {
 
 def routes() -> list[web.AbstractRouteDef]:
     """The page at /, and its files under /static/. They hold no data, so they need no token."""
-    plotly = distribution("plotly").locate_file("plotly/package_data/plotly.min.js")
     return [
         _route("/", "text/html", (STATIC / "index.html").read_bytes),
-        _route("/static/plotly.js", "text/javascript", Path(str(plotly)).read_bytes),
         _route("/static/catalogue.js", "text/javascript", _catalogue),
         *(
             _route(f"/static/{path.relative_to(STATIC).as_posix()}", kind, path.read_bytes)

@@ -9,7 +9,7 @@ export const MARGIN = { l: 56, r: 16, t: 28, b: 44 };
 let loading;
 const plotly = () =>
   (loading ??= new Promise((resolve, reject) => {
-    const script = h("script", { src: "static/plotly.js" });
+    const script = h("script", { src: "static/vendor/plotly-cartesian.min.js" });
     script.onload = () => resolve(window.Plotly);
     script.onerror = () => {
       loading = undefined;
