@@ -1,4 +1,8 @@
-# `spec` is a plain Prometheus rule file. Replicas export the same figures, so rules take their max.
+# `spec` is a plain Prometheus rule file, which docs/alerts.md explains.
+#
+# Replicas export the same figures, so rules take their max. Every label but `instance` and `pod` is
+# kept, so that installations stay apart. No rule looks back over 10 days, kube-prometheus-stack's
+# default retention.
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
@@ -13,29 +17,6 @@ spec:
           labels: {severity: critical}
           annotations:
             summary: "{{ $labels.monitor }} fails {{ $labels.gate }} over {{ $labels.window }}."
-
-        # A monitor that was filled once, such as a test set, is not expected to have traffic.
-        - alert: FourfoldNoTraffic
-          expr: |
-            time() - max without (instance, pod) (fourfold_last_prediction_timestamp_seconds) > 1800
-            and changes(
-              max without (instance, pod) (fourfold_last_prediction_timestamp_seconds)[7d:10m]
-            ) > 2
-          labels: {severity: warning}
-          annotations:
-            summary: "{{ $labels.monitor }} has had no prediction for 30 minutes or more."
-
-        # Predictions flow and some are past the label delay, but no label comes.
-        - alert: FourfoldLabelsStalled
-          expr: |
-            max without (instance, pod) (fourfold_waiting_ids) > 0
-            and max without (instance, pod, window) (fourfold_predictions) > 0
-            and time() - max without (instance, pod) (fourfold_last_prediction_timestamp_seconds) < 3600
-            unless time() - max without (instance, pod) (fourfold_last_label_timestamp_seconds) < 3600
-          for: 5h
-          labels: {severity: warning}
-          annotations:
-            summary: "{{ $labels.monitor }} has had no label for 5 hours or more."
 
         - alert: FourfoldDrift
           expr: |
@@ -61,21 +42,146 @@ spec:
               Another threshold would have saved {{ $labels.monitor }} {{ $value | humanize }} over
               {{ $labels.window }}, more than a fifth of its cost.
 
-    - name: fourfold-service
+    # Learns how long each monitor usually goes without predictions, and without labels.
+    - name: fourfold-rhythm
+      interval: 1m
       rules:
-        - alert: FourfoldRowsDropped
-          expr: max without (instance, pod) (increase(fourfold_rows_dropped_total[15m])) > 0
+        - record: fourfold:last_arrival:timestamp_seconds
+          expr: max without (instance, pod) (fourfold_last_prediction_timestamp_seconds)
+          labels: {rows: predictions}
+        - record: fourfold:last_arrival:timestamp_seconds
+          expr: max without (instance, pod) (fourfold_last_label_timestamp_seconds)
+          labels: {rows: labels}
+
+        - record: fourfold:silence:seconds
+          expr: time() - fourfold:last_arrival:timestamp_seconds
+
+        # The length of the silence that has just ended, or 0. `offset 1s` leaves out this evaluation.
+        - record: fourfold:gap:seconds
+          expr: |
+            fourfold:last_arrival:timestamp_seconds
+            - last_over_time(fourfold:last_arrival:timestamp_seconds[1h] offset 1s)
+
+        # A gap counts only as far as an earlier one matches it, so one outage teaches nothing.
+        # A new monitor has no earlier ones, so its gaps count whole until it has had a rhythm for a day.
+        - record: fourfold:repeated_gap:seconds
+          expr: |
+            (fourfold:gap:seconds unless last_over_time(fourfold:has_rhythm:bool[1d] offset 1d))
+            or max_over_time(fourfold:gap:seconds[4d] offset 1s) < fourfold:gap:seconds
+            or fourfold:gap:seconds
+
+        # From when rows have come in three 4-hour periods, until none has come for two weeks.
+        # So a monitor that was filled once, such as a test set, has no rhythm to break.
+        - record: fourfold:has_rhythm:bool
+          expr: |
+            (
+              last_over_time(fourfold:has_rhythm:bool[1d])
+              or sgn(changes(fourfold:last_arrival:timestamp_seconds[8d:4h]) >= 2)
+            )
+            and fourfold:silence:seconds < 14 * 86400
+
+        # From 6 hours before this time last week to 2 hours after, as jobs run late and early.
+        # Where scrapes were missing then, the silence is unknown, not short.
+        - record: fourfold:silence_last_week:seconds
+          expr: |
+            max_over_time(fourfold:silence:seconds[8h] offset 6d22h)
+            and fourfold:silence:seconds offset 7d6h
+            and fourfold:silence:seconds offset 7d
+
+        - record: fourfold:usual_silence:seconds
+          expr: max_over_time(fourfold:repeated_gap:seconds[4d])
+          labels: {period: recent}
+        # The lesser of the last two weeks: a weekend comes in both, and an outage in one.
+        - record: fourfold:usual_silence:seconds
+          expr: |
+            fourfold:silence_last_week:seconds offset 7d < fourfold:silence_last_week:seconds
+            or fourfold:silence_last_week:seconds
+            or fourfold:silence_last_week:seconds offset 7d
+          labels: {period: weekly}
+
+        # The cap keeps a silence of months from becoming usual.
+        - record: fourfold:allowed_silence:seconds
+          expr: |
+            clamp_max(1.25 * max without (period) (fourfold:usual_silence:seconds) + 1800, 8 * 86400)
+
+        - alert: FourfoldNoTraffic
+          expr: |
+            max without (rows) (
+              fourfold:silence:seconds{rows="predictions"} > fourfold:allowed_silence:seconds
+              and fourfold:has_rhythm:bool
+            )
+          for: 5m
           labels: {severity: warning}
           annotations:
-            summary: "Clients are dropping rows of {{ $labels.monitor }}."
+            summary: "{{ $labels.monitor }} has had no prediction for longer than is usual for it."
+
+        # Labels are overdue, while predictions keep their rhythm and wait. Labels that have no
+        # rhythm yet, or have never come, get the 30 hours that a nightly job would.
+        - alert: FourfoldLabelsStalled
+          expr: |
+            (
+              max without (rows) (
+                fourfold:silence:seconds{rows="labels"}
+                  > clamp_min(fourfold:allowed_silence:seconds, 6 * 3600)
+                and (fourfold:has_rhythm:bool or fourfold:silence:seconds > 30 * 3600)
+              )
+              or (
+                max without (instance, pod, window) (max_over_time(fourfold_predictions[1d] offset 30h)) > 0
+                unless max without (rows) (fourfold:silence:seconds{rows="labels"})
+              )
+            )
+            and max without (rows) (
+              fourfold:silence:seconds{rows="predictions"} <= fourfold:allowed_silence:seconds
+            )
+            and max without (instance, pod) (fourfold_waiting_ids) > 0
+            and max without (instance, pod, window) (fourfold_predictions) > 0
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.monitor }} has predictions that wait, and its labels are overdue."
+
+    - name: fourfold-service
+      interval: 1m
+      rules:
+        # `increase()` would miss rows that a pod's first scrape already counts. So the alerts compare
+        # a count with the last one that any pod gave up to 15 minutes ago, or else with 0. They read
+        # the pods' own series for that only until these two have a history.
+        - record: fourfold:rows_dropped:max
+          expr: max without (instance, pod) (fourfold_rows_dropped_total)
+        - record: fourfold:rows_rejected:max
+          expr: max without (instance, pod) (fourfold_rows_rejected_total)
+
+        # `!=`, because a monitor that is deleted and made again counts from 0.
+        - alert: FourfoldRowsDropped
+          expr: |
+            (fourfold:rows_dropped:max > 0) != (
+              last_over_time(fourfold:rows_dropped:max[7d] offset 15m)
+              or max without (instance, pod) (fourfold_rows_dropped_total offset 15m)
+              or 0 * fourfold:rows_dropped:max
+            )
+          labels: {severity: warning}
+          annotations:
+            summary: "Clients have dropped rows of {{ $labels.monitor }}."
 
         - alert: FourfoldRowsRejected
-          expr: max without (instance, pod) (increase(fourfold_rows_rejected_total[15m])) > 0
+          expr: |
+            (fourfold:rows_rejected:max > 0) != (
+              last_over_time(fourfold:rows_rejected:max[7d] offset 15m)
+              or max without (instance, pod) (fourfold_rows_rejected_total offset 15m)
+              or 0 * fourfold:rows_rejected:max
+            )
           labels: {severity: warning}
           annotations:
             summary: "Rows of {{ $labels.monitor }} are being rejected; `fourfold monitor show` says why."
 
-        # Without gauges, none of the rules above can fire.
+        - alert: FourfoldMonitorFailing
+          expr: max without (instance, pod) (fourfold_monitor_failing) == 1
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: "Batches of {{ $labels.monitor }} cannot be counted; the server's log says why."
+
+        # Without gauges, none of the rules about a model can fire.
         - alert: FourfoldGaugesMissing
           expr: |
             max without (instance, pod) (fourfold_monitor_up) == 0
@@ -85,9 +191,49 @@ spec:
           annotations:
             summary: "Gauges of {{ $labels.monitor }} failed, or are over its series budget."
 
+        # `up` shows an installation that no scrape has ever reached.
+        - record: fourfold:store_up:max
+          expr: |
+            max without (instance, pod) (fourfold_store_up)
+            or 0 * max without (instance, pod) (up{job="fourfold"})
+
+        # Once for each installation seen in the last week, or once if there has been none.
         - alert: FourfoldDown
-          expr: absent(fourfold_store_up == 1)
+          expr: |
+            (last_over_time(fourfold:store_up:max[7d]) unless fourfold:store_up:max == 1)
+            or absent_over_time(fourfold:store_up:max[7d])
           for: 5m
           labels: {severity: critical}
           annotations:
-            summary: No fourfold replica is both scraped and able to read its store.
+            summary: No fourfold replica is both scraped and able to use its store.
+
+        # Many run without a standby on purpose, so only losing one is a fault.
+        - alert: FourfoldStandbyLost
+          expr: |
+            min without (instance, pod) (fourfold_store_synchronous) == 0
+            and max without (instance, pod) (max_over_time(fourfold_store_synchronous[7d])) == 1
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: Commits no longer wait for a synchronous standby, so a failover can lose rows.
+
+        - record: fourfold:last_up:timestamp_seconds
+          expr: time() * (fourfold:store_up:max == 1)
+        - record: fourfold:downtime:seconds
+          expr: time() - last_over_time(fourfold:last_up:timestamp_seconds[9d] offset 1s)
+
+        # For up to a day after downtime, a right clock is ahead by that downtime.
+        # The `for` is short because the server trusts a jump of 6 hours after 15 minutes.
+        - alert: FourfoldClockJumped
+          expr: |
+            fourfold_clock_jump_seconds < 0
+            or (
+              fourfold_clock_jump_seconds > 6 * 3600
+              unless fourfold_clock_jump_seconds
+                < ignoring (instance, pod) group_left ()
+                (max_over_time(fourfold:downtime:seconds[25h]) + 3600)
+            )
+          for: 2m
+          labels: {severity: critical}
+          annotations:
+            summary: "A replica's clock has jumped by {{ $value | humanizeDuration }}."

@@ -1,13 +1,14 @@
-# For `promtool test rules`. test_prometheus.py puts the rules beside it as alerts.yaml.
+# For `promtool test rules`. test_prometheus.py runs each test as it stands, and again in two
+# namespaces beside a healthy third. Rhythms that take weeks are simulated there.
 # Each test has a monitor that must fire, once for all replicas, and some that must not.
-rule_files: [alerts.yaml]
+# Values like '0x30' need their quotes, or YAML reads them as hexadecimal.
 tests:
   - name: gate failing
     interval: 1m
     input_series:
       - {series: 'fourfold_gate{monitor="bad",window="1h",gate="f1>=0.6",verdict="fail",pod="a"}', values: 1x30}
       - {series: 'fourfold_gate{monitor="bad",window="1h",gate="f1>=0.6",verdict="fail",pod="b"}', values: 1x30}
-      - {series: 'fourfold_gate{monitor="new",window="1h",gate="f1>=0.6",verdict="fail"}', values: 0x30}
+      - {series: 'fourfold_gate{monitor="new",window="1h",gate="f1>=0.6",verdict="fail"}', values: '0x30'}
       - {series: 'fourfold_gate{monitor="new",window="1h",gate="f1>=0.6",verdict="too_little_data"}', values: 1x30}
     alert_rule_test:
       - {eval_time: 10m, alertname: FourfoldGateFailing}
@@ -17,47 +18,58 @@ tests:
           - exp_labels: {severity: critical, monitor: bad, window: 1h, gate: f1>=0.6}
             exp_annotations: {summary: bad fails f1>=0.6 over 1h.}
 
-  - name: no traffic
+  - name: steady traffic stops
     interval: 1m
     input_series:
-      - {series: 'fourfold_last_prediction_timestamp_seconds{monitor="stopped",pod="a"}', values: 0+60x60 3600x60}
-      - {series: 'fourfold_last_prediction_timestamp_seconds{monitor="stopped",pod="b"}', values: 0+60x60 3600x60}
-      - {series: 'fourfold_last_prediction_timestamp_seconds{monitor="live"}', values: 0+60x120}
-      - {series: 'fourfold_last_prediction_timestamp_seconds{monitor="test set"}', values: 0x120}
+      - {series: 'fourfold_last_prediction_timestamp_seconds{monitor="stopped",pod="a"}', values: 0+60x540 32400x60}
+      - {series: 'fourfold_last_prediction_timestamp_seconds{monitor="stopped",pod="b"}', values: 0+60x540 32400x60}
+      - {series: 'fourfold_last_prediction_timestamp_seconds{monitor="live",pod="a"}', values: 0+60x530}
+      - {series: 'fourfold_last_prediction_timestamp_seconds{monitor="live",pod="new"}', values: _x530 31800+60x70}
+      - {series: 'fourfold_last_prediction_timestamp_seconds{monitor="test set"}', values: 0+60x60 3600x540}
     alert_rule_test:
-      - {eval_time: 85m, alertname: FourfoldNoTraffic}
-      - eval_time: 95m
+      - {eval_time: 9h30m, alertname: FourfoldNoTraffic}
+      - eval_time: 9h38m
         alertname: FourfoldNoTraffic
         exp_alerts:
           - exp_labels: {severity: warning, monitor: stopped}
-            exp_annotations: {summary: stopped has had no prediction for 30 minutes or more.}
+            exp_annotations: {summary: stopped has had no prediction for longer than is usual for it.}
 
   - name: labels stalled
-    interval: 1m
+    interval: 30m
     input_series:
-      - {series: 'fourfold_waiting_ids{monitor="stalled"}', values: 5x400}
-      - {series: 'fourfold_predictions{monitor="stalled",window="all"}', values: 9x400}
-      - {series: 'fourfold_last_prediction_timestamp_seconds{monitor="stalled"}', values: 0+60x400}
-      - {series: 'fourfold_last_label_timestamp_seconds{monitor="stalled"}', values: 0x400}
-      - {series: 'fourfold_waiting_ids{monitor="never"}', values: 5x400}
-      - {series: 'fourfold_predictions{monitor="never",window="all"}', values: 9x400}
-      - {series: 'fourfold_last_prediction_timestamp_seconds{monitor="never"}', values: 0+60x400}
-      - {series: 'fourfold_waiting_ids{monitor="young"}', values: 5x400}
-      - {series: 'fourfold_predictions{monitor="young",window="all"}', values: 0x400}
-      - {series: 'fourfold_last_prediction_timestamp_seconds{monitor="young"}', values: 0+60x400}
-      - {series: 'fourfold_waiting_ids{monitor="well"}', values: 5x400}
-      - {series: 'fourfold_predictions{monitor="well",window="all"}', values: 9x400}
-      - {series: 'fourfold_last_prediction_timestamp_seconds{monitor="well"}', values: 0+60x400}
-      - {series: 'fourfold_last_label_timestamp_seconds{monitor="well"}', values: 0+60x400}
+      - {series: 'fourfold_waiting_ids{monitor="stalled"}', values: 5x70}
+      - {series: 'fourfold_predictions{monitor="stalled",window="all"}', values: 9x70}
+      - {series: 'fourfold_last_prediction_timestamp_seconds{monitor="stalled"}', values: 0+1800x70}
+      - {series: 'fourfold_last_label_timestamp_seconds{monitor="stalled"}', values: 0+1800x20 36000x50}
+      - {series: 'fourfold_waiting_ids{monitor="never"}', values: 5x70}
+      - {series: 'fourfold_predictions{monitor="never",window="all"}', values: 9x70}
+      - {series: 'fourfold_last_prediction_timestamp_seconds{monitor="never"}', values: 0+1800x70}
+      - {series: 'fourfold_waiting_ids{monitor="young"}', values: 5x70}
+      - {series: 'fourfold_predictions{monitor="young",window="all"}', values: '0x70'}
+      - {series: 'fourfold_last_prediction_timestamp_seconds{monitor="young"}', values: 0+1800x70}
+      - {series: 'fourfold_waiting_ids{monitor="no ids"}', values: '0x70'}
+      - {series: 'fourfold_predictions{monitor="no ids",window="all"}', values: 9x70}
+      - {series: 'fourfold_last_prediction_timestamp_seconds{monitor="no ids"}', values: 0+1800x70}
+      - {series: 'fourfold_waiting_ids{monitor="idle"}', values: 5x70}
+      - {series: 'fourfold_predictions{monitor="idle",window="all"}', values: 9x70}
+      - {series: 'fourfold_last_prediction_timestamp_seconds{monitor="idle"}', values: 0+1800x20 36000x50}
+      - {series: 'fourfold_last_label_timestamp_seconds{monitor="idle"}', values: 0+1800x20 36000x50}
     alert_rule_test:
-      - {eval_time: 4h, alertname: FourfoldLabelsStalled}
-      - eval_time: 6h10m
+      - {eval_time: 16h, alertname: FourfoldLabelsStalled}
+      - &stalled
+        eval_time: 17h
         alertname: FourfoldLabelsStalled
         exp_alerts:
           - exp_labels: {severity: warning, monitor: stalled}
-            exp_annotations: {summary: stalled has had no label for 5 hours or more.}
+            exp_annotations: {summary: "stalled has predictions that wait, and its labels are overdue."}
+      - {<<: *stalled, eval_time: 29h}
+      - eval_time: 31h
+        alertname: FourfoldLabelsStalled
+        exp_alerts:
+          - exp_labels: {severity: warning, monitor: stalled}
+            exp_annotations: {summary: "stalled has predictions that wait, and its labels are overdue."}
           - exp_labels: {severity: warning, monitor: never}
-            exp_annotations: {summary: never has had no label for 5 hours or more.}
+            exp_annotations: {summary: "never has predictions that wait, and its labels are overdue."}
 
   - name: drift
     interval: 1m
@@ -97,35 +109,77 @@ tests:
             exp_annotations:
               summary: Another threshold would have saved far 300 over 24h, more than a fifth of its cost.
 
-  - name: rows dropped or rejected
-    interval: 1m
+  - name: rows dropped in an outage of hours, and reported before a new pod's first scrape
+    interval: 5m
     input_series:
-      - {series: 'fourfold_rows_dropped_total{monitor="m",pod="a"}', values: 7x10 9x30}
-      - {series: 'fourfold_rows_dropped_total{monitor="m",pod="new"}', values: _x30 9x10}
-      - {series: 'fourfold_rows_rejected_total{monitor="m",pod="a"}', values: 3x30 4x10}
+      - {series: 'fourfold_rows_dropped_total{monitor="m",pod="a"}', values: 7x11}
+      - {series: 'fourfold_rows_dropped_total{monitor="m",pod="new"}', values: _x72 500007x10}
+      - {series: 'fourfold_rows_dropped_total{monitor="unharmed",pod="a"}', values: 7x11}
+      - {series: 'fourfold_rows_dropped_total{monitor="unharmed",pod="new"}', values: _x72 7x10}
     alert_rule_test:
-      - eval_time: 12m
+      - {eval_time: 50m, alertname: FourfoldRowsDropped}
+      - &dropped
+        eval_time: 6h
         alertname: FourfoldRowsDropped
         exp_alerts:
           - exp_labels: {severity: warning, monitor: m}
-            exp_annotations: {summary: Clients are dropping rows of m.}
-      - {eval_time: 35m, alertname: FourfoldRowsDropped}
-      - {eval_time: 12m, alertname: FourfoldRowsRejected}
-      - eval_time: 35m
+            exp_annotations: {summary: Clients have dropped rows of m.}
+      - {<<: *dropped, eval_time: 6h10m}
+      - {eval_time: 6h20m, alertname: FourfoldRowsDropped}
+
+  - name: rows dropped before a rolling restart, and by a monitor that is then made again
+    interval: 1m
+    input_series:
+      - {series: 'fourfold_rows_dropped_total{monitor="m",pod="a"}', values: 0x10 9x30}
+      - {series: 'fourfold_rows_dropped_total{monitor="m",pod="new"}', values: _x30 9x29 0x9 2x10}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: FourfoldRowsDropped}
+      - {<<: *dropped, eval_time: 11m}
+      - {eval_time: 31m, alertname: FourfoldRowsDropped}
+      - {eval_time: 50m, alertname: FourfoldRowsDropped}
+      - {eval_time: 65m, alertname: FourfoldRowsDropped}
+      - {<<: *dropped, eval_time: 71m}
+
+  - name: rows rejected before a new monitor's first scrape, and after an outage
+    interval: 5m
+    input_series:
+      - {series: 'fourfold_rows_rejected_total{monitor="m",pod="a"}', values: _x6 3x6}
+      - {series: 'fourfold_rows_rejected_total{monitor="m",pod="new"}', values: _x48 4x6}
+      - {series: 'fourfold_rows_rejected_total{monitor="clean",pod="a"}', values: _x6 0x6}
+      - {series: 'fourfold_rows_rejected_total{monitor="old",pod="a"}', values: 3x12}
+      - {series: 'fourfold_rows_rejected_total{monitor="old",pod="new"}', values: _x48 3x6}
+    alert_rule_test:
+      - &rejected
+        eval_time: 30m
         alertname: FourfoldRowsRejected
         exp_alerts:
           - exp_labels: {severity: warning, monitor: m}
             exp_annotations: {summary: Rows of m are being rejected; `fourfold monitor show` says why.}
+      - {eval_time: 50m, alertname: FourfoldRowsRejected}
+      - {<<: *rejected, eval_time: 4h}
 
-  - name: blind spots
+  - name: a monitor cannot be counted
     interval: 1m
     input_series:
-      - {series: 'fourfold_monitor_up{monitor="broken"}', values: 0x30}
+      - {series: 'fourfold_monitor_failing{monitor="damaged",pod="a"}', values: 1x10}
+      - {series: 'fourfold_monitor_failing{monitor="damaged",pod="b"}', values: _x4 1x6}
+      - {series: 'fourfold_monitor_failing{monitor="briefly",pod="a"}', values: 1x2 stale}
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: FourfoldMonitorFailing
+        exp_alerts:
+          - exp_labels: {severity: critical, monitor: damaged}
+            exp_annotations: {summary: "Batches of damaged cannot be counted; the server's log says why."}
+
+  - name: gauges missing
+    interval: 1m
+    input_series:
+      - {series: 'fourfold_monitor_up{monitor="broken"}', values: '0x30'}
+      - {series: 'fourfold_monitor_up{monitor="slow"}', values: 1x30}
+      - {series: 'fourfold_gauges_age_seconds{monitor="slow"}', values: 60x30}
       - {series: 'fourfold_monitor_up{monitor="wide"}', values: 1x30}
       - {series: 'fourfold_gauges_cut{monitor="wide"}', values: 1x30}
-      - {series: 'fourfold_gauges_cut{monitor="well"}', values: 0x30}
-      - {series: 'fourfold_store_up{pod="a"}', values: 0x30}
-      - {series: 'fourfold_store_up{pod="b"}', values: 1x10 0x20}
+      - {series: 'fourfold_gauges_cut{monitor="well"}', values: '0x30'}
     alert_rule_test:
       - eval_time: 20m
         alertname: FourfoldGaugesMissing
@@ -134,9 +188,88 @@ tests:
             exp_annotations: {summary: "Gauges of broken failed, or are over its series budget."}
           - exp_labels: {severity: warning, monitor: wide}
             exp_annotations: {summary: "Gauges of wide failed, or are over its series budget."}
-      - {eval_time: 10m, alertname: FourfoldDown}
-      - eval_time: 20m
+
+  - name: the last replica loses its store
+    interval: 1m
+    input_series:
+      - {series: 'fourfold_store_up{pod="a"}', values: '0x30'}
+      - {series: 'fourfold_store_up{pod="b"}', values: 1x10 0x20}
+    alert_rule_test:
+      - {eval_time: 15m, alertname: FourfoldDown}
+      - &down
+        eval_time: 16m
         alertname: FourfoldDown
         exp_alerts:
           - exp_labels: {severity: critical}
-            exp_annotations: {summary: No fourfold replica is both scraped and able to read its store.}
+            exp_annotations: {summary: No fourfold replica is both scraped and able to use its store.}
+
+  - name: an installation restarts, and later vanishes
+    interval: 5m
+    input_series:
+      - {series: 'fourfold_store_up{pod="a"}', values: 1x2 stale}
+      - {series: 'fourfold_store_up{pod="new"}', values: _x4 1x2 stale}
+    alert_rule_test:
+      - {eval_time: 15m, alertname: FourfoldDown}
+      - {eval_time: 20m, alertname: FourfoldDown}
+      - {<<: *down, eval_time: 40m}
+      - {<<: *down, eval_time: 12h}
+
+  - name: no scrape has ever succeeded
+    interval: 1m
+    input_series:
+      - {series: 'up{job="fourfold",pod="a"}', values: '0x10'}
+      - {series: 'up{job="another program",pod="b"}', values: '0x10'}
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: FourfoldDown
+        exp_alerts:
+          - exp_labels: {severity: critical, job: fourfold}
+            exp_annotations: {summary: No fourfold replica is both scraped and able to use its store.}
+
+  - name: the standby is lost, and stays lost on a new pod
+    interval: 5m
+    input_series:
+      - {series: 'fourfold_store_synchronous{pod="a"}', values: 0x3 1x3 0x3}
+      - {series: 'fourfold_store_synchronous{pod="new"}', values: _x12 0x24}
+    alert_rule_test:
+      - {eval_time: 15m, alertname: FourfoldStandbyLost}
+      - {eval_time: 35m, alertname: FourfoldStandbyLost}
+      - &standby
+        eval_time: 45m
+        alertname: FourfoldStandbyLost
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Commits no longer wait for a synchronous standby, so a failover can lose rows.
+      - {<<: *standby, eval_time: 3h}
+
+  - name: clocks jump
+    interval: 1m
+    input_series:
+      - {series: 'fourfold_store_up{pod="ahead"}', values: 1x20}
+      - {series: 'fourfold_clock_jump_seconds{pod="ahead"}', values: 0x9 25200x10}
+      - {series: 'fourfold_clock_jump_seconds{pod="behind"}', values: 0x9 -600+0x10}
+      - {series: 'fourfold_clock_jump_seconds{pod="a little ahead"}', values: 0x9 3600x10}
+      - {series: 'fourfold_clock_jump_seconds{pod="right"}', values: '0x20'}
+    alert_rule_test:
+      - eval_time: 12m
+        alertname: FourfoldClockJumped
+        exp_alerts:
+          - exp_labels: {severity: critical, pod: ahead}
+            exp_annotations: {summary: A replica's clock has jumped by 7h 0m 0s.}
+          - exp_labels: {severity: critical, pod: behind}
+            exp_annotations: {summary: A replica's clock has jumped by -10m 0s.}
+
+  - name: after 12 hours down, only a clock that is further ahead than that has jumped
+    interval: 10m
+    input_series:
+      - {series: 'fourfold_store_up{pod="old"}', values: 1x6}
+      - {series: 'fourfold_store_up{pod="right"}', values: _x78 1x6}
+      - {series: 'fourfold_clock_jump_seconds{pod="right"}', values: _x78 43200x2 0x3}
+      - {series: 'fourfold_clock_jump_seconds{pod="ahead"}', values: _x78 777600x6}
+    alert_rule_test:
+      - eval_time: 13h20m
+        alertname: FourfoldClockJumped
+        exp_alerts:
+          - exp_labels: {severity: critical, pod: ahead}
+            exp_annotations: {summary: A replica's clock has jumped by 9d 0h 0m 0s.}

@@ -52,6 +52,14 @@ def test_selectors_and_ports_find_the_pods(overlay):
     assert targets == [port["name"] for port in container["ports"]]
 
 
+def test_a_default_kube_prometheus_stack_selects_the_scrape_and_the_rules(overlay):
+    for kind in ("ServiceMonitor", "PrometheusRule"):
+        assert the(kind, overlay)["metadata"]["labels"]["release"] == "kube-prometheus-stack"
+    # The operator names the job after the Service.
+    job = the("Service", overlay)["metadata"]["name"]
+    assert f'up{{job="{job}"}}' in str(the("PrometheusRule", overlay)["spec"])
+
+
 def mount(pod, overlay, root, secrets):
     """Lay out the pod's volumes under `root`, as the kubelet would."""
     maps = {r["metadata"]["name"]: r["data"] for r in build(overlay) if r["kind"] == "ConfigMap"}
