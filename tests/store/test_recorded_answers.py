@@ -1,0 +1,69 @@
+"""A wide store of format 1 gives the answers that the release which wrote it gave."""
+
+import gzip
+import json
+import math
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+import support
+from format_1 import Clock
+from format_1_wide import ANSWERS, STORE, ask
+from fourfold_server import LocalServer
+from fourfold_server.store.backup import restore
+
+
+@pytest.fixture
+def kept(tmp_path):
+    path = tmp_path / "kept.db"
+    path.write_bytes(gzip.decompress(STORE.read_bytes()))
+    return path
+
+
+def differences(recorded, given, path=""):
+    """Each recorded field that is missing or has changed. Fields that are new do not count."""
+    if isinstance(recorded, dict) and isinstance(given, dict):
+        for key, value in recorded.items():
+            yield from differences(value, given.get(key), f"{path}.{key}")
+    elif isinstance(recorded, list) and isinstance(given, list):
+        if len(recorded) != len(given):
+            yield f"{path} had {len(recorded)} entries and has {len(given)}"
+        for index, pair in enumerate(zip(recorded, given, strict=False)):
+            yield from differences(*pair, f"{path}[{index}]")
+    elif isinstance(recorded, float) and isinstance(given, float):
+        # The absolute part is for differences that cancel to rounding noise.
+        if not math.isclose(recorded, given, rel_tol=1e-9, abs_tol=1e-14):
+            yield f"{path} was {recorded} and is {given}"
+    elif recorded != given:
+        yield f"{path} was {recorded!r:.200} and is {given!r:.200}"
+
+
+def test_the_store_gives_its_recorded_answers(store, kept):
+    if "://" in store:
+        restore(kept, store)
+    stages, clock = json.loads(gzip.decompress(ANSWERS.read_bytes())), Clock()
+    clock.now = stages[0]["time"]
+    with LocalServer(store if "://" in store else kept, clock=clock) as server:
+        stub = support.stub_for(server.address)
+        for stage in stages:
+            clock.now = stage["time"]
+            if stage["upkeep"]:
+                server.run_upkeep()
+            wrong = []
+            for method, request, recorded in stage["calls"]:
+                if found := list(differences(recorded, ask(server, stub, method, request))):
+                    wrong.append(f"{method} {request!s:.200}: {len(found)} such as {found[0]}")
+            assert not wrong, "\n".join([stage["name"], *wrong])
+
+
+def test_the_file_has_numbered_shards_and_a_journal_for_every_kind(kept):
+    sql = """SELECT name,
+        (SELECT count(DISTINCT shard) FROM blocks WHERE monitor = m.id AND shard > 0),
+        (SELECT count(*) FROM journal WHERE monitor = m.id)
+        FROM monitors m WHERE name != 'routes'"""
+    with closing(sqlite3.connect(kept)) as connection:
+        found = connection.execute(sql).fetchall()
+    assert len(found) == 4
+    assert all(shards >= 3 and journal >= 3 for _, shards, journal in found), found
