@@ -220,8 +220,8 @@ RHYTHMS = {
     "daily on weekdays": (on_weekdays(DAILY), []),
     "steady on weekdays": (on_weekdays(HOURS), []),
     "office hours on weekdays": (on_weekdays(OFFICE), []),
-    "steady, out again a day after 3 days out": (HOURS, [(200, 207, 272), (296, 303, 310)]),
-    "steady, out at the same time two weeks running": (HOURS, [(250, 257, 280), (418, 425, 440)]),
+    "steady, out again a day after 3 days out": (HOURS, [(200, 201, 272), (296, 297, 310)]),
+    "steady, out at the same time two weeks running": (HOURS, [(250, 251, 280), (418, 419, 440)]),
     "daily, missing two days and then one": (DAILY, [(240, 254, 288), (336, 350, 360)]),
     "daily, stopping for good": (DAILY, [(360, 374, 600)]),
     "daily on weekdays, missing a Wednesday": (on_weekdays(DAILY), [(384, 398, 408)]),
@@ -266,7 +266,8 @@ def test_a_silence_is_judged_against_the_monitors_own_rhythm(alert, rows, tmp_pa
             quiet_from = min(a for a in arrivals if a > DAY)  # The first gap is over 30 hours.
         for start, noticed, end in outages:
             expect(monitor, quiet_from, start, firing=False)
-            expect(monitor, noticed, end - STEP, firing=True)
+            least_wait = 6 if rows == "label" else 0
+            expect(monitor, max(noticed, start + least_wait), end - STEP, firing=True)
             quiet_from = min((a for a in arrivals if a >= end), default=HOURS[-1])
         if quiet_from < HOURS[-1]:
             expect(monitor, quiet_from, HOURS[-1], firing=False)
