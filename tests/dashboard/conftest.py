@@ -21,12 +21,14 @@ def browser():
 
 @pytest.fixture
 def page(browser):
-    """A tab that fails its test on a script error, a dialog or a request to another host."""
+    """A tab that fails its test on a script error, a dialog, a request to another host, or
+    anything that the Content-Security-Policy refuses."""
     context = browser.new_context(viewport={"width": 1280, "height": 1000})
     page, faults = context.new_page(), []
     local = ("http://127.0.0.1:", "data:")
     page.on("pageerror", lambda error: faults.append(error.stack))
     page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+    page.on("console", lambda said: "Security Policy" in said.text and faults.append(said.text))
     page.on("request", lambda sent: sent.url.startswith(local) or faults.append(sent.url))
     yield page
     context.close()

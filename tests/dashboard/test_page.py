@@ -156,6 +156,7 @@ def test_users_text_stays_text(page, server, client):
     page.goto(f"{server.http_url}/#monitor=many")
     heat_map = panel(page, "Confusion matrix").locator(".chart")
     expect(heat_map.locator("image")).to_be_attached()
+    expect(heat_map.locator("image")).to_have_css("image-rendering", "pixelated")
     heat_map.hover()
     expect(heat_map.locator(".hovertext")).to_contain_text(f"predicted as {LINK}{MARKUP}")
     expect(page.locator("main img, .chart a")).to_have_count(0)

@@ -99,6 +99,7 @@ function heatMap(classes, counts) {
       [1, color("accent")],
     ],
     showscale: false,
+    zsmooth: "fast", // One pixel for each cell, which panels.css enlarges without blurring.
     hovertemplate: "%{y}, predicted as %{x}: %{customdata:,}<extra></extra>",
   };
   return {
