@@ -1,5 +1,7 @@
 """A fault of the server's own refuses nothing for good, and stops no other monitor."""
 
+import sys
+
 import grpc
 import psycopg
 import pytest
@@ -66,6 +68,15 @@ def test_a_batch_that_the_server_fails_on_can_be_sent_again(
     monkeypatch.undo()
     stream(stub, batch("bäd"), *[batch("aardvark")] * 20)
     assert counted(stub) == {"aardvark": (20, 0), "bäd": (1, 0), "zebra": (20, 0)}
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+def test_a_writer_that_has_died_fails_both_probes(server, stub, monkeypatch):
+    monkeypatch.setattr(counts, "append", lambda *_: sys.exit())
+    call = stub.Send.future(pb.SendRequest(batch=batch("m")))
+    support.wait_until(lambda: fetch(f"{server.http_url}/healthz").status == 503)
+    assert fetch(f"{server.http_url}/readyz").status == 503
+    call.cancel()
 
 
 def test_tables_that_are_missing_for_a_while_lose_no_row(postgres):

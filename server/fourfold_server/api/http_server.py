@@ -96,6 +96,8 @@ class HttpServer:
         return guarded
 
     async def _alive(self, _: web.Request) -> web.Response:
+        if not self._service.intake.writer.is_alive():
+            return web.Response(text="the writer has died; restart the server\n", status=503)
         return web.Response(text="ok\n")
 
     async def _ready(self, _: web.Request) -> web.Response:

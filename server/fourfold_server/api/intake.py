@@ -96,7 +96,7 @@ class Intake:
         return outcome
 
     async def _read_with_room(self, source: Source, patience: float | None) -> bytes | None:
-        reserved = 0
+        reserved, reader = 0, asyncio.current_task()
 
         def release() -> None:
             nonlocal reserved

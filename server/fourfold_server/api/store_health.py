@@ -75,6 +75,7 @@ class StoreHealth:
         )
         readable = self._reading.passes(stuck_seconds=_PATIENCE_SECONDS / 2)
         commits_fail = time.monotonic() < self._writer.store_failed_at + _FAILED_COMMIT_SECONDS
+        commits_fail |= not self._writer.is_alive()
         writable = readable and self._writing.passes(_STUCK_WRITE_SECONDS) and not commits_fail
         return StoreState(readable, writable, self._synchronous if readable else None)
 

@@ -46,7 +46,7 @@ class SurgeGuard:
 
     async def _watch(self) -> None:
         memory = psutil.Process().memory_info
-        usual = memory().rss
+        usual = float(memory().rss)
         while self._could_surge:
             await asyncio.sleep(_CHECK_SECONDS)
             resident = memory().rss

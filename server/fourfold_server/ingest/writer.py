@@ -73,6 +73,7 @@ class Writer:
         self._failed_at: dict[str, float] = {}  # By monitor.
         self._timed_out_at: dict[str, float] = {}
         self._most_effort: float = _GROUP_EFFORT
+        self._closing = threading.Event()
         self._queue: SimpleQueue[Submission | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="fourfold-writer", daemon=True)
         self._thread.start()
@@ -80,12 +81,16 @@ class Writer:
     def submit(self, submission: Submission) -> None:
         self._queue.put(submission)
 
+    def is_alive(self) -> bool:
+        return self._thread.is_alive()
+
     def failing_monitors(self) -> list[str]:
         """Those with a batch that lately could not be counted, while the store itself worked."""
         return list(_recent(self._failed_at, _FAILING_SECONDS))
 
     def close(self) -> None:
         """Commit what has been submitted, and stop."""
+        self._closing.set()
         self._queue.put(None)
         self._thread.join()
 
@@ -100,7 +105,7 @@ class Writer:
             small = sum(parcel.effort < _GROUP_EFFORT // 100 for _, parcel in group)
             del group
             if small > 1 and seconds < _LONGEST_PAUSE:
-                time.sleep(min(small * _PAUSE_PER_BATCH, _LONGEST_PAUSE - seconds))
+                self._closing.wait(min(small * _PAUSE_PER_BATCH, _LONGEST_PAUSE - seconds))
 
     def _take(self) -> Group:
         group: list[tuple[Submission, Parcel]] = []
