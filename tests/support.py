@@ -34,12 +34,8 @@ def program(name, *folders):
     """A program's path. Without it the test is skipped, or in CI fails."""
     path = shutil.which(name, path=os.pathsep.join([os.environ["PATH"], *folders]))
     if path is None:
-        _missing(name)
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
     return path
-
-
-def _missing(name):
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
 
 
 def channel_to(address):
@@ -73,20 +69,19 @@ class Clock:
 
 
 class SystemClock:
-    """The system's clock as a child process sees it, which libfaketime can set while it runs."""
+    """`time.time` as a child process sees it, which can be set wrong while the child runs."""
+
+    _PATCH = """
+import pathlib, time
+error, right = pathlib.Path(__file__).with_name("error"), time.time
+time.time = lambda: right() + int(error.read_text())
+"""
 
     def __init__(self, folder):
-        libraries = glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1")  # noqa: PTH207
-        if not libraries:
-            _missing("libfaketime")
-        self._file = Path(folder, f"clock-{unique_name()}")
-        self.environment = {
-            "LD_PRELOAD": libraries[0],
-            "FAKETIME_TIMESTAMP_FILE": str(self._file),
-            "FAKETIME_NO_CACHE": "1",
-            "FAKETIME_DONT_FAKE_MONOTONIC": "1",
-            "FAKETIME_FORCE_MONOTONIC_FIX": "0",
-        }
+        self._file = Path(tempfile.mkdtemp(dir=folder), "error")
+        self._file.with_name("sitecustomize.py").write_text(self._PATCH)
+        paths = [str(self._file.parent), *filter(None, [os.environ.get("PYTHONPATH")])]
+        self.environment = {"PYTHONPATH": os.pathsep.join(paths)}
         self.set_wrong_by(0)
 
     def set_wrong_by(self, seconds):

@@ -132,7 +132,7 @@ def test_where_only_the_senders_clock_disagrees_it_keeps_its_rows(machine, store
         assert send(server, metadata, predictions=at(time.time())).accepted == 1
 
 
-def test_a_real_jump_of_the_systems_clock(tmp_path):
+def test_the_serve_command_notices_a_jump(tmp_path):
     clock = support.SystemClock(tmp_path)
     with support.ServerProcess(tmp_path, environment=clock.environment) as server:
         send(server, predictions=at(time.time(), "a"))
