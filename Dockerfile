@@ -2,6 +2,7 @@ FROM python:3.11-slim-bookworm AS build
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md ./
 COPY client client
+COPY cli cli
 COPY server server
 RUN python -m venv /opt/fourfold \
     && /opt/fourfold/bin/pip install --no-cache-dir --constraint constraints.txt '.[postgres]' \

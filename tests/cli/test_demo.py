@@ -57,7 +57,7 @@ def installation(tmp_path_factory):
     folder = tmp_path_factory.mktemp("install")
     run(sys.executable, "-m", "venv", folder / "venv")
     source = folder / "source"
-    for part in ("client", "server"):
+    for part in ("client", "cli", "server"):
         ignored = shutil.ignore_patterns("__pycache__", "node_modules")
         shutil.copytree(ROOT / part, source / part, ignore=ignored)
     for file in ("pyproject.toml", "README.md", ".gitignore"):
