@@ -20,6 +20,7 @@ lint: .venv/.test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python .ci/check_kinds.py
 
 # Installs the product as users do, and runs each part of it once. Needs micromamba.
 smoke: smoke-lowest smoke-newest installable

@@ -76,8 +76,6 @@ class Clock:
 
         A clock that is ahead of it most likely means downtime, so `now` follows that at once.
         """
-        if self._timer is self._system:  # A simulated clock, which is right by definition.
-            return
         with self._lock:
             self._trusted = recorded - self._timer()
             self._followed = max(self._read, self._trusted)
@@ -98,12 +96,20 @@ class Clock:
             if abs(jump) <= TOLERANCE_SECONDS or held >= max(trust_after, _FOLLOW_SECONDS):
                 self._followed = self._trusted = offset
                 return Time(system, system, system)
-            if held >= _FOLLOW_SECONDS or abs(offset - self._followed) <= TOLERANCE_SECONDS:
+            is_no_worse = abs(jump) <= abs(self._followed - self._trusted) + TOLERANCE_SECONDS
+            if held >= _FOLLOW_SECONDS or (is_no_worse and jump > 0):
                 self._followed = offset
             return Time(system, timer + self._followed, timer + self._trusted)
 
     def now(self) -> float:
         return self.read().now
+
+
+class SimulatedClock(Clock):
+    """Every move of it is time that has really passed."""
+
+    def read(self) -> Time:
+        return Time(*[self._system()] * 3)
 
 
 def written(seconds: float) -> str:

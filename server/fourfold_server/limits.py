@@ -10,6 +10,7 @@ BINS = 1 << 20  # Over all the classes of a monitor.
 SEGMENT_COMBINATIONS = 20_000
 SEGMENT_KEYS = 16
 CUTOFFS = 20
+EVENTS = 100
 GAUGE_WINDOWS = 8
 GAUGE_SERIES = 100_000
 
@@ -30,7 +31,8 @@ STREAM_WINDOW_BYTES = 64 << 10  # What a stream can send ahead while it is not b
 BYTES_BEING_READ = 48 * MIB
 BYTES_IN_FLIGHT = 48 * MIB  # Read, and not yet committed. Past this, streams are left unread.
 MOST_BYTES_IN_FLIGHT = 160 * MIB  # Past this, a batch that was already being read is turned away.
-SURGE_BYTES = 128 * MIB  # Memory that grows so much at once ends the streams that reserve none.
+# Reads are ended if memory is over the first of these, and has just grown by the second.
+UNGUARDED_BYTES, SURGE_BYTES = 480 * MIB, 128 * MIB
 ACKS_OWED = 20_000
 ACKS_OWED_PER_STREAM = 2_048
 ACKS_OWED_WHEN_CROWDED = 16  # For each stream, while all together are owed more than `ACKS_OWED`.

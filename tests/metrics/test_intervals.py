@@ -8,16 +8,17 @@ import pytest
 from pytest import approx
 from scipy.stats import binomtest, norm
 
-from fourfold_server.metrics import catalogue
+from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.metrics.costs import Costs
-from fourfold_server.metrics.evidence import Evidence, Kind, Settings
-from fourfold_server.metrics.readings import read, resample
+from fourfold_server.metrics.evaluation import evaluate, resample
 from fourfold_server.metrics.resampling import Bootstrap
+from fourfold_server.metrics.sample import MetricOptions, Sample
 from fourfold_server.tally.decisions import Decisions
 from fourfold_server.tally.groups import GroupSample
 from fourfold_server.tally.histogram import Histogram
 from fourfold_server.tally.table import EMPTY, Table
-from fourfold_server.tally.tally import Tally
+from fourfold_server.tally.tally import Tally, Totals
+from fourfold_server.tasks.binary.task import Binary
 
 NORMAL = NormalDist()
 Z = NORMAL.inv_cdf(0.975)
@@ -54,7 +55,7 @@ def test_a_perfect_split_of_few_rows_is_not_certain(monitor):
 
 
 def simulate(rng, rows, prevalence, keep_negatives):
-    """Evidence built without a server, for speed. Negatives may be thinned and weighed up."""
+    """Sample built without a server, for speed. Negatives may be thinned and weighed up."""
     positives = rng.binomial(rows, prevalence)
     labels = np.arange(positives + rng.binomial(rows - positives, keep_negatives)) < positives
     scores = np.floor((rng.normal(size=len(labels)) + SHIFT * labels) * 32) / 32
@@ -66,8 +67,10 @@ def simulate(rng, rows, prevalence, keep_negatives):
     amounts[labels] = rng.lognormal(3, 1, labels.sum())
     table = table.replace(amount=amounts * weights, amount_squared=(amounts * weights) ** 2)
     nothing = Decisions.of(EMPTY, 2)
-    tally = Tally(nothing, (Histogram.of(table, 16_384),), nothing, GroupSample.of(EMPTY, 0), None)
-    return Evidence(tally, Settings(Kind.BINARY, ("0", "1"), threshold=CUT, costs=COSTS))
+    tally = Tally(
+        nothing, (Histogram.of(table, 16_384),), nothing, GroupSample.of(EMPTY, 0), Totals.of(EMPTY)
+    )
+    return Sample(tally, MetricOptions(("0", "1"), 1, threshold=CUT, costs=COSTS))
 
 
 def truth(prevalence):
@@ -106,13 +109,17 @@ def truth(prevalence):
 def test_intervals_cover_the_truth(rng, rows, prevalence, keep_negatives, resamples):
     expected, covered, trials = truth(prevalence), Counter(), 1_000 if resamples else 2_000
     names = ["mcc", "ks", "f1"] if resamples else expected.keys() - {"mcc", "ks"}
-    metrics = [catalogue.lookup(name, Kind.BINARY) for name in names]
+    metrics = [
+        m
+        for m in Binary(pb.Monitor()).metrics
+        if m.name in names and m.of_positive_class == m.per_class
+    ]
     for trial in range(trials):
-        readings = read(simulate(rng, rows, prevalence, keep_negatives), metrics)
+        evaluation = evaluate(simulate(rng, rows, prevalence, keep_negatives), metrics)
         if resamples:
-            resample(readings, Bootstrap(resamples, trial), metrics)
-        for name, reading in readings.of_slice().items():
-            covered[name] += reading.interval[0] <= expected[name] <= reading.interval[1]
+            resample(evaluation, Bootstrap(resamples, trial), metrics)
+        for name, measured in evaluation.of_slice().items():
+            covered[name] += measured.interval[0] <= expected[name] <= measured.interval[1]
     shares = {name: covered[name] / trials for name in names}
     assert shares == approx(dict.fromkeys(names, 0.95), abs=0.02 + 1e-9)
 

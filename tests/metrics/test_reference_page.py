@@ -1,10 +1,12 @@
 """The tables in docs/metrics.md come from the catalogue. Run this file to rewrite them."""
 
+from itertools import chain
 from pathlib import Path
 
-from fourfold_server.metrics import catalogue
-from fourfold_server.metrics.evidence import Kind
+from fourfold.v1 import metrics_pb2 as pb
+from fourfold_server.tasks import registry
 
+TASKS = [task for kind, task in registry.TASKS.items() if kind]
 PAGE = Path(__file__).parents[2] / "docs" / "metrics.md"
 MARKER = "<!-- Generated from the catalogue by: python tests/metrics/test_reference_page.py -->\n"
 
@@ -17,7 +19,7 @@ def row(metric):
     cells = [
         ", ".join(f"`{name}`" for name in names),
         metric.description,
-        ", ".join(kind.value for kind in Kind if kind in metric.kinds),
+        ", ".join(task.name for task in TASKS if metric in chain(*task.sections.values())),
         "any" if low < -1 else f"{low:g} and up" if high > 1 else f"{low:g} to {high:g}",
         metric.direction.value,
     ]
@@ -26,9 +28,11 @@ def row(metric):
 
 def current_page():
     head = "| Name | Meaning | Monitors | Range | Better |\n|---|---|---|---|---|\n"
+    sections = {}
+    for title, metrics in chain(*(task.sections.items() for task in TASKS)):
+        sections[title] = dict.fromkeys([*sections.get(title, ()), *metrics])
     tables = [
-        f"\n## {title}\n\n{head}{''.join(map(row, metrics))}"
-        for title, metrics in catalogue.SECTIONS.items()
+        f"\n## {title}\n\n{head}{''.join(map(row, metrics))}" for title, metrics in sections.items()
     ]
     return PAGE.read_text().partition(MARKER)[0] + MARKER + "".join(tables)
 
@@ -38,17 +42,17 @@ def test_the_page_is_current():
 
 
 def test_no_monitor_has_two_metrics_of_one_name():
-    for kind in Kind:
-        metrics = catalogue.metrics_of(kind, (1, 10))
+    for task in TASKS:
+        metrics = task(pb.Monitor(ranking={"cutoffs": [1, 10]})).metrics
         of_slice = [m.name for m in metrics if not m.per_class or m.of_positive_class]
         of_class = [m.name for m in metrics if m.per_class]
         assert len(set(of_slice)) == len(of_slice) and len(set(of_class)) == len(of_class)
 
 
 def test_names_in_reports_can_be_looked_up():
-    assert catalogue.lookup("ndcg@10").description.endswith("In the top 10.")
-    assert "positions" in catalogue.lookup("precision", Kind.RANKING).description
-    assert [catalogue.lookup(name) for name in ("mrr@10", "ndcg@x", "mine")] == [None] * 3
+    assert registry.lookup("ndcg@10").description.endswith("In the top 10.")
+    assert "positions" in registry.lookup("precision@5").description
+    assert [registry.lookup(name) for name in ("mrr@10", "ndcg@x", "mine")] == [None] * 3
 
 
 if __name__ == "__main__":

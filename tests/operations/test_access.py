@@ -143,7 +143,9 @@ def naming(name):
 @pytest.fixture
 def teams(tmp_path):
     path = tmp_path / "tokens"
-    path.write_text(f"{TOKENS['admin']} admin\n{TEAM} admin monitors=team-*, shared?one # Ours.")
+    path.write_text(
+        f"{TOKENS['admin']} admin\n{TEAM} admin monitors=team-*, shared?one [s]ecret-a # Ours."
+    )
     with (
         LocalServer(tokens_file=path) as server,
         fourfold.Client(server.address, token=TOKENS["admin"]) as admin,
@@ -201,6 +203,11 @@ def test_tokens_follow_their_file_even_on_open_streams(teams):
     for stream in (watch, ingest):
         with pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"):
             list(stream)
+
+
+def test_removing_the_last_token_shuts_it_out(teams):
+    teams.tokens_file.write_text("# Nobody.")
+    support.wait_until(lambda: fetch(f"{teams.http_url}/metrics", headers=AS_TEAM).status == 401)
 
 
 def test_a_spoilt_tokens_file_leaves_the_last_good_one_in_force(teams, caplog):

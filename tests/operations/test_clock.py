@@ -89,6 +89,30 @@ def test_rows_without_a_time_ride_out_a_brief_jump(machine, store, days):
         assert report(server, since="5m", until=time.time() + 60).predictions == 1
 
 
+def test_a_clock_that_is_corrected_after_a_start_is_followed_at_once(machine, store):
+    with machine.serve(store) as server:
+        send(server, predictions={"scores": [0.9]})
+    machine.time.advance(120)
+    machine.error = 9 * DAY
+    with machine.serve(store) as server:
+        server.run_upkeep()
+        machine.error = 0
+        send(server, predictions={"scores": [0.9]})
+        assert report(server, since="1h", until=machine.time() + 60).predictions == 2
+
+
+def test_a_new_store_that_began_under_a_wrong_clock_keeps_its_minutes(machine, store):
+    machine.error = 9 * DAY
+    with machine.serve(store) as server:
+        send(server, predictions=at(machine.time() - 2 * HOUR))
+        machine.error = 0
+        send(server, predictions=at(machine.time()))
+        send(server, [("fourfold-clock", str(machine.time()))], predictions={"scores": [0.9]})
+        machine.time.advance(700)
+        server.run_upkeep()
+        assert report(server, since="15m", until=machine.time()).predictions == 2
+
+
 def test_a_long_downtime_is_believed_within_a_day(machine, store):
     with machine.serve(store) as server:
         send(server, predictions=at(machine.time(), "a"))

@@ -71,6 +71,20 @@ def test_many_bulk_streams_wait_unread_behind_a_slow_store(postgres):
         assert sum(response.ack.accepted for call in calls for response in call) == streams * rows
 
 
+def test_streams_that_open_and_say_nothing_keep_no_one_out(server, stub):
+    async def crowd():
+        async with grpc.aio.insecure_channel(server.address) as channel:
+            silent = [MetricsServiceStub(channel).Ingest() for _ in range(300)]
+            await asyncio.to_thread(
+                support.wait_until, lambda: Scrape(server).value("open_streams") == 300
+            )
+            request = pb.SendRequest(batch={"monitor": "m", "predictions": {"scores": [0.9]}})
+            assert (await asyncio.to_thread(stub.Send, request, timeout=5)).ack.accepted == 1
+            assert not any(stream.done() for stream in silent)
+
+    asyncio.run(crowd())
+
+
 def test_a_thousand_watchers_all_follow_a_monitor(server, client):
     async def follow(stub, number):
         # Most ask alike, as the viewers of one page do.

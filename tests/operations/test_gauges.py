@@ -12,7 +12,7 @@ from sklearn.metrics import recall_score, roc_auc_score
 import support
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.answers import gauge_names, gauges
-from fourfold_server.metrics.catalogue import CATALOGUE
+from fourfold_server.tasks.registry import all_metrics
 from operations.rig import RPC, Scrape, fetch
 from operations.traffic import declare_and_send
 
@@ -40,7 +40,7 @@ def test_gauges_equal_the_reports_and_cover_the_catalogue(server, client, stub):
             segment = {"segment_key": "country", "segment": part.segments["country"]}
             check("segment_", part, monitor=monitor, window="all", **segment)
     names = {sample.name.removeprefix("fourfold_") for sample in scrape.samples}
-    assert {f"class_{m.name}" if m.per_class else m.name for m in CATALOGUE} <= names
+    assert {f"class_{m.name}" if m.per_class else m.name for m in all_metrics()} <= names
     assert gauge_names.OF_MONITOR.keys() | gauge_names.OF_SLICE.keys() <= names | {
         "gauges_age_seconds"
     }

@@ -1,6 +1,7 @@
 """A fault of the server's own refuses nothing for good, and stops no other monitor."""
 
 import sys
+import time
 
 import grpc
 import psycopg
@@ -9,7 +10,7 @@ import pytest
 import support
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import LocalServer
-from fourfold_server.ingest import parcel
+from fourfold_server.rows import batch as parsing
 from fourfold_server.store import counts
 from fourfold_server.store import postgres as store
 from operations.rig import RPC, Scrape, fetch
@@ -40,7 +41,7 @@ def counted(stub):
 @pytest.mark.parametrize(
     ("module", "step", "name_of"),
     [
-        (parcel, "_check_lengths", lambda _, read: read.monitor),
+        (parsing, "_check_lengths", lambda _, read: read.monitor),
         (counts, "append", lambda _, monitor, *rest: monitor.settings.name),
     ],
     ids=["reading", "counting"],
@@ -92,13 +93,23 @@ def test_tables_that_are_missing_for_a_while_lose_no_row(postgres):
 
 
 def test_a_monitor_that_stays_locked_is_waited_for_only_once(postgres, monkeypatch):
-    monkeypatch.setattr(store, "_SESSION", store._SESSION.replace("'30s'", "'200ms'"))
+    monkeypatch.setattr(store, "_SESSION", store._SESSION.replace("'30s'", "'2s'"))
     url = postgres.new_database()
     with LocalServer(url) as server, psycopg.connect(url) as blocker:
         stub = support.stub_for(server.address)
         stream(stub, batch("locked"))
         blocker.execute("SELECT FROM monitors FOR UPDATE")
         assert stream(stub, batch("free"), batch("locked"))[1] == b"locked"
-        with pytest.raises(grpc.RpcError, match="has timed out on this monitor"):
-            stub.Send(pb.SendRequest(batch=batch("locked")))
-        assert counted(stub) == {"free": (1, 0), "locked": (1, 0)}
+        started = time.monotonic()
+        assert stream(stub, batch("locked"))[1] == b"locked"
+        assert time.monotonic() - started < 2  # The whole timeout was not waited out again.
+        blocker.rollback()
+        stream(stub, batch("locked"))
+        assert counted(stub) == {"free": (1, 0), "locked": (2, 0)}
+
+
+def test_a_locked_table_is_an_outage_that_shows(postgres):
+    url = postgres.new_database()
+    with LocalServer(url) as server, psycopg.connect(url) as blocker:
+        blocker.execute("LOCK TABLE monitors")
+        assert Scrape(server).value("store_up") == 0

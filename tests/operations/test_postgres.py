@@ -49,8 +49,7 @@ def test_a_replica_leaves_a_primary_that_has_become_read_only(postgres, tmp_path
     with support.Postgres() as old:
         name = support.unique_name()
         urls = [f"postgresql://fourfold@127.0.0.1:{each.port}" for each in (old, postgres)]
-        for url in urls:
-            support.run_sql(f"{url}/postgres", f"CREATE DATABASE {name}")
+        support.run_sql(f"{urls[0]}/postgres", f"CREATE DATABASE {name}")
         both = f"{urls[0]},127.0.0.1:{postgres.port}/{name}"
         with LocalServer(both) as server, fourfold.Client(server.address) as client:
             client.monitor("m").send([0.9])
@@ -58,7 +57,12 @@ def test_a_replica_leaves_a_primary_that_has_become_read_only(postgres, tmp_path
             old.configure("default_transaction_read_only", "on")
             backup(f"{urls[0]}/{name}", tmp_path / "copy")
             support.wait_until(lambda: fetch(f"{server.http_url}/readyz").status == 503)
-            restore(tmp_path / "copy", f"{urls[1]}/{name}")
+            for _ in range(10):  # Until a host takes writes, queries are still answered.
+                fetch(f"{server.http_url}/readyz")
+            assert client.monitor("m").report().predictions == 1
+            support.run_sql(f"{urls[1]}/postgres", f"CREATE DATABASE {name}_new")
+            restore(tmp_path / "copy", f"{urls[1]}/{name}_new")
+            support.run_sql(f"{urls[1]}/postgres", f"ALTER DATABASE {name}_new RENAME TO {name}")
             client.monitor("m").send([0.9])
             support.wait_until(lambda: client.monitor("m").report().predictions == 2)
             support.wait_until(lambda: Scrape(server).value("store_up") == 1)

@@ -21,6 +21,7 @@ import fourfold
 import support
 from fourfold_server import LocalServer
 from fourfold_server.ingest import upkeep
+from fourfold_server.store import compaction
 
 MINUTE, HOUR, DAY = 60, 3_600, 86_400
 RETENTION = 20 * DAY
@@ -251,7 +252,7 @@ class Lists(History):
 def test_any_history_gives_the_models_numbers(machine, store, monkeypatch):
     # Upkeep runs only when the history says so, and then has work to do.
     monkeypatch.setattr(upkeep, "_PERIOD_SECONDS", 3_600)
-    monkeypatch.setattr(upkeep, "_FOLD_COMMITS", 3)
-    monkeypatch.setattr(upkeep, "_KEPT_COMMITS", 4)
+    monkeypatch.setattr(compaction, "_FOLD_COMMITS", 3)
+    monkeypatch.setattr(compaction, "_KEPT_COMMITS", 4)
     quick = settings(max_examples=10, stateful_step_count=30, phases=[Phase.generate])
     run_state_machine_as_test(lambda: machine(store), settings=quick)

@@ -53,7 +53,9 @@ gauges = options.group(
 @monitor.command()
 @click.argument("name", required=False)
 @click.option("--file", "-f", type=click.File("rb"), help="YAML or JSON, in place of the rest.")
-@click.option("--kind", type=click.Choice(["binary", "multiclass", "ranking"]))
+@click.option(
+    "--kind", type=click.Choice([name.partition("_")[2].lower() for name in pb.Kind.keys()[1:]])
+)
 @click.option("--class", "classes", multiple=True, metavar="NAME", help="Once for each class.")
 @click.option("--positive", metavar="CLASS", help="The positive class.")
 @click.option("--threshold", type=float, help="Decides rows that have no predicted class.")

@@ -12,8 +12,9 @@ from fourfold_cli.files.reader import Reader
 from fourfold_cli.files.source import Unreadable
 from fourfold_cli.files.text import MISSING, as_text
 from fourfold_cli.sending.job import Job
-from fourfold_server.classes import listed, plain, truth
+from fourfold_server.classes import plain, truth
 from fourfold_server.limits import CLASSES
+from fourfold_server.names import listed
 
 # How numpy.savetxt writes 1.
 EXPONENT = re.compile(r"-?\d(\.\d+)?[eE]\+0\d")

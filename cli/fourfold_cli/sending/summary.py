@@ -13,7 +13,7 @@ from fourfold_cli.output import printable
 from fourfold_cli.sending.classes import ClassNames
 from fourfold_cli.sending.job import Job
 from fourfold_cli.terminal import plural
-from fourfold_server.classes import listed
+from fourfold_server.names import listed
 
 
 def notes(

@@ -27,13 +27,6 @@ from fourfold_cli.views.classes import class_tables
 from fourfold_cli.views.gates import gate_table, verdict
 from fourfold_cli.views.layout import ROW_LIMIT, coverage, left_out, sections, slice_name, title
 
-# After the server's lead metrics, these are worth a line without --all.
-USUAL = {
-    pb.KIND_BINARY: "roc_auc roc_auc_stratified gauc average_precision precision recall f1",
-    pb.KIND_MULTICLASS: "accuracy f1_macro f1_weighted mcc roc_auc_macro cheapest_expected_cost",
-    pb.KIND_RANKING: "ndcg map mrr head_precision tail_precision has_relevant",
-}
-DRIFT = "psi flag_rate_shift estimated_roc_auc estimated_precision estimated_recall"
 MOST_LEADS = 6
 
 
@@ -92,13 +85,11 @@ class ReportView:
                 raise click.UsageError(error.args[0]) from None
         if self.chosen:
             return list(self.chosen)
-        usual = [*USUAL.get(self.response.kind, "").split(), *DRIFT.split()]
         own = [
             c.name for c in (*self.composites, *self.request.composites) if c.name in total.metrics
         ]
-        defined = [n for n in usual if n in total.metrics and total.metrics[n].HasField("value")]
         leads = [n for n in self.response.lead_metrics if lookup(total, n) is not None]
-        return list(dict.fromkeys([*leads[:MOST_LEADS], *own, *defined]))
+        return list(dict.fromkeys([*leads[:MOST_LEADS], *own, *self.response.usual_metrics]))
 
     def metrics(self) -> RenderableType:
         total = self.response.total

@@ -1628,6 +1628,8 @@ class GetReportResponse(google.protobuf.message.Message):
     STATUS_FIELD_NUMBER: builtins.int
     FINDINGS_FIELD_NUMBER: builtins.int
     LEAD_METRICS_FIELD_NUMBER: builtins.int
+    USUAL_METRICS_FIELD_NUMBER: builtins.int
+    PANELS_FIELD_NUMBER: builtins.int
     monitor: builtins.str
     """The monitor's name."""
     kind: global___Kind.ValueType
@@ -1652,6 +1654,14 @@ class GetReportResponse(google.protobuf.message.Message):
     def lead_metrics(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The metrics to read first, the leading one first."""
 
+    @property
+    def usual_metrics(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The metrics that are worth a line after those, among the ones that have a value."""
+
+    @property
+    def panels(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The views that apply to this kind of monitor, in order, such as "confusion" or "curves"."""
+
     def __init__(
         self,
         *,
@@ -1662,9 +1672,11 @@ class GetReportResponse(google.protobuf.message.Message):
         status: global___MonitorStatus | None = ...,
         findings: collections.abc.Iterable[global___Finding] | None = ...,
         lead_metrics: collections.abc.Iterable[builtins.str] | None = ...,
+        usual_metrics: collections.abc.Iterable[builtins.str] | None = ...,
+        panels: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["status", b"status", "total", b"total"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["findings", b"findings", "kind", b"kind", "lead_metrics", b"lead_metrics", "monitor", b"monitor", "slices", b"slices", "status", b"status", "total", b"total"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["findings", b"findings", "kind", b"kind", "lead_metrics", b"lead_metrics", "monitor", b"monitor", "panels", b"panels", "slices", b"slices", "status", b"status", "total", b"total", "usual_metrics", b"usual_metrics"]) -> None: ...
 
 global___GetReportResponse = GetReportResponse
 

@@ -7,15 +7,14 @@ from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import limits
 from fourfold_server.answers import options
 from fourfold_server.answers.formulas import Formulas
-from fourfold_server.classes import quoted
 from fourfold_server.errors import Invalid
-from fourfold_server.metrics import catalogue
-from fourfold_server.monitors import check_name
+from fourfold_server.names import check_name, quoted
+from fourfold_server.tasks.registry import lookup, task_of
 
 
 def check_monitor(monitor: pb.Monitor) -> None:
     options.check_cost_matrix(monitor.cost_matrix)
-    options.settings_of(monitor)
+    options.declared_options(task_of(monitor))
     formulas = Formulas(monitor)
     check_composites(monitor.composites, formulas)
     check_gates(monitor.gates, formulas)
@@ -27,7 +26,7 @@ def check_composites(composites: Sequence[pb.Composite], formulas: Formulas) -> 
     for composite in composites:
         name = quoted(composite.name)
         check_name("the composite's name", composite.name)
-        if catalogue.lookup(composite.name) or "[" in composite.name:
+        if lookup(composite.name) or "[" in composite.name:
             raise Invalid(f"the composite {name} could be taken for a metric; give it another name")
         if names.count(composite.name) > 1:
             raise Invalid(f"two composites are named {name}")

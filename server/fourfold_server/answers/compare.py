@@ -7,13 +7,14 @@ import numpy as np
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import limits
 from fourfold_server.answers import options
-from fourfold_server.answers.messages import put_value, slice_header
+from fourfold_server.answers.messages import slice_header
 from fourfold_server.answers.slices import Reporter
 from fourfold_server.errors import Conflict
 from fourfold_server.metrics.difference import difference
-from fourfold_server.metrics.readings import Reading, resample
+from fourfold_server.metrics.evaluation import MetricValue, resample
 from fourfold_server.metrics.resampling import cells
 from fourfold_server.query.queries import Queries
+from fourfold_server.tasks.task import put_value
 
 ASSUMPTION = (
     "The two selections are treated as independent samples. If they share rows, as when two "
@@ -28,9 +29,9 @@ _NO_SPREAD = "the rows of a selection are too few, or too much alike, to show ho
 def compare(queries: Queries, request: pb.CompareRequest) -> pb.CompareResponse:
     options.in_range("the number of metrics", len(request.metrics), 0, limits.COMPARED_METRICS)
     baseline, candidate = _Side(queries, request.baseline), _Side(queries, request.candidate)
-    kinds = baseline.formulas.kind, candidate.formulas.kind
-    if kinds[0] and kinds[1] and kinds[0] is not kinds[1]:
-        raise Conflict(f"a {kinds[0].value} and a {kinds[1].value} monitor cannot be compared")
+    ours, theirs = baseline.formulas.task, candidate.formulas.task
+    if ours.is_settled and theirs.is_settled and type(ours) is not type(theirs):
+        raise Conflict(f"a {ours.name} and a {theirs.name} monitor cannot be compared")
     for name in request.metrics:
         baseline.formulas.check(name)
         candidate.formulas.check(name)
@@ -59,20 +60,20 @@ class _Side:
         result = queries.select(selection)
         reporter = Reporter(queries, result.monitor, pb.GetReportRequest(selection=selection))
         self.header, self.formulas = slice_header(result.total), reporter.formulas
-        self._readings = reporter.read(result.total)
+        self._evaluation = reporter.read(result.total)
 
     def comparable(self) -> list[str]:
         counts = {metric.name for metric in self.formulas.metrics if metric.is_count}
-        names = [name for name in self._readings.of_slice() if name not in counts]
+        names = [name for name in self._evaluation.of_slice() if name not in counts]
         return [*names, *self.formulas.composites]
 
-    def read(self, names: Sequence[str], message: pb.Bootstrap) -> list[Reading]:
+    def read(self, names: Sequence[str], message: pb.Bootstrap) -> list[MetricValue]:
         """Each with an interval from its formula, or else by resampling."""
-        readings = self._readings
-        found = {name: self.formulas.read(name, readings) for name in names}
+        evaluation = self._evaluation
+        found = {name: self.formulas.read(name, evaluation) for name in names}
         unsure = [n for n in names if n in self.formulas.composites or not found[n].interval]
         wanted = self.formulas.behind(unsure)
-        bootstrap = options.bootstrap_of(message, cells(readings.evidence.tally) if wanted else 1)
-        resample(readings, bootstrap, wanted)
-        found.update((name, self.formulas.read(name, readings)) for name in unsure)
+        bootstrap = options.bootstrap_of(message, cells(evaluation.sample.tally) if wanted else 1)
+        resample(evaluation, bootstrap, wanted)
+        found.update((name, self.formulas.read(name, evaluation)) for name in unsure)
         return list(found.values())

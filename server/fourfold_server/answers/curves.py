@@ -14,7 +14,8 @@ from fourfold_server.metrics.decided import NO_SCORES
 from fourfold_server.metrics.estimate import Undefined
 from fourfold_server.metrics.points import sweep
 from fourfold_server.query.queries import Queries
-from fourfold_server.query.result import Slice
+from fourfold_server.query.result import SlicedTally
+from fourfold_server.tasks.registry import task_of
 
 _CURVES = ("roc", "precision_recall", "distribution", "reliability", "deciles")
 
@@ -24,20 +25,20 @@ def curves(queries: Queries, request: pb.GetCurvesRequest) -> pb.GetCurvesRespon
     count = options.points_of(request)
     result = queries.select(request.selection, tuple(request.by))
     monitor = result.monitor
-    number = options.scored_class(monitor, request.class_name, "curves") or 0
+    number = task_of(monitor).class_against_rest(request.class_name, "curves") or 0
     if (len(result.slices) + 1) * count > limits.POINTS_IN_ALL_SLICES:
         raise OverLimit(
             f"{len(result.slices):,} slices of {count:,} points are too many; ask for at most "
             f"{limits.POINTS_IN_ALL_SLICES // (len(result.slices) + 1):,} points, or fewer slices"
         )
-    costs = options.binary_costs(monitor.costs)
+    costs = options.outcome_costs(monitor.costs)
     return pb.GetCurvesResponse(
         total=_curves(result.total, number, count, costs),
         slices=[_curves(rows, number, count, costs) for rows in result.slices],
     )
 
 
-def _curves(rows: Slice, number: int, count: int, costs: Costs | None) -> pb.Curves:
+def _curves(rows: SlicedTally, number: int, count: int, costs: Costs | None) -> pb.Curves:
     stop_if_abandoned()
     out = pb.Curves(segments=rows.segments)
     put_range(out, rows)

@@ -4,13 +4,11 @@ import difflib
 from collections.abc import Iterable
 
 from fourfold.v1 import metrics_pb2 as pb
-from fourfold_server.answers.options import class_number, kind_of
-from fourfold_server.classes import quoted
 from fourfold_server.errors import Invalid
-from fourfold_server.metrics import catalogue
-from fourfold_server.metrics.evidence import Kind
+from fourfold_server.metrics.evaluation import Evaluation, Formula, MetricValue, Term
 from fourfold_server.metrics.metric import Metric
-from fourfold_server.metrics.readings import Formula, Reading, Readings, Term
+from fourfold_server.names import quoted
+from fourfold_server.tasks.registry import all_metrics, lookup, task_of
 
 
 class NotYetKnown(Invalid):
@@ -21,8 +19,8 @@ class Formulas:
     """The names that mean something for one monitor."""
 
     def __init__(self, monitor: pb.Monitor, composites: Iterable[pb.Composite] = ()) -> None:
-        self.monitor, self.kind = monitor, kind_of(monitor)
-        self.metrics = catalogue.metrics_of(self.kind, tuple(monitor.ranking.cutoffs))
+        self.monitor, self.task = monitor, task_of(monitor)
+        self.metrics = self.task.metrics
         self.composites = {c.name: c for c in (*monitor.composites, *composites)}
         self._known: dict[str, Formula | Invalid] = {}
 
@@ -55,16 +53,16 @@ class Formulas:
         used = {term.metric for formula in formulas for term in formula}
         return [metric for metric in self.metrics if metric in used]
 
-    def read(self, name: str, readings: Readings) -> Reading:
+    def read(self, name: str, evaluation: Evaluation) -> MetricValue:
         formula = self.find(name)
         if isinstance(formula, Invalid):
-            return Reading(None, undefined=str(formula))
-        return readings.combined(formula)
+            return MetricValue(None, undefined=str(formula))
+        return evaluation.combined(formula)
 
     def _term(self, written: str) -> Term:
         name, bracket, rest = written.partition("[")
         of_class = bool(bracket) and rest.endswith("]")
-        if self.kind is None and name != "coverage" and catalogue.lookup(name):
+        if not self.task.is_settled and name != "coverage" and lookup(name):
             raise NotYetKnown("the monitor has no predictions yet")
         for metric in self.metrics if of_class or not bracket else ():
             if metric.name != name:
@@ -73,13 +71,13 @@ class Formulas:
                 return Term(metric, self._class(rest[:-1]))
             if not of_class and not metric.per_class:
                 return Term(metric)
-            if not of_class and metric.of_positive_class and self.kind is Kind.BINARY:
-                return Term(metric, 1)
+            if not of_class and metric.of_positive_class and self.task.positive_class:
+                return Term(metric, self.task.positive_class)
         raise Invalid(f"unknown metric {quoted(written)}{self._hint(name, of_class)}")
 
     def _class(self, name: str) -> int:
         try:
-            return class_number(self.monitor, name)
+            return self.task.class_number(name)
         except Invalid:
             if self.monitor.classes and all(self.monitor.classes):
                 raise
@@ -91,12 +89,12 @@ class Formulas:
             return "; a composite cannot be part of another, and has no classes"
         if name in names and of_class:
             return f"; {name} has no value for each class, so leave the class out"
-        if name in names and self.kind is not Kind.RANKING:
+        if name in names and self.monitor.classes:
             average = f", or an average such as {name}_macro" if f"{name}_macro" in names else ""
             return f"; name a class, as in {name}[CLASS]{average}"
-        if "@" in name and self.kind is Kind.RANKING and catalogue.lookup(name):
+        if "@" in name and self.monitor.ranking.cutoffs and lookup(name):
             return f"; the monitor's cutoffs are {list(self.monitor.ranking.cutoffs)}"
-        known = names if self.kind else [metric.name for metric in catalogue.CATALOGUE]
+        known = names if self.task.is_settled else [metric.name for metric in all_metrics()]
         close = difflib.get_close_matches(name[:60].lower(), [*known, *self.composites], n=1)
-        monitor = f" for a {self.kind.value} monitor" if self.kind else ""
+        monitor = f" for a {self.task.name} monitor" if self.task.is_settled else ""
         return monitor + (f"; did you mean {close[0]}?" if close else "; see docs/metrics.md")

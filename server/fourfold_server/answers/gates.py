@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.answers.formulas import Formulas
-from fourfold_server.answers.messages import put_value
 from fourfold_server.errors import Invalid
-from fourfold_server.metrics.readings import Readings
+from fourfold_server.metrics.evaluation import Evaluation
+from fourfold_server.tasks.task import put_value
 
 DEFAULT_MIN_SUPPORT = 30
 
@@ -15,15 +15,15 @@ _WORST_LAST = [pb.VERDICT_PASS, pb.VERDICT_TOO_LITTLE_DATA, pb.VERDICT_FAIL]
 
 
 def put_gates(
-    out: pb.Slice, gates: Sequence[pb.Gate], formulas: Formulas, readings: Readings
+    out: pb.Slice, gates: Sequence[pb.Gate], formulas: Formulas, evaluation: Evaluation
 ) -> None:
     for gate in gates:
-        formula, reading = formulas.find(gate.metric), formulas.read(gate.metric, readings)
-        support = 0 if isinstance(formula, Invalid) else readings.support(formula)
+        formula, measured = formulas.find(gate.metric), formulas.read(gate.metric, evaluation)
+        support = 0 if isinstance(formula, Invalid) else evaluation.support(formula)
         result = out.gates.add(
-            gate=gate, verdict=_verdict(gate, reading.value, support), support=support
+            gate=gate, verdict=_verdict(gate, measured.value, support), support=support
         )
-        put_value(result.value, reading)
+        put_value(result.value, measured)
     if gates:
         out.verdict = worst(result.verdict for result in out.gates)
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from fourfold_server.metrics.catalogue import CATALOGUE
+from fourfold_server.tasks.registry import all_metrics
 
 # Of a monitor as a whole: the field of MonitorStatus, and its meaning.
 STATUS = {
@@ -65,7 +65,7 @@ OF_SLICE = {
 
 def _of_catalogue() -> dict[str, str]:
     meanings = defaultdict(list)  # Classifiers and ranked lists each have a precision.
-    for metric in CATALOGUE:
+    for metric in all_metrics():
         if metric.per_class:
             meanings[f"class_{metric.name}"].append(metric.description)
         if metric.of_positive_class:

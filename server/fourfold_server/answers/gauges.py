@@ -16,13 +16,14 @@ from fourfold_server.answers.gauge_names import STATUS
 from fourfold_server.answers.slices import Reporter
 from fourfold_server.answers.threshold import best_threshold
 from fourfold_server.errors import OverLimit
-from fourfold_server.metrics import catalogue, confusion
+from fourfold_server.metrics import confusion
 from fourfold_server.metrics.estimate import Undefined
-from fourfold_server.metrics.evidence import Evidence, Kind
-from fourfold_server.metrics.readings import Readings, read
-from fourfold_server.monitors import window_seconds
+from fourfold_server.metrics.evaluation import Evaluation, evaluate
+from fourfold_server.metrics.sample import Sample
 from fourfold_server.query.queries import Queries
-from fourfold_server.query.result import Result, Slice
+from fourfold_server.query.result import Result, SlicedTally
+from fourfold_server.tasks.registry import all_metrics
+from fourfold_server.tasks.settings import window_seconds
 
 _VERDICTS = {
     pb.VERDICT_PASS: "pass",
@@ -30,8 +31,8 @@ _VERDICTS = {
     pb.VERDICT_TOO_LITTLE_DATA: "too_little_data",
 }
 _FIRST_OF_CLASSES = ("recall", "precision", "support", "f1")
-_DRIFT = {metric.name for metric in catalogue.BEFORE_LABELS} - {"coverage"}
-_STRATIFIED = [metric for metric in catalogue.SCORES if metric.name == "roc_auc_stratified"]
+# Drift is measured against a reference, and needs no labels.
+_DRIFT = {m.name for m in all_metrics() if not m.needs_labels} - {"coverage", "flag_rate"}
 
 
 class Series(NamedTuple):
@@ -153,21 +154,21 @@ class _Rows:
         self,
         reporter: Reporter,
         result: Result,
-        rows: Slice,
+        rows: SlicedTally,
         labels: dict[str, str],
         prefix: str = "",
     ) -> None:
         self.result, self.labels = result, labels
         self._formulas, self._rows, self._prefix = reporter.formulas, rows, prefix
-        self.evidence = reporter.evidence(rows)
+        self.sample = reporter.sample(rows)
 
     @cached_property
-    def _readings(self) -> Readings:
+    def _evaluation(self) -> Evaluation:
         monitor = self.result.monitor
         names = [*self._formulas.composites, *(gate.metric for gate in monitor.gates)]
         used = set(self._formulas.behind(filter(self._judges, names)))
         wanted = [m for m in self._formulas.metrics if self._shows(m.name) or m in used]
-        return read(self.evidence, wanted, spans=False)
+        return evaluate(self.sample, wanted, spans=False)
 
     def _shows(self, metric: str) -> bool:
         return metric not in _DRIFT
@@ -178,23 +179,23 @@ class _Rows:
 
     def _composites(self) -> Iterator[Series]:
         for name in filter(self._judges, self._formulas.composites):
-            value = self._formulas.read(name, self._readings).value
+            value = self._formulas.read(name, self._evaluation).value
             yield from self.one("composite", value, name=name)
 
     def _of_catalogue(self) -> Iterator[Series]:
         prefix, by_depth = self._prefix, {m.name for m in self._formulas.metrics if m.at_cutoffs}
-        for written, reading in self._readings.of_slice().items():
+        for written, measured in self._evaluation.of_slice().items():
             name, _, cutoff = written.partition("@")
-            if reading.value is not None and self._shows(name):
+            if measured.value is not None and self._shows(name):
                 labels = self.labels | {"cutoff": cutoff or "all"} if name in by_depth else None
-                yield Series(prefix + name, labels or self.labels, reading.value)
+                yield Series(prefix + name, labels or self.labels, measured.value)
 
     def one(self, name: str, value: float | None, /, **labels: str) -> Block:
         return [] if value is None else [Series(self._prefix + name, self.labels | labels, value)]
 
     def gates(self) -> Sequence[pb.GateResult]:
         out, gates = pb.Slice(), [g for g in self.result.monitor.gates if self._judges(g.metric)]
-        put_gates(out, gates, self._formulas, self._readings)
+        put_gates(out, gates, self._formulas, self._evaluation)
         return out.gates
 
     def metrics(self) -> Block:
@@ -209,7 +210,7 @@ class _Rows:
         return block
 
     def classes(self) -> list[Block]:
-        of_classes, names = self._readings.of_classes(), self.evidence.settings.classes
+        of_classes, names = self._evaluation.of_classes(), self.sample.options.classes
         labels = [{**self.labels, "class": name} for name in names]
         return [
             [
@@ -222,12 +223,11 @@ class _Rows:
         ]
 
     def confusion(self) -> Block:
-        """The cells that have rows. A binary monitor's are its tp, fp, fn and tn."""
-        settings = self.evidence.settings
-        if settings.kind is not Kind.MULTICLASS or not (names := settings.classes):
+        """The cells that have rows. With a positive class, they are its tp, fp, fn and tn."""
+        if self.sample.options.positive_class or not (names := self.sample.options.classes):
             return []
         try:
-            cells = confusion.cells(self.evidence.decisions, len(names))
+            cells = confusion.cells(self.sample.decisions, len(names))
         except Undefined:
             return []
         return [
@@ -260,12 +260,12 @@ class _DriftRows(_Rows):
 def _stratified(
     reporter: Reporter, result: Result, parts: Sequence[_Rows], labels: dict[str, str]
 ) -> Block:
-    if reporter.settings.kind is not Kind.BINARY:
-        return []
-    strata = [stratum for part in parts for stratum in part.evidence.as_strata()]
-    evidence = Evidence(result.total.tally, reporter.settings, strata=strata)
-    readings = read(evidence, _STRATIFIED, spans=False).of_slice()
-    return [Series(name, labels, r.value) for name, r in readings.items() if r.value is not None]
+    strata = [stratum for part in parts for stratum in part.sample.as_strata()]
+    sample = Sample(result.total.tally, reporter.options, strata=strata)
+    evaluation = evaluate(
+        sample, reporter.formulas.behind(["roc_auc_stratified"]), spans=False
+    ).of_slice()
+    return [Series(name, labels, r.value) for name, r in evaluation.items() if r.value is not None]
 
 
 def _written(gate: pb.Gate) -> str:

@@ -7,20 +7,15 @@ import numpy as np
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import limits
-from fourfold_server.classes import class_finder, cost_table, listed, quoted
-from fourfold_server.errors import Conflict, Invalid, OverLimit
+from fourfold_server.classes import cost_table
+from fourfold_server.errors import Invalid, OverLimit
 from fourfold_server.metrics.costs import Costs
-from fourfold_server.metrics.evidence import DEFAULT_BETA, Kind, Settings
 from fourfold_server.metrics.resampling import Bootstrap
+from fourfold_server.metrics.sample import DEFAULT_BETA, MetricOptions
+from fourfold_server.tasks.task import Task
 
 N = TypeVar("N", bound=int)
 T = TypeVar("T")
-
-_KINDS = {
-    pb.KIND_BINARY: Kind.BINARY,
-    pb.KIND_MULTICLASS: Kind.MULTICLASS,
-    pb.KIND_RANKING: Kind.RANKING,
-}
 
 
 def in_range(what: str, value: float, low: float, high: float) -> float:
@@ -35,42 +30,23 @@ def one_of(what: str, number: N, meanings: Mapping[N, T]) -> T:
     return meanings[number]
 
 
-def kind_of(monitor: pb.Monitor) -> Kind | None:
-    """None while the kind, or a multi-class monitor's classes, have yet to arrive."""
-    if monitor.kind == pb.KIND_MULTICLASS and not monitor.classes:
-        return None
-    return _KINDS.get(monitor.kind)
-
-
-def class_names(monitor: pb.Monitor) -> tuple[str, ...]:
-    return tuple(name or f"not {monitor.positive}" for name in monitor.classes)
-
-
-def class_number(monitor: pb.Monitor, name: str) -> int:
-    names = class_names(monitor)
-    number = names.index(name) if name in names else class_finder(monitor)(name)
-    if number is None:
-        raise Invalid(f"unknown class {quoted(name)}; the classes are {listed(names)}")
-    return number
-
-
-def settings_of(monitor: pb.Monitor) -> Settings:
-    """As declared, before any request changes them."""
-    costs = None
+def declared_options(task: Task) -> MetricOptions:
+    """What metrics depend on, as it is declared and before any request changes it."""
+    monitor, costs = task.settings, None
     if monitor.HasField("costs"):
-        costs = binary_costs(monitor.costs)
+        costs = outcome_costs(monitor.costs)
     elif monitor.HasField("cost_matrix") and monitor.classes:
         costs = matrix_costs(monitor.cost_matrix, monitor)
-    return Settings(
-        kind_of(monitor),
-        class_names(monitor),
+    return MetricOptions(
+        task.class_names,
+        task.positive_class,
         tuple(monitor.ranking.cutoffs),
         declared_threshold=monitor.threshold if monitor.HasField("threshold") else None,
         costs=costs,
     )
 
 
-def binary_costs(costs: pb.Costs) -> Costs | None:
+def outcome_costs(costs: pb.Costs) -> Costs | None:
     """None if nothing costs anything."""
     for field, value in costs.ListFields():
         in_range(f"the cost `{field.name}`", value, -limits.COST, limits.COST)
@@ -116,22 +92,3 @@ def bootstrap_of(message: pb.Bootstrap, cells: int = 1) -> Bootstrap:
             f"ask for {fix}fewer slices"
         )
     return Bootstrap(resamples, message.seed)
-
-
-def scored_class(monitor: pb.Monitor, class_name: str, what: str) -> int | None:
-    """The class that a multi-class monitor sets against the rest. None if it is not one."""
-    name = quoted(monitor.name)
-    if monitor.kind == pb.KIND_RANKING:
-        raise Conflict(f"{name} is a ranking monitor, so it has no {what}; ask for a report")
-    if kind_of(monitor) is Kind.MULTICLASS:
-        if not class_name:
-            raise Invalid(
-                f"{name} is a multi-class monitor; name the class to set against the rest "
-                f"(`class_name`), one of {listed(monitor.classes)}"
-            )
-        return class_number(monitor, class_name)
-    if class_name and monitor.classes and class_number(monitor, class_name) != 1:
-        raise Invalid(
-            f"the scores of {name} are for {quoted(monitor.positive)}; name no other class"
-        )
-    return None

@@ -7,14 +7,15 @@ from functools import cached_property
 import numpy as np
 
 from fourfold.v1 import metrics_pb2 as pb
-from fourfold_server.answers.options import kind_of, settings_of
-from fourfold_server.classes import quoted
+from fourfold_server.answers.options import declared_options
 from fourfold_server.errors import Conflict, Invalid, NotFound, OverLimit
-from fourfold_server.metrics.evidence import Evidence
+from fourfold_server.metrics.sample import Sample
+from fourfold_server.names import quoted
 from fourfold_server.query.queries import Queries
 from fourfold_server.query.result import Result
-from fourfold_server.tally.decisions import NO_CLASS
+from fourfold_server.store_format import NO_CLASS
 from fourfold_server.tally.tally import Tally
+from fourfold_server.tasks.registry import task_of
 
 
 class References:
@@ -29,10 +30,10 @@ class References:
         self._selection = pb.Selection()
         self._selection.CopyFrom(request.reference if self._passed else monitor.reference)
         self._selection.monitor = self._selection.monitor or monitor.name
-        self._by_keys: dict[tuple[str, ...], dict[tuple[str, ...], Evidence]] = {}
+        self._by_keys: dict[tuple[str, ...], dict[tuple[str, ...], Sample]] = {}
         self._problem: str | None = None
 
-    def of(self, segments: Mapping[str, str]) -> Evidence | str | None:
+    def of(self, segments: Mapping[str, str]) -> Sample | str | None:
         """The reference, or why the declared one cannot be read. None if there is none."""
         if not (self._passed or self._monitor.HasField("reference")):
             return None
@@ -44,14 +45,14 @@ class References:
             self._problem = f"the reference cannot be used: {error}"
             return self._problem
 
-    def _matching(self, segments: Mapping[str, str]) -> Evidence:
+    def _matching(self, segments: Mapping[str, str]) -> Sample:
         whole = self._whole
         keys = tuple(self._shared(segments, self._result))
         if not keys:
             return whole
         if keys not in self._by_keys:
             self._by_keys[keys] = {
-                tuple(part.segments[key] for key in keys): self._evidence(part.tally)
+                tuple(part.segments[key] for key in keys): self._sample(part.tally)
                 for part in self._queries.select(self._selection, keys).slices
             }
         return self._by_keys[keys].get(tuple(segments[key] for key in keys), whole)
@@ -62,10 +63,11 @@ class References:
     @cached_property
     def _result(self) -> Result:
         result = self._queries.select(self._selection)
-        ours, theirs = self._monitor, result.monitor
-        same_classes = ours.kind == pb.KIND_BINARY or set(ours.classes) == set(theirs.classes)
-        if kind_of(ours) and kind_of(theirs) and not (ours.kind == theirs.kind and same_classes):
-            raise Conflict(f"{quoted(theirs.name)} is of another kind, or has other classes")
+        ours, theirs = task_of(self._monitor), task_of(result.monitor)
+        if ours.is_settled and theirs.is_settled and theirs.class_order_in(ours) is None:
+            raise Conflict(
+                f"{quoted(result.monitor.name)} is of another kind, or has other classes"
+            )
         if not result.total.tally.predictions:
             return result
         # A passed reference is taken at its word. A declared one follows the request's filter.
@@ -79,17 +81,18 @@ class References:
         return result
 
     @cached_property
-    def _whole(self) -> Evidence:
-        return self._evidence(self._result.total.tally)
+    def _whole(self) -> Sample:
+        return self._sample(self._result.total.tally)
 
-    def _evidence(self, tally: Tally) -> Evidence:
-        ours, theirs = self._monitor, self._result.monitor
-        if not (kind_of(ours) and kind_of(theirs)):
-            raise Conflict(f"{quoted(theirs.name if kind_of(ours) else ours.name)} has no rows yet")
-        if ours.kind == pb.KIND_MULTICLASS and ours.classes != theirs.classes:
-            tally = _reordered(tally, [list(ours.classes).index(name) for name in theirs.classes])
+    def _sample(self, tally: Tally) -> Sample:
+        ours, theirs = task_of(self._monitor), task_of(self._result.monitor)
+        for task in (ours, theirs):
+            if not task.is_settled:
+                raise Conflict(f"{quoted(task.settings.name)} has no rows yet")
+        if (places := theirs.class_order_in(ours) or []) != sorted(places):
+            tally = _reordered(tally, places)
         threshold = self._request.threshold if self._request.HasField("threshold") else None
-        return Evidence(tally, replace(settings_of(theirs), threshold=threshold))
+        return Sample(tally, replace(declared_options(theirs), threshold=threshold))
 
 
 def _reordered(tally: Tally, places: list[int]) -> Tally:

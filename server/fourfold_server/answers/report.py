@@ -10,12 +10,12 @@ from fourfold_server import limits
 from fourfold_server.answers import options
 from fourfold_server.answers.slices import Reporter
 from fourfold_server.errors import Invalid, OverLimit
-from fourfold_server.metrics.findings import AUCS, Finding, Segment, findings, lead_metrics
-from fourfold_server.metrics.readings import Readings
+from fourfold_server.metrics.evaluation import Evaluation
+from fourfold_server.metrics.findings import AUCS, Finding, Segment, find
 from fourfold_server.metrics.resampling import cells
 from fourfold_server.metrics.scores import Stratum
 from fourfold_server.query.queries import Queries
-from fourfold_server.query.result import Result, Slice
+from fourfold_server.query.result import Result, SlicedTally
 from fourfold_server.store.segments import OVERFLOW_VALUE
 
 
@@ -33,24 +33,31 @@ def report(queries: Queries, request: pb.GetReportRequest) -> pb.GetReportRespon
     if request.HasField("bootstrap"):
         size = sum(cells(rows.tally) for rows in (result.total, *result.slices))
         bootstrap = options.bootstrap_of(request.bootstrap, size)
-    monitor = result.monitor
+    monitor, task = result.monitor, reporter.task
     response = pb.GetReportResponse(monitor=monitor.name, kind=monitor.kind, status=result.status)
 
     # One slice's sums are held at a time. Findings are taken before any resampling, so that a
     # seed cannot change them.
     segments = _Segments()
     for rows in result.slices:
-        readings = reporter.read(rows, only=brief and [*brief, *AUCS])
+        evaluation = reporter.read(rows, only=brief and [*brief, *AUCS])
         if not every:
-            segments.add(rows, readings)
-        response.slices.append(reporter.message(rows, readings, bootstrap, brief))
+            segments.add(rows, evaluation)
+        response.slices.append(reporter.message(rows, evaluation, bootstrap, brief))
     if by and every:
         for rows in queries.select(request.selection, by).slices:
             segments.add(rows, reporter.read(rows, only=AUCS))
     total = reporter.read(result.total, segments.strata)
-    found = _lost_rows(result, request), findings(total, segments.by_name), _immature(result)
+    found = (
+        _lost_rows(result, request),
+        find(task.checks, total, segments.by_name),
+        _immature(result),
+    )
     response.findings.extend(pb.Finding(code=code, text=text) for code, text in chain(*found))
-    response.lead_metrics.extend(lead_metrics(total))
+    response.lead_metrics.extend(task.lead_metrics(total))
+    defined = {name for name, measured in total.of_slice().items() if measured.value is not None}
+    response.usual_metrics.extend(name for name in task.usual_metrics.split() if name in defined)
+    response.panels.extend(task.panels.split())
     response.total.CopyFrom(reporter.message(result.total, total, bootstrap))
     return response
 
@@ -62,10 +69,10 @@ class _Segments:
         self.by_name: dict[str, Segment] = {}
         self.strata: list[Stratum] = []
 
-    def add(self, rows: Slice, readings: Readings) -> None:
+    def add(self, rows: SlicedTally, evaluation: Evaluation) -> None:
         name = " ".join(f"{key}={value!r}" for key, value in rows.segments.items())
-        self.by_name[name] = Segment.of(readings)
-        self.strata += readings.evidence.as_strata()
+        self.by_name[name] = Segment.of(evaluation)
+        self.strata += evaluation.sample.as_strata()
 
 
 def _every(request: pb.GetReportRequest) -> int | None:

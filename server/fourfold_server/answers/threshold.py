@@ -12,11 +12,12 @@ from fourfold_server.errors import Conflict, Invalid
 from fourfold_server.metrics import decided
 from fourfold_server.metrics.curves import cost_curve
 from fourfold_server.metrics.estimate import Undefined
-from fourfold_server.metrics.memory import remembered
+from fourfold_server.metrics.memo import remembered
 from fourfold_server.metrics.points import Points, point_of
 from fourfold_server.metrics.thresholds import Candidates, Constraints, Goal, Rule
 from fourfold_server.query.queries import Queries
-from fourfold_server.query.result import Result, Slice
+from fourfold_server.query.result import Result, SlicedTally
+from fourfold_server.tasks.registry import task_of
 
 _RULES = {
     pb.RULE_COST: Rule.COST,
@@ -63,9 +64,9 @@ def threshold(queries: Queries, request: pb.GetThresholdRequest) -> pb.GetThresh
 
 
 @np.errstate(all="ignore")
-def best_threshold(result: Result, rows: Slice) -> pb.SliceThreshold | None:
-    """The least-cost threshold by a binary monitor's declared costs. None if it has none."""
-    if options.binary_costs(result.monitor.costs) is None:
+def best_threshold(result: Result, rows: SlicedTally) -> pb.SliceThreshold | None:
+    """The least-cost threshold by a monitor's declared costs. None if it has none."""
+    if options.outcome_costs(result.monitor.costs) is None:
         return None
 
     def choose() -> pb.SliceThreshold:
@@ -78,11 +79,11 @@ def best_threshold(result: Result, rows: Slice) -> pb.SliceThreshold | None:
 class _Chooser:
     def __init__(self, result: Result, request: pb.GetThresholdRequest) -> None:
         self._result = result
-        self._class = options.scored_class(result.monitor, request.class_name, "threshold")
+        self._class = task_of(result.monitor).class_against_rest(request.class_name, "threshold")
         self._taken_as_current = options.threshold_of(request)
         self.goal = _goal(result.monitor, request)
 
-    def slice(self, rows: Slice) -> pb.SliceThreshold:
+    def slice(self, rows: SlicedTally) -> pb.SliceThreshold:
         stop_if_abandoned()
         out, current, best = pb.SliceThreshold(segments=rows.segments), self.current(rows), None
         try:
@@ -92,12 +93,12 @@ class _Chooser:
         self.put(out, best, current)
         return out
 
-    def candidates(self, rows: Slice, current: Points | None) -> Candidates:
+    def candidates(self, rows: SlicedTally, current: Points | None) -> Candidates:
         if not rows.tally.histograms:
             raise Undefined(decided.NO_SCORES)
         return Candidates(rows.tally.histograms[self._class or 0], self.goal.prevalence, current)
 
-    def current(self, rows: Slice) -> Points | None:
+    def current(self, rows: SlicedTally) -> Points | None:
         tally, monitor, taken = rows.tally, self._result.monitor, self._taken_as_current
         if not tally.histograms or not len((histogram := tally.histograms[self._class or 0]).edges):
             return None
@@ -133,7 +134,7 @@ class _Chooser:
 
 
 def _goal(monitor: pb.Monitor, request: pb.GetThresholdRequest) -> Goal:
-    costs = options.binary_costs(request.costs if request.HasField("costs") else monitor.costs)
+    costs = options.outcome_costs(request.costs if request.HasField("costs") else monitor.costs)
     given = {f.name: options.in_range(f.name, v, 0, 1) for f, v in request.constraints.ListFields()}
     rule = options.one_of("rule", request.rule, {pb.RULE_UNSPECIFIED: Rule.COST, **_RULES})
     if not request.rule and given and not costs:

@@ -13,8 +13,8 @@ from google.protobuf.message import Message
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.api.reloading import Reloading
-from fourfold_server.classes import quoted
 from fourfold_server.errors import PermissionDenied, StartupError, Unauthenticated
+from fourfold_server.names import quoted
 
 # The characters of RFC 6750, and too many of them to guess.
 _TOKEN = re.compile(r"[A-Za-z0-9._~+/=-]{16,}")
@@ -53,10 +53,10 @@ class Grant:
     """What one token allows."""
 
     scopes: Scope
-    monitors: tuple[str, ...]  # Patterns, as in a shell.
+    monitors: tuple[str, ...]  # Patterns, in which only * and ? are special.
 
     def covers(self, monitor: str) -> bool:
-        return any(fnmatchcase(monitor, pattern) for pattern in self.monitors)
+        return any(fnmatchcase(monitor, pattern.replace("[", "[[]")) for pattern in self.monitors)
 
 
 # By the token's digest, so that the time of a look-up tells nothing of the token itself.
@@ -64,7 +64,11 @@ Tokens = Reloading[Mapping[bytes, Grant]]
 
 
 def read_tokens(path: Path) -> Tokens:
-    return Reloading([path], partial(_parse, path))
+    """A file that is emptied later shuts everyone out, but at start that must be a mistake."""
+    tokens = Reloading([path], partial(_parse, path))
+    if not tokens.current():
+        raise StartupError(f"the tokens file {path} has no tokens")
+    return tokens
 
 
 def _parse(path: Path, content: bytes) -> Mapping[bytes, Grant]:
@@ -80,8 +84,6 @@ def _parse(path: Path, content: bytes) -> Mapping[bytes, Grant]:
         if _digest(token) in grants:
             raise StartupError(f"{where}: this token is on an earlier line too")
         grants[_digest(token)] = grant
-    if not grants:
-        raise StartupError(f"the tokens file {path} has no tokens")
     return grants
 
 

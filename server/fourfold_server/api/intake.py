@@ -7,20 +7,22 @@ being read holds only its flow-control window.
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 from fourfold_server import limits
 from fourfold_server.api.surge_guard import SurgeGuard
 from fourfold_server.clock import Clock
 from fourfold_server.errors import Unavailable
-from fourfold_server.ingest.columns import Reply
 from fourfold_server.ingest.upkeep import Upkeep
 from fourfold_server.ingest.writer import Sender, Submission, Writer
+from fourfold_server.rows.batches import Reply
 from fourfold_server.store.database import Database
 
 _BYTES_PER_BATCH = 2_048  # What a batch takes beside its own bytes.
-# A read cannot be taken back, so an idle stream would keep its room for ever but for this limit.
+# A read cannot be taken back, so an idle stream would keep its room for ever but for these limits.
 _RESERVATION_SECONDS = 0.5
+_FIRST_RESERVATION_SECONDS = 0.025  # A fleet that reconnects may open hundreds with nothing to say.
 
 Read = Callable[[], Awaitable[bytes | None]]
 Outcome = asyncio.Future[Submission]
@@ -32,7 +34,7 @@ class Source:
 
     read: Read
     sender: Sender
-    expected_bytes: int = limits.BATCH_BYTES
+    expected_bytes: int | None = None  # Of its next batch. A large one is forgotten slowly.
 
 
 class _Budget:
@@ -78,15 +80,15 @@ class Intake:
 
         Raises `Unavailable` if there is no room within `patience` seconds.
         """
-        if source.expected_bytes > limits.STREAM_WINDOW_BYTES or self.uncommitted.is_spent:
+        if self.uncommitted.is_spent:
+            await self._wait_for_store(patience)
+        if source.expected_bytes is None or source.expected_bytes > limits.STREAM_WINDOW_BYTES:
             request = await self._read_with_room(source, patience)
         else:
             request = await self._guard.read(source.read)
         if request is None:
             return None
-        # The first batch replaces the guess. After that, a large batch is forgotten slowly.
-        is_first = source.expected_bytes == limits.BATCH_BYTES
-        source.expected_bytes = max(len(request), 0 if is_first else source.expected_bytes // 2)
+        source.expected_bytes = max(len(request), (source.expected_bytes or 0) // 2)
         if self.uncommitted.used > limits.MOST_BYTES_IN_FLIGHT:  # Idle streams all woke at once.
             raise Unavailable("the store is behind; resend what has no ack")
         size = len(request) + _BYTES_PER_BATCH
@@ -95,32 +97,26 @@ class Intake:
         self.writer.submit(Submission(request, source.sender, (outcome, size)))
         return outcome
 
-    async def _read_with_room(self, source: Source, patience: float | None) -> bytes | None:
-        reserved, reader = 0, asyncio.current_task()
-
-        def release() -> None:
-            nonlocal reserved
-            self._reading.release(reserved)
-            self._guard.exempt.discard(reader)
-            reserved = 0
-
+    async def _wait_for_store(self, patience: float | None) -> None:
         try:
             async with asyncio.timeout(patience):
-                if source.expected_bytes > limits.STREAM_WINDOW_BYTES:
-                    await self._reading.wait_for_room()
-                    reserved = source.expected_bytes
-                    self._reading.used += reserved
-                    self._guard.exempt.add(reader)
                 await self.uncommitted.wait_for_room()
-            lapse = self._loop.call_later(_RESERVATION_SECONDS, release)
-            try:
-                return await self._guard.read(source.read)
-            finally:
-                lapse.cancel()
         except TimeoutError:
             raise Unavailable("the store is behind; send this batch again later") from None
-        finally:
-            release()
+
+    async def _read_with_room(self, source: Source, patience: float | None) -> bytes | None:
+        def release() -> None:
+            self._reading.release(reserved.pop() if reserved else 0)
+
+        await self._reading.wait_for_room()
+        reserved = [source.expected_bytes or limits.BATCH_BYTES]
+        self._reading.used += reserved[0]
+        with ExitStack() as afterwards:
+            afterwards.callback(release)
+            await self._wait_for_store(patience)
+            seconds = _RESERVATION_SECONDS if source.expected_bytes else _FIRST_RESERVATION_SECONDS
+            afterwards.callback(self._loop.call_later(seconds, release).cancel)
+            return await self._guard.read(source.read)
 
     def _deliver(self, submissions: Sequence[Submission]) -> None:
         for submission in submissions:

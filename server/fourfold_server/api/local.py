@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 from fourfold_server.api.server import Running, running
-from fourfold_server.clock import Clock
+from fourfold_server.clock import Clock, SimulatedClock
 from fourfold_server.settings import Settings
 
 
@@ -34,7 +34,7 @@ class LocalServer:
         **settings: Any,
     ) -> None:
         self._store = store
-        self._clock = Clock(clock, timer=clock) if callable(clock) else clock or Clock()
+        self._clock = SimulatedClock(clock) if callable(clock) else clock or Clock()
         self._settings = {"listen": "127.0.0.1:0", "http": "127.0.0.1:0", **settings}
 
     def __enter__(self) -> Self:

@@ -15,9 +15,9 @@ from dataclasses import dataclass
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.answers.gauges import Series, gauges, status
 from fourfold_server.cancellation import Abandoned, caller_gone
-from fourfold_server.classes import quoted
 from fourfold_server.errors import NotFound
 from fourfold_server.fault_log import FaultLog
+from fourfold_server.names import quoted
 from fourfold_server.query.queries import Queries
 
 # Of processor time, so that a busy machine does not make every monitor seem slow.
@@ -64,19 +64,21 @@ class MonitorGauges:
         asked = time.monotonic()
         monitors = [(self._monitor(summary.monitor), summary) for summary in summaries]
         slow = [pair for pair in monitors if pair[0].is_slow]
+        quick = [pair for pair in monitors if not pair[0].is_slow]
         # The stalest first, so that a scrape that runs out of time does not always miss the same.
-        for monitor, summary in sorted(monitors, key=lambda pair: pair[0].as_of):
-            if not monitor.is_slow and (left := deadline - time.monotonic()) > 0:
+        quick.sort(key=lambda pair: (pair[0].as_of, len(pair[0].settings.classes)))
+        for monitor, summary in quick:
+            # Another scrape may be computing it, from a moment too early or in time for this one.
+            while monitor.as_of < asked and (left := deadline - time.monotonic()) > 0:
                 computing = self._compute(monitor, summary, self._quick)
                 await asyncio.wait([computing], timeout=min(_TURN_SECONDS, left))
+                if not computing.done():
+                    monitor.is_slow = True
+                    break
         if started := [self._compute(monitor, summary, self._slow) for monitor, summary in slow]:
             await asyncio.wait(started, timeout=_SLOW_GRACE_SECONDS)
-        if awaited := [
-            monitor.computing
-            for monitor, _ in monitors
-            if monitor.computing
-            and not (monitor.is_slow and monitor.as_of > asked - _OLDEST_SECONDS)
-        ]:
+        needed = quick + [pair for pair in slow if pair[0].as_of < asked - _OLDEST_SECONDS]
+        if awaited := [monitor.computing for monitor, _ in needed if monitor.computing]:
             await asyncio.wait(awaited, timeout=max(deadline - time.monotonic(), 0))
         return [each for pair in monitors for each in _series(*pair, asked)]
 
@@ -104,8 +106,6 @@ class MonitorGauges:
 
         if monitor.computing is None or monitor.computing.done():
             monitor.computing = asyncio.wrap_future(threads.submit(compute))
-        else:
-            monitor.is_slow = True  # It has outlasted a whole scrape, even if only by waiting.
         return monitor.computing
 
 

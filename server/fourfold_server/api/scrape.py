@@ -25,12 +25,11 @@ _COMPUTING_SHARE = 0.7  # Of the timeout. The rest is for writing and sending th
 
 
 class Scrapes:
-    """One at a time, on threads that are not the queries', so that neither starves the other."""
+    """On threads that are not the queries', so that neither starves the other."""
 
     def __init__(self, service: Service) -> None:
         self._service = service
         self._gauges = MonitorGauges(service.queries)
-        self._turn = asyncio.Lock()
 
     async def close(self) -> None:
         await asyncio.to_thread(self._gauges.close)
@@ -39,7 +38,7 @@ class Scrapes:
         service, deadline = self._service, time.monotonic() + _COMPUTING_SHARE * _timeout(request)
         store, monitors = await service.store_health.check(), None
         if store.readable:
-            with suppress(Unavailable, DamagedData):
+            with suppress(Unavailable, DamagedData, TimeoutError):
                 monitors = await self._of_monitors(caller, deadline)
         series = [
             *(monitors or ()),
@@ -60,18 +59,12 @@ class Scrapes:
         return web.Response(body=body, headers=headers)
 
     async def _of_monitors(self, caller: Caller, deadline: float) -> list[Series]:
-        async with self._turn:
-            summaries, damaged = await asyncio.to_thread(self._service.queries.monitors)
-            self._gauges.keep_only([summary.monitor.name for summary in summaries])
-            covered = [each for each in summaries if caller.access.covers(each.monitor.name)]
-            return [
-                *await self._gauges.collect(covered, deadline),
-                *(
-                    Series("monitor_up", {"monitor": n}, 0)
-                    for n in damaged
-                    if caller.access.covers(n)
-                ),
-            ]
+        listing = asyncio.to_thread(self._service.queries.monitors)
+        summaries, damaged = await asyncio.wait_for(listing, max(deadline - time.monotonic(), 1))
+        self._gauges.keep_only([summary.monitor.name for summary in summaries])
+        covered = [each for each in summaries if caller.access.covers(each.monitor.name)]
+        down = [Series("monitor_up", {"monitor": n}, 0) for n in damaged if caller.access.covers(n)]
+        return [*await self._gauges.collect(covered, deadline), *down]
 
 
 def _timeout(request: web.Request) -> float:

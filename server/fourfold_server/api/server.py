@@ -44,8 +44,9 @@ async def running(settings: Settings, clock: Clock) -> AsyncIterator[Running]:
         database = open_store(settings.store)
         stack.callback(database.close)
         with database.read() as transaction:
-            if recorded := max((m.state.clock for m in monitors.load_all(transaction)), default=0):
-                clock.resume_from(recorded)
+            states = [monitor.state for monitor in monitors.load_all(transaction)]
+        if recorded := max((state.trusted_time or state.clock for state in states), default=0):
+            clock.resume_from(recorded)
         service = Service(database, clock)
         stack.push_async_callback(service.close)
         for monitor in settings.monitors:

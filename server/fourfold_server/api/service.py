@@ -18,11 +18,11 @@ from fourfold_server.api.intake import Intake, Outcome, Read, Source, reply_to
 from fourfold_server.api.query_pool import QueryPool
 from fourfold_server.api.store_health import StoreHealth
 from fourfold_server.api.telemetry import Telemetry
-from fourfold_server.classes import quoted
 from fourfold_server.clock import Clock
 from fourfold_server.errors import Invalid, NotFound, OverLimit, Unavailable
 from fourfold_server.ingest.declaring import apply_monitor
 from fourfold_server.ingest.upkeep import Upkeep
+from fourfold_server.names import quoted
 from fourfold_server.query.queries import Queries
 from fourfold_server.store import monitors
 from fourfold_server.store.database import Database

@@ -85,5 +85,5 @@ class StoreHealth:
 
     def _try_reading(self) -> None:
         with self._database.read() as transaction:
-            transaction.one("SELECT format FROM fourfold")
+            transaction.one("SELECT 1 FROM monitors LIMIT 1")
         self._synchronous = self._database.is_synchronous()

@@ -1,11 +1,14 @@
-"""Ends idle streams when they all wake at once with large batches.
+"""A last resort for when more large batches are arriving at once than memory can hold.
 
 gRPC takes in a whole message for every stream that is being read, and tells nothing of it until
-the message is complete. Reads of idle streams reserve no room, so the only sign that many of them
-are filling is the process's own memory. Their clients resend on new streams, which do reserve.
+the message is complete. So when idle streams all wake, or slow ones overlap, the only sign is the
+process's own memory. The guard then ends half of the reads. The rest can finish, and the others'
+clients resend.
 """
 
 import asyncio
+import math
+import random
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -18,16 +21,16 @@ T = TypeVar("T")
 
 _CHECK_SECONDS = 0.02  # Even on loopback, only some tens of megabytes arrive in this time.
 _ORDINARY_GROWTH = 3 * limits.MIB  # Each second. Caches fill at such a pace, and are no surge.
+_FURTHER_GROWTH = 16 * limits.MIB  # After a surge, this much more ends half of the reads again.
 
 
 class SurgeGuard:
     def __init__(self) -> None:
         self._readers: set[asyncio.Task[object] | None] = set()
         self._watching: asyncio.Task[None] | None = None
-        self.exempt: set[asyncio.Task[object] | None] = set()  # Readers that have reserved room.
 
     async def read(self, read: Callable[[], Awaitable[T]]) -> T:
-        """Raises `Unavailable` if a surge comes while this read is waiting."""
+        """Raises `Unavailable` if the guard ends this read."""
         self._readers.add(reader := asyncio.current_task())
         if self._could_surge and (self._watching is None or self._watching.done()):
             self._watching = asyncio.create_task(self._watch())
@@ -36,7 +39,7 @@ class SurgeGuard:
         except asyncio.CancelledError:
             if reader is None or reader in self._readers or reader.uncancel():
                 raise
-            raise Unavailable("too many batches arrive at once; resend what has no ack") from None
+            raise Unavailable("the server is short of memory; resend what has no ack") from None
         finally:
             self._readers.discard(reader)
 
@@ -45,14 +48,15 @@ class SurgeGuard:
         return len(self._readers) * limits.BATCH_BYTES > limits.SURGE_BYTES
 
     async def _watch(self) -> None:
-        memory = psutil.Process().memory_info
-        usual = float(memory().rss)
+        memory, ceiling = psutil.Process().memory_info, math.inf
         while self._could_surge:
-            await asyncio.sleep(_CHECK_SECONDS)
             resident = memory().rss
-            usual = min(usual + _ORDINARY_GROWTH * _CHECK_SECONDS, resident)
-            if resident > usual + limits.SURGE_BYTES:
-                usual = resident
-                for reader in filter(None, self._readers - self.exempt):
+            ceiling = min(
+                ceiling + _ORDINARY_GROWTH * _CHECK_SECONDS, resident + limits.SURGE_BYTES
+            )
+            if resident > max(ceiling, limits.UNGUARDED_BYTES):
+                ceiling, readers = resident + _FURTHER_GROWTH, [*filter(None, self._readers)]
+                for reader in random.sample(readers, len(readers) // 2):
                     self._readers.remove(reader)
                     reader.cancel()
+            await asyncio.sleep(_CHECK_SECONDS)

@@ -3,42 +3,44 @@
 import numpy as np
 
 from fourfold_server import limits
-from fourfold_server.classes import quoted
 from fourfold_server.clock import TOLERANCE_SECONDS, Time, written
 from fourfold_server.errors import Unavailable
-from fourfold_server.ingest.columns import Columns, Memo
-from fourfold_server.monitors import name_problem
+from fourfold_server.names import name_problem, quoted
+from fourfold_server.rows.batches import Batches, Memo
+from fourfold_server.state import StoredMonitor
 from fourfold_server.store import segments
 from fourfold_server.store.database import Transaction
-from fourfold_server.store.monitors import StoredMonitor
-from fourfold_server.store.segments import OVERFLOW, OVERFLOW_VALUE, UNSEGMENTED
+from fourfold_server.store.segments import OVERFLOW_VALUE
+from fourfold_server.store_format import FIRST_SEGMENT, OVERFLOW, UNSEGMENTED
 from fourfold_server.tally.table import Array, Table, first_rows
 
 
-def event_times(columns: Columns, time: Time) -> Array:
+def event_times(batches: Batches, time: Time) -> Array:
     """Each row's time in whole Unix seconds. Rejects those before 1970 or in the future."""
-    times = columns.numbers("times", np.nan)
-    if times is None:
-        return np.array(int(time.now))
-    given, latest = times, max(time.latest, time.system)
-    future = given > latest + limits.FUTURE_SECONDS
-    if future.any():
-        _check_clocks(columns, given, future, time)
-    bad = future | (given < 0)
-    columns.reject(bad, lambda row: _time_problem(float(given[row]), latest))
-    return np.where(bad | np.isnan(given), time.now, given).astype(np.int64)
+    now = np.asarray(time.now)
+    if time.system != time.now:  # The clock has just jumped. Senders can tell if that was right.
+        sides_with_clock = abs(_senders_clocks(batches) - time.system) <= TOLERANCE_SECONDS
+        now = np.where(sides_with_clock, time.system, now)
+    if (times := batches.numbers("times", np.nan)) is None:
+        return now.astype(np.int64)
+    latest = max(time.latest, time.system)
+    if (future := times > latest + limits.FUTURE_SECONDS).any():
+        _check_clocks(batches, np.where(future, times, np.inf), time)
+    bad = future | (times < 0)
+    batches.reject(bad, lambda row: _time_problem(float(times[row]), latest))
+    return np.where(bad | np.isnan(times), now, times).astype(np.int64)
 
 
-def _check_clocks(columns: Columns, times: Array, future: Array, time: Time) -> None:
+def _senders_clocks(batches: Batches) -> Array:
+    return batches.each_batch([r.sender_clock() if r.sender_clock else 0 for r in batches.receipts])
+
+
+def _check_clocks(batches: Batches, future_times: Array, time: Time) -> None:
     """Raise, so that the sender keeps its rows, if they may be in the future by our fault alone."""
-    ours = f"the server's clock reads {written(time.system)}"
-    if time.jump < 0 and (future & (times < 2 * time.trusted)).any():
+    ours, theirs = f"the server's clock reads {written(time.system)}", _senders_clocks(batches)
+    if time.jump < 0 and (future_times < 2 * time.trusted).any():  # Further out are milliseconds.
         raise Unavailable(f"{ours}, but its store has seen {written(time.trusted)}; set the clock")
-    theirs = columns.each_batch(
-        [r.sender_clock() if r.sender_clock else 0 for r in columns.receipts]
-    )
-    explained = future & (times <= theirs + limits.FUTURE_SECONDS)
-    if (explained & (theirs > time.system + TOLERANCE_SECONDS)).any():
+    if (future_times <= theirs + TOLERANCE_SECONDS).any():
         raise Unavailable(
             f"{ours}, and the sender's {written(float(theirs.max()))}; set the one that is wrong"
         )
@@ -55,16 +57,16 @@ def _time_problem(time: float, now: float) -> str:
     return f"the time {time:.15g} is far in the future; were milliseconds sent as seconds?"
 
 
-def segment_numbers(columns: Columns, transaction: Transaction, monitor: StoredMonitor) -> Array:
+def segment_numbers(batches: Batches, transaction: Transaction, monitor: StoredMonitor) -> Array:
     """Each row's segment. Call it once every other check is done: new segments are stored."""
-    keys = sorted({key for parcel in columns.parcels for key in parcel.segments})
+    keys = sorted({key for batch in batches.batches for key in batch.segments})
     if not keys:
         return np.array(UNSEGMENTED, np.int16)
-    coded = {key: _coded(columns, key) for key in keys}
-    counted = columns.to_count()
-    rows = Table(columns.size, **{f"={key}": codes for key, (_, codes) in coded.items()})
+    coded = {key: _coded(batches, key) for key in keys}
+    counted = batches.to_count()
+    rows = Table(batches.size, **{f"={key}": codes for key, (_, codes) in coded.items()})
     rows = rows.take(counted)
-    numbers = np.zeros(columns.size, np.int16)
+    numbers = np.zeros(batches.size, np.int16)
     if not rows:
         return numbers
     index, slots = rows.number([f"={key}" for key in keys])
@@ -80,21 +82,21 @@ def segment_numbers(columns: Columns, transaction: Transaction, monitor: StoredM
     ]
     number_of_slot = np.zeros(slots, np.int16)
     number_of_slot[index[firsts]] = _register(combinations, transaction, monitor)
-    numbers[counted if len(rows) < columns.size else slice(None)] = number_of_slot.take(index)
+    numbers[counted if len(rows) < batches.size else slice(None)] = number_of_slot.take(index)
     return numbers
 
 
-def _coded(columns: Columns, key: str) -> tuple[list[str], Array]:
+def _coded(batches: Batches, key: str) -> tuple[list[str], Array]:
     """One key's distinct values and each row's index into them. Rejects bad values."""
     memo: Memo = Memo(lambda _: len(memo))
-    codes = columns.decoded([p.segments.get(key) for p in columns.parcels], memo, np.int32)
+    codes = batches.decoded([p.segments.get(key) for p in batches.batches], memo, np.int32)
     if codes is None:
-        return [""], np.zeros(columns.size, np.int32)
+        return [""], np.zeros(batches.size, np.int32)
     values, found = list(memo), codes
     problems = [_value_problem(key, value) for value in values]
     if any(problems):
         bad = np.array([bool(problem) for problem in problems])
-        columns.reject(bad[found], lambda row: str(problems[found[row]]))
+        batches.reject(bad[found], lambda row: str(problems[found[row]]))
     return values, codes
 
 
@@ -112,6 +114,6 @@ def _register(
     new = [pairs for pairs in combinations if pairs and pairs not in known][:room]
     if new:
         segments.save(transaction, monitor.id, [*known, *new])
-        known = {pairs: number for number, pairs in enumerate([*known, *new], segments.FIRST)}
+        known = {pairs: number for number, pairs in enumerate([*known, *new], FIRST_SEGMENT)}
         monitor.state.segment_combinations = len(known)
     return [known.get(pairs, OVERFLOW) if pairs else UNSEGMENTED for pairs in combinations]

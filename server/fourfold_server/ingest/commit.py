@@ -5,17 +5,17 @@ from collections.abc import Sequence
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import limits
+from fourfold_server.classes import names_classes
 from fourfold_server.clock import Time
 from fourfold_server.errors import Conflict, Invalid, OverLimit
-from fourfold_server.ingest.columns import Receipt
 from fourfold_server.ingest.context import Context
-from fourfold_server.ingest.declaring import adopted, names_classes
-from fourfold_server.ingest.lists import count_lists
-from fourfold_server.ingest.parcel import Parcel
-from fourfold_server.ingest.predictions import check_predictions, count_predictions
+from fourfold_server.ingest.counting import count_batches
+from fourfold_server.ingest.declaring import adopted
+from fourfold_server.rows.batch import Batch
+from fourfold_server.rows.batches import Receipt
+from fourfold_server.state import State, StoredMonitor
 from fourfold_server.store import monitors, producers
 from fourfold_server.store.database import Transaction
-from fourfold_server.store.monitors import State, StoredMonitor
 
 _PREDICTED = ("predictions", "lists")
 
@@ -55,90 +55,80 @@ class _Counter:
 
     def add(self, receipt: Receipt) -> None:
         """Refuse the batch if it is malformed or does not fit, and else put it in a run."""
-        parcel, state = receipt.parcel, self._monitor.state
+        batch, state = receipt.batch, self._monitor.state
         # The first predictions settle the monitor's kind and classes, unless all are rejected.
-        alone = parcel.sort in _PREDICTED and not state.predictions
-        if alone or not self._has_like_columns(parcel):
+        alone = batch.content in _PREDICTED and not state.predictions
+        if alone or not self._has_like_columns(batch):
             self.count_run()
         try:
             self._admit(receipt)
         except (Conflict, Invalid, OverLimit) as error:
             receipt.refusal = error
-            state.reject(parcel.rows, [str(error)])
+            state.reject(batch.rows, [str(error)])
             return
         self.has_admitted = True
         self._run.append(receipt)
-        self._segment_keys.update(parcel.segments)
-        if parcel.sort == "predictions" and self._monitor.settings.kind == pb.KIND_MULTICLASS:
-            self._has_class_scores = bool(parcel.class_scores)
+        self._segment_keys.update(batch.segments)
+        if batch.content == "predictions":
+            self._has_class_scores = bool(batch.class_scores)
         if alone:
             self.count_run()
 
-    def _has_like_columns(self, parcel: Parcel) -> bool:
-        if parcel.sort == "predictions" and self._has_class_scores == (not parcel.class_scores):
+    def _has_like_columns(self, batch: Batch) -> bool:
+        if batch.content == "predictions" and self._has_class_scores == (not batch.class_scores):
             return False
-        return len(self._segment_keys.union(parcel.segments)) <= limits.SEGMENT_KEYS
+        return len(self._segment_keys.union(batch.segments)) <= limits.SEGMENT_KEYS
 
     def _admit(self, receipt: Receipt) -> None:
-        transaction, monitor, parcel = self._context.transaction, self._monitor, receipt.parcel
+        transaction, monitor, batch = self._context.transaction, self._monitor, receipt.batch
         state = monitor.state
-        if parcel.malformed:
-            raise parcel.malformed
+        if batch.malformed:
+            raise batch.malformed
         if not (monitor.version or self.has_admitted):
             monitors.check_room(transaction)
         # A monitor that has only ever rejected rows is not bound by what they implied.
         unbound = not (state.declared or state.accepted or self._run)
-        basis = StoredMonitor(pb.Monitor(name=parcel.monitor)) if unbound else monitor
-        settings = adopted(basis, parcel)
+        basis = StoredMonitor(pb.Monitor(name=batch.monitor)) if unbound else monitor
+        settings = adopted(basis, batch)
         if self._run and settings is not monitor.settings and settings != monitor.settings:
             # Earlier batches count under the settings that they found, and may rule these out.
             self.count_run()
             self._admit(receipt)
             return
-        if parcel.sort == "predictions":
-            check_predictions(settings, parcel)
-        if name := parcel.producer:
+        if name := batch.producer:
             producer = self.producers.get(name) or producers.load(transaction, monitor.id, name)
-            receipt.resent = producer.has(parcel.sequence, parcel.digest)
+            receipt.resent = producer.has(batch.sequence, batch.digest)
             if not receipt.resent:
-                producer.add(parcel.sequence, parcel.digest)
+                producer.add(batch.sequence, batch.digest)
             self.producers[name] = producer
         monitor.change(settings)
-        state.classes_named = basis.state.classes_named or names_classes(parcel.declaration)
+        state.classes_named = basis.state.classes_named or names_classes(batch.declaration)
 
     def count_run(self) -> None:
         context, run = self._context, self._run
         if not run:
             return
         self._run, self._segment_keys, self._has_class_scores = [], set(), None
-
-        def of_sort(sort: str) -> list[Receipt]:
-            return [receipt for receipt in run if receipt.parcel.sort == sort]
-
-        if self._monitor.settings.kind == pb.KIND_RANKING:
-            repeats = count_lists(context, of_sort("lists"), of_sort("judgements"))
-        else:
-            repeats = count_predictions(context, of_sort("predictions"), of_sort("labels"))
-        duplicates = Counter(repeats.tolist())
+        duplicates = Counter(count_batches(context, run).tolist())
         for receipt in run:
-            receipt.duplicates = duplicates[receipt.turn]
+            receipt.duplicates = duplicates[receipt.order]
             if not receipt.resent:
                 _note(self._monitor.state, receipt, context.now)
 
 
 def _note(state: State, receipt: Receipt, now: float) -> None:
-    parcel = receipt.parcel
+    batch = receipt.batch
     if receipt.rejected:
         state.reject(receipt.rejected, [error.reason for error in receipt.errors[:1]])
-    state.dropped += parcel.dropped
+    state.dropped += batch.dropped
     state.duplicates += receipt.duplicates
-    if accepted := parcel.rows - receipt.rejected:
+    if accepted := batch.rows - receipt.rejected:
         state.accepted += accepted
-        if parcel.sort in _PREDICTED:
+        if batch.content in _PREDICTED:
             state.last_prediction = now
         if (
-            parcel.sort not in _PREDICTED
-            or "labels" in parcel.texts
-            or "relevance" in parcel.numbers
+            batch.content not in _PREDICTED
+            or "labels" in batch.texts
+            or "relevance" in batch.numbers
         ):
             state.last_label = now

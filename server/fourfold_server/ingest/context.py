@@ -5,11 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from fourfold_server.clock import Time
+from fourfold_server.state import StoredMonitor
 from fourfold_server.store import counts
 from fourfold_server.store.database import Transaction
-from fourfold_server.store.monitors import LAG_GROWTH, StoredMonitor
-from fourfold_server.store.segments import OVERFLOW
-from fourfold_server.tally.buckets import Buckets
+from fourfold_server.store_format import OVERFLOW
 from fourfold_server.tally.counts import Counts
 from fourfold_server.tally.table import Array, Table
 
@@ -23,9 +22,6 @@ class Context:
     @property
     def now(self) -> float:
         return self.time.now
-
-    def bucket(self, seconds: Array) -> Array:
-        return Buckets.at(self.monitor.state.clock).start((seconds // 60).astype(np.int32))
 
     def add(self, change: Counts) -> None:
         """Add to the monitor's counts. A large change is best added a part at a time."""
@@ -42,13 +38,6 @@ class Context:
         first, last = int(rows["time"].min()) // 60, int(rows["time"].max()) // 60
         state.first_bucket = first if state.first_bucket is None else min(first, state.first_bucket)
         state.last_bucket = max(last, state.last_bucket or 0)
-
-    def note_lags(self, seconds: Array) -> None:
-        state = self.monitor.state
-        bins = (np.log1p(np.maximum(seconds, 0)) / np.log(LAG_GROWTH)).astype(np.intp)
-        lags = np.bincount(bins, minlength=len(state.label_lags))
-        lags[: len(state.label_lags)] += np.array(state.label_lags, np.int64)
-        state.label_lags = lags.tolist()
 
     def note_held(self, predicted: Array, labelled: Array, sign: int) -> None:
         """Note ids that are now held (sign 1) or no longer held (-1) in these states."""

@@ -14,14 +14,14 @@ from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Any
 
-from fourfold_server.classes import quoted
 from fourfold_server.clock import Clock
 from fourfold_server.errors import PermissionDenied, RequestError, Unauthenticated, Unavailable
 from fourfold_server.fault_log import FaultLog
-from fourfold_server.ingest.columns import Receipt, Reply
 from fourfold_server.ingest.commit import commit
-from fourfold_server.ingest.parcel import Parcel, unpack
 from fourfold_server.ingest.upkeep import Upkeep
+from fourfold_server.names import quoted
+from fourfold_server.rows.batch import Batch, unpack
+from fourfold_server.rows.batches import Receipt, Reply
 from fourfold_server.store.database import Database, Raced, StoreFailed, StoreTimedOut
 
 _GROUP_EFFORT = 2_000_000
@@ -32,8 +32,8 @@ _PAUSE_PER_BATCH = 0.0005
 _LONGEST_PAUSE = 0.025
 # Senders retry every few seconds at most, so a failure that lasts is seen again within this time.
 _FAILING_SECONDS = 60
-# A monitor that has kept everyone waiting until a timeout is not tried again for this long.
-_TIMED_OUT_SECONDS = 120
+# A monitor that has kept everyone waiting until a timeout is hardly waited for, this long.
+_TIMED_OUT_SECONDS = 600
 
 
 @dataclass
@@ -53,7 +53,7 @@ class Submission:
     reply: Reply | None = None  # None if the batch was not committed; see `sender.failure`.
 
 
-Group = Sequence[tuple[Submission, Parcel]]
+Group = Sequence[tuple[Submission, Batch]]
 
 
 class Writer:
@@ -102,21 +102,21 @@ class Writer:
             self._finished([submission for submission, _ in group], seconds)
             in_time = self._most_effort * min(_COMMIT_SECONDS / seconds, 2)
             self._most_effort = min(max(in_time, _GROUP_EFFORT / 100), _GROUP_EFFORT)
-            small = sum(parcel.effort < _GROUP_EFFORT // 100 for _, parcel in group)
+            small = sum(batch.effort < _GROUP_EFFORT // 100 for _, batch in group)
             del group
             if small > 1 and seconds < _LONGEST_PAUSE:
                 self._closing.wait(min(small * _PAUSE_PER_BATCH, _LONGEST_PAUSE - seconds))
 
     def _take(self) -> Group:
-        group: list[tuple[Submission, Parcel]] = []
+        group: list[tuple[Submission, Batch]] = []
         effort = 0
         while effort < self._most_effort and not (group and self._queue.empty()):
             if (submission := self._queue.get()) is None:
                 self._queue.put(None)
                 break
-            parcel, submission.request = unpack(submission.request), b""
-            group.append((submission, parcel))
-            effort += parcel.effort
+            batch, submission.request = unpack(submission.request), b""
+            group.append((submission, batch))
+            effort += batch.effort
         return group
 
     def _commit(self, group: Group) -> None:
@@ -138,8 +138,8 @@ class Writer:
         self._commit(group[: len(group) // 2])
         self._commit(group[len(group) // 2 :])
 
-    def _fail(self, submission: Submission, parcel: Parcel, error: Exception) -> None:
-        name = parcel.monitor
+    def _fail(self, submission: Submission, batch: Batch, error: Exception) -> None:
+        name = batch.monitor
         if isinstance(error, PermissionDenied | Unauthenticated):
             submission.sender.failure = error.copy()
             return
@@ -152,11 +152,11 @@ class Writer:
     def _commit_together(self, group: Group) -> None:
         """Commit the batches in one transaction and give each its reply, or raise."""
         counted, receipts = [], []
-        for order, (submission, parcel) in enumerate(group):
+        for order, (submission, batch) in enumerate(group):
             if not (sender := submission.sender).failure:
-                self._check_countable(sender, parcel)
+                self._check_countable(sender, batch)
                 counted.append(submission)
-                receipts.append(Receipt(parcel, order, sender.clock, parcel.malformed))
+                receipts.append(Receipt(batch, order, sender.clock, batch.malformed))
         try:
             replies = self._write(receipts)
         except Raced:
@@ -165,24 +165,25 @@ class Writer:
         for submission, reply in zip(counted, replies, strict=True):
             submission.reply = reply
 
-    def _check_countable(self, sender: Sender, parcel: Parcel) -> None:
-        if name := parcel.monitor:
-            sender.check_access(name)
-        if parcel.fault:
-            raise parcel.fault
-        if self._timed_out_at and name in _recent(self._timed_out_at, _TIMED_OUT_SECONDS):
-            raise Unavailable("the store has timed out on this monitor")
+    def _check_countable(self, sender: Sender, batch: Batch) -> None:
+        if batch.monitor:
+            sender.check_access(batch.monitor)
+        if batch.fault:
+            raise batch.fault
 
     def _write(self, receipts: Sequence[Receipt]) -> list[Reply]:
         by_monitor = defaultdict(list)
         for receipt in receipts:
-            if receipt.parcel.monitor:
-                by_monitor[receipt.parcel.monitor].append(receipt)
+            if receipt.batch.monitor:
+                by_monitor[receipt.batch.monitor].append(receipt)
         if not by_monitor:
             return [receipt.reply() for receipt in receipts]
         monitors, name = [], ""
+        timed_out = self._timed_out_at = _recent(self._timed_out_at, _TIMED_OUT_SECONDS)
         try:
             with self._database.write() as transaction:
+                if not timed_out.keys().isdisjoint(by_monitor):
+                    transaction.run("{impatient}")
                 moment = self._clock.read()
                 # Always in the same order, so that two replicas cannot deadlock.
                 for name in sorted(by_monitor):
@@ -190,11 +191,11 @@ class Writer:
                 # Before the commit: were this to fail after it, the batches would be tried again.
                 replies = [receipt.reply() for receipt in receipts]
         except StoreTimedOut:
-            earlier = _recent(self._timed_out_at, _TIMED_OUT_SECONDS)
-            self._timed_out_at = {**earlier, name: time.monotonic()}
+            timed_out.setdefault(name, time.monotonic())
             raise
         self.store_failed_at = -math.inf
         for monitor in monitors:
+            timed_out.pop(monitor.settings.name, None)
             self._upkeep.keep_pace(monitor)
         return replies
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from fourfold_server.metrics.estimate import Estimate, Number, Span, Undefined, dot
 from fourfold_server.metrics.scores import padded
-from fourfold_server.tally.histogram import NEGATIVE, POSITIVE, Histogram
+from fourfold_server.store_format import NEGATIVE, POSITIVE
+from fourfold_server.tally.histogram import Histogram
 from fourfold_server.tally.table import Array, Floats
 
 TENTHS = np.arange(1, 10) / 10

@@ -8,7 +8,8 @@ from fourfold_server.metrics.calibration import NOT_PROBABILITIES, TENTHS, middl
 from fourfold_server.metrics.estimate import NO_LABELS, Undefined
 from fourfold_server.metrics.points import Points
 from fourfold_server.metrics.scores import NO_POSITIVES, ONE_CLASS, running_sum
-from fourfold_server.tally.histogram import NEGATIVE, POSITIVE, UNLABELLED, Histogram
+from fourfold_server.store_format import NEGATIVE, POSITIVE, UNLABELLED
+from fourfold_server.tally.histogram import Histogram
 from fourfold_server.tally.table import Array, Floats
 
 DISTRIBUTION_BANDS = 50

@@ -3,7 +3,8 @@
 import numpy as np
 
 from fourfold_server.metrics.estimate import Undefined
-from fourfold_server.tally.decisions import DEFAULT_THRESHOLD, GIVEN, NO_CLASS, Decisions
+from fourfold_server.store_format import DEFAULT_THRESHOLD, GIVEN, NO_CLASS
+from fourfold_server.tally.decisions import Decisions
 from fourfold_server.tally.histogram import Histogram
 from fourfold_server.tally.table import Array, Sums
 from fourfold_server.tally.tally import Tally

@@ -8,8 +8,9 @@ from fourfold_server.metrics.calibration import TENTHS
 from fourfold_server.metrics.estimate import Estimate, Number, Undefined, dot
 from fourfold_server.metrics.resampling import Draw
 from fourfold_server.metrics.scores import Scores, joined, running_sum
+from fourfold_server.store_format import NEGATIVE, POSITIVE
 from fourfold_server.tally.bins import bin_numbers, lower_edges
-from fourfold_server.tally.histogram import NEGATIVE, POSITIVE, Histogram
+from fourfold_server.tally.histogram import Histogram
 from fourfold_server.tally.table import Floats, Sums
 
 PSI_MIN_ROWS = 100  # With fewer, chance alone passes the usual warning level of 0.1.

@@ -1,6 +1,6 @@
 """What deserves attention in a slice. A finding needs its whole interval past the mark."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -8,12 +8,11 @@ import numpy as np
 
 from fourfold_server.metrics.confusion import ROWS, WEIGHT
 from fourfold_server.metrics.estimate import Z95, weighted_wilson
-from fourfold_server.metrics.evidence import Evidence, Kind
-from fourfold_server.metrics.readings import Reading, Readings
+from fourfold_server.metrics.evaluation import Evaluation, MetricValue
+from fourfold_server.metrics.sample import Sample
 from fourfold_server.metrics.scores import Scores, running_sum
 
 FEW = 30  # Rows of a class.
-UNEVEN = 10  # The commonest class over the rarest.
 AUCS = ("roc_auc", "roc_auc_macro")  # All that is needed of a segment: whichever it has.
 
 _DEPTHS = np.array([0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5])
@@ -28,62 +27,45 @@ class Finding(NamedTuple):
 class Segment(NamedTuple):
     """The little that findings need to know of a segment."""
 
-    auc: Reading
+    auc: MetricValue
     rarer_rows: float  # Of its second commonest class.
 
     @classmethod
-    def of(cls, readings: Readings) -> "Segment":
-        auc = _auc(readings)
-        return cls(auc, np.sort(readings.evidence.truth.support[ROWS])[-2] if auc.interval else 0)
+    def of(cls, evaluation: Evaluation) -> "Segment":
+        auc = _auc(evaluation)
+        return cls(auc, np.sort(evaluation.sample.truth.support[ROWS])[-2] if auc.interval else 0)
 
 
-def findings(readings: Readings, segments: Mapping[str, Segment]) -> Iterator[Finding]:
-    """Most serious first. `segments` has the same rows, under a name for each segment."""
-    evidence, metrics = readings.evidence, readings.of_slice()
-    if evidence.settings.kind not in (Kind.BINARY, Kind.MULTICLASS):
-        return
-    auc = _auc(readings)
-    ranked = evidence.settings.kind is Kind.BINARY and auc.value is not None
-    checks = {
-        "auc_below_half": _auc_below_half(auc),
-        "no_better_than_baseline": _no_better_than_baseline(metrics, evidence),
-        "precision_not_monotone": ranked and _precision_rises_then_falls(evidence),
-        "weak_segment": _weak_segment(auc, segments),
-        "weak_classes": _weak_classes(metrics, readings),
-        "poor_precision_recall": ranked and _poor_precision_recall(metrics, evidence.scores),
-        "unstable_auc": ranked and _unstable_auc(evidence.scores),
-        "low_coverage": _low_coverage(evidence),
-        "few_positives": _few_positives(evidence),
-    }
-    yield from (Finding(code, text) for code, text in checks.items() if text)
+class Figures(NamedTuple):
+    """What a check is given."""
+
+    evaluation: Evaluation
+    sample: Sample
+    metrics: Mapping[str, MetricValue]
+    auc: MetricValue
+    segments: Mapping[str, Segment]  # The same rows, under a name for each segment.
 
 
-def lead_metrics(readings: Readings) -> list[str]:
-    evidence, metrics = readings.evidence, readings.of_slice()
-    settings = evidence.settings
-    if settings.kind is Kind.RANKING:
-        depth = min(settings.cutoffs, key=lambda cutoff: abs(cutoff - 10))
-        return [f"ndcg@{depth}", "mrr", "map", f"recall@{depth}"]
-    if settings.kind is None:
-        return []
-    support = evidence.truth.support[WEIGHT]
-    seen = np.flatnonzero(support)
-    names = ["expected_cost"] if settings.costs else []
-    if len(seen) and support.max() > UNEVEN * support[rarest := seen[support[seen].argmin()]]:
-        is_positive = settings.kind is Kind.BINARY and rarest == 1
-        names += ["recall" if is_positive else f"recall[{settings.classes[rarest]}]", "f1_macro"]
-    else:
-        names.append("f1_weighted")
-    others = ["gauc", "roc_auc", "roc_auc_macro", "average_precision", "precision", "recall"]
-    return list(dict.fromkeys(names + [name for name in others if name in metrics]))
+# Gives a sentence if there is something to say. Its name is the finding's code.
+FindingCheck = Callable[[Figures], str | None]
 
 
-def _auc(readings: Readings) -> Reading:
-    metrics = readings.of_slice()
-    return next((metrics[name] for name in AUCS if name in metrics), Reading(None))
+def find(
+    checks: Iterable[FindingCheck], evaluation: Evaluation, segments: Mapping[str, Segment]
+) -> list[Finding]:
+    figures = Figures(
+        evaluation, evaluation.sample, evaluation.of_slice(), _auc(evaluation), segments
+    )
+    return [Finding(check.__name__, text) for check in checks if (text := check(figures))]
 
 
-def _auc_below_half(auc: Reading) -> str | None:
+def _auc(evaluation: Evaluation) -> MetricValue:
+    metrics = evaluation.of_slice()
+    return next((metrics[name] for name in AUCS if name in metrics), MetricValue(None))
+
+
+def auc_below_half(figures: Figures) -> str | None:
+    auc = figures.auc
     if not auc.interval or auc.interval[1] >= 0.5:
         return None
     return (
@@ -92,27 +74,29 @@ def _auc_below_half(auc: Reading) -> str | None:
     )
 
 
-def _no_better_than_baseline(metrics: Mapping[str, Reading], evidence: Evidence) -> str | None:
+def no_better_than_baseline(figures: Figures) -> str | None:
+    metrics, sample = figures.metrics, figures.sample
     accuracy, baseline = metrics["accuracy"], metrics["majority_baseline"].value
     if accuracy.value is None or not accuracy.interval or baseline is None or baseline == 1:
         return None
     if accuracy.value > baseline + 1e-12 or accuracy.interval[1] > baseline + 0.05:
         return None
-    if evidence.tally.labelled < FEW:
+    if sample.tally.labelled < FEW:
         return None
-    commonest = evidence.settings.classes[evidence.truth.support[WEIGHT].argmax()]
+    commonest = sample.options.classes[sample.truth.support[WEIGHT].argmax()]
     return (
         f"Accuracy is {accuracy.value:.4f}, no better than the {baseline:.4f} of always "
         f"predicting {commonest!r}. Judge the model by recall, precision or cost instead."
     )
 
 
-def _weak_classes(metrics: Mapping[str, Reading], readings: Readings) -> str | None:
+def weak_classes(figures: Figures) -> str | None:
+    metrics, evaluation = figures.metrics, figures.evaluation
     weighted, macro = metrics["f1_weighted"].value, metrics["f1_macro"].value
     if weighted is None or macro is None or weighted - macro <= 0.1:
         return None
     mark = weighted - 0.4
-    classes = zip(readings.evidence.settings.classes, readings.of_classes()["f1"], strict=True)
+    classes = zip(evaluation.sample.options.classes, evaluation.of_classes()["f1"], strict=True)
     weak = [(f1.value, name) for name, f1 in classes if f1.interval and f1.interval[1] < mark]
     if not weak:
         return None
@@ -122,10 +106,10 @@ def _weak_classes(metrics: Mapping[str, Reading], readings: Readings) -> str | N
     )
 
 
-def _poor_precision_recall(metrics: Mapping[str, Reading], scores: Scores) -> str | None:
-    auc, precision = metrics["roc_auc"], metrics["average_precision"]
-    if not auc.interval or auc.interval[0] < 0.8:
+def poor_precision_recall(figures: Figures) -> str | None:
+    if not (auc := figures.auc).interval or auc.interval[0] < 0.8:
         return None
+    precision, scores = figures.metrics["average_precision"], figures.sample.scores
     if not precision.interval or precision.interval[1] >= 0.35:
         return None
     prevalence = scores.positive_weight / (scores.positive_weight + scores.negative_weight)
@@ -135,7 +119,8 @@ def _poor_precision_recall(metrics: Mapping[str, Reading], scores: Scores) -> st
     )
 
 
-def _weak_segment(pooled: Reading, segments: Mapping[str, Segment]) -> str | None:
+def weak_segment(figures: Figures) -> str | None:
+    pooled, segments = figures.auc, figures.segments
     if pooled.value is None or len(segments) < 2:
         return None
     # The more segments there are, the further one must fall before it is more than chance.
@@ -151,9 +136,11 @@ def _weak_segment(pooled: Reading, segments: Mapping[str, Segment]) -> str | Non
     return f"The pooled ROC-AUC of {pooled.value:.3f} hides a lower one in {listed}."
 
 
-def _precision_rises_then_falls(evidence: Evidence) -> str | None:
+def precision_not_monotone(figures: Figures) -> str | None:
     """Sets the top of the ranking against the rows just below it, at every pair of depths."""
-    scores = Scores(evidence.histograms[0].sums, exact=False)
+    if figures.auc.value is None:
+        return None
+    scores = Scores(figures.sample.histograms[0].sums, exact=False)
     flagged = scores.tp + scores.fp
     cuts = np.unique(np.searchsorted(flagged, flagged[-1] * _DEPTHS))
     squares = running_sum(scores.sums.weight_squared[:2, ::-1])[:, cuts]
@@ -178,7 +165,10 @@ def _precision_rises_then_falls(evidence: Evidence) -> str | None:
     )
 
 
-def _unstable_auc(scores: Scores) -> str | None:
+def unstable_auc(figures: Figures) -> str | None:
+    if figures.auc.value is None:
+        return None
+    scores = figures.sample.scores
     # Dropping a random half of the negatives adds as much variance as they already bring.
     move = Z95 * np.sqrt(scores.auc_variances[1])
     if not move > 0.02:
@@ -189,8 +179,8 @@ def _unstable_auc(scores: Scores) -> str | None:
     )
 
 
-def _low_coverage(evidence: Evidence) -> str | None:
-    labelled, predictions = evidence.tally.labelled, evidence.tally.predictions
+def low_coverage(figures: Figures) -> str | None:
+    labelled, predictions = figures.sample.tally.labelled, figures.sample.tally.predictions
     if 2 * labelled >= predictions:
         return None
     return (
@@ -199,9 +189,10 @@ def _low_coverage(evidence: Evidence) -> str | None:
     )
 
 
-def _few_positives(evidence: Evidence) -> str | None:
-    rows, names = evidence.truth.support[ROWS], evidence.settings.classes
-    if evidence.settings.kind is Kind.BINARY:
+def few_positives(figures: Figures) -> str | None:
+    sample = figures.sample
+    rows, names = sample.truth.support[ROWS], sample.options.classes
+    if sample.options.positive_class:
         few = [1] if rows.any() and rows[1] < FEW else []
     else:
         few = sorted(np.flatnonzero((rows > 0) & (rows < FEW)).tolist(), key=rows.__getitem__)

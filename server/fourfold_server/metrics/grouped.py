@@ -6,8 +6,8 @@ from enum import Enum, auto
 import numpy as np
 
 from fourfold_server.metrics.estimate import Estimate, dot, normal_interval
+from fourfold_server.store_format import POSITIVE, UNLABELLED
 from fourfold_server.tally.groups import GroupSample
-from fourfold_server.tally.histogram import POSITIVE, UNLABELLED
 from fourfold_server.tally.table import Array, Floats, factorize
 
 

@@ -2,18 +2,14 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
+from functools import partial
 
 from fourfold_server.metrics.estimate import Estimate
-from fourfold_server.metrics.evidence import Evidence, Kind
+from fourfold_server.metrics.sample import Sample
 
-Compute = Callable[[Evidence], Estimate]
-
-BINARY = frozenset({Kind.BINARY})
-MULTICLASS = frozenset({Kind.MULTICLASS})
-RANKING = frozenset({Kind.RANKING})
-CLASSIFIERS = BINARY | MULTICLASS
+Compute = Callable[[Sample], Estimate]
 
 UNIT, SIGNED_UNIT = (0.0, 1.0), (-1.0, 1.0)
 NOT_NEGATIVE, ANY_NUMBER = (0.0, math.inf), (-math.inf, math.inf)
@@ -32,14 +28,28 @@ class Metric:
     name: str
     description: str  # One line.
     compute: Compute
-    kinds: frozenset[Kind] = CLASSIFIERS
     direction: Direction = Direction.HIGHER
     range: tuple[float, float] = UNIT
     is_count: bool = False  # It grows with the rows, so selections are not compared by it.
+    is_cost: bool = False
     per_class: bool = False  # `compute` gives a value for each class.
-    of_positive_class: bool = False  # A binary slice also shows its positive class's as its own.
+    of_positive_class: bool = False  # A slice shows its positive class's, if any, as its own.
     needs_labels: bool = True
     joins_classes: bool = False  # It counts a row in several classes' histograms.
-    lean: float = 1.0  # How high it may lean, as a multiple of what resamples show.
-    wary: bool = False  # Its default interval allows for the unseen, which resamples cannot show.
+    bias: float = 1.0  # How high it may lean, as a multiple of what resamples show.
+    keeps_interval: bool = (
+        False  # Its default interval allows for the unseen, which resamples cannot show.
+    )
     at_cutoffs: Callable[[int], Compute] | None = None  # Gives "name@10" and the like.
+
+    def at_cutoff(self, cutoff: int) -> "Metric":
+        assert self.at_cutoffs
+        name, description = f"{self.name}@{cutoff}", f"{self.description} In the top {cutoff}."
+        compute = self.at_cutoffs(cutoff)
+        return replace(self, name=name, description=description, compute=compute, at_cutoffs=None)
+
+
+count_metric = partial(Metric, direction=Direction.NEITHER, range=NOT_NEGATIVE, is_count=True)
+cost_metric = partial(
+    Metric, direction=Direction.LOWER, range=ANY_NUMBER, keeps_interval=True, is_cost=True
+)

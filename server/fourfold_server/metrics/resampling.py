@@ -14,7 +14,8 @@ from fourfold_server.cancellation import stop_if_abandoned
 from fourfold_server.metrics.calibration import TENTHS, middles
 from fourfold_server.metrics.estimate import Span
 from fourfold_server.metrics.scores import joined
-from fourfold_server.tally.histogram import NEGATIVE, POSITIVE, Histogram
+from fourfold_server.store_format import NEGATIVE, POSITIVE
+from fourfold_server.tally.histogram import Histogram
 from fourfold_server.tally.table import Array, Floats, Sums
 from fourfold_server.tally.tally import Tally
 
@@ -110,11 +111,11 @@ def percentiles(resampled: Floats) -> Floats:
     return np.where(2 * last >= len(ordered), found, np.nan)
 
 
-def reach(errors: Floats, lean: float = 1.0) -> Span:
+def reach(errors: Floats, bias: float = 1.0) -> Span:
     """How far below and above a value its interval ends, given each resample minus the value.
 
     A metric such as ECE leans high in the sample, and as much again in the resamples. Both leans
-    are taken off. At the lower end, the sample's may be `lean` times that of the resamples.
+    are taken off. At the lower end, the sample's may be `bias` times that of the resamples.
     """
     low, middle, high = percentiles(errors)
-    return low - 2 * middle - (lean - 1) * np.maximum(middle, 0), high - 2 * middle
+    return low - 2 * middle - (bias - 1) * np.maximum(middle, 0), high - 2 * middle

@@ -15,7 +15,8 @@ from fourfold_server.metrics.estimate import (
     normal_interval,
     wilson,
 )
-from fourfold_server.tally.histogram import NEGATIVE, POSITIVE, Histogram
+from fourfold_server.store_format import NEGATIVE, POSITIVE
+from fourfold_server.tally.histogram import Histogram
 from fourfold_server.tally.table import Array, Floats, Sums
 
 NO_POSITIVES = "no row with a score is labelled positive"
@@ -28,7 +29,7 @@ SHARED_ROWS = 2.0
 
 # A maximum leans high. Resamples show about half of that on average, and least where the sample's
 # peak was luckiest. In simulations, this multiple gives the interval its 95%.
-KS_LEAN = 3.0
+KS_BIAS = 3.0
 
 _ROUNDING = 1e-12
 _TINY = np.finfo(float).tiny

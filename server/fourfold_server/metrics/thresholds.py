@@ -13,7 +13,8 @@ from fourfold_server.metrics.decided import NO_SCORES, exact_threshold
 from fourfold_server.metrics.estimate import Number, Undefined
 from fourfold_server.metrics.points import Points, sweep
 from fourfold_server.metrics.scores import ONE_CLASS, joined
-from fourfold_server.tally.histogram import NEGATIVE, POSITIVE, Histogram
+from fourfold_server.store_format import NEGATIVE, POSITIVE
+from fourfold_server.tally.histogram import Histogram
 from fourfold_server.tally.table import Array, Floats
 
 NEAR = 0.01  # The share of the best cost that counts as no difference.

@@ -1,4 +1,4 @@
-"""Reading the cells that a plan asks for, weighed and marked with their slices."""
+"""MetricValue the cells that a plan asks for, weighed and marked with their slices."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -6,14 +6,15 @@ from itertools import chain
 
 import numpy as np
 
-from fourfold_server.classes import listed, quoted
 from fourfold_server.errors import Invalid
+from fourfold_server.names import listed, quoted
 from fourfold_server.query.plan import Plan
+from fourfold_server.state import StoredMonitor
 from fourfold_server.store import counts as stored
 from fourfold_server.store import segments
 from fourfold_server.store.database import Transaction
-from fourfold_server.store.monitors import StoredMonitor
 from fourfold_server.store.segments import OVERFLOW_VALUE
+from fourfold_server.store_format import MIXED_SHARD, POOLED_SHARD, UNSEGMENTED_SHARD
 from fourfold_server.tally.counts import Counts, in_chunks, total
 from fourfold_server.tally.table import Array, Table
 
@@ -77,10 +78,10 @@ class Cells:
         )
 
     def _stored(self, start: int, end: int) -> Iterable[Counts]:
-        shards = [stored.POOLED, stored.NO_SEGMENTS]
+        shards = [POOLED_SHARD, UNSEGMENTED_SHARD]
         if self._combination_of is not None:
             chosen = np.flatnonzero(self._combination_of != _LEFT_OUT)
-            shards = [stored.MIXED, *np.unique(stored.shards(self._monitor, chosen)).tolist()]
+            shards = [MIXED_SHARD, *np.unique(stored.shards(self._monitor, chosen)).tolist()]
         blocks = (
             stored.read_shard(self._transaction, self._monitor.id, shard, start, end)
             for shard in shards

@@ -9,13 +9,12 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import limits
-from fourfold_server.classes import class_finder
 from fourfold_server.errors import Invalid, OverLimit
-from fourfold_server.monitors import list_scoring, scored_classes
-from fourfold_server.store.monitors import StoredMonitor
-from fourfold_server.tally.buckets import DAY, Buckets, aged_before
-from fourfold_server.tally.lists import ListScoring
+from fourfold_server.state import StoredMonitor
+from fourfold_server.store_format import DAY
+from fourfold_server.tally.buckets import Buckets, aged_before
 from fourfold_server.tally.table import Array, Floats
+from fourfold_server.tasks.registry import task_of
 
 FOREVER = 2**31 - 1  # As a bucket: the open end of a range.
 _FIRST_MONDAY = 4 * DAY
@@ -56,7 +55,6 @@ class Shape:
     classes: int
     scored_classes: range
     max_bins: int
-    scoring: ListScoring | None
 
 
 @dataclass(frozen=True)
@@ -82,7 +80,7 @@ def make_plan(
     every: int | None,
     now: float,
 ) -> Plan:
-    settings = monitor.settings
+    settings, task = monitor.settings, task_of(monitor.settings)
     buckets = monitor.state.buckets(now)
     until = _seconds(selection.until) if selection.HasField("until") else None
     if selection.mature and (delay := settings.label_delay.seconds):
@@ -96,13 +94,10 @@ def make_plan(
         raise OverLimit(f"a query takes at most {2 * limits.SEGMENT_KEYS} segment keys")
     if every is not None and (every <= 0 or every % 60 or every > FOREVER):
         raise Invalid("`every` must be a whole number of minutes, at least one")
-    silent = (
-        class_finder(settings)(settings.silence.label) if settings.HasField("silence") else None
-    )
-    scoring = list_scoring(settings) if settings.kind == pb.KIND_RANKING else None
+    silent = task.class_finder()(settings.silence.label) if settings.HasField("silence") else None
     return Plan(
         monitor=monitor.id,
-        shape=Shape(len(settings.classes), scored_classes(settings), settings.max_bins, scoring),
+        shape=Shape(len(settings.classes), task.scored_classes, settings.max_bins),
         start=0 if since is None else int(buckets.start(_minute(since // 60))),
         end=FOREVER if until is None else int(buckets.end(_minute(-(-until // 60)) - 1)),
         where=tuple(sorted(selection.where.items())),

@@ -11,13 +11,13 @@ from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.cancellation import stop_if_abandoned
 from fourfold_server.query.cells import Cells
 from fourfold_server.query.plan import FOREVER, Plan, make_plan
-from fourfold_server.query.result import Result, Slice
+from fourfold_server.query.result import Result, SlicedTally
 from fourfold_server.query.status import status
 from fourfold_server.query.sums import RunningSum
+from fourfold_server.state import StoredMonitor
 from fourfold_server.store import monitors, segments
 from fourfold_server.store.counts import leads_on_from
 from fourfold_server.store.database import Database, Transaction
-from fourfold_server.store.monitors import StoredMonitor
 from fourfold_server.tally.buckets import Buckets, aged_before
 from fourfold_server.tally.tally import Tally
 
@@ -156,11 +156,11 @@ class _Slicer:
             if self._end is None:
                 self._end = max(int(buckets.end(state.last_bucket)), plan.start)
 
-    def slice(self, tally: Tally, values: tuple[str, ...], period: int | None) -> Slice:
+    def slice(self, tally: Tally, values: tuple[str, ...], period: int | None) -> SlicedTally:
         start, end, plan = self._start, self._end, self._plan
         if plan.periods and period is not None:
             start, end = max(period, plan.start), min(plan.periods.end(period), plan.end)
-        return Slice(
+        return SlicedTally(
             tally,
             segments=dict(zip(plan.by, values, strict=False)),
             start=None if start is None else 60 * start,

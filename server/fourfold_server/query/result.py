@@ -7,7 +7,7 @@ from fourfold_server.tally.tally import Tally
 
 
 @dataclass(frozen=True)
-class Slice:
+class SlicedTally:
     tally: Tally
     segments: dict[str, str]  # The values of the keys that were grouped by.
     start: int | None  # Unix seconds; None if the range is open and the monitor has no rows.
@@ -22,5 +22,5 @@ class Result:
     segment_keys: tuple[str, ...]
     # The `Decisions.decided_by` of rows that the monitor's present threshold decides.
     threshold_number: int
-    total: Slice
-    slices: list[Slice]  # Those with rows, by time and then by segment values.
+    total: SlicedTally
+    slices: list[SlicedTally]  # Those with rows, by time and then by segment values.

@@ -3,7 +3,8 @@
 import numpy as np
 
 from fourfold.v1 import metrics_pb2 as pb
-from fourfold_server.store.monitors import LAG_GROWTH, State
+from fourfold_server.state import State
+from fourfold_server.store_format import LAG_GROWTH
 
 
 def status(state: State) -> pb.MonitorStatus:

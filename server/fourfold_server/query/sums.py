@@ -11,9 +11,8 @@ from fourfold_server.tally.counts import Counts, total
 from fourfold_server.tally.decisions import Decisions
 from fourfold_server.tally.groups import GroupSample, thinned
 from fourfold_server.tally.histogram import Histogram
-from fourfold_server.tally.lists import ListSums
 from fourfold_server.tally.table import EMPTY, Table
-from fourfold_server.tally.tally import Tally
+from fourfold_server.tally.tally import Tally, Totals
 
 SLICE = ("period", "combination")  # The key columns that say which slice an entry is in.
 
@@ -51,7 +50,7 @@ class _Slice:
             ),
             cheapest=Decisions.of(self.tables["cheapest"], shape.classes),
             groups=_NO_GROUPS,
-            lists=ListSums.of(self.tables["lists"], shape.scoring) if shape.scoring else None,
+            lists=Totals.of(self.tables["lists"]),
         )
 
     @cached_property

@@ -4,20 +4,23 @@ Damage costs only what it touches: the rest is copied, and the caller is told wh
 """
 
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from fourfold_server.classes import quoted
+from fourfold_server import store_format
 from fourfold_server.errors import DamagedData, StartupError, Unavailable
-from fourfold_server.store import connect, deleted, ids, monitors, schema
+from fourfold_server.names import quoted
+from fourfold_server.store import connect, deleted, monitors, open_store, schema
 from fourfold_server.store.database import Transaction
+from fourfold_server.store.migrations import PROGRESS_TABLE
+from fourfold_server.store_format import ID_BYTES
 from fourfold_server.tally import codec
 
 _PORTION_BYTES = 8 << 20
 _BYTES_PER_ROW = 200  # What Python takes for a row, beside its last and largest value.
-_HASHES = 1 << 8 * ids.HASH.itemsize
+_HASHES = 1 << 8 * ID_BYTES
 # About a page's worth of ids in a store that holds a hundred million.
 _NARROWEST_RANGE = _HASHES >> 20
 
@@ -44,35 +47,53 @@ def restore(source: Path, store: str) -> list[str]:
 
     Returns what had to be left out for damage.
     """
-    return _copy(str(source), store)
+    with _reading(str(source)) as (_, format_):
+        pass
+    if format_ == store_format.FORMAT:
+        return _copy(str(source), store)
+    with TemporaryDirectory() as folder:  # Migrated in a copy, so that the backup stays as it is.
+        left_out = _copy(str(source), migrated := str(Path(folder, "migrated.db")))
+        open_store(migrated).close()
+        return left_out + _copy(migrated, store)
 
 
-def _copy(source: str, target: str) -> list[str]:
+@contextmanager
+def _reading(source: str) -> Iterator[tuple[Transaction, int]]:
+    """One view of a store, and its format."""
     if "://" not in source and not Path(source).is_file():
         raise StartupError(f"there is no store at {source}")
     try:
         with closing(connect(source, read_only=True)) as origin, origin.read() as reading:
-            if not schema.has_format(reading, origin.name):
+            if not (format_ := schema.format_of(reading, origin.name)):
                 raise StartupError(f"{origin.name} is empty")
-            with closing(connect(target)) as destination:
-                schema.prepare(destination)
-                with destination.write() as writing:
-                    if writing.one("SELECT 1 FROM monitors LIMIT 1"):
-                        raise StartupError(f"{destination.name} already has monitors")
-                    return _Copier(reading, writing).copy_all()
+            if (PROGRESS_TABLE,) in reading.all("{tables}"):
+                raise StartupError(f"{origin.name} is half migrated; start a server to finish that")
+            yield reading, format_
     except (DamagedData, Unavailable) as error:
         raise StartupError(f"nothing was copied: {error}") from error
+
+
+def _copy(source: str, target: str) -> list[str]:
+    """The copy has the source's format, so the release that wrote that can still open it."""
+    with _reading(source) as (reading, format_), closing(connect(target)) as destination:
+        schema.create_if_empty(destination, format_)
+        with destination.write() as writing:
+            if writing.one("SELECT 1 FROM monitors LIMIT 1"):
+                raise StartupError(f"{destination.name} already has monitors")
+            if schema.format_of(writing, destination.name) != format_:
+                raise StartupError(f"{destination.name} is of an earlier format; give an empty one")
+            return _Copier(reading, writing).copy_all(schema.tables_of(format_))
 
 
 class _Copier:
     def __init__(self, reading: Transaction, writing: Transaction) -> None:
         self._reading, self._writing = reading, writing
 
-    def copy_all(self) -> list[str]:
-        for table in schema.TABLES:
+    def copy_all(self, tables: Iterable[str]) -> list[str]:
+        for table in tables:
             self._writing.run(f"DELETE FROM {table}")
         readable = {m.settings.name: m.id for m in monitors.load_all(self._reading)}
-        gone, left_out = deleted.listed(self._reading), []
+        gone, left_out = deleted.monitor_ids(self._reading), []
         for name in monitors.names(self._reading):
             if name not in readable or not self._copy_monitor(name, readable[name]):
                 left_out.append(f"monitor {quoted(name)}")
@@ -90,7 +111,7 @@ class _Copier:
 
     def _copy_ids(self, start: int, stop: int) -> int:
         """Copy a range of hashes, narrowing in on any damage. Returns how much of it is lost."""
-        first, last = (number.to_bytes(ids.HASH.itemsize) for number in (start, stop - 1))
+        first, last = (number.to_bytes(ID_BYTES) for number in (start, stop - 1))
         if self._copy(("ids", "hash BETWEEN ? AND ?", first, last)):
             return 0
         if stop - start <= _NARROWEST_RANGE:

@@ -10,19 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fourfold_server.monitors import DEFAULT_BINS, scored_classes
+from fourfold_server.state import StoredMonitor, new_id
 from fourfold_server.store.database import Raced, Transaction
-from fourfold_server.store.monitors import StoredMonitor, new_id
+from fourfold_server.store_format import MIXED_SHARD, shard_width
 from fourfold_server.tally import codec
 from fourfold_server.tally.counts import Counts
 from fourfold_server.tally.table import Array
+from fourfold_server.tasks.registry import task_of
 
-# Each shard from 1 on holds a run of segments, so that a filter reads little and a block fits in
-# memory. These three are special.
-NO_SEGMENTS = 0  # The rows that have none.
-POOLED = -1  # A second copy of the rows that have segments, summed over them.
-MIXED = -2  # Any segments, until a bucket has enough entries to be worth spreading over shards.
-
+# A bucket is spread over shards once they would each get about this many entries, or it is huge.
 _ENTRIES_PER_SHARD = 4_096
 _MOST_MIXED_ENTRIES = 500_000
 
@@ -41,8 +37,9 @@ class JournalRow(NamedTuple):
 
 
 def shards(monitor: StoredMonitor, segments: Array) -> Array:
-    bins = len(scored_classes(monitor.settings)) * monitor.settings.max_bins
-    width = max(16 * DEFAULT_BINS // max(bins, DEFAULT_BINS), 1) if bins else 256
+    """The shard of each of these segments."""
+    settings = monitor.settings
+    width = shard_width(len(task_of(settings).scored_classes) * settings.max_bins)
     return (segments.astype(np.int16, copy=False) + (width - 1)) // width
 
 
@@ -50,7 +47,7 @@ def spread(monitor: StoredMonitor, segmented: Counts) -> dict[int, Counts]:
     """One bucket's counts, by the shard that they belong in."""
     last_shard = int(shards(monitor, np.array(monitor.state.segment_combinations + 1)))
     if len(segmented) < min(last_shard * _ENTRIES_PER_SHARD, _MOST_MIXED_ENTRIES):
-        return {MIXED: segmented}
+        return {MIXED_SHARD: segmented}
     sharded = segmented.map(lambda table: table.replace(shard=shards(monitor, table["segment"])))
     return {shard: piece for (shard,), piece in sharded.split("shard").items()}
 

@@ -31,6 +31,7 @@ class Transaction(ABC):
     {keyed}     ends a CREATE TABLE whose small rows are found by key and often changed
     {tables}    a query for the names of the tables
     {as_is}     a statement that stops the database from compressing counts, which already are
+    {impatient} a statement after which the transaction waits only a moment for any lock
     {alone}     a statement that waits until no other transaction has run it
     """
 

@@ -7,10 +7,8 @@ from fourfold_server.store import ids
 from fourfold_server.store.database import Database, Transaction
 from fourfold_server.store.schema import MONITOR_TABLES
 
-_IDS_AT_A_TIME = 20_000  # Keeps other writers waiting for a fraction of a second.
 
-
-def listed(transaction: Transaction) -> list[int]:
+def monitor_ids(transaction: Transaction) -> list[int]:
     return [monitor for (monitor,) in transaction.all("SELECT monitor FROM deleted")]
 
 
@@ -35,6 +33,4 @@ def _clear_some(database: Database, monitor: int, table: str) -> bool:
         if table != "arrivals":
             transaction.run(f"DELETE FROM {table} WHERE monitor = ?", monitor)
             return False
-        keys = ids.take_arrivals(transaction, monitor, before=2**62, about=_IDS_AT_A_TIME)
-        ids.delete(transaction, keys)
-        return len(keys) > 0
+        return ids.expire(transaction, monitor, 2**62, lambda records: records.lengths > 0, None)

@@ -1,78 +1,61 @@
-"""One record for each id, where a prediction and its label wait for each other.
+"""The id index: one record for each id, behind `get`, `put` and `expire`.
 
 Each statement takes a whole column as one parameter and cuts it up in SQL. A statement for each
 id would cost more in Python than in the database, and would queue for the GIL every time.
 """
 
 import json
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
-from xxhash import xxh3_128_digest
 
+from fourfold_server.rows.records import HASH, Records
+from fourfold_server.state import new_id
 from fourfold_server.store.database import Transaction
-from fourfold_server.store.monitors import new_id
+from fourfold_server.store_format import ID_BYTES
 from fourfold_server.tally.table import Array
 
-# 96 bits: among ten billion ids, the odds that any two collide are under one in a billion.
-HASH = np.dtype("S12")
-_NTH_HASH = "substr(?, CAST(n.key * 12 + 1 AS INTEGER), 12)"
-_LOW_BITS = 24
+_NTH_HASH = f"substr(?, CAST(n.key * {ID_BYTES} + 1 AS INTEGER), {ID_BYTES})"
+_LOW_BITS = 24  # A record's length goes in these, and its position above, to make one number.
+_BYTES_AT_A_TIME = 16 << 20
+_EXPIRED_AT_A_TIME = 16_000  # Keeps other writers waiting for a fraction of a second.
 
 
-def hashes(ids: Iterable[str]) -> Array:
-    digests = b"".join(map(xxh3_128_digest, map(str.encode, ids)))
-    return np.frombuffer(digests, "S16").astype(HASH)
-
-
-def of_monitor(keys: Array, monitor: int) -> Array:
-    """The hashes as they are stored, which differ from one monitor to the next."""
-    mixed: Array = keys.view((np.uint32, 3)) ^ hashes([str(monitor)]).view(np.uint32)
-    return mixed.view(HASH).ravel()
-
-
-(NO_ID,) = hashes([""])
-
-
-@dataclass(frozen=True)
-class Records:
-    """Byte strings end to end. An id that has no record has length 0."""
-
-    lengths: Array
-    data: Array
-
-    @property
-    def starts(self) -> Array:
-        return np.cumsum(self.lengths) - self.lengths  # type: ignore[no-any-return]
-
-    def padded(self, width: int) -> Array:
-        """A row for each record, cut or padded with zeros."""
-        rows = np.zeros((len(self.lengths), width), np.uint8)
-        starts = self.starts
-        for length in np.unique(self.lengths[self.lengths > 0]):
-            chosen, kept = np.flatnonzero(self.lengths == length), min(length, width)
-            windows = np.lib.stride_tricks.sliding_window_view(self.data, kept)
-            rows[chosen, :kept] = windows[starts[chosen]]
-        return rows
+class Written(NamedTuple):
+    keys: Array
+    records: Records
+    renewed: Array  # Which of them begin their retention now.
 
 
 def _zeros(count: int) -> str:
     return f"[{'0,' * (count - 1)}0]"
 
 
-def get(transaction: Transaction, wanted: Array) -> Records:
-    """The records of these hashes, which are best sorted."""
-    return _look_up(transaction, wanted, "{joined_records}")
+def get(
+    transaction: Transaction, keys: Array, at_a_time: int, largest: int | None
+) -> Iterator[tuple[slice, Records]]:
+    """The records of sorted hashes, in parts that fit in memory, each with its place among them.
 
-
-def sizes(transaction: Transaction, wanted: Array) -> Array:
-    return _look_up(transaction, wanted, "NULL").lengths
+    `largest` is the size of a record, if known. Records may be put meanwhile.
+    """
+    sizes = _look_up(transaction, keys, "NULL").lengths if largest is None else None
+    start = 0
+    while start < len(keys):
+        part = slice(start, start + at_a_time)
+        if sizes is None:
+            yield part, _look_up(transaction, keys[part], "{joined_records}")
+        else:
+            fitting = np.searchsorted(np.cumsum(sizes[part]), _BYTES_AT_A_TIME) + 1
+            part = slice(start, start + min(int(fitting), at_a_time))
+            found = _look_up(transaction, keys[part][sizes[part] > 0], "{joined_records}")
+            yield part, Records(sizes[part], found.data)
+        start = part.stop
 
 
 def _look_up(transaction: Transaction, wanted: Array, content: str) -> Records:
     if not len(wanted):
-        return Records(np.empty(0, np.int64), np.empty(0, np.uint8))
+        return Records.absent(0)
     data, spans = transaction.one(
         f"""SELECT {content}, CAST({{listed}}((n.key << {_LOW_BITS}) + length(record)) AS TEXT)
         FROM {{numbers}} AS n CROSS JOIN ids WHERE hash = {_NTH_HASH}""",
@@ -88,8 +71,12 @@ def _look_up(transaction: Transaction, wanted: Array, content: str) -> Records:
     return Records(lengths, joined)
 
 
-def put(transaction: Transaction, keys: Array, records: Records, all_new: bool) -> None:
+def put(transaction: Transaction, monitor: int, written: Written, now: int, all_new: bool) -> None:
     """Store records. It is faster if none of the keys has one yet."""
+    keys, records, renewed = written
+    if renewed.any():
+        row = (monitor, now, new_id(), keys[renewed].tobytes())
+        transaction.run("INSERT INTO arrivals VALUES (?, ?, ?, ?)", *row)
     conflict = "" if all_new else "ON CONFLICT (hash) DO UPDATE SET record = excluded.record"
     starts = records.starts
     for part in _statements(len(keys)):
@@ -105,13 +92,21 @@ def put(transaction: Transaction, keys: Array, records: Records, all_new: bool) 
         )
 
 
-def delete(transaction: Transaction, keys: Array) -> None:
-    for part in _statements(len(keys)):
-        transaction.run(
-            f"DELETE FROM ids WHERE hash IN (SELECT {_NTH_HASH} FROM {{numbers}} AS n)",
-            keys[part].tobytes(),
-            _zeros(len(keys[part])),
-        )
+def expire(
+    transaction: Transaction,
+    monitor: int,
+    before: int,
+    choose: Callable[[Records], Array],
+    largest: int | None,
+) -> bool:
+    """Of some records renewed before a time, delete the chosen. Returns whether there were any."""
+    keys = _take_arrivals(transaction, monitor, before)
+    for some, records in get(transaction, keys, _EXPIRED_AT_A_TIME, largest):
+        chosen = keys[some][choose(records)]
+        for part in _statements(len(chosen)):
+            sql = f"DELETE FROM ids WHERE hash IN (SELECT {_NTH_HASH} FROM {{numbers}} AS n)"
+            transaction.run(sql, chosen[part].tobytes(), _zeros(len(chosen[part])))
+    return len(keys) > 0
 
 
 def _statements(count: int) -> list[slice]:
@@ -119,19 +114,13 @@ def _statements(count: int) -> list[slice]:
     return [slice(start, start + 2_000) for start in range(0, count, 2_000)]
 
 
-def note_arrivals(transaction: Transaction, monitor: int, keys: Array, now: float) -> None:
-    if len(keys):
-        row = (monitor, int(now), new_id(), keys.tobytes())
-        transaction.run("INSERT INTO arrivals VALUES (?, ?, ?, ?)", *row)
-
-
-def has_arrivals(transaction: Transaction, monitor: int, before: int) -> bool:
+def any_expired(transaction: Transaction, monitor: int, before: int) -> bool:
     sql = "SELECT 1 FROM arrivals WHERE monitor = ? AND received < ? LIMIT 1"
     return transaction.one(sql, monitor, before) is not None
 
 
-def take_arrivals(transaction: Transaction, monitor: int, before: int, about: int) -> Array:
-    """Remove the oldest arrivals, of about so many ids, and return their hashes in order."""
+def _take_arrivals(transaction: Transaction, monitor: int, before: int) -> Array:
+    """Remove the oldest arrivals, and return their hashes in order."""
     oldest = transaction.all(
         """SELECT received, id, length(hashes) FROM arrivals
         WHERE monitor = ? AND received < ? ORDER BY received, id LIMIT 2000""",
@@ -140,7 +129,9 @@ def take_arrivals(transaction: Transaction, monitor: int, before: int, about: in
     )
     if not oldest:
         return np.empty(0, HASH)
-    enough = np.searchsorted(np.cumsum([size for *_, size in oldest]), about * HASH.itemsize)
+    enough = np.searchsorted(
+        np.cumsum([size for *_, size in oldest]), _EXPIRED_AT_A_TIME * ID_BYTES
+    )
     received, id_, _ = oldest[min(int(enough), len(oldest) - 1)]
     chosen = "FROM arrivals WHERE monitor = ? AND (received, id) <= (?, ?)"
     taken = transaction.all(f"SELECT hashes {chosen}", monitor, received, id_)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 from uuid import uuid4
 
 import psycopg
@@ -41,6 +41,7 @@ class _Transaction(Transaction):
         "tables": "SELECT tablename::text FROM pg_tables WHERE schemaname = current_schema()",
         "as_is": "ALTER TABLE journal ALTER counts SET STORAGE EXTERNAL;"
         "ALTER TABLE blocks ALTER counts SET STORAGE EXTERNAL",
+        "impatient": "SET LOCAL lock_timeout = '50ms'",
         "alone": "SELECT pg_advisory_xact_lock(hashtext('fourfold'))",
     }
 
@@ -77,12 +78,28 @@ class _Transaction(Transaction):
             yield
 
 
+class _ToPrimary(psycopg.Connection[Any]):
+    """Connects to the host that takes writes, or else to a read-only primary, for queries' sake.
+
+    Never to a standby, which could answer without rows that have been acknowledged.
+    """
+
+    @classmethod
+    def connect(cls, conninfo: str = "", **options: Any) -> Self:
+        options["target_session_attrs"] = "read-write"
+        try:
+            return super().connect(conninfo, **options)
+        except psycopg.OperationalError as error:
+            if "read-only" not in str(error):
+                raise
+        options["target_session_attrs"] = "primary"
+        return super().connect(conninfo, **options)
+
+
 class Postgres(Database):
     def __init__(self, url: str, read_only: bool) -> None:
-        # Of several hosts in the URL, this finds the primary, and finds it again after a failover.
-        role = {"target_session_attrs": "any" if read_only else "read-write"}
         try:
-            options: dict[str, Any] = {**_NETWORK, **role, **conninfo_to_dict(url)}
+            options: dict[str, Any] = {**_NETWORK, **conninfo_to_dict(url)}
         except psycopg.Error:
             # The parser's own message quotes the URL, password and all.
             raise StartupError(
@@ -91,9 +108,10 @@ class Postgres(Database):
         if "@" in f"{options.get('host')}{options.get('port')}{options.get('dbname')}":
             raise StartupError("the PostgreSQL URL has a stray @; percent-encode its password")
         self.name = f"PostgreSQL database {options.get('dbname', '')}".strip()
+        connection_class = psycopg.Connection if read_only else _ToPrimary
         options |= {"autocommit": True, "client_encoding": "utf8"}
         try:
-            with psycopg.connect(**options) as connection:
+            with connection_class.connect(**options) as connection:
                 encoding = connection.info.parameter_status("server_encoding")
                 is_new = not _Transaction(connection).all("{tables}")
         except psycopg.Error as error:
@@ -101,6 +119,7 @@ class Postgres(Database):
         if is_new and encoding not in _ENCODINGS:
             raise StartupError(f"{self.name} is in {encoding}; create it with ENCODING 'UTF8'")
         self._pool = ConnectionPool(
+            connection_class=connection_class,
             kwargs=options,
             min_size=1,
             max_size=8,

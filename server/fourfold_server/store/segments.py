@@ -8,11 +8,10 @@ from types import MappingProxyType
 from cachetools import LRUCache, cached
 
 from fourfold_server.store.database import Transaction
+from fourfold_server.store_format import FIRST_SEGMENT
 
 Combination = tuple[tuple[str, str], ...]  # Keys and values, sorted by key.
 
-UNSEGMENTED, OVERFLOW = 0, 1
-FIRST = 2  # The number of the first real combination.
 OVERFLOW_VALUE = "(overflow)"  # What the overflow segment has for every key.
 
 _CACHE_BYTES = 96 << 20
@@ -29,7 +28,7 @@ def load(transaction: Transaction, monitor: int) -> Mapping[Combination, int]:
 def _parse(text: str) -> tuple[Mapping[Combination, int], int]:
     """The combinations, and roughly the memory that they and the text take."""
     combinations = (tuple(pairs.items()) for pairs in json.loads(text))
-    numbers = {pairs: number for number, pairs in enumerate(combinations, FIRST)}
+    numbers = {pairs: number for number, pairs in enumerate(combinations, FIRST_SEGMENT)}
     return MappingProxyType(numbers), 2 * len(text) + 200 * text.count(":")
 
 

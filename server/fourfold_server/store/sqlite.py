@@ -28,6 +28,7 @@ class _Transaction(Transaction):
         "keyed": "WITHOUT ROWID",
         "tables": "SELECT name FROM sqlite_master WHERE type = 'table'",
         "as_is": "SELECT 1",
+        "impatient": "SELECT 1",
         "alone": "SELECT 1",
     }
 

@@ -8,11 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fourfold_server.store_format import DAY, HOUR, HOURS_KEPT, MINUTE, MINUTES_KEPT
 from fourfold_server.tally.table import Array
-
-MINUTE, HOUR, DAY = 1, 60, 1_440
-MINUTES_KEPT = 3 * HOUR
-HOURS_KEPT = 7 * DAY
 
 
 @dataclass(frozen=True)

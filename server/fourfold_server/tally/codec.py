@@ -13,6 +13,7 @@ import numpy as np
 import zstandard
 
 from fourfold_server.errors import DamagedData
+from fourfold_server.store_format import PARTS, SUMS
 from fourfold_server.tally.counts import Counts
 from fourfold_server.tally.table import Array, Table
 
@@ -21,6 +22,8 @@ def encode(counts: Counts, lasting: bool = False) -> bytes:
     """Counts that will soon be merged again are compressed only lightly."""
     header, pieces = [], list[bytes | memoryview]()
     for part, table in counts.parts.items():
+        if undeclared := table.columns.keys() - {*PARTS[part], *SUMS}:
+            raise KeyError(f"the counts of {part} have undeclared columns: {sorted(undeclared)}")
         columns = {name: _narrowed(name, column) for name, column in table.columns.items()}
         header.append([part, len(table), [[n, c.dtype.str, c.shape] for n, c in columns.items()]])
         for column in columns.values():

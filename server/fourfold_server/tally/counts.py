@@ -8,26 +8,17 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
+from fourfold_server.store_format import CELL, NO_CLASS, SUMS, UNLABELLED
 from fourfold_server.tally import groups
-from fourfold_server.tally.decisions import NO_CLASS
-from fourfold_server.tally.histogram import UNLABELLED, Histogram
+from fourfold_server.tally.histogram import Histogram
 from fourfold_server.tally.table import EMPTY, Array, Table, concatenate
-
-CELL = ("bucket", "segment")
 
 # Past about this many entries, counts are worked on a part at a time.
 CHUNK_ENTRIES = 1_000_000
 
 
 class Counts:
-    """One table for each part of a tally. Beside `bucket` and `segment`, their keys are:
-
-    decisions  actual, decided, decided_by
-    cheapest   actual, decided
-    scores     of_class, outcome, score, coarseness
-    groups     group, outcome, score, halvings
-    lists      none
-    """
+    """One table for each part of a tally. `store_format.PARTS` lists the parts and their keys."""
 
     __slots__ = ("parts",)
 
@@ -86,14 +77,8 @@ class Counts:
         """The counts with each cell's weights multiplied by its factor."""
 
         def scale(table: Table) -> Table:
-            by = factor(table)
-            return table.replace(
-                weight=table["weight"] * by,
-                weight_squared=table["weight_squared"] * by * by,
-                amount=table["amount"] * by if "amount" in table else None,
-                amount_squared=table["amount_squared"] * by * by if "amount" in table else None,
-                totals=table["totals"] * by[..., None] if "totals" in table else None,
-            )
+            by, names = factor(table), {*table.measures, "weight", "weight_squared"} - {"rows"}
+            return table.replace(**{name: (table[name].T * by ** SUMS[name]).T for name in names})
 
         return self.map(scale)
 

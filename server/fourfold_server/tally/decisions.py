@@ -4,13 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fourfold_server.store_format import NO_CLASS
 from fourfold_server.tally.table import Array, Sums, Table
-
-NO_CLASS = -1  # The actual class of a row that has no label.
-
-# How a row was decided. Each threshold that a monitor declares takes the next number after these.
-GIVEN = 0  # It came with a predicted class, or took the class with the highest score.
-DEFAULT_THRESHOLD = 1  # By 0.5, for want of a declared threshold.
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fourfold_server.store_format import GROUP_BITS
 from fourfold_server.tally.table import Array, Sums, Table, concatenate
 
 MAX_ROWS = 1_000_000
-HASH_BITS = 63
 NO_GROUP = 0
 
 
@@ -42,7 +42,7 @@ def thinned(*terms: Table) -> Table:
 
     def sampled(table: Table) -> Array:
         group = table.full("group")
-        return (group <= (1 << HASH_BITS - halvings) - 1) & (group != NO_GROUP)  # type: ignore[no-any-return]
+        return (group <= (1 << GROUP_BITS - halvings) - 1) & (group != NO_GROUP)  # type: ignore[no-any-return]
 
     halvings = max(int(table["halvings"].max()) for table in tables)
     while sum(table.full("rows").sum(where=sampled(table)) for table in tables) > MAX_ROWS:

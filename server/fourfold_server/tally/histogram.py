@@ -20,9 +20,6 @@ from fourfold_server.tally.bins import (
 )
 from fourfold_server.tally.table import DIRECT_RANGE, Array, Floats, Sums, Table, factorize
 
-# A row's outcome. A label only moves a row between these, within its bin.
-NEGATIVE, POSITIVE, UNLABELLED = range(3)
-
 _CACHE_ROWS = 1 << 15  # So few that the steps' arrays stay in the processor's cache.
 
 

@@ -6,16 +6,19 @@ count takes a row back. `collapse` makes a table smaller without changing what i
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fourfold_server.store_format import PARTS, SUMS
+
 Array = NDArray[Any]
 Floats = NDArray[np.float64]
 
-# Every other column is a key. `totals` has a vector in each row.
-MEASURES = ("rows", "weight", "weight_squared", "amount", "amount_squared", "totals")
+# Counts may leave out any of these, which is then 0. A query adds the last two.
+_ZERO_IF_ABSENT = {*SUMS, *chain(*PARTS.values()), "period", "combination"}
 
 DIRECT_RANGE = 1 << 17  # Numbers this close together serve as their own indices.
 _FEW_SLOTS = 8  # Up to this many, a pass for each slot is faster than one pass that scatters.
@@ -25,6 +28,8 @@ _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 def _column(columns: Mapping[str, Array], name: str) -> Array:
     if name in columns:
         return columns[name]
+    if name not in _ZERO_IF_ABSENT:
+        raise KeyError(f"there is no column {name!r}")
     return columns["rows"] if name in ("weight", "weight_squared") else np.zeros((), np.int8)
 
 
@@ -85,8 +90,11 @@ class Table:
         return name in self.columns
 
     def __getitem__(self, name: str) -> Array:
-        """A column, perhaps as a scalar. Absent weights equal the rows; all else absent is 0."""
-        return _column(self.columns, name)
+        """A column, perhaps as a scalar. An empty table has every column.
+
+        Of the columns of counts, absent weights equal the rows, and others that are absent are 0.
+        """
+        return _column(self.columns, name) if self.size or name in self else np.zeros(0, np.int64)
 
     def full(self, name: str) -> Array:
         column = self[name]
@@ -94,7 +102,7 @@ class Table:
 
     @property
     def measures(self) -> list[str]:
-        return [name for name in MEASURES if name in self.columns]
+        return [name for name in SUMS if name in self.columns]
 
     def replace(self, **columns: ArrayLike | None) -> "Table":
         """The table with these columns set, or dropped where None."""
@@ -154,7 +162,7 @@ class Table:
         """One row for each combination of keys, without those that add up to nothing."""
         if not self.size:
             return self
-        keys = [name for name in self.columns if name not in MEASURES]
+        keys = [name for name in self.columns if name not in SUMS]
         index, slots = self.number(keys)
         if "totals" in self:  # Too wide to spare room for slots that are not used.
             used, index = np.unique(index, return_inverse=True)
@@ -202,12 +210,29 @@ def concatenate(tables: Sequence[Table]) -> Table:
     columns = {}
     for name in dict.fromkeys(name for table in tables for name in table.columns):
         parts = [table[name] for table in tables]
-        if any(part.ndim for part in parts):
+        if name == "totals":  # Older counts have shorter vectors.
+            width = max(part.shape[1] for part in parts)
+            columns[name] = np.vstack(
+                [
+                    np.pad(p, ((0, 0), (0, width - p.shape[1]))) if p.shape[1] < width else p
+                    for p in parts
+                ]
+            )
+        elif any(part.ndim for part in parts):
             columns[name] = np.concatenate([table.full(name) for table in tables])
         else:
             values = np.array(parts)
             columns[name] = values[0] if (values == values[0]).all() else values.repeat(sizes)
     return Table(sum(sizes), **columns)
+
+
+def spans(starts: Array, lengths: Array) -> Array:
+    """The positions in all these ranges, one range after another.
+
+    >>> spans(np.array([10, 3]), np.array([2, 3])).tolist()
+    [10, 11, 3, 4, 5]
+    """
+    return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())  # type: ignore[no-any-return]
 
 
 def first_rows(index: Array, slots: int) -> Array:

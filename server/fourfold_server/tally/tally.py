@@ -1,11 +1,29 @@
 """All that is known about one slice of rows. Every metric is a function of this."""
 
 from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
 
 from fourfold_server.tally.decisions import Decisions
 from fourfold_server.tally.groups import GroupSample
 from fourfold_server.tally.histogram import Histogram
-from fourfold_server.tally.lists import ListSums
+from fourfold_server.tally.table import Floats, Table
+
+
+class Totals(NamedTuple):
+    """The weighted sum of a vector of numbers that each row has."""
+
+    rows: float
+    weight: float
+    weight_squared: float
+    vector: Floats
+
+    @classmethod
+    def of(cls, entries: Table) -> Self:
+        sums = (float(entries.full(name).sum()) for name in ("rows", "weight", "weight_squared"))
+        rows, weight, squared = sums
+        return cls(rows, weight, squared, entries["totals"].sum(axis=0) if entries else np.zeros(0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,15 +37,14 @@ class Tally:
     cheapest: Decisions
     # The rows that had a group.
     groups: GroupSample
-    # Ranking monitors only.
-    lists: ListSums | None
+    # The rows that are summed as vectors, in place of all the above.
+    lists: Totals
 
     @property
     def predictions(self) -> float:
-        return self.lists.count if self.lists else float(self.decisions.sums.rows.sum())
+        return self.lists.rows + float(self.decisions.sums.rows.sum())
 
     @property
     def labelled(self) -> float:
-        if self.lists:
-            return self.lists.count
-        return float(self.decisions.sums.rows[self.decisions.labelled].sum())
+        """Every list counts as labelled."""
+        return self.lists.rows + float(self.decisions.sums.rows[self.decisions.labelled].sum())

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from aiohttp import hdrs, web
 
-from fourfold_server.metrics.catalogue import CATALOGUE, lookup
+from fourfold.v1 import metrics_pb2 as pb
+from fourfold_server.tasks.registry import TASKS, all_metrics, lookup
 
 STATIC = Path(__file__).with_name("static")
 CONTENT_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -45,17 +46,18 @@ def routes() -> list[web.AbstractRouteDef]:
 
 
 def _catalogue() -> bytes:
-    """What each metric means and which way is better, so that the page need not repeat it."""
+    """What metrics mean and what kinds are called, so that the page need not repeat it."""
     entries = {
         name: {
             "description": metric.description,
             "direction": metric.direction.value,
             "is_count": metric.is_count,
         }
-        for name in dict.fromkeys(metric.name for metric in CATALOGUE)
+        for name in dict.fromkeys(metric.name for metric in all_metrics())
         if (metric := lookup(name))
     }
-    return f"export default {json.dumps(entries)};\n".encode()
+    kinds = {pb.Kind.Name(kind): [task.name, task.row_name] for kind, task in TASKS.items() if kind}
+    return f"export default {json.dumps({'metrics': entries, 'kinds': kinds})};\n".encode()
 
 
 def _route(url: str, content_type: str, read: Callable[[], bytes]) -> web.RouteDef:

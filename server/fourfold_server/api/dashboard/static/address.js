@@ -56,4 +56,4 @@ export function selection(monitor) {
 
 /** The class to set against the rest. A binary monitor has its positive class. */
 export const className = (monitor) =>
-  monitor.kind === "KIND_MULTICLASS" ? (get("class") ?? monitor.classes[0]) : undefined;
+  monitor.panels.includes("class_choice") ? (get("class") ?? monitor.classes[0]) : undefined;

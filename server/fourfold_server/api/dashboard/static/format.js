@@ -1,5 +1,7 @@
 // Numbers and times as text. JSON leaves zeros out, so an absent count is 0.
 
+import catalogue from "./catalogue.js";
+
 const style = (options) => new Intl.NumberFormat("en-US", options).format;
 const whole = style({ maximumFractionDigits: 0 });
 const twoPlaces = style({ maximumFractionDigits: 2 });
@@ -48,6 +50,6 @@ export const sentence = (text) => text.replace(/^./, (c) => c.toUpperCase()).rep
 
 export const segmentValue = (value) => value || "(none)";
 
-export const kind = (name) =>
-  ({ KIND_BINARY: "Binary", KIND_MULTICLASS: "Multi-class", KIND_RANKING: "Ranking" })[name] ??
-  "No predictions yet";
+const kindNames = (kind) => catalogue.kinds[kind] ?? ["no predictions yet", "predictions"];
+export const kind = (kind) => sentence(kindNames(kind)[0]).slice(0, -1);
+export const rowName = (kind) => kindNames(kind)[1];

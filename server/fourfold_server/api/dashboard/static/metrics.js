@@ -3,12 +3,7 @@
 import catalogue from "./catalogue.js";
 import * as format from "./format.js";
 
-const entries = new Map(Object.entries(catalogue));
-const USUAL = {
-  KIND_BINARY: ["roc_auc", "average_precision", "precision", "recall", "f1"],
-  KIND_MULTICLASS: ["accuracy", "f1_macro", "f1_weighted", "roc_auc_macro", "mcc"],
-  KIND_RANKING: ["ndcg", "map", "mrr", "hit_rate", "has_relevant"],
-};
+const entries = new Map(Object.entries(catalogue.metrics));
 
 /** {description, direction, is_count}. A composite has no entry. */
 export const about = (name) => entries.get(name.split(/[@[]/)[0]) ?? { direction: "higher" };
@@ -24,10 +19,7 @@ export const formatter = (name) => (about(name).is_count ? format.count : format
 
 /** The report's own leading metrics, then the usual ones for its kind. */
 export const leading = (report) => [
-  ...new Set([
-    ...(report.lead_metrics ?? []),
-    ...(USUAL[report.kind]?.filter((name) => name in report.total.metrics) ?? ["coverage"]),
-  ]),
+  ...new Set([...(report.lead_metrics ?? []), ...(report.usual_metrics ?? []), "coverage"]),
 ];
 
 export function namesIn(slice) {

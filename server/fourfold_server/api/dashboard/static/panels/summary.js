@@ -18,7 +18,7 @@ export function headlinePanel() {
     const tiles = values.map(([name, value]) => tile(name, value));
     show(
       element,
-      h("div.tiles", tiles, report.kind !== "KIND_RANKING" && coverage(report.total)),
+      h("div.tiles", tiles, !report.panels.includes("positions") && coverage(report.total)),
       reasons(values),
     );
   }

@@ -1,4 +1,4 @@
-// One monitor: asks for its report, and hands that to the panels that its kind has.
+// One monitor: asks for its report, and hands that to the panels that the report names.
 
 import * as address from "../address.js";
 import { call } from "../api.js";
@@ -19,22 +19,18 @@ import { trendPanel } from "../panels/trend.js";
 import { panel, verdictBadge } from "../widgets.js";
 
 // A panel is made from (signal, monitor), and has an `element` and an `update(view, signal)`.
-const FIRST = [headlinePanel, findingsPanel];
-const SLICES = [trendPanel, segmentsPanel];
-const DECISIONS = [confusionPanel, classesPanel];
-const LAST = [statusPanel, allMetricsPanel];
-const LAYOUTS = {
-  KIND_BINARY: [...FIRST, explorerPanel, ...SLICES, curvePanels, ...DECISIONS, ...LAST],
-  KIND_MULTICLASS: [
-    ...FIRST,
-    ...DECISIONS,
-    ...SLICES,
-    classChoice,
-    explorerPanel,
-    curvePanels,
-    ...LAST,
-  ],
-  KIND_RANKING: [...FIRST, cutoffsPanel, positionsPanel, ...SLICES, ...LAST],
+const PANELS = {
+  all: allMetricsPanel,
+  class_choice: classChoice,
+  classes: classesPanel,
+  confusion: confusionPanel,
+  curves: curvePanels,
+  cutoffs: cutoffsPanel,
+  explorer: explorerPanel,
+  positions: positionsPanel,
+  segments: segmentsPanel,
+  status: statusPanel,
+  trend: trendPanel,
 };
 const INTERVALS = [
   ["formula", "By formula"],
@@ -53,16 +49,15 @@ export function monitorView(name, viewSignal) {
   let layoutLife = new AbortController();
 
   // A monitor gets its kind with its first rows, and may be deleted and declared anew.
-  function layOut(monitor) {
-    const wanted = JSON.stringify(monitor);
+  function layOut(monitor, names) {
+    const wanted = JSON.stringify([monitor, names]);
     if (wanted === shape) return;
     shape = wanted;
     layoutLife.abort();
     layoutLife = new AbortController();
     const signal = AbortSignal.any([viewSignal, layoutLife.signal]);
-    panels = (LAYOUTS[monitor.kind] ?? [...FIRST, statusPanel]).map((make) =>
-      make(signal, monitor),
-    );
+    const makers = [headlinePanel, findingsPanel, ...names.map((name) => PANELS[name])];
+    panels = makers.map((make) => make(signal, { ...monitor, panels: names }));
     grid.replaceChildren(...panels.map(({ element }) => element));
   }
 
@@ -81,7 +76,7 @@ export function monitorView(name, viewSignal) {
     if (!answers) return;
 
     const [{ monitor }, report] = answers;
-    layOut(monitor);
+    layOut(monitor, report.panels);
     show(verdict, verdictBadge(report.total.verdict));
     show(subtitle, describe(report));
     const metric = address.get("metric") ?? leading(report)[0];
@@ -100,7 +95,7 @@ export function monitorView(name, viewSignal) {
 }
 
 function describe({ kind, total: { start, end, predictions } }) {
-  const rows = `${format.count(predictions)} ${kind === "KIND_RANKING" ? "lists" : "predictions"}`;
+  const rows = `${format.count(predictions)} ${format.rowName(kind)}`;
   const range = start && end ? `${format.time(start)} to ${format.time(end)} UTC` : null;
   return [`${format.kind(kind)} · ${rows}`, range && [" · ", h("span.range", range)]];
 }

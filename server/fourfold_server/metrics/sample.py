@@ -1,9 +1,8 @@
-"""A tally with the settings that it is read under, and the sums that its metrics share."""
+"""A tally with the options that it is read under, and the sums that its metrics share."""
 
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from enum import Enum
 from functools import cached_property
 
 from fourfold_server.metrics import decided, drift, resampling
@@ -12,26 +11,19 @@ from fourfold_server.metrics.confusion import Confusion
 from fourfold_server.metrics.costs import Costs
 from fourfold_server.metrics.estimate import NotApplicable, Undefined
 from fourfold_server.metrics.grouped import GroupedAuc, Weighting, grouped_auc
-from fourfold_server.metrics.memory import remembered
+from fourfold_server.metrics.memo import remembered
 from fourfold_server.metrics.scores import Scores, Stratum
 from fourfold_server.tally.decisions import Decisions
 from fourfold_server.tally.histogram import Histogram
-from fourfold_server.tally.lists import ListSums
 from fourfold_server.tally.tally import Tally
 
 DEFAULT_BETA = 2.0
 
 
-class Kind(Enum):
-    BINARY = "binary"
-    MULTICLASS = "multi-class"
-    RANKING = "ranking"
-
-
 @dataclass(frozen=True)
-class Settings:
-    kind: Kind | None  # None until the first prediction shows it.
+class MetricOptions:
     classes: tuple[str, ...] = ()
+    positive_class: int | None = None  # Of two, where the one score is for it.
     cutoffs: tuple[int, ...] = ()
     declared_threshold: float | None = None
     threshold: float | None = None  # Decides every row anew.
@@ -41,36 +33,36 @@ class Settings:
     group_weighting: Weighting = Weighting.ROWS
 
 
-class Evidence:
+class Sample:
     """What metric functions are given. A part that cannot be had raises `Undefined`."""
 
     def __init__(
         self,
         tally: Tally,
-        settings: Settings,
-        reference: "Evidence | str | None" = None,  # Or why the reference cannot be read.
+        options: MetricOptions,
+        reference: "Sample | str | None" = None,  # Or why the reference cannot be read.
         strata: Sequence[Stratum] = (),  # The same rows, by segment.
     ) -> None:
-        self.tally, self.settings, self.strata = tally, settings, strata
+        self.tally, self.options, self.strata = tally, options, strata
         self._reference = reference
 
     @property
     def circumstances(self) -> tuple[object, ...]:
         """All that metrics depend on besides the tally."""
         reference: object = self._reference
-        if isinstance(reference, Evidence):
-            reference = weakref.ref(reference.tally), reference.settings
-        return self.settings, reference, object() if self.strata else None
+        if isinstance(reference, Sample):
+            reference = weakref.ref(reference.tally), reference.options
+        return self.options, reference, object() if self.strata else None
 
     @cached_property
     def decisions(self) -> Decisions:
-        if self.settings.threshold is not None:
-            return decided.at_threshold(self.tally.histograms[0], self.settings.threshold)
-        return decided.as_made(self.tally, self.settings.declared_threshold)
+        if self.options.threshold is not None:
+            return decided.at_threshold(self.tally.histograms[0], self.options.threshold)
+        return decided.as_made(self.tally, self.options.declared_threshold)
 
     @cached_property
     def confusion(self) -> Confusion:
-        return Confusion(self.decisions, len(self.settings.classes))
+        return Confusion(self.decisions, len(self.options.classes))
 
     @cached_property
     def truth(self) -> Confusion:
@@ -78,7 +70,7 @@ class Evidence:
         try:
             return self.confusion
         except Undefined:
-            return Confusion(self._redrawn(self.tally.decisions), len(self.settings.classes))
+            return Confusion(self._redrawn(self.tally.decisions), len(self.options.classes))
 
     @cached_property
     def histograms(self) -> tuple[Histogram, ...]:
@@ -92,12 +84,12 @@ class Evidence:
 
     @property
     def scores(self) -> Scores:
-        """A binary monitor's."""
+        """Those of the positive class."""
         return self.class_scores[0]
 
     def as_strata(self) -> list[Stratum]:
         """These rows as one segment of a stratified AUC, or as none if they have no such AUC."""
-        scored = self.settings.kind is Kind.BINARY and len(self.tally.histograms[0].edges)
+        scored = self.options.positive_class and len(self.tally.histograms[0].edges)
         return [Stratum.of(self.scores)] if scored else []
 
     @cached_property
@@ -106,13 +98,13 @@ class Evidence:
 
     @property
     def costs(self) -> Costs:
-        if self.settings.costs is None:
+        if self.options.costs is None:
             raise NotApplicable("no costs are declared or passed")
-        return self.settings.costs
+        return self.options.costs
 
     @cached_property
     def cheapest(self) -> Decisions:
-        if not (self.settings.costs_are_declared and len(self.tally.cheapest.actual)):
+        if not (self.options.costs_are_declared and len(self.tally.cheapest.actual)):
             raise NotApplicable("it needs a declared cost matrix, and class probabilities")
         return self._redrawn(self.tally.cheapest)
 
@@ -123,13 +115,7 @@ class Evidence:
         return remembered(self.tally, GroupedAuc, None, lambda: grouped_auc(self.tally.groups))
 
     @property
-    def lists(self) -> ListSums:
-        if self.tally.lists is None:
-            raise Undefined("there are no lists")
-        return self.tally.lists
-
-    @property
-    def reference(self) -> "Evidence":
+    def reference(self) -> "Sample":
         if self._reference is None:
             raise NotApplicable("no reference is declared or passed")
         if isinstance(self._reference, str):
@@ -158,11 +144,11 @@ class Evidence:
         return decisions
 
 
-class Merged(Evidence):
+class Merged(Sample):
     """The same rows in few enough bins to resample quickly."""
 
-    def __init__(self, whole: Evidence) -> None:
-        super().__init__(whole.tally, whole.settings, whole._reference, whole.strata)
+    def __init__(self, whole: Sample) -> None:
+        super().__init__(whole.tally, whole.options, whole._reference, whole.strata)
         self.whole = whole
 
     @cached_property
@@ -198,7 +184,7 @@ class Resampled(Merged):
         return tuple(replace(h, sums=self._draw.of(h.sums)) for h in self._merged.histograms)
 
     @property
-    def reference(self) -> Evidence:
+    def reference(self) -> Sample:
         return Resampled(Merged(self.whole.reference), self._draw)
 
     @cached_property

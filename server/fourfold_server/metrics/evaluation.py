@@ -1,4 +1,4 @@
-"""Evaluates the catalogue on some evidence, into plain finite numbers."""
+"""Evaluates the catalogue on some sample, into plain finite numbers."""
 
 import math
 from collections.abc import Collection, Iterable, Mapping
@@ -12,17 +12,17 @@ from fourfold_server.cancellation import stop_if_abandoned
 from fourfold_server.metrics import catalogue
 from fourfold_server.metrics.confusion import ROWS
 from fourfold_server.metrics.estimate import Estimate, NotApplicable, Number, Span, Undefined
-from fourfold_server.metrics.evidence import Evidence, Kind, Merged, Resampled
-from fourfold_server.metrics.memory import remembered
+from fourfold_server.metrics.memo import remembered
 from fourfold_server.metrics.metric import ANY_NUMBER, Compute, Metric
 from fourfold_server.metrics.resampling import Bootstrap, cells, reach
+from fourfold_server.metrics.sample import Merged, Resampled, Sample
 from fourfold_server.metrics.scores import SHARED_ROWS
 from fourfold_server.tally.table import Floats
 
 Interval = tuple[float, float]
 
 
-class Reading(NamedTuple):
+class MetricValue(NamedTuple):
     value: float | None
     interval: Interval | None = None
     bounds: Interval | None = None
@@ -41,24 +41,24 @@ Formula = Mapping[Term, float]  # A weighted sum.
 
 
 @dataclass
-class Readings:
-    evidence: Evidence
-    by_metric: dict[Metric, list[Reading]] = field(default_factory=dict)  # One, or one a class.
+class Evaluation:
+    sample: Sample
+    by_metric: dict[Metric, list[MetricValue]] = field(default_factory=dict)  # One, or one a class.
     resamples: dict[Metric, Floats] = field(default_factory=dict)  # Each minus the value.
 
-    def __getitem__(self, term: Term) -> Reading:
+    def __getitem__(self, term: Term) -> MetricValue:
         return self.by_metric[term.metric][term.of_class or 0]
 
-    def of_slice(self) -> dict[str, Reading]:
-        binary = self.evidence.settings.kind is Kind.BINARY
+    def of_slice(self) -> dict[str, MetricValue]:
+        has_positive = self.sample.options.positive_class is not None
         return {
-            metric.name: readings[-1]
-            for metric, readings in self.by_metric.items()
-            if readings[-1].applies
-            and (not metric.per_class or (binary and metric.of_positive_class))
+            metric.name: evaluation[-1]
+            for metric, evaluation in self.by_metric.items()
+            if evaluation[-1].applies
+            and (not metric.per_class or (has_positive and metric.of_positive_class))
         }
 
-    def of_classes(self) -> dict[str, list[Reading]]:
+    def of_classes(self) -> dict[str, list[MetricValue]]:
         return {m.name: r for m, r in self.by_metric.items() if m.per_class and r[0].applies}
 
     def support(self, formula: Formula) -> float:
@@ -66,31 +66,31 @@ class Readings:
 
         def rows(term: Term) -> float:
             with suppress(Undefined):
-                if count := term.metric.compute(self.evidence).rows:
+                if count := term.metric.compute(self.sample).rows:
                     return _floats(np.float64(count()))[term.of_class or 0]
             if not term.metric.needs_labels:
-                return self.evidence.tally.predictions
+                return self.sample.tally.predictions
             if term.of_class is None:
-                return self.evidence.tally.labelled
-            return float(self.evidence.truth.support[ROWS, term.of_class])
+                return self.sample.tally.labelled
+            return float(self.sample.truth.support[ROWS, term.of_class])
 
         return min(map(rows, formula))
 
-    def combined(self, formula: Formula) -> Reading:
+    def combined(self, formula: Formula) -> MetricValue:
         parts = [(self[term], weight) for term, weight in formula.items()]
         if len(parts) == 1 and parts[0][1] == 1:
             return parts[0][0]
         value = 0.0
         for term, (part, weight) in zip(formula, parts, strict=True):
             if part.value is None:
-                return Reading(None, undefined=f"{term.metric.name}: {part.undefined}")
+                return MetricValue(None, undefined=f"{term.metric.name}: {part.undefined}")
             value += weight * part.value
         # Adding the ends of intervals allows for any correlation between the terms.
         interval = self._joint_interval(formula, value) or _add((r.interval, w) for r, w in parts)
         bounds = None
         if any(part.bounds for part, _ in parts):
             bounds = _add((r.bounds or (r.value or 0.0,) * 2, w) for r, w in parts)
-        return Reading(value, interval, bounds)
+        return MetricValue(value, interval, bounds)
 
     def _joint_interval(self, formula: Formula, value: float) -> Interval | None:
         """Only metrics of decisions are all drawn from the same resampled rows."""
@@ -101,88 +101,86 @@ class Readings:
         return (value + min(low, 0), value + max(high, 0)) if low < high else None
 
 
-def read(
-    evidence: Evidence, metrics: Iterable[Metric] | None = None, spans: bool = True
-) -> Readings:
-    """These metrics, or all of the monitor's; with `spans`, their bounds and default intervals."""
-    settings, readings = evidence.settings, Readings(evidence)
-    if metrics is None:
-        metrics = catalogue.metrics_of(settings.kind, settings.cutoffs)
+def evaluate(sample: Sample, metrics: Iterable[Metric], spans: bool = True) -> Evaluation:
+    """These metrics and, with `spans`, their bounds and default intervals."""
+    evaluation = Evaluation(sample)
     # By function, because some metrics are others under another name.
-    known: dict[Compute, list[Reading]]
-    known = remembered(evidence.tally, (read, spans), evidence.circumstances, dict)
+    known: dict[Compute, list[MetricValue]]
+    known = remembered(sample.tally, (evaluate, spans), sample.circumstances, dict)
     for metric in metrics:
         if metric.compute not in known:
             stop_if_abandoned()
-            known[metric.compute] = _read_one(metric, evidence, spans)
-        readings.by_metric[metric] = known[metric.compute]
-    return readings
+            known[metric.compute] = _evaluate_one(metric, sample, spans)
+        evaluation.by_metric[metric] = known[metric.compute]
+    return evaluation
 
 
-def _read_one(metric: Metric, evidence: Evidence, spans: bool) -> list[Reading]:
+def _evaluate_one(metric: Metric, sample: Sample, spans: bool) -> list[MetricValue]:
     try:
-        estimate = metric.compute(evidence)
+        estimate = metric.compute(sample)
     except Undefined as error:
-        absent = Reading(None, None, None, str(error), not isinstance(error, NotApplicable))
-        return [absent] * (len(evidence.settings.classes) if metric.per_class else 1)
-    return plain(estimate if spans else Estimate(estimate.value, estimate.undefined), metric.range)
+        absent = MetricValue(None, None, None, str(error), not isinstance(error, NotApplicable))
+        return [absent] * (len(sample.options.classes) if metric.per_class else 1)
+    return metric_values(
+        estimate if spans else Estimate(estimate.value, estimate.undefined), metric.range
+    )
 
 
-def plain(estimate: Estimate, limits: Interval = ANY_NUMBER) -> list[Reading]:
-    """A reading for each value. Rounding cannot take one out of its limits."""
+def metric_values(estimate: Estimate, limits: Interval = ANY_NUMBER) -> list[MetricValue]:
+    """A measured for each value. Rounding cannot take one out of its limits."""
     values = _floats(estimate.value)
     any_defined = any(map(math.isfinite, values))
     intervals = _pairs(estimate.interval()) if estimate.interval and any_defined else None
     bounds = _pairs(estimate.bounds()) if estimate.bounds and any_defined else None
-    readings = []
+    evaluation = []
     for i, value in enumerate(values):
         if not math.isfinite(value):
-            readings.append(Reading(None, undefined=estimate.undefined))
+            evaluation.append(MetricValue(None, undefined=estimate.undefined))
             continue
         if not limits[0] <= value <= limits[1]:
             value = min(max(value, limits[0]), limits[1])
         interval = _around(value, intervals[i], limits) if intervals else None
-        readings.append(
-            Reading(value, interval, _around(value, bounds[i], limits) if bounds else None)
+        evaluation.append(
+            MetricValue(value, interval, _around(value, bounds[i], limits) if bounds else None)
         )
-    return readings
+    return evaluation
 
 
-def resample(readings: Readings, bootstrap: Bootstrap, metrics: Collection[Metric]) -> None:
+def resample(evaluation: Evaluation, bootstrap: Bootstrap, metrics: Collection[Metric]) -> None:
     """Give these metrics bootstrap intervals, where resampling the counts can tell their error."""
-    evidence = readings.evidence
-    merged = Merged(evidence)
+    sample = evaluation.sample
+    merged = Merged(sample)
     # Merging bins moves a metric a little, so errors are measured from the merged value.
-    centres = {m: m.compute(merged).value for m in metrics if _can_resample(m, readings)}
+    centres = {m: m.compute(merged).value for m in metrics if _can_resample(m, evaluation)}
     errors: dict[Metric, list[Floats]] = {metric: [] for metric in centres}
-    for draw in bootstrap.draws(cells(evidence.tally)):
+    for draw in bootstrap.draws(cells(sample.tally)):
         resampled = Resampled(merged, draw)
         for metric, centre in centres.items():
             value = metric.compute(resampled).value
             if np.ndim(value) > np.ndim(centre):
                 errors[metric].append((value - centre).reshape(draw.count, -1))
     for metric in [metric for metric, parts in errors.items() if parts]:
-        drawn = readings.resamples[metric] = np.concatenate(errors.pop(metric))
-        if metric.joins_classes and evidence.settings.kind is Kind.MULTICLASS:
+        drawn = evaluation.resamples[metric] = np.concatenate(errors.pop(metric))
+        if metric.joins_classes and len(sample.tally.histograms) > 1:
             drawn *= math.sqrt(SHARED_ROWS)
-        pairs = zip(readings.by_metric[metric], _pairs(reach(drawn, metric.lean)), strict=True)
-        readings.by_metric[metric] = [_with_errors(*pair, metric) for pair in pairs]
+        pairs = zip(evaluation.by_metric[metric], _pairs(reach(drawn, metric.bias)), strict=True)
+        evaluation.by_metric[metric] = [_with_errors(*pair, metric) for pair in pairs]
 
 
-def _with_errors(reading: Reading, errors: Interval, metric: Metric) -> Reading:
+def _with_errors(measured: MetricValue, errors: Interval, metric: Metric) -> MetricValue:
     # Resamples that all agree show only that the rows are few or alike.
-    if (value := reading.value) is None or not errors[1] - errors[0] > 1e-12 * abs(value):
-        return reading
+    if (value := measured.value) is None or not errors[1] - errors[0] > 1e-12 * abs(value):
+        return measured
     low, high = value + errors[0], value + errors[1]
-    if metric.wary and reading.interval:
-        low, high = min(low, reading.interval[0]), max(high, reading.interval[1])
-    return reading._replace(interval=_around(value, (low, high), metric.range))
+    if metric.keeps_interval and measured.interval:
+        low, high = min(low, measured.interval[0]), max(high, measured.interval[1])
+    return measured._replace(interval=_around(value, (low, high), metric.range))
 
 
-def _can_resample(metric: Metric, readings: Readings) -> bool:
-    if metric.is_count and metric not in catalogue.COSTS:
+def _can_resample(metric: Metric, evaluation: Evaluation) -> bool:
+    if metric.is_count and not metric.is_cost:
         return False
-    return any(reading.value is not None for reading in readings.by_metric[metric])
+    return any(measured.value is not None for measured in evaluation.by_metric[metric])
 
 
 def _floats(numbers: Number) -> list[float]:

@@ -12,9 +12,8 @@ from xxhash import xxh3_64_intdigest
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.errors import RequestError
-from fourfold_server.ingest.parcel import Parcel, Text
-from fourfold_server.store import ids
-from fourfold_server.tally.table import EMPTY, Array, Table
+from fourfold_server.rows.batch import Batch, TextColumn
+from fourfold_server.tally.table import Array
 
 _ERRORS_IN_AN_ACK = 5
 
@@ -30,8 +29,8 @@ class Reply(NamedTuple):
 class Receipt:
     """What one attempt at a commit has made of a batch."""
 
-    parcel: Parcel
-    turn: int  # Its place in the order of arrival.
+    batch: Batch
+    order: int  # Its place in the order of arrival.
     sender_clock: Callable[[], float] | None
     refusal: RequestError | None = None
     resent: bool = False
@@ -45,11 +44,11 @@ class Receipt:
     def _ack(self) -> pb.Ack:
         if self.refusal:
             return pb.Ack(
-                sequence=self.parcel.sequence, rejected=self.parcel.rows, refused=str(self.refusal)
+                sequence=self.batch.sequence, rejected=self.batch.rows, refused=str(self.refusal)
             )
         return pb.Ack(
-            sequence=self.parcel.sequence,
-            accepted=self.parcel.rows - self.rejected,
+            sequence=self.batch.sequence,
+            accepted=self.batch.rows - self.rejected,
             rejected=self.rejected,
             duplicates=self.duplicates,
             errors=sorted(self.errors, key=lambda error: error.row),
@@ -68,13 +67,13 @@ class Memo(dict[str, Any]):
         return value
 
 
-class Columns:
+class Batches:
     """The columns of some batches, end to end. Where a batch lacks one, a filler stands in."""
 
     def __init__(self, receipts: Sequence[Receipt], per_item: bool = False) -> None:
         self.receipts = receipts
-        self.parcels = [receipt.parcel for receipt in receipts]
-        self._sizes = [parcel.items if per_item else parcel.rows for parcel in self.parcels]
+        self.batches = [receipt.batch for receipt in receipts]
+        self._sizes = [batch.items if per_item else batch.rows for batch in self.batches]
         self._starts = [0, *accumulate(self._sizes)]
         self.size = self._starts[-1]
         self._bad = np.zeros(self.size, bool)
@@ -85,16 +84,18 @@ class Columns:
         return np.asarray(array[0]) if (array == array[0]).all() else array.repeat(self._sizes)
 
     def has(self, name: str) -> Array:
-        return self.each_batch([name in p.numbers or name in p.texts for p in self.parcels])
+        return self.each_batch([name in p.numbers or name in p.texts for p in self.batches])
 
     def numbers(self, name: str, filler: ArrayLike) -> Array | None:
-        return self.joined([parcel.numbers.get(name) for parcel in self.parcels], filler)
+        return self.joined([batch.numbers.get(name) for batch in self.batches], filler)
 
     def converted(self, name: str, convert: Callable[[str], Any], dtype: DTypeLike) -> Array | None:
-        texts = [parcel.texts.get(name) for parcel in self.parcels]
+        texts = [batch.texts.get(name) for batch in self.batches]
         return self.decoded(texts, Memo(convert), dtype)
 
-    def decoded(self, texts: Sequence[Text | None], memo: Memo, dtype: DTypeLike) -> Array | None:
+    def decoded(
+        self, texts: Sequence[TextColumn | None], memo: Memo, dtype: DTypeLike
+    ) -> Array | None:
         def codes(values: list[str]) -> Array:
             return np.fromiter(map(memo.__getitem__, values), dtype, len(values))
 
@@ -108,7 +109,7 @@ class Columns:
             short = np.maximum((full >> np.uint64(64 - bits)).view(np.int64), 1)
             return np.where(full == xxh3_64_intdigest(b""), 0, short)
 
-        return self.joined([_by_row(p.texts.get(name), hashes) for p in self.parcels], 0)
+        return self.joined([_by_row(p.texts.get(name), hashes) for p in self.batches], 0)
 
     def joined(self, arrays: Sequence[Array | None], filler: ArrayLike) -> Array | None:
         example = next((array for array in arrays if array is not None), None)
@@ -123,11 +124,11 @@ class Columns:
 
     def text_at(self, name: str, row: int) -> str:
         batch = bisect_right(self._starts, row) - 1
-        text = self.parcels[batch].texts.get(name)
+        text = self.batches[batch].texts.get(name)
         return text.at(row - self._starts[batch]) if text else ""
 
     def texts_at(self, name: str, rows: Array) -> list[str]:
-        each = [_by_row(p.texts.get(name), lambda v: np.array(v, object)) for p in self.parcels]
+        each = [_by_row(p.texts.get(name), lambda v: np.array(v, object)) for p in self.batches]
         texts = self.joined(each, "")
         return [""] * len(rows) if texts is None else texts[rows].tolist()
 
@@ -150,11 +151,8 @@ class Columns:
         resent = self.each_batch([receipt.resent for receipt in self.receipts])
         return ~(self._bad | resent) if resent.any() else ~self._bad
 
-    def turns(self) -> Array:
-        return self.each_batch([receipt.turn for receipt in self.receipts])
 
-
-def _by_row(text: Text | None, convert: Callable[[list[str]], Array]) -> Array | None:
+def _by_row(text: TextColumn | None, convert: Callable[[list[str]], Array]) -> Array | None:
     if text is None or not text.size:
         return None
     values = convert(text.values)
@@ -163,18 +161,3 @@ def _by_row(text: Text | None, convert: Callable[[list[str]], Array]) -> Array |
     if values.dtype.kind == "i" and np.array_equal(values, np.arange(len(values))):
         return text.indices.astype(values.dtype)
     return values.take(text.indices)
-
-
-def split_by_id(
-    columns: Columns, rows: Table, monitor: int, required: bool = False
-) -> tuple[Table, Table]:
-    """The rows to count: those without an id, and those with its `hash` and their `turn`."""
-    hashes = columns.numbers("ids", ids.NO_ID)
-    if hashes is None:
-        return rows.take(columns.to_count()), EMPTY
-    named = hashes != ids.NO_ID
-    if required:
-        columns.reject(~named, lambda _: "the id is empty")
-    counted = columns.to_count()
-    identified = rows.replace(turn=columns.turns(), hash=ids.of_monitor(hashes, monitor))
-    return rows.take(counted & ~named), identified.take(counted & named)

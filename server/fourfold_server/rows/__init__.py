@@ -1,0 +1,1 @@
+"""Batches as columns: parsing them, declaring their columns, and rejecting bad rows."""

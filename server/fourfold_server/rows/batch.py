@@ -1,0 +1,187 @@
+"""A batch taken off the wire: its columns as arrays, checked for shape but not yet for content."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from xxhash import xxh3_64_intdigest
+
+from fourfold.v1 import metrics_pb2 as pb
+from fourfold_server import limits
+from fourfold_server.errors import Invalid, OverLimit, RequestError
+from fourfold_server.names import check_name, quoted
+from fourfold_server.rows.records import hash_ids
+from fourfold_server.tally.table import Array
+
+_PER_ITEM = frozenset({"items", "scores", "relevance", "unserved"})
+# Measured against a row of one score. They need only keep a commit's memory and time in bounds.
+_EFFORT_OF_BATCH, _EFFORT_OF_TEXT, _EFFORT_OF_ID = 200, 3, 6
+
+
+class TextColumn(NamedTuple):
+    values: list[str]
+    indices: Array | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self.values if self.indices is None else self.indices)
+
+    def used(self) -> list[str]:
+        if self.indices is None:
+            return self.values
+        return [self.values[index] for index in np.unique(self.indices)]
+
+    def at(self, row: int) -> str:
+        return self.values[row if self.indices is None else self.indices[row]]
+
+
+@dataclass(slots=True)
+class Batch:
+    """One batch on its way to a commit."""
+
+    monitor: str = ""  # Empty if the batch does not name a valid one.
+    producer: str = ""
+    sequence: int = 0
+    digest: int = 0
+    dropped: int = 0
+    declaration: pb.Declaration | None = None
+    content: str | None = None  # Which of `Batch.rows` it holds.
+    rows: int = 0
+    items: int = 0  # In all its lists.
+    retract: bool = False
+    numbers: dict[str, Array] = field(default_factory=dict)
+    texts: dict[str, TextColumn] = field(default_factory=dict)
+    segments: dict[str, TextColumn] = field(default_factory=dict)
+    class_scores: dict[str, Array] = field(default_factory=dict)
+    malformed: RequestError | None = None
+    fault: Exception | None = None  # Why the server, by a fault of its own, could not read it.
+
+    @property
+    def effort(self) -> int:
+        """Roughly the memory and time that it takes to count, in rows of one score each."""
+        texts = sum(len(text.values) for text in (*self.texts.values(), *self.segments.values()))
+        columns = len(self.numbers) + len(self.class_scores) + len(self.segments) // 2
+        extra = _EFFORT_OF_TEXT * texts + _EFFORT_OF_ID * len(self.numbers.get("ids", ()))
+        return _EFFORT_OF_BATCH + (self.rows + self.items) * max(columns, 1) + extra
+
+
+def unpack(request: bytes) -> Batch:
+    """Read an IngestRequest or a SendRequest, which are the same on the wire."""
+    batch = Batch(digest=xxh3_64_intdigest(request) & 0xFFFFFFFF)
+    try:
+        message = pb.IngestRequest.FromString(request).batch
+        _unpack(message, len(request), batch)
+    except RequestError as error:
+        batch.malformed, batch.rows = error.copy(), _apparent_rows(message)
+    except Exception as error:
+        # protobuf reports a lack of memory as a DecodeError too.
+        if isinstance(error, DecodeError) and "alloc" not in str(error):
+            batch.malformed = Invalid("the message is not a valid batch, or its text is not UTF-8")
+        else:
+            batch.fault = error
+    return batch
+
+
+def _apparent_rows(message: pb.Batch) -> int:
+    """How many rows a malformed batch was meant to have."""
+    rows, predicted = message.predictions, message.predictions.predicted
+    decided = predicted.indices or predicted.byte_indices or predicted.values
+    columns = [rows.scores, decided, message.lists.lengths, message.labels.ids]
+    columns += [message.judgements.ids, *(column.scores for column in rows.class_scores[:1])]
+    return max(map(len, columns))
+
+
+def _unpack(message: pb.Batch, size: int, batch: Batch) -> None:
+    batch.sequence = message.sequence
+    check_name("the monitor's name", message.monitor)
+    batch.monitor = message.monitor
+    if size > limits.BATCH_BYTES:
+        raise OverLimit(f"the batch is too large: {size:,} bytes, and the limit is 4 MiB; split it")
+    batch.producer, batch.dropped = message.producer, message.dropped
+    if batch.producer or batch.sequence:
+        check_name("the producer's name", batch.producer)
+        if not batch.sequence:
+            raise Invalid("a batch that has a producer needs a sequence number, from 1")
+    if message.HasField("declaration"):
+        batch.declaration = pb.Declaration()
+        batch.declaration.CopyFrom(message.declaration)
+    if content := message.WhichOneof("rows"):
+        _read_columns(getattr(message, content), batch)
+        _check_lengths(content, batch)
+        batch.content = content if batch.rows else None
+
+
+def _read_columns(rows: Any, batch: Batch) -> None:
+    for descriptor, value in rows.ListFields():
+        name = descriptor.name
+        if name == "retract":
+            batch.retract = True
+        elif name == "ids":
+            batch.numbers[name] = hash_ids(value[:])
+        elif name == "segments":
+            _check_names("segment key", value, limits.SEGMENT_KEYS)
+            batch.segments = {s.name: _text(f"segment {s.name}", s.column) for s in value}
+        elif name == "class_scores":
+            _check_names("class", value, limits.CLASSES)
+            batch.class_scores = {column.name: np.asarray(column.scores) for column in value}
+        elif descriptor.message_type is None:
+            batch.numbers[name] = np.asarray(value)
+        elif (text := _text(name, value)).size:
+            batch.texts[name] = text
+
+
+def _text(name: str, column: pb.TextColumn) -> TextColumn:
+    packed = column.byte_indices
+    if packed and column.indices:
+        raise Invalid(f"{name} has both indices and byte_indices")
+    if not packed and not column.indices:
+        return TextColumn(column.values[:])
+    indices = np.frombuffer(packed, np.uint8) if packed else np.asarray(column.indices)
+    text = TextColumn(column.values[:], indices)
+    if (highest := indices.max()) >= len(text.values):
+        raise Invalid(f"{name} has the index {highest}, but only {len(text.values)} values")
+    return text
+
+
+def _check_names(what: str, columns: Any, limit: int) -> None:
+    if len(columns) > limit:
+        raise OverLimit(f"the batch has {len(columns):,} {what} names, and the limit is {limit:,}")
+    seen = set()
+    for column in columns:
+        check_name(f"the {what}", column.name)
+        if column.name in seen:
+            raise Invalid(f"the {what} {quoted(column.name)} has two columns")
+        seen.add(column.name)
+
+
+def _check_lengths(content: str, batch: Batch) -> None:
+    sizes = {name: len(column) for name, column in batch.numbers.items()}
+    sizes |= {name: text.size for name, text in batch.texts.items()}
+    sizes |= {f"segment {key}": text.size for key, text in batch.segments.items() if text.size}
+    sizes |= {f"class {name}": len(column) for name, column in batch.class_scores.items()}
+    if content == "lists":
+        batch.items = int(np.sum(batch.numbers.get("lengths", 0), dtype=np.int64))
+        for name in _PER_ITEM & sizes.keys():
+            if (size := sizes.pop(name)) != batch.items:
+                raise Invalid(f"{name} has {size} entries, but lengths add up to {batch.items}")
+    if not sizes:
+        return
+    longest = max(sizes, key=sizes.__getitem__)
+    batch.rows = sizes[longest]
+    for name, size in sizes.items():
+        if size != batch.rows:
+            raise Invalid(
+                f"columns differ in length: {longest} has {batch.rows}, {name} has {size}"
+            )
+    if max(batch.rows, batch.items) > limits.BATCH_ROWS:
+        raise OverLimit(f"the batch has more than {limits.BATCH_ROWS:,} rows or items; split it")
+
+
+def check_label_fields(batch: Batch, needed: set[str], values: str) -> None:
+    """Raises unless a batch of labels has the needed fields, and either one more or `retract`."""
+    given = batch.numbers.keys() | batch.texts.keys()
+    if not needed <= given:
+        raise Invalid(f"{batch.content} need {' and '.join(sorted(needed))}")
+    if len(given - needed) + batch.retract != 1:
+        raise Invalid(f"{batch.content} need exactly one of {values} and retract")

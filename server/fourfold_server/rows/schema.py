@@ -1,0 +1,58 @@
+"""A row's columns. Each is declared once; its check, its id record and its counts follow."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from fourfold_server import limits
+from fourfold_server.rows.batches import Batches
+from fourfold_server.tally.table import Array, Table
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    dtype: str | None  # In the id record. None if it serves only on the way there.
+    default: float = 0
+    # Reads and checks it, or gives None if no batch has it. Absent if the task works it out.
+    read: Callable[[Batches], Array | None] | None = None
+    # What a row adds to the counts for it, by names in `store_format.SUMS`.
+    sums: Callable[[Table], dict[str, Array]] | None = None
+    optional: bool = False  # Left out of a table in which every row has the default.
+
+
+# Every task's rows have these, and ingest fills them in.
+RECEIVED = Column("received", "<u4")
+TIME = Column("time", "<u4")
+SEGMENT = Column("segment", "<i2")
+
+
+def amount_column(
+    name: str, field: str, default: float, sums: Callable[[Table], dict[str, Array]]
+) -> Column:
+    """An optional number from 0 to 1e15. A row with any other is rejected."""
+
+    def read(batches: Batches) -> Array | None:
+        def problem(row: int) -> str:
+            value = values[row]  # type: ignore[index]
+            fault = "NaN" if math.isnan(value) else "negative" if value < 0 else "above 1e15"
+            return f"the {name} is {fault}"
+
+        if (values := batches.numbers(field, default)) is not None:
+            batches.reject(~((values >= 0) & (values <= limits.WEIGHT)), problem)
+        return values
+
+    return Column(name, "<f8", default, read, sums, optional=True)
+
+
+def record_type(columns: Iterable[Column]) -> np.dtype[np.void]:
+    """The stored columns, packed in their order."""
+    return np.dtype([(column.name, column.dtype) for column in columns if column.dtype])
+
+
+def check_declared(rows: Table, columns: Iterable[Column]) -> None:
+    """Raises for a column that would otherwise be lost on its way to the id record."""
+    if undeclared := rows.columns.keys() - {"rows", *(column.name for column in columns)}:
+        raise KeyError(f"the task does not declare the columns {sorted(undeclared)}")

@@ -1,0 +1,115 @@
+"""A monitor as it is stored: its settings, and the running state that every commit updates."""
+
+import secrets
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fourfold.v1 import metrics_pb2 as pb
+from fourfold_server.clock import Time
+from fourfold_server.store_format import DEFAULT_THRESHOLD, LAG_GROWTH
+from fourfold_server.tally.buckets import Buckets
+from fourfold_server.tally.table import Array
+
+_PLAINLY_WRONG_SECONDS = 86_400  # More than replicas' clocks can differ by a wrong time zone.
+_THRESHOLD_NUMBERS = 32_000  # They go round, so as to fit the 16 bits of `decided_by`.
+_RECENT_ERRORS = 5
+
+
+def new_id() -> int:
+    return secrets.randbits(63)
+
+
+@dataclass
+class State:
+    """Stored as JSON, so a field can be added with a default. Times are Unix seconds."""
+
+    declared: bool = False  # By ApplyMonitor, rather than by a batch.
+    classes_named: bool = False  # Someone has named them, so 0 and 1 are not just defaults.
+    classes_used: bool = False  # Some row's class has been counted.
+    # The labels that were sent before any prediction, each with its place in this order.
+    early_labels: dict[str, int] = field(default_factory=dict)
+    thresholds_declared: int = 0
+
+    predictions: int = 0
+    accepted: int = 0
+    rejected: int = 0
+    dropped: int = 0
+    duplicates: int = 0
+    waiting: int = 0
+    unmatched_labels: int = 0
+    expired_labels: int = 0
+    overflowed: int = 0
+    segment_combinations: int = 0
+    label_lags: list[int] = field(default_factory=list)
+    recent_errors: list[str] = field(default_factory=list)
+    last_prediction: float | None = None
+    last_label: float | None = None
+
+    first_bucket: int | None = None
+    last_bucket: int | None = None
+    clock: float = 0.0  # The latest time that buckets were rolled up for, by any replica.
+    trusted_time: float = 0.0  # At the last commit, for the next start to check its clock against.
+    journaled: int = 0  # The position of the journal's last row.
+    folded: int = 0  # Blocks hold the journal up to this position.
+    trimmed: int = 0  # The journal up to this position is gone.
+    backlog: int = 0  # Entries in the journal that are not folded.
+
+    def advance_clock(self, time: Time) -> None:
+        """Record the time, and move on the one that roll-ups go by."""
+        self.trusted_time, self.clock = time.trusted, self._bucket_time(time.earliest)
+
+    def _bucket_time(self, now: float) -> float:
+        """It never runs back, unless one of the two times is plainly wrong."""
+        return self.clock if now < self.clock < now + _PLAINLY_WRONG_SECONDS else now
+
+    def rolled_up(self, time: Time) -> Buckets:
+        """The buckets that counts may be rolled up into by now."""
+        self.advance_clock(time)
+        return Buckets.at(self.clock)
+
+    def buckets(self, now: float) -> Buckets:
+        """Buckets for a query: none is shorter than those that the counts are stored in."""
+        return Buckets.at(self._bucket_time(now))
+
+    def reject(self, rows: int, reasons: list[str]) -> None:
+        self.rejected += rows
+        self.recent_errors = list(dict.fromkeys([*reasons, *self.recent_errors]))[:_RECENT_ERRORS]
+
+    def reject_accepted(self, rows: int, reasons: list[str]) -> None:
+        """Reject rows that turn out to be bad only after their ack."""
+        self.accepted -= rows
+        self.reject(rows, reasons)
+
+    def note_lags(self, seconds: Array) -> None:
+        """Count these times from an event to its first label."""
+        bins = (np.log1p(np.maximum(seconds, 0)) / np.log(LAG_GROWTH)).astype(np.intp)
+        lags = np.bincount(bins, minlength=len(self.label_lags))
+        lags[: len(self.label_lags)] += np.array(self.label_lags, np.int64)
+        self.label_lags = lags.tolist()
+
+
+@dataclass
+class StoredMonitor:
+    settings: pb.Monitor
+    state: State = field(default_factory=State)
+    id: int = field(default_factory=new_id)
+    version: int = 0  # 0 until it has been saved.
+
+    @property
+    def threshold_number(self) -> int:
+        """The `decided_by` of rows that the present threshold decides."""
+        declared = self.state.thresholds_declared if self.settings.HasField("threshold") else 0
+        return DEFAULT_THRESHOLD + declared
+
+    def bucket(self, seconds: Array) -> Array:
+        """The time bucket that rows of these Unix times are counted in now."""
+        return Buckets.at(self.state.clock).start((seconds // 60).astype(np.int32))
+
+    def change(self, settings: pb.Monitor) -> None:
+        old = self.settings
+        if settings.HasField("threshold") and (
+            not old.HasField("threshold") or old.threshold != settings.threshold
+        ):
+            self.state.thresholds_declared = self.state.thresholds_declared % _THRESHOLD_NUMBERS + 1
+        self.settings = settings

@@ -1,0 +1,138 @@
+"""Folding the journal into blocks, and merging and rolling up blocks. None of it changes a total.
+
+Each step does its sums outside the monitor's lock, and then commits only if no other replica has
+done the same step meanwhile.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from fourfold_server.clock import Time
+from fourfold_server.state import StoredMonitor
+from fourfold_server.store import counts as stored
+from fourfold_server.store import monitors
+from fourfold_server.store.counts import Block
+from fourfold_server.store.database import Database, Raced
+from fourfold_server.store_format import MIXED_SHARD, POOLED_SHARD, UNSEGMENTED, UNSEGMENTED_SHARD
+from fourfold_server.tally.buckets import Buckets
+from fourfold_server.tally.counts import CHUNK_ENTRIES, Counts, total
+
+# The journal is folded once it has this many commits, or a chunk's entries, or is this old.
+_FOLD_COMMITS = 1_000
+_FOLD_SECONDS = 600
+# This much of the folded journal stays, so that cached sums can catch up from it.
+_KEPT_COMMITS = 5_000
+_KEPT_ENTRIES = 2 * CHUNK_ENTRIES
+_MERGE_ENTRIES = 2 * CHUNK_ENTRIES  # In memory at once.
+_SMALL_BLOCK = 2_048  # Reading a block costs about as much as this many entries.
+
+
+def fold(database: Database, name: str, time: Time) -> bool:
+    """Fold and trim some of the journal, if that is due. Returns whether any was folded."""
+    stale = time.now - _FOLD_SECONDS
+    with database.read() as transaction:
+        monitor = monitors.load(transaction, name)
+        journal = stored.list_journal(transaction, monitor.id)
+        fresh = [row for row in journal if row.position > monitor.state.folded]
+        due = len(fresh) >= _FOLD_COMMITS or monitor.state.backlog >= CHUNK_ENTRIES
+        if not (due or (fresh and fresh[0].received < stale)):
+            fresh = []
+        sizes = np.cumsum([row.entries for row in fresh])
+        fresh = fresh[: np.searchsorted(sizes, CHUNK_ENTRIES) + 1]
+        folded = fresh[-1].position if fresh else monitor.state.folded
+        trimmed = _trimmable([row for row in journal if row.position <= folded], stale)
+        if not fresh and not trimmed:
+            return False
+        counts = total(
+            [*stored.read_journal(transaction, monitor.id, monitor.state.folded, folded)]
+        )
+    blocks = list(_as_blocks(monitor, counts, monitor.state.rolled_up(time)))
+    with monitors.changing(database, monitor, time) as (transaction, locked):
+        state = locked.state
+        if state.folded != monitor.state.folded:
+            raise Raced("another replica has folded the journal")
+        stored.replace_blocks(transaction, monitor.id, [], blocks)
+        stored.trim_journal(transaction, monitor.id, trimmed)
+        state.folded, state.trimmed = folded, max(state.trimmed, trimmed)
+        state.backlog -= sum(row.entries for row in fresh)
+    return bool(fresh)
+
+
+def merge(database: Database, name: str, time: Time) -> bool:
+    """Merge some blocks. Returns whether there were any to merge."""
+    merges = []
+    with database.read() as transaction:
+        monitor = monitors.load(transaction, name)
+        listed = stored.list_blocks(transaction, monitor.id)
+        for bucket, blocks in _merges(listed, monitor.state.rolled_up(time)):
+            counts = total([stored.read_block(transaction, monitor.id, b) for b in blocks])
+            merges.append((bucket, blocks, counts))
+    if not merges:
+        return False
+    old, new = [], []
+    while merges:
+        bucket, blocks, counts = merges.pop()
+        merged = counts.compacted(monitor.settings.max_bins, thorough=True)
+        shard = blocks[0].shard
+        by_shard = stored.spread(monitor, merged) if shard == MIXED_SHARD else {shard: merged}
+        old += blocks
+        new += [stored.new_block(s, bucket, part, lasting=True) for s, part in by_shard.items()]
+    with monitors.changing(database, monitor, time) as (transaction, _):
+        stored.replace_blocks(transaction, monitor.id, old, new)
+    return True
+
+
+def _trimmable(folded: Sequence[stored.JournalRow], stale: float) -> int:
+    """The latest position that need not be kept, or 0."""
+    entries = 0
+    for count, row in enumerate(reversed(folded)):
+        entries += row.entries
+        if count >= _KEPT_COMMITS or entries > _KEPT_ENTRIES or row.received < stale:
+            return row.position
+    return 0
+
+
+def _as_blocks(
+    monitor: StoredMonitor, counts: Counts, buckets: Buckets
+) -> Iterator[tuple[Block, bytes]]:
+    max_bins = monitor.settings.max_bins
+    counts = counts.map(lambda table: table.replace(bucket=buckets.start(table["bucket"])))
+    for (bucket,), whole in counts.split("bucket").items():
+        segmented = whole.where(lambda table: table["segment"] != UNSEGMENTED)
+        by_shard = {
+            UNSEGMENTED_SHARD: whole.where(lambda table: table["segment"] == UNSEGMENTED),
+            POOLED_SHARD: segmented.map(lambda table: table.replace(segment=None)),
+            **stored.spread(monitor, segmented),
+        }
+        for shard, piece in by_shard.items():
+            if piece:
+                yield stored.new_block(shard, bucket, piece.compacted(max_bins), lasting=False)
+
+
+def _merges(blocks: Sequence[Block], buckets: Buckets) -> Iterator[tuple[int, list[Block]]]:
+    """Some sets of blocks to merge, with the bucket of each, that fit in memory together.
+
+    A block joins the smaller ones of its bucket only when they come to half its size. So a few
+    late labels do not rewrite a whole day, and a bucket has only a handful of blocks.
+    """
+    together = defaultdict(list)
+    starts = buckets.start(np.array([block.bucket for block in blocks], np.int64)).tolist()
+    for block, start in zip(blocks, starts, strict=True):
+        together[block.shard, start].append(block)
+    room = _MERGE_ENTRIES
+    for (_, start), members in together.items():
+        members.sort(key=lambda block: block.entries)
+        chosen = entries = 0
+        for count, block in enumerate(members, 1):
+            if entries + block.entries > _MERGE_ENTRIES + CHUNK_ENTRIES // 10:
+                break
+            if count > 1 and block.entries <= 2 * entries + _SMALL_BLOCK:
+                chosen = count
+            entries += block.entries
+        if chosen:
+            yield start, members[:chosen]
+            room -= sum(block.entries + _SMALL_BLOCK for block in members[:chosen])
+            if room <= _MERGE_ENTRIES // 2:
+                return

@@ -1,0 +1,85 @@
+"""What stored data depends on. A change here needs a new `FORMAT` and a migration.
+
+Three more things are part of the format, and are code rather than constants: the bytes of counts
+(`tally/codec.py`), the numbers of score bins (`tally/bins.py`), and each task's id record.
+`tests/store/test_format.py` pins them all. Nothing here may be derived from a default or a limit.
+"""
+
+FORMAT = 1
+
+# `monitor` is always the monitor's id. Ids are random, so that none is ever used twice.
+TABLES = {
+    # Writers lock their monitor's row, and every commit raises its version.
+    "monitors": """(name TEXT PRIMARY KEY, id BIGINT NOT NULL, version BIGINT NOT NULL,
+        settings {bytes} NOT NULL, state TEXT NOT NULL)""",
+    "segments": "(monitor BIGINT PRIMARY KEY, combinations TEXT NOT NULL)",
+    "producers": """(monitor BIGINT, name TEXT, seen BIGINT NOT NULL, ranges TEXT NOT NULL,
+        digests {bytes} NOT NULL, PRIMARY KEY (monitor, name))""",
+    # What commits added to the counts, until it has been folded into blocks.
+    "journal": """(monitor BIGINT, position BIGINT, received BIGINT NOT NULL,
+        entries BIGINT NOT NULL, counts {bytes} NOT NULL, PRIMARY KEY (monitor, position))""",
+    # The counts of one time bucket and a few segments.
+    "blocks": """(monitor BIGINT, shard BIGINT, bucket BIGINT, id BIGINT, entries BIGINT NOT NULL,
+        counts {bytes} NOT NULL, PRIMARY KEY (monitor, shard, bucket, id))""",
+    "ids": "(hash {bytes} PRIMARY KEY, record {bytes} NOT NULL) {keyed}",
+    # The ids that each commit brought, so that expiry needs no second index.
+    "arrivals": """(monitor BIGINT, received BIGINT, id BIGINT, hashes {bytes} NOT NULL,
+        PRIMARY KEY (monitor, received, id))""",
+    # Deleted monitors whose rows have yet to be cleared away.
+    "deleted": "(monitor BIGINT PRIMARY KEY)",
+}
+
+# The parts of a tally, each with the keys that say what its entries count.
+CELL = ("bucket", "segment")
+PARTS = {
+    "decisions": (*CELL, "actual", "decided", "decided_by"),
+    "cheapest": (*CELL, "actual", "decided"),
+    "scores": (*CELL, "of_class", "outcome", "score", "coarseness"),
+    "groups": (*CELL, "group", "outcome", "score", "halvings"),
+    "lists": CELL,
+}
+# The sums that say how much, each with the power of the weight in it. Adding one changes no format.
+SUMS = {
+    "rows": 0,
+    "weight": 1,
+    "weight_squared": 2,
+    "amount": 1,
+    "amount_squared": 2,
+    "totals": 1,  # A vector in each entry, whose meaning is the task's.
+}
+
+NO_CLASS = -1  # The actual class of a row that has no label.
+# A row's outcome in one class's histogram. A label only moves a row between these, within its bin.
+NEGATIVE, POSITIVE, UNLABELLED = range(3)
+# How a row was decided. Each threshold that a monitor declares takes the next number after these.
+GIVEN = 0  # It came with a predicted class, or took the class with the highest score.
+DEFAULT_THRESHOLD = 1  # By 0.5, for want of a declared threshold.
+
+# Time buckets, in minutes: how long each is, and for how long rows are kept in such buckets.
+MINUTE, HOUR, DAY = 1, 60, 1_440
+MINUTES_KEPT, HOURS_KEPT = 3 * HOUR, 7 * DAY
+
+# The numbers of segments. Real combinations follow from `FIRST_SEGMENT`, in order of arrival.
+UNSEGMENTED, OVERFLOW, FIRST_SEGMENT = range(3)
+
+# Each shard from 1 on holds a run of segments, so that a filter reads little and a block fits in
+# memory. These three are special.
+UNSEGMENTED_SHARD = 0
+POOLED_SHARD = -1  # A second copy of the rows that have segments, summed over them.
+MIXED_SHARD = -2  # Any segments, until a bucket has enough entries to be worth spreading.
+
+# Texts are stored as the first bits of their XXH3 hashes.
+ID_BYTES = 12  # Among ten billion ids, the odds that any two collide are under one in a billion.
+GROUP_BITS = 63
+ITEM_BITS = 49  # An item's hash need only differ within its list.
+
+LAG_GROWTH = 1.2  # Label lags are counted in bins that grow by this factor.
+
+
+def shard_width(bins: int) -> int:
+    """The segments in one shard, where a cell may have so many bins over all its histograms.
+
+    >>> [shard_width(bins) for bins in (0, 16, 16_384, 3 * 16_384, 1 << 20)]
+    [256, 16, 16, 5, 1]
+    """
+    return min(max(262_144 // bins, 1), 16) if bins else 256

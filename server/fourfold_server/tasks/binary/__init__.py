@@ -1,0 +1,1 @@
+"""Two classes and one score."""

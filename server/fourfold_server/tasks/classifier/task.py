@@ -1,0 +1,164 @@
+"""The base of the tasks that decide one class for each row."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from fourfold.v1 import metrics_pb2 as pb
+from fourfold_server import limits
+from fourfold_server.errors import Invalid
+from fourfold_server.metrics import confusion
+from fourfold_server.metrics.confusion import WEIGHT
+from fourfold_server.metrics.decided import exact_threshold
+from fourfold_server.metrics.evaluation import Evaluation
+from fourfold_server.metrics.sample import Sample
+from fourfold_server.names import check_range, name_problem
+from fourfold_server.rows.batch import Batch, check_label_fields
+from fourfold_server.rows.batches import Batches
+from fourfold_server.rows.records import Records
+from fourfold_server.rows.schema import record_type
+from fourfold_server.state import State, StoredMonitor
+from fourfold_server.store_format import GIVEN, NO_CLASS
+from fourfold_server.tally.counts import Counts, total
+from fourfold_server.tally.table import Table
+from fourfold_server.tasks.classifier.columns import class_columns, read_classes
+from fourfold_server.tasks.classifier.records import RowRecords, early_label
+from fourfold_server.tasks.task import IdRecords, Predictions, Task
+
+DEFAULT_BINS = 16_384
+_SHARED_BINS, _FEWEST_BINS = 1 << 18, 256  # Past 16 classes, the default is a share of this.
+_UNEVEN = 10  # With the commonest class this many times the rarest, the rarest's recall leads.
+_DENSE_CLASSES = 256  # The most for which the whole confusion matrix is given.
+_MISTAKES_SHOWN = 10
+_CHUNK_BYTES = 16 << 20  # Of id records in memory at once.
+
+
+class Classifier(Task):
+    contents = ("predictions", "labels")
+    own_settings = frozenset({"classes", "silence", "max_bins"})
+
+    def complete_own(self) -> None:
+        if histograms := len(self.scored_classes):
+            default = max(min(DEFAULT_BINS, _SHARED_BINS // histograms), _FEWEST_BINS)
+            self.settings.max_bins = self.settings.max_bins or default
+            most = min(limits.BINS // histograms, _SHARED_BINS)
+            check_range("max_bins", self.settings.max_bins, 16, most)
+
+    def pass_on(self, new: pb.Monitor) -> None:
+        old = self.settings
+        new.max_bins = new.max_bins or old.max_bins
+        if new.positive in ("", old.positive) and set(new.classes) <= set(old.classes):
+            if len(new.classes) in (0, len(old.classes)):
+                new.classes[:], new.positive = old.classes, old.positive
+        elif new.classes and old.positive in new.classes:
+            new.positive = new.positive or old.positive
+
+    def fixed_settings(self, new: pb.Monitor, state: State) -> dict[str, tuple[object, object]]:
+        old = self.settings
+        return {"max_bins": (old.max_bins, new.max_bins), "classes": (old.classes, new.classes)}
+
+    def check_batch(self, monitor: StoredMonitor, batch: Batch) -> None:
+        if batch.content == "labels":
+            check_label_fields(batch, {"ids"}, "labels")
+            return
+        if not (batch.class_scores or "scores" in batch.numbers or "predicted" in batch.texts):
+            raise Invalid("predictions need scores, class_scores or predicted classes")
+        if batch.declaration and not math.isfinite(batch.declaration.threshold):
+            raise Invalid("the threshold must be a finite number")
+        class_columns(self, batch)
+
+    def read_predictions(self, monitor: StoredMonitor, batches: Batches) -> Predictions:
+        rows, find = self.read_scores(monitor, batches), self.class_finder()
+        if (predicted := read_classes(monitor, batches, "predicted", find)) is not None:
+            given = predicted != NO_CLASS
+            rows = rows.replace(
+                decided=np.where(given, predicted, rows["decided"]),
+                decided_by=np.where(given, np.int16(GIVEN), rows["decided_by"]),
+            )
+        batches.reject(rows["decided"] < 0, lambda _: "the row has no score and no predicted class")
+        actual = read_classes(monitor, batches, "labels", find)
+        return Predictions(rows.replace(actual=np.int16(NO_CLASS) if actual is None else actual))
+
+    def read_scores(self, monitor: StoredMonitor, batches: Batches) -> Table:
+        """The rows' scores, and what these decide. Here there are none."""
+        return Table(batches.size, decided=np.int16(NO_CLASS))
+
+    def read_labels(self, monitor: StoredMonitor, batches: Batches) -> Table:
+        find, classes = self.class_finder(), self.settings.classes
+
+        def find_early(name: str) -> int | None:
+            unknown = classes and all(classes) and find(name) is None
+            return None if unknown or name_problem("", name) else early_label(monitor.state, name)
+
+        finder = find if monitor.state.predictions else find_early
+        found = read_classes(monitor, batches, "labels", finder)
+        actual = np.int16(NO_CLASS) if found is None else found
+        retract = batches.each_batch([batch.retract for batch in batches.batches])
+        return Table(batches.size, actual=actual, effective=retract | (actual != NO_CLASS))
+
+    def inline_labels(self, predictions: Predictions) -> Table:
+        rows = predictions.rows
+        labels = Table(len(rows), **{name: rows[name] for name in ("owner", "order", "actual")})
+        return labels.take(rows.full("actual") != NO_CLASS)
+
+    @property
+    def record_bytes(self) -> int:  # type: ignore[override]
+        return record_type(self.columns).itemsize
+
+    @property
+    def ids_at_a_time(self) -> int:  # type: ignore[override]
+        return _CHUNK_BYTES // self.record_bytes
+
+    def records(self, monitor: StoredMonitor, stored: Records) -> IdRecords:
+        return RowRecords.decoded(self, monitor, stored)
+
+    def count(self, monitor: StoredMonitor, predictions: Predictions) -> Iterator[Counts]:
+        """Where the column `rows` is -1, the row is taken back."""
+        rows = predictions.rows
+        sign, unsigned = rows["rows"], rows.replace(rows=None)
+        base = Table(len(rows), rows=sign, bucket=monitor.bucket(rows["time"]))
+        base = base.replace(segment=rows["segment"])
+        for column in self.columns:
+            if column.sums and column.name in rows:
+                sums = column.sums(unsigned).items()
+                base = base.replace(**{n: each * sign if sign.ndim else each for n, each in sums})
+        decided = base.replace(**{key: rows[key] for key in ("actual", "decided", "decided_by")})
+        decisions = Counts(decisions=decided).compacted(self.settings.max_bins)
+        yield total([decisions, *self.count_scores(rows, base)])
+
+    def count_scores(self, rows: Table, base: Table) -> list[Counts]:
+        """Compacted counts of all but the decisions. `base` has each row's cell and sums."""
+        return []
+
+    def lead_metrics(self, evaluation: Evaluation) -> list[str]:
+        sample, known = evaluation.sample, evaluation.of_slice()
+        support = sample.truth.support[WEIGHT]
+        seen = np.flatnonzero(support)
+        names = ["expected_cost"] if sample.options.costs else []
+        if len(seen) and support.max() > _UNEVEN * support[rarest := seen[support[seen].argmin()]]:
+            of_class = "" if rarest == self.positive_class else f"[{self.class_names[rarest]}]"
+            names += [f"recall{of_class}", "f1_macro"]
+        else:
+            names.append("f1_weighted")
+        others = ["gauc", "roc_auc", "roc_auc_macro", "average_precision", "precision", "recall"]
+        return list(dict.fromkeys(names + [name for name in others if name in known]))
+
+    def put_details(self, out: pb.Slice, sample: Sample) -> None:
+        """The confusion matrix and its commonest mistakes."""
+        if not (names := self.class_names):
+            return
+        actual, decided, weights = confusion.cells(sample.decisions, len(names))
+        out.confusion.classes.extend(names)
+        if len(names) <= _DENSE_CLASSES:
+            matrix = np.zeros((len(names), len(names)))
+            matrix[actual, decided] = weights
+            for counts in matrix.tolist():
+                out.confusion.rows.add(counts=counts)
+        mistakes = np.flatnonzero((actual != decided) & (weights > 0))
+        for cell in mistakes[np.argsort(-weights[mistakes], kind="stable")[:_MISTAKES_SHOWN]]:
+            out.confusion.mistakes.add(
+                actual=names[actual[cell]], predicted=names[decided[cell]], count=weights[cell]
+            )
+        if sample.options.threshold is not None:
+            out.threshold = exact_threshold(sample.histograms[0], sample.options.threshold)

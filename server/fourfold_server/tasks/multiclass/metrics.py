@@ -1,0 +1,101 @@
+"""A multi-class monitor's metrics. Scores are judged for each class against the rest."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from fourfold_server.metrics import catalogue, costs, scores
+from fourfold_server.metrics.catalogue import COVERAGE, FLAG_RATE_SHIFT, PSI
+from fourfold_server.metrics.confusion import WEIGHT
+from fourfold_server.metrics.estimate import Estimate, Number, Undefined, stacked
+from fourfold_server.metrics.metric import SIGNED_UNIT, Compute, Metric, cost_metric
+from fourfold_server.metrics.sample import Sample
+
+
+def _each_class(metric: Callable[[scores.Scores], Estimate]) -> Compute:
+    return lambda s: stacked([metric(one) for one in s.class_scores])
+
+
+def _class_weights(s: Sample, by_support: bool) -> list[Number]:
+    return [c.positive_weight if by_support else c.positive_weight > 0 for c in s.class_scores]
+
+
+def _mean_auc(s: Sample, by_support: bool) -> Estimate:
+    return scores.mean_auc(
+        [scores.roc_auc(one) for one in s.class_scores],
+        _class_weights(s, by_support),
+        lambda: [scores.SHARED_ROWS * sum(one.auc_variances) for one in s.class_scores],
+    )
+
+
+def _mean_average_precision(s: Sample, by_support: bool) -> Estimate:
+    parts = [scores.average_precision(one) for one in s.class_scores]
+    return scores.mean(parts, _class_weights(s, by_support), "no row with scores has a label")
+
+
+def _class_cost(s: Sample) -> Estimate:
+    spent = costs.by_class(costs=s.costs, decisions=s.decisions)
+    return Estimate(spent if s.tally.labelled else spent * np.nan)
+
+
+def _class_expected_cost(s: Sample) -> Estimate:
+    mean = _class_cost(s).value / s.confusion.support[WEIGHT]
+    return Estimate(mean, "no row is labelled as the class")
+
+
+def _cheapest_cost(s: Sample) -> Estimate:
+    prices, cheapest = s.costs, s.cheapest
+    if s.tally.cheapest.sums.rows.sum() != s.tally.predictions:
+        raise Undefined(
+            "some rows arrived without class probabilities, or before the cost matrix; "
+            "see cheapest_expected_cost, or select later rows"
+        )
+    return costs.total(cheapest, prices)
+
+
+_per_class = partial(Metric, per_class=True)
+_over_classes = partial(Metric, joins_classes=True)
+
+# fmt: off
+_SCORES = (
+    _per_class("roc_auc", "The ROC-AUC of the class against the rest.",
+               _each_class(scores.roc_auc)),
+    _per_class("gini", "The Gini coefficient of the class against the rest.",
+               _each_class(scores.gini), range=SIGNED_UNIT),
+    _per_class("average_precision", "The average precision of the class against the rest.",
+               _each_class(scores.average_precision), keeps_interval=True),
+    _per_class("ks", "The Kolmogorov-Smirnov statistic of the class against the rest.",
+               _each_class(scores.ks), bias=scores.KS_BIAS),
+    _over_classes("roc_auc_macro", "The plain mean of the classes' ROC-AUC.",
+                  partial(_mean_auc, by_support=False)),
+    _over_classes("roc_auc_weighted", "The mean of the classes' ROC-AUC, weighted by support.",
+                  partial(_mean_auc, by_support=True)),
+    _over_classes("average_precision_macro", "The plain mean of the classes' average precision.",
+                  partial(_mean_average_precision, by_support=False)),
+    _over_classes("average_precision_weighted", "The classes' mean average precision, by support.",
+                  partial(_mean_average_precision, by_support=True)),
+)
+_COSTS = (
+    cost_metric("cost", "The total cost of the rows of the class.",
+                _class_cost, is_count=True, per_class=True),
+    cost_metric("expected_cost", "The mean cost of a row of the class.",
+                _class_expected_cost, per_class=True),
+    cost_metric("cheapest_cost",
+                "The total cost had each row taken the class of least expected cost.",
+                _cheapest_cost, is_count=True),
+    cost_metric("cheapest_expected_cost", "The mean cost of a row under those cheapest decisions.",
+                lambda s: costs.expected(s.cheapest, s.costs)),
+)
+_CLASS_PSI = replace(PSI, description="Population stability index of the class's scores.",
+                     compute=catalogue.class_psi, per_class=True)
+# fmt: on
+
+SECTIONS = {
+    "Decisions": catalogue.DECISIONS,
+    "Scores": _SCORES,
+    "Calibration": catalogue.CALIBRATION,
+    "Costs": (*catalogue.COSTS, *_COSTS),
+    "Before labels arrive": (COVERAGE, PSI, _CLASS_PSI, FLAG_RATE_SHIFT),
+}

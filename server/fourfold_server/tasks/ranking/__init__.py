@@ -1,0 +1,1 @@
+"""Ranked lists, whose items are judged by relevance."""

@@ -1,0 +1,192 @@
+"""What the rest of the server needs from a kind of monitor."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from fourfold.v1 import metrics_pb2 as pb
+from fourfold_server.classes import class_finder
+from fourfold_server.errors import Conflict, Invalid
+from fourfold_server.metrics.evaluation import Evaluation, MetricValue
+from fourfold_server.metrics.findings import FindingCheck
+from fourfold_server.metrics.metric import Metric
+from fourfold_server.metrics.sample import Sample
+from fourfold_server.names import listed, quoted
+from fourfold_server.rows.batch import Batch
+from fourfold_server.rows.batches import Batches
+from fourfold_server.rows.records import Records
+from fourfold_server.rows.schema import Column
+from fourfold_server.state import State, StoredMonitor
+from fourfold_server.tally.counts import Counts
+from fourfold_server.tally.table import Array, Table
+from fourfold_server.tasks.settings import COMMON_SETTINGS, check_classes, complete_common
+
+
+class Predictions(NamedTuple):
+    """Rows with a task's columns, and any tables that only the task reads, such as their items."""
+
+    rows: Table
+    details: tuple[Table, ...] = ()
+
+
+class IdRecords(ABC):
+    """What is held for some ids: for each, perhaps a prediction and perhaps a label.
+
+    In the tables that it is given, `owner` is the position of a row's record.
+    """
+
+    received: Array  # When each began its retention, or 0. The join writes to this.
+    time: Array  # Of its prediction.
+    predicted: Array
+    labelled: Array
+
+    @abstractmethod
+    def joined(self, predictions: Predictions, labels: Table) -> tuple[Self, Array]:
+        """The records once these have arrived, and which of them the labels may have changed.
+
+        No prediction's record has one yet. The labels are in order of arrival.
+        """
+
+    @abstractmethod
+    def change_from(self, old: Self, changed: Array) -> Counts:
+        """Counts that take the changed rows back as they were, and count them as they are."""
+
+    @abstractmethod
+    def encoded(self, chosen: Array) -> Records: ...
+
+
+class Task(ABC):
+    """One kind of monitor, under one monitor's settings."""
+
+    name: ClassVar[str]  # As in "a binary monitor".
+    row_name: ClassVar[str] = "predictions"
+    # Which of `Batch.rows` hold its predictions, and its labels.
+    contents: ClassVar[tuple[str, str]]
+    # The fields of `Monitor` and of `GetReportRequest` that not every task has.
+    own_settings: ClassVar[frozenset[str]] = frozenset()
+    own_options: ClassVar[frozenset[str]] = frozenset()
+    # Its metrics, under the headings of the reference page.
+    sections: ClassVar[Mapping[str, Sequence[Metric]]]
+    # Names with spaces between: metrics worth a line after the leading ones, and dashboard panels.
+    usual_metrics: ClassVar[str]
+    panels: ClassVar[str]
+    positive_class: ClassVar[int | None] = None  # Whose metrics are also those of the whole.
+    checks: ClassVar[Sequence[FindingCheck]] = ()  # Most serious first.
+
+    columns: Sequence[Column]  # Of a prediction. Their order is part of the store's format.
+    is_settled = True  # False while the settings still wait for the first predictions.
+    scored_classes = range(0)  # Those that have a score histogram.
+    record_bytes: int | None = None  # The most that an id record takes, if it has such a limit.
+    ids_at_a_time = 1 << 20
+
+    def __init__(self, settings: pb.Monitor) -> None:
+        self.settings = settings
+
+    # Settings
+
+    def complete(self) -> None:
+        """Fill in every default that can be known yet. Raises if the settings are bad."""
+        check_classes(self.settings)
+        for setting, _ in self.settings.ListFields():
+            if setting.name not in COMMON_SETTINGS | self.own_settings:
+                raise Invalid(f"a {self.name} monitor has no `{setting.name}`")
+        self.complete_own()
+        complete_common(self.settings, self.class_finder())
+
+    @abstractmethod
+    def complete_own(self) -> None: ...
+
+    @abstractmethod
+    def pass_on(self, new: pb.Monitor) -> None:
+        """Copy the settings that counts depend on into new ones that leave them out."""
+
+    @abstractmethod
+    def fixed_settings(self, new: pb.Monitor, state: State) -> dict[str, tuple[object, object]]:
+        """Each setting that the counts depend on, by name: as it is, and as it would be."""
+
+    def class_finder(self) -> Callable[[str], int | None]:
+        return class_finder(self.settings.classes)
+
+    # Rows
+
+    def adopt(self, monitor: StoredMonitor, batch: Batch) -> pb.Monitor:
+        """The settings with what this batch teaches, or the same object if it teaches nothing."""
+        return self.settings
+
+    @abstractmethod
+    def check_batch(self, monitor: StoredMonitor, batch: Batch) -> None:
+        """Raises unless the batch has the columns that it needs."""
+
+    @abstractmethod
+    def read_predictions(self, monitor: StoredMonitor, batches: Batches) -> Predictions:
+        """The columns that have no `read` of their own. Rejects bad rows."""
+
+    @abstractmethod
+    def read_labels(self, monitor: StoredMonitor, batches: Batches) -> Table:
+        """A row for each label, which is ignored unless it is `effective`. Rejects bad rows."""
+
+    @abstractmethod
+    def inline_labels(self, predictions: Predictions) -> Table:
+        """The labels that came with predictions, with the `owner` and `order` of those."""
+
+    @abstractmethod
+    def records(self, monitor: StoredMonitor, stored: Records) -> IdRecords: ...
+
+    @abstractmethod
+    def count(self, monitor: StoredMonitor, predictions: Predictions) -> Iterator[Counts]:
+        """The counts of predictions that have no id, in parts that each fit in memory."""
+
+    # Answers
+
+    @property
+    def metrics(self) -> Sequence[Metric]:
+        return [metric for section in self.sections.values() for metric in section]
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return tuple(self.settings.classes)
+
+    def class_number(self, name: str) -> int:
+        names = self.class_names
+        number = names.index(name) if name in names else self.class_finder()(name)
+        if number is None:
+            raise Invalid(f"unknown class {quoted(name)}; the classes are {listed(names)}")
+        return number
+
+    def class_against_rest(self, class_name: str, what: str) -> int | None:
+        """The class that curves and thresholds are for, or None if there is only one score."""
+        name = quoted(self.settings.name)
+        raise Conflict(f"{name} is a {self.name} monitor, so it has no {what}; ask for a report")
+
+    def class_order_in(self, other: "Task") -> list[int] | None:
+        """For each class, its number in a reference. None if that cannot serve as one."""
+        ours, theirs = self.class_names, other.class_names
+        is_alike = type(other) is type(self) and set(ours) == set(theirs)
+        return [theirs.index(name) for name in ours] if is_alike else None
+
+    @abstractmethod
+    def lead_metrics(self, evaluation: Evaluation) -> list[str]:
+        """The metrics to read first, the leading one first."""
+
+    @abstractmethod
+    def put_details(self, out: pb.Slice, sample: Sample) -> None:
+        """Add what a slice shows beside its metrics."""
+
+
+def owned_by(table: Table, start: int, size: int) -> Table:
+    """The rows that belong to a run of records, with `owner` counted from the first of those."""
+    owner = table.full("owner").astype(np.int64, copy=False) - start
+    return table.replace(owner=owner).take((owner >= 0) & (owner < size))
+
+
+def put_value(out: pb.Value, measured: MetricValue) -> None:
+    if measured.value is None:
+        out.undefined = measured.undefined
+        return
+    out.value = measured.value
+    if measured.interval:
+        out.ci_low, out.ci_high = measured.interval
+    if measured.bounds:
+        out.bound_low, out.bound_high = measured.bounds
