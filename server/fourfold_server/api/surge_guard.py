@@ -2,7 +2,7 @@
 
 gRPC takes in a whole message for every stream that is being read, and tells nothing of it until
 the message is complete. So when idle streams all wake, or slow ones overlap, the only sign is the
-process's own memory. The guard then ends half of the reads. The rest can finish, and the others'
+process's own memory. The guard then ends most of the reads. The rest can finish, and the others'
 clients resend.
 """
 
@@ -21,7 +21,8 @@ T = TypeVar("T")
 
 _CHECK_SECONDS = 0.02  # Even on loopback, only some tens of megabytes arrive in this time.
 _ORDINARY_GROWTH = 3 * limits.MIB  # Each second. Caches fill at such a pace, and are no surge.
-_FURTHER_GROWTH = 16 * limits.MIB  # After a surge, this much more ends half of the reads again.
+_FURTHER_GROWTH = 16 * limits.MIB  # After a surge, this much more ends reads again.
+_SPARED = 24  # Chosen at random, since idle streams cannot be told from those that are filling.
 
 
 class SurgeGuard:
@@ -56,7 +57,7 @@ class SurgeGuard:
             )
             if resident > max(ceiling, limits.UNGUARDED_BYTES):
                 ceiling, readers = resident + _FURTHER_GROWTH, [*filter(None, self._readers)]
-                for reader in random.sample(readers, len(readers) // 2):
+                for reader in random.sample(readers, max(len(readers) - _SPARED, 0)):
                     self._readers.remove(reader)
                     reader.cancel()
             await asyncio.sleep(_CHECK_SECONDS)
