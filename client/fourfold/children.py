@@ -6,6 +6,8 @@ import sys
 import threading
 from collections.abc import Callable
 
+from fourfold import hosts
+
 _flushes: list[Callable[[], object]] = []  # One for each client that has logged in this child.
 
 
@@ -16,7 +18,8 @@ def at_exit(close: Callable[[float], object], seconds: float) -> None:
         return
     multiprocessing.util.Finalize(None, close, [seconds], exitpriority=0)
     # SIGTERM is how a daemon ordinarily ends, as a pool's workers do after `with Pool()`.
-    if multiprocessing.current_process().daemon and os.name == "posix":
+    # Under gevent the handler's thread would be a greenlet, which a blocked worker never runs.
+    if multiprocessing.current_process().daemon and os.name == "posix" and not hosts.uses_gevent():
         _flushes.append(lambda: close(seconds))
         in_main_thread = threading.current_thread() is threading.main_thread()
         if in_main_thread and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:

@@ -52,9 +52,7 @@ class Client:
                 f"the token would go to {self.address} unencrypted; "
                 "turn TLS on, or allow it with plaintext_token"
             )
-        self._connection = Connection(
-            self.address, token, credentials, timeout, process.on_channel_opened
-        )
+        self._connection = Connection(self.address, token, credentials, timeout)
         self._buffer = Buffer(self._connection, buffer_rows)
         process.register(self._buffer)
 
@@ -129,7 +127,15 @@ class Client:
 
     def call(self, method_name: str, request: Message) -> Any:
         """Calls a unary method, such as "GetReport", and returns its response message."""
-        return self._connection.call(method_name, request)
+        batch = request.batch if isinstance(request, pb.SendRequest) else None
+        if batch is None or batch.producer or batch.sequence:
+            return self._connection.call(method_name, request)
+        # The call may be repeated, and only a numbered batch then counts once.
+        with self._buffer.borrow_producer(batch.monitor) as producer:
+            numbered = pb.SendRequest.FromString(producer.request([batch.SerializeToString()]))
+            response = self._connection.call(method_name, numbered)
+        response.ack.ClearField("sequence")
+        return response
 
     def watch(self, request: pb.WatchReportRequest) -> Iterator[pb.WatchReportResponse]:
         """Calls WatchReport, and calls it again when the server restarts."""

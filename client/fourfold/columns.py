@@ -3,19 +3,22 @@
 Those libraries are imported only once a caller has handed over one of their objects.
 """
 
+import functools
 import itertools
 import math
+import numbers
 import reprlib
 import sys
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Set
+from types import NoneType
 from typing import Any
 
 from fourfold import wire
 from fourfold.errors import InvalidInput
 from fourfold.v1 import metrics_pb2 as pb
-from fourfold.values import is_missing, to_name, to_name_cached, to_unix_seconds
+from fourfold.values import is_missing, to_name, to_unix_seconds
 
 
 def is_column(values: Any) -> bool:
@@ -107,9 +110,14 @@ def names(values: Any) -> list[str]:
 def _repeating_names(values: Any) -> list[str]:
     """As `names`, but quicker where there are few distinct values."""
     texts = to_list(values)
-    distinct = set(texts)
-    names(list(distinct))  # Raises for a value that has no name.
-    return texts if set(map(type, distinct)) == {str} else list(map(to_name_cached, texts))
+    kinds = set(map(type, texts))
+    if kinds == {str}:
+        names(list(set(texts)))  # Raises for text that cannot be encoded.
+        return texts
+    # Only where equal values of a type have one name: a tensor is hashed by its identity.
+    if all(issubclass(kind, numbers.Real | NoneType) for kind in kinds):
+        return list(map(functools.lru_cache(maxsize=None, typed=True)(to_name), texts))
+    return names(texts)
 
 
 class Texts:

@@ -12,6 +12,7 @@ import grpc
 from google.protobuf import message_factory
 from google.protobuf.message import Message
 
+from fourfold import hosts, process
 from fourfold.errors import AccessDenied, Error, InvalidInput, NotFound, Refused, Unavailable
 from fourfold.v1 import metrics_pb2 as pb
 
@@ -75,18 +76,22 @@ class Connection:
         token: str | None,
         credentials: grpc.ChannelCredentials | None,
         timeout: float,
-        on_open: Callable[[], object],
     ) -> None:
         # gRPC would print a token that it cannot put in a header.
         if token and not (token.isascii() and token.isprintable()):
             raise InvalidInput("the token has characters other than printable ASCII")
         self.address = address
         self.timeout = timeout
+        self.short_streams_until = 0.0
+        """Until this monotonic time, streams stay within a proxy's limit on a request's body."""
         self._metadata = (("authorization", f"Bearer {token}"),) if token else ()
         self._credentials = credentials
-        self._on_open = on_open
         self._closed = False
         self.reset()
+
+    @property
+    def is_open(self) -> bool:
+        return self._channel is not None
 
     def reset(self) -> None:
         self._lock = threading.RLock()
@@ -101,28 +106,20 @@ class Connection:
         self._lock.release()
 
     def call(self, method: str, request: Message) -> Any:
-        """Calls a unary method. Every one of them is safe to repeat."""
+        """Calls a unary method. It may be repeated, so a batch must have a producer."""
         if method not in _SERVICE.methods_by_name:
             raise InvalidInput(f"the service has no method {method!r}")
-        answer = message_factory.GetMessageClass(_SERVICE.methods_by_name[method].output_type)
         # A channel in use may have lost one replica, or be waiting to redial a restarted server.
-        patience = 0 if self._channel is None else min(1.5 * _RECONNECT_SECONDS, self.timeout)
+        patience = min(1.5 * _RECONNECT_SECONDS, self.timeout) if self.is_open else 0
         started = time.monotonic()
         while True:
             waited = time.monotonic() - started
-            future = self._start(
-                lambda channel: channel.unary_unary(_path(method), None, answer.FromString).future,
-                request.SerializeToString(),
-                self.timeout - waited,
-            )
             try:
-                return future.result()
+                return self._call_once(method, request.SerializeToString(), self.timeout - waited)
             except grpc.RpcError as error:
                 unavailable = error.code() == grpc.StatusCode.UNAVAILABLE
                 if not (_was_cut_short(error) or (unavailable and waited + 0.1 < patience)):
                     raise self.explain(error) from None
-            finally:
-                future.cancel()
             time.sleep(0.05)
 
     def watch(self, request: pb.WatchReportRequest) -> Iterator[pb.WatchReportResponse]:
@@ -159,6 +156,10 @@ class Connection:
             lambda channel: channel.stream_stream(_path("Ingest"), None, parse), requests
         )
 
+    def ingest_one(self, request: bytes, timeout: float) -> Any:
+        """Calls Ingest with one request, which on the wire is the same as a unary call."""
+        return self._call_once("Ingest", request, timeout)
+
     def explain(self, error: grpc.RpcError) -> Error:
         code, details = error.code(), " ".join((error.details() or "").split())
         if code == grpc.StatusCode.UNAVAILABLE:
@@ -176,23 +177,60 @@ class Connection:
             self._close_channel()
 
     def _close_channel(self) -> None:
-        if self._channel is not None:
-            self._channel.close()
-            self._channel = None
+        channel, self._channel = self._channel, None
+        if channel is not None:
+            channel.close()
+
+    def _call_once(self, method: str, request: bytes, timeout: float) -> Any:
+        answer = message_factory.GetMessageClass(_SERVICE.methods_by_name[method].output_type)
+
+        def rpc(channel: grpc.Channel) -> Any:
+            return channel.unary_unary(_path(method), None, answer.FromString)
+
+        if hosts.grpc_can_start_threads():
+            future = self._start(lambda channel: rpc(channel).future, request, timeout)
+            try:
+                return future.result()
+            finally:
+                future.cancel()
+        try:
+            return rpc(self._open_channel())(request, timeout, self._call_metadata())
+        except ValueError as error:  # Another thread has just closed the channel.
+            raise Unavailable(f"the call to {self.address} was cut short: {error}") from None
+        finally:
+            if hosts.in_uwsgi_master():  # No hook will close it before a fork.
+                with self._lock:
+                    self._close_channel()
 
     def _start(self, rpc: Callable[[Any], Any], request: Any, timeout: float | None = None) -> Any:
         """Begins a call, which never blocks, on a channel that cannot close meanwhile."""
+        process.notice_changes()
+        with self._lock:
+            try:
+                return rpc(self._open_channel())(request, timeout, self._call_metadata())
+            except RuntimeError as error:
+                # gRPC could not start the thread that ends a call, so closing would wait for ever.
+                self._channel = None
+                raise Unavailable(f"cannot call {self.address}: {error}") from None
+
+    def _open_channel(self) -> grpc.Channel:
+        process.notice_changes()
         with self._lock:
             if self._closed:
                 raise Error("the client is closed")
+            process.keep_grpc_running()
+            hosts.prepare_grpc()
             if self._channel is None:
                 options = [*_OPTIONS, ("grpc.enable_http_proxy", not is_loopback(self.address))]
                 if self._credentials is None:
                     self._channel = grpc.insecure_channel(self.address, options)
                 else:
                     self._channel = grpc.secure_channel(self.address, self._credentials, options)
-                self._on_open()
-            return rpc(self._channel)(request, timeout, self._metadata)
+            return self._channel
+
+    def _call_metadata(self) -> tuple[tuple[str, str], ...]:
+        """With our clock's reading, the server can tell a wrong clock from a wrong event time."""
+        return (*self._metadata, ("fourfold-clock", f"{time.time():.3f}"))
 
 
 def _was_cut_short(error: grpc.RpcError) -> bool:

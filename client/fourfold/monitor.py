@@ -7,10 +7,10 @@ from typing import Any
 
 from fourfold import rows
 from fourfold.buffer import Buffer
-from fourfold.columns import to_list
 from fourfold.errors import InvalidInput, Unavailable
 from fourfold.producer import Producer
 from fourfold.queries import Queries
+from fourfold.snapshots import IMMUTABLE, snapshot, snapshot_all, snapshot_mapping
 from fourfold.tables import Table
 from fourfold.upload import BulkMethods, SendResult, Upload
 from fourfold.v1 import metrics_pb2 as pb
@@ -60,16 +60,16 @@ class Monitor(BulkMethods[SendResult], Queries):
         try:
             row = (
                 self._predictions,
-                id,
-                score,
-                label,
-                predicted,
-                None if class_scores is None else _copy(class_scores),
-                now() if time is None else time,
-                None if segments is None else {**segments},
-                weight,
-                amount,
-                group,
+                id if id is None or type(id) in IMMUTABLE else snapshot(id),
+                score if type(score) in IMMUTABLE else snapshot(score),
+                label if label is None or type(label) in IMMUTABLE else snapshot(label),
+                None if predicted is None else snapshot(predicted),
+                None if class_scores is None else snapshot_all(class_scores),
+                now() if time is None else snapshot(time),
+                None if segments is None else snapshot_mapping(segments),
+                None if weight is None else snapshot(weight),
+                None if amount is None else snapshot(amount),
+                None if group is None else snapshot(group),
             )
         except Exception as error:
             buffer.drop((self._predictions,), error)
@@ -78,15 +78,15 @@ class Monitor(BulkMethods[SendResult], Queries):
         if len(buffer.rows) < buffer.room:
             buffer.rows.append(row)
         else:
-            buffer.overflow(row)
+            buffer.admit(row)
 
     def label(self, id: Any, label: Any) -> None:
         """Records the true class of a prediction. A later label replaces an earlier one."""
-        self._add((self._labels, id, label))
+        self._add_values(self._labels, id, label)
 
     def retract(self, id: Any) -> None:
         """Takes a prediction's label back."""
-        self._add((self._retractions, id))
+        self._add_values(self._retractions, id)
 
     def log_list(
         self,
@@ -100,18 +100,23 @@ class Monitor(BulkMethods[SendResult], Queries):
     ) -> None:
         """Records one served list. `relevance` has a grade for each item, or maps items to them."""
         try:
-            copies = _copy(items), _copy(scores), _copy(relevance)
-            segments = None if segments is None else {**segments}
+            row = (
+                self._lists,
+                snapshot(id),
+                *map(snapshot_all, (items, scores, relevance)),
+                now() if time is None else snapshot(time),
+                None if segments is None else snapshot_mapping(segments),
+            )
         except Exception as error:
             self._buffer.drop((self._lists,), error)
-            return
-        self._add((self._lists, id, *copies, now() if time is None else time, segments))
+        else:
+            self._add(row)
 
     def judge(
         self, id: Any, item: Any, relevance: float | None = None, *, event: str | None = None
     ) -> None:
         """Grades an item of a list, by number or by an event that the monitor has a gain for."""
-        self._add((self._judgements, id, item, relevance, event))
+        self._add_values(self._judgements, id, item, relevance, event)
 
     @contextlib.contextmanager
     def upload(self, key: str | None = None) -> Iterator[Upload]:
@@ -122,18 +127,17 @@ class Monitor(BulkMethods[SendResult], Queries):
         """
         if key is not None and not key:
             raise InvalidInput("an upload's key cannot be empty")
-        # Producers are reused, because the server remembers each one for a long time.
-        idle = self._buffer.idle_producers.setdefault(self.name, [])
-        producer = Producer(self.name, key)
-        if key is None:
-            with contextlib.suppress(IndexError):
-                producer = idle.pop()
-        upload = Upload(self._connection, producer, self._declaration, self._flush_logged)
-        with contextlib.closing(upload):
+        with contextlib.ExitStack() as stack:
+            if key is None:
+                producer = stack.enter_context(self._buffer.borrow_producer(self.name))
+            else:
+                producer = Producer(self.name, key)
+            upload = Upload(
+                self._connection, producer, self._declaration, self._flush_logged, bool(key)
+            )
+            stack.callback(upload.close)
             yield upload
             upload.finish()
-        if key is None:
-            idle.append(producer)
 
     def _send(self, table: Table) -> SendResult:
         with self.upload() as upload:
@@ -141,22 +145,21 @@ class Monitor(BulkMethods[SendResult], Queries):
         return upload.result
 
     def _flush_logged(self) -> None:
-        delivery = self._buffer.flush(self._connection.timeout)
+        delivery = self._buffer.flush(self._connection.timeout, self.name)
         if delivery.pending:
             raise delivery.error or Unavailable("the rows logged earlier are not delivered yet")
+
+    def _add_values(self, route: rows.Route, *values: Any) -> None:
+        try:
+            row = (route, *map(snapshot, values))
+        except Exception as error:
+            self._buffer.drop((route,), error)
+        else:
+            self._add(row)
 
     def _add(self, row: rows.Row) -> None:
         buffer = self._buffer
         if len(buffer.rows) < buffer.room:
             buffer.rows.append(row)
         else:
-            buffer.overflow(row)
-
-
-def _copy(values: Any) -> Any:
-    """The caller may change its own after the call."""
-    if values is None:
-        return None
-    if isinstance(values, Mapping):
-        return dict(values)
-    return list(to_list(values))
+            buffer.admit(row)

@@ -3,26 +3,42 @@
 import random
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import grpc
 
+from fourfold import hosts
 from fourfold.connection import Connection
 from fourfold.errors import Error, Unavailable
+from fourfold.producer import PROXY_BYTES
 from fourfold.v1 import metrics_pb2 as pb
 
 _SILENCE_SECONDS = 10.0
+_POLL_SECONDS = 0.1
+_FRAME_BYTES = 5  # gRPC's prefix to each message.
+_SHORT_STREAMS_SECONDS = 600.0  # Then a long one is tried, in case the cause was something else.
+_FAILED_MONITOR = "fourfold-failed-monitor-bin"
 _HOPELESS = {
     grpc.StatusCode.UNAUTHENTICATED,
     grpc.StatusCode.PERMISSION_DENIED,
     grpc.StatusCode.INVALID_ARGUMENT,
     grpc.StatusCode.UNIMPLEMENTED,
 }
+# How gRPC reports a proxy's HTTP status 413, and its reset of a stream that has had an answer.
+_CUT_BY_PROXY = {grpc.StatusCode.UNKNOWN, grpc.StatusCode.INTERNAL}
+
+
+class Failure(NamedTuple):
+    """Why batches are not getting through."""
+
+    error: Error
+    needs_a_person: bool = False
 
 
 class _Batch(NamedTuple):
+    monitor: str
     request: bytes
     on_ack: Callable[[pb.Ack], None]
 
@@ -30,56 +46,74 @@ class _Batch(NamedTuple):
 class Pipe:
     """An Ingest stream that is reopened whenever it ends or falls silent.
 
-    Its thread calls each batch's `on_ack`. Silence is noticed only while the owner is in `wait`,
-    or calls `abandon_silent_stream`.
+    When the server ends it because of one monitor, that monitor's batches move to `quarantine`,
+    if there is one, and its later batches follow them there until all are acknowledged.
+
+    A thread sends the batches and calls each one's `on_ack`. Where the host allows no thread,
+    `wait` does so. Silence is noticed only in `wait` and `abandon_silent_stream`.
     """
 
-    def __init__(self, connection: Connection) -> None:
-        self.batches = self.acks = 0
+    def __init__(self, connection: Connection, quarantine: "Pipe | None" = None) -> None:
         self.size = 0  # Bytes without an ack.
-        self.error: Error | None = None  # Why the last stream ended, until the next ack.
-        self.hopeless = False  # That error needs a person.
+        self.backlog: Counter[str] = Counter()  # Batches without an ack, by monitor.
         self.progress_time = 0.0  # Of the last ack, or the first batch after a pause.
         self._connection = connection
-        self._changed = threading.Condition()
+        self._quarantine = quarantine
+        self._changed: threading.Condition = (
+            quarantine._changed if quarantine else threading.Condition()
+        )
         self._unsent: deque[_Batch] = deque()
         self._sent: deque[_Batch] = deque()
+        self._failure: Failure | None = None  # Of the whole stream, until the next ack.
+        self._monitor_failures: dict[str, Failure] = {}
         self._stream: Any = None
-        self._stream_number = 0
-        self._stream_time = 0.0
-        self._silences = 0
-        self._closed = False
-        self._thread: threading.Thread | None = None
+        self._stream_number = self._stream_bytes = 0
+        self._stream_time = self._retry_time = 0.0
+        self._silences = self._failed_attempts = 0
+        self._has_sender = self._closed = False
 
-    def put(self, request: bytes, on_ack: Callable[[pb.Ack], None]) -> None:
+    def put(self, monitor: str, request: bytes, on_ack: Callable[[pb.Ack], None]) -> None:
         with self._changed:
-            if not self.size:
-                self.progress_time = time.monotonic()
-            self._unsent.append(_Batch(request, on_ack))
-            self.batches += 1
-            self.size += len(request)
-            self._changed.notify_all()
-            if self._thread is None:
-                self._thread = threading.Thread(target=self._run, name="fourfold-pipe", daemon=True)
-                self._thread.start()
+            self._pipe_of(monitor)._append(_Batch(monitor, request, on_ack))
+
+    def failure(self, monitor: str) -> Failure | None:
+        """Why the monitor's batches have no ack, if a reason is known."""
+        pipe = self._pipe_of(monitor)
+        return pipe._failure or pipe._monitor_failures.get(monitor)
 
     def wait(self, done: Callable[[], object], timeout: float) -> bool:
         """Waits until `done()` is true, which is tested after each ack and each error."""
         deadline = time.monotonic() + timeout
-        with self._changed:
-            while True:
+        while True:
+            with self._changed:
                 self.abandon_silent_stream()
                 left = deadline - time.monotonic()
                 if done() or left <= 0:
                     return bool(done())
-                self._changed.wait(min(left, 0.1))
+                pipe = next((p for p in (self, self._quarantine) if p and p._needs_sender()), None)
+                if pipe is None:
+                    self._changed.wait(min(left, _POLL_SECONDS))
+                    continue
+                pipe._has_sender = True
+            try:
+                pipe._attempt(left, as_stream=False)
+            finally:
+                pipe._has_sender = False
 
     def close(self) -> None:
         with self._changed:
             self._closed = True
             if self._stream is not None:
                 self._stream.cancel()
+            if self._quarantine:
+                self._quarantine.close()
             self._changed.notify_all()
+
+    def disown(self) -> None:
+        """Stops this pipe in a forked child, where gevent's greenlets live on. Takes no lock."""
+        self._closed = True
+        if self._quarantine:
+            self._quarantine.disown()
 
     def abandon_silent_stream(self) -> None:
         with self._changed:
@@ -88,62 +122,147 @@ class Pipe:
             limit = min(_SILENCE_SECONDS, self._connection.timeout / 3) * (1 + self._silences)
             if self.size and self._stream is not None and silence > limit:
                 address = self._connection.address
-                self.error = Unavailable(f"the server at {address} does not answer")
+                self._failure = Failure(Unavailable(f"the server at {address} does not answer"))
                 self._silences += 1
                 self._stream.cancel()
                 self._stream = None
+            if self._quarantine:
+                self._quarantine.abandon_silent_stream()
+
+    def _pipe_of(self, monitor: str) -> "Pipe":
+        quarantine = self._quarantine
+        return quarantine if quarantine and monitor in quarantine.backlog else self
+
+    def _needs_sender(self) -> bool:
+        is_due = time.monotonic() >= self._retry_time
+        return is_due and bool(self._unsent) and not (self._has_sender or self._closed)
+
+    def _append(self, batch: _Batch) -> None:
+        if not self.size:
+            self.progress_time = time.monotonic()
+        self._unsent.append(batch)
+        self.size += len(batch.request)
+        self.backlog[batch.monitor] += 1
+        self._changed.notify_all()
+        if not self._has_sender:
+            self._has_sender = hosts.start_thread(self._run, "fourfold-pipe")
+
+    def _forget(self, batch: _Batch) -> None:
+        self.size -= len(batch.request)
+        self.backlog[batch.monitor] -= 1
+        if not self.backlog[batch.monitor]:
+            del self.backlog[batch.monitor]
 
     def _run(self) -> None:
-        failures = 0
         while True:
             with self._changed:
+                self._changed.wait_for(lambda: self._closed, self._retry_time - time.monotonic())
                 self._changed.wait_for(lambda: self._unsent or self._closed)
                 if self._closed:
                     return
-            progress_time = self.progress_time
-            self._serve_one_stream()
+            self._attempt(self._connection.timeout, hosts.grpc_can_start_threads())
+
+    def _attempt(self, timeout: float, as_stream: bool) -> None:
+        """Serves one stream to its end, or sends one batch, and then queues what has no ack."""
+        progress_time, failed_monitor, self._stream_bytes = self.progress_time, None, 0
+        try:
+            if as_stream:
+                with self._changed:
+                    stream = self._connection.ingest(self._requests(self._stream_number))
+                    self._stream, self._stream_time = stream, time.monotonic()
+                for response in stream:
+                    self._acknowledge(response.ack)
+            else:
+                self._acknowledge(self._connection.ingest_one(self._take(), timeout).ack)
+        except grpc.RpcError as error:
+            failed_monitor = self._note(error)
+        except Error as error:
+            self._failure = Failure(error, needs_a_person=not isinstance(error, Unavailable))
+        finally:
             with self._changed:
                 self._stream = None
                 self._stream_number += 1
                 self._unsent.extendleft(reversed(self._sent))
                 self._sent.clear()
+                failure = self._failure or self._monitor_failures.get(failed_monitor or "")
+                if failed_monitor:
+                    self._set_aside(failed_monitor)
+                moved_on = self.progress_time != progress_time or (
+                    failed_monitor and self._quarantine
+                )
+                self._failed_attempts = 0 if moved_on else self._failed_attempts + 1
+                pause = min(0.02 * self._failed_attempts, 0.5)
+                if failure and failure.needs_a_person and not moved_on:
+                    pause = 5
+                self._retry_time = time.monotonic() + pause * random.uniform(0.5, 1)
                 self._changed.notify_all()
-                failures = failures + 1 if self.progress_time == progress_time else 0
-                pause = 5 if self.hopeless else min(0.02 * failures, 0.5)
-                self._changed.wait_for(lambda: self._closed, pause * random.uniform(0.5, 1))
 
-    def _serve_one_stream(self) -> None:
-        try:
-            with self._changed:
-                stream = self._connection.ingest(self._requests(self._stream_number))
-                self._stream, self._stream_time = stream, time.monotonic()
-            for response in stream:
-                self._acknowledge(response.ack)
-        except grpc.RpcError as error:
-            if error.code() != grpc.StatusCode.CANCELLED:
-                self.error = self._connection.explain(error)
-                self.hopeless = error.code() in _HOPELESS
-        except Error as error:
-            self.error, self.hopeless = error, True
+    def _note(self, error: grpc.RpcError) -> str | None:
+        """Records why a stream ended. Returns the monitor that was the cause, if one was."""
+        if error.code() == grpc.StatusCode.CANCELLED:
+            return None
+        failure = Failure(self._connection.explain(error), error.code() in _HOPELESS)
+        trailers: dict[str, Any] = dict(error.trailing_metadata() or ())  # type: ignore[arg-type]
+        if (monitor := trailers.get(_FAILED_MONITOR, b"").decode(errors="replace")) in self.backlog:
+            self._failure, self._monitor_failures[monitor] = None, failure
+            return str(monitor)
+        self._failure = failure
+        if error.code() in _CUT_BY_PROXY and self._stream_bytes > PROXY_BYTES:
+            self._connection.short_streams_until = time.monotonic() + _SHORT_STREAMS_SECONDS
+            size = len(self._sent[0].request) if self._sent else 0
+            if size == self._stream_bytes - _FRAME_BYTES and "413" in (error.details() or ""):
+                reason = f"a proxy takes no request of {size:,} bytes; raise its limit on a body"
+                self._acknowledge(pb.Ack(refused=reason))
+        return None
+
+    def _set_aside(self, monitor: str) -> None:
+        """Moves a monitor's batches to the quarantine, or else behind those of other monitors."""
+        target = self._quarantine or self
+        target._monitor_failures[monitor] = self._monitor_failures.pop(monitor)
+        failed = [batch for batch in self._unsent if batch.monitor == monitor]
+        self._unsent = deque(batch for batch in self._unsent if batch.monitor != monitor)
+        if target is self:
+            self._unsent.extend(failed)
+            return
+        for batch in failed:
+            target._append(batch)
+            self._forget(batch)
+
+    def _take(self) -> bytes:
+        with self._changed:
+            batch = self._unsent.popleft()
+            self._sent.append(batch)
+            self._stream_bytes += _FRAME_BYTES + len(batch.request)
+            return batch.request
 
     def _requests(self, stream_number: int) -> Iterator[bytes]:
         """Runs on a thread of gRPC's, which may outlive its stream."""
+        is_short = time.monotonic() < self._connection.short_streams_until
+
+        def can_send() -> bool:
+            # A monitor that has failed is tried with one batch, not with its whole backlog.
+            on_trial = self._sent and self._sent[-1].monitor in self._monitor_failures
+            return bool(self._unsent) and not on_trial
+
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._unsent or self._stream_number != stream_number)
+                self._changed.wait_for(lambda: can_send() or self._stream_number != stream_number)
                 if self._stream_number != stream_number:
                     return
-                batch = self._unsent.popleft()
-                self._sent.append(batch)
-            yield batch.request
+                total = self._stream_bytes + _FRAME_BYTES + len(self._unsent[0].request)
+                if is_short and self._stream_bytes and total > PROXY_BYTES:
+                    return
+                request = self._take()
+            yield request
 
     def _acknowledge(self, ack: pb.Ack) -> None:
+        if self._closed:
+            return
         batch = self._sent[0]
         batch.on_ack(ack)
         with self._changed:
-            self._sent.popleft()
-            self.acks += 1
-            self.size -= len(batch.request)
-            self.error, self.hopeless, self._silences = None, False, 0
+            self._forget(self._sent.popleft())
+            self._monitor_failures.pop(batch.monitor, None)
+            self._failure, self._silences = None, 0
             self.progress_time = time.monotonic()
             self._changed.notify_all()

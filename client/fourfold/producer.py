@@ -1,5 +1,6 @@
 """Cuts tables into batches that fit a message, and numbers them."""
 
+import hashlib
 import uuid
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -9,9 +10,21 @@ from fourfold.errors import InvalidInput
 from fourfold.tables import Table
 from fourfold.v1 import metrics_pb2 as pb
 
-# A keyed upload resumes only if it is cut the same way again, so these must not change lightly.
-_TARGET_BYTES = 2 << 20
-_MAX_BYTES = (4 << 20) - 4096  # Leaves room for the names and numbers of a batch.
+PROXY_BYTES = 1 << 20  # nginx's default limit on a request's body, which is a whole stream.
+_HEADER_BYTES = 4096  # Room for the names and numbers of a batch.
+_DIGESTS_KEPT = 128  # The server knows the content of this many of a producer's last batches.
+
+
+class BatchSize(NamedTuple):
+    """The bytes to aim for, and the most that a batch of several rows may have."""
+
+    target: int
+    most: int
+
+
+# A keyed upload resumes only if it is cut the same way again, so these must not change.
+LARGE = BatchSize(2 << 20, (4 << 20) - _HEADER_BYTES)
+SMALL = BatchSize(960 << 10, PROXY_BYTES - _HEADER_BYTES)
 _MAX_ROWS = 250_000
 _SAMPLE_ROWS = 256
 
@@ -26,28 +39,30 @@ class Piece(NamedTuple):
     parts: wire.Parts | None
 
 
-def cut(table: Table, declaration: pb.Declaration) -> Iterator[Piece]:
-    """Depends on nothing but its arguments."""
+def cut(
+    table: Table, declaration: pb.Declaration, size: BatchSize = SMALL, start: int = 0
+) -> Iterator[Piece]:
+    """Encodes the rows from `start` on, in pieces that depend on nothing but the arguments."""
     declared = pb.Batch(declaration=declaration if declaration.ListFields() else None)
     if table.classes and not declaration.positive:
         declared.declaration.classes.extend(table.classes)
     header = declared.SerializeToString()
-    if len(header) > _TARGET_BYTES:
+    if len(header) > LARGE.target:
         raise InvalidInput(f"{len(declared.declaration.classes):,} classes are too many")
 
     def piece(start: int, rows: int) -> wire.Parts:
         return wire.field(table.batch_field, table.encode(start, start + rows))
 
     def rows_to_fill(rows: int, parts: wire.Parts) -> int:
-        return max(1, min(_MAX_ROWS, rows * _TARGET_BYTES // wire.size(parts)))
+        return max(1, min(_MAX_ROWS, rows * size.target // wire.size(parts)))
 
-    start, rows = 0, _SAMPLE_ROWS
-    if table.rows > rows:
-        rows = rows_to_fill(rows, piece(0, rows))
+    rows = _SAMPLE_ROWS
+    if table.rows - start > rows:
+        rows = rows_to_fill(rows, piece(start, rows))
     while start < table.rows:
         rows = min(rows, table.rows - start)
         parts = piece(start, rows)
-        fits = len(header) + wire.size(parts) <= _MAX_BYTES
+        fits = len(header) + wire.size(parts) <= (LARGE if rows == 1 else size).most
         if fits or rows == 1:
             yield Piece(start, rows, [header, *parts] if fits else None)
             start += rows
@@ -59,14 +74,27 @@ class Producer:
 
     def __init__(self, monitor: str, key: str | None = None) -> None:
         self.monitor = monitor
-        self._id = key or uuid.uuid4().hex
-        self._sequence = 0
+        self.id = key or uuid.uuid4().hex
+        self.sequence = 0
 
     def request(self, parts: wire.Parts, dropped: int = 0) -> bytes:
         """The next IngestRequest."""
-        self._sequence += 1
+        self.sequence += 1
+        return self.numbered(self.sequence, parts, dropped)
+
+    def numbered(self, sequence: int, parts: wire.Parts, dropped: int = 0) -> bytes:
+        """An IngestRequest with the given number."""
         header = pb.Batch(
-            monitor=self.monitor, producer=self._id, sequence=self._sequence, dropped=dropped
+            monitor=self.monitor, producer=self.id, sequence=sequence, dropped=dropped
         )
         batch = [header.SerializeToString(), *parts]
         return b"".join(wire.field(pb.IngestRequest.BATCH_FIELD_NUMBER, batch))
+
+
+class ChainedProducer(Producer):
+    """Derives a new id from its key so often that the server knows the content of every batch."""
+
+    def request(self, parts: wire.Parts, dropped: int = 0) -> bytes:
+        if self.sequence % _DIGESTS_KEPT == 0:
+            self.id, self.sequence = hashlib.sha256(self.id.encode()).hexdigest(), 0
+        return super().request(parts, dropped)

@@ -4,19 +4,22 @@ import functools
 import logging
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from fourfold import tables
+from fourfold import tables, wire
 from fourfold.connection import Connection
 from fourfold.errors import Error, Refused, Unavailable
 from fourfold.pipe import Pipe
-from fourfold.producer import TOO_LARGE, Producer, cut
+from fourfold.producer import LARGE, SMALL, TOO_LARGE, ChainedProducer, Piece, Producer, cut
 from fourfold.v1 import metrics_pb2 as pb
 
 _MAX_UNACKNOWLEDGED_BYTES = 32 << 20
 _MAX_ERRORS = 100
+# More large batches than can be unacknowledged at once, and fewer than the server has digests of.
+_RESERVED_NUMBERS = 64
+_NUMBER_IS_USED = "already used sequence"  # In the server's refusal.
 
 logger = logging.getLogger("fourfold")
 
@@ -148,6 +151,7 @@ class Upload(BulkMethods[None]):
         producer: Producer,
         declaration: pb.Declaration,
         flush_logged: Callable[[], None],
+        is_keyed: bool,
     ) -> None:
         self.result = SendResult()
         """The rows acknowledged so far; after the block, all of them."""
@@ -156,6 +160,8 @@ class Upload(BulkMethods[None]):
         self._flush_logged = flush_logged
         self._timeout = connection.timeout
         self._pipe = Pipe(connection)
+        self._batch_size = LARGE if is_keyed else SMALL
+        self._size_is_settled = not is_keyed
         self._rows = 0
         self._too_large: list[int] = []
         self._failure: Error | None = None
@@ -178,13 +184,55 @@ class Upload(BulkMethods[None]):
             self._flush_logged()  # A label that was logged earlier must not replace one of these.
         first_row = self._rows
         self._rows += table.rows
-        for start, rows, parts in cut(table, self._declaration):
+        for start, rows, parts in self._cut(table):
             if parts is None:
                 self._too_large.append(first_row + start)
                 continue
             self._wait_until_at_most(_MAX_UNACKNOWLEDGED_BYTES)
             on_ack = functools.partial(self._count, first_row + start, rows)
-            self._pipe.put(self._producer.request(parts), on_ack)
+            self._pipe.put(self._producer.monitor, self._producer.request(parts), on_ack)
+            time.sleep(0)  # Under gevent, lets the host's requests run.
+
+    def _cut(self, table: tables.Table) -> Iterator[Piece]:
+        """Cuts a table into batches that pass a proxy, unless the key was begun in larger ones."""
+        for piece in cut(table, self._declaration, self._batch_size):
+            if not self._size_is_settled and wire.size(piece.parts or []) > SMALL.most:
+                self._size_is_settled = True
+                if self._reserve_large_numbers():
+                    self._producer = ChainedProducer(self._producer.monitor, self._producer.id)
+                    self._batch_size = SMALL
+                    yield from cut(table, self._declaration, SMALL, piece.start)
+                    return
+            yield piece
+
+    def _reserve_large_numbers(self) -> bool:
+        """Takes the key's next numbers with empty batches. False if rows already have them.
+
+        Version 0.1 sends large batches under those numbers. What it began must be finished in
+        the same batches, and it must be refused what was begun in small ones.
+        """
+        first = self._producer.sequence + 1
+        (ack,) = self._send_empty([first], [])
+        if ack.refused:
+            return False
+        if ack.resent:
+            # The server says so of any content once it has forgotten a large batch's digest.
+            (ack,) = self._send_empty([first], wire.field(pb.Batch.DECLARATION_FIELD_NUMBER, []))
+            if _NUMBER_IS_USED not in ack.refused:
+                return False
+        for ack in self._send_empty(range(first + 1, first + _RESERVED_NUMBERS), []):
+            if ack.refused:
+                self._failure = Refused(ack.refused)
+                raise self._failure
+        return True
+
+    def _send_empty(self, sequences: Sequence[int], parts: wire.Parts) -> list[pb.Ack]:
+        acks: list[pb.Ack] = []
+        for sequence in sequences:
+            request = self._producer.numbered(sequence, parts)
+            self._pipe.put(self._producer.monitor, request, acks.append)
+        self._wait_until_at_most(0)
+        return acks
 
     def _count(self, first_row: int, rows: int, ack: pb.Ack) -> None:
         result = self.result
@@ -200,14 +248,23 @@ class Upload(BulkMethods[None]):
         result.errors += [RowError(first_row + e.row, e.reason) for e in ack.errors[:room]]
 
     def _wait_until_at_most(self, size: int) -> None:
-        pipe = self._pipe
+        pipe, monitor = self._pipe, self._producer.monitor
         started = time.monotonic()
-        while not pipe.wait(lambda: pipe.size <= size or pipe.hopeless or self._failure, 0.1):
-            if time.monotonic() - max(started, pipe.progress_time) > self._timeout:
+
+        def error() -> Error | None:
+            why = pipe.failure(monitor)
+            return self._failure or (why.error if why and why.needs_a_person else None)
+
+        def seconds_left() -> float:
+            return max(started, pipe.progress_time) + self._timeout - time.monotonic()
+
+        while not pipe.wait(lambda: pipe.size <= size or error(), seconds_left()):
+            if seconds_left() <= 0:
+                why = pipe.failure(monitor)
                 self._failure = Unavailable(
-                    f"{pipe.error or 'the server does not answer'}; gave up after "
+                    f"{why.error if why else 'the server does not answer'}; gave up after "
                     f"{self._timeout:g} s, with {self.result.accepted:,} of {self._rows:,} rows "
                     "known to be counted"
                 )
-        if failure := self._failure or (pipe.error if pipe.hopeless else None):
+        if failure := error():
             raise failure

@@ -1,6 +1,5 @@
 """What one Python value means as a name, a time or a duration."""
 
-import functools
 import math
 import numbers
 import re
@@ -48,10 +47,6 @@ def to_name(value: Any) -> str:
     if getattr(value, "ndim", None) == 0 and type(item := value.item()) is not type(value):
         return to_name(item)
     raise InvalidInput(f"{reprlib.repr(value)} is not text, a number or a boolean")
-
-
-# Typed, because True == 1 and their names differ.
-to_name_cached = functools.lru_cache(maxsize=4096, typed=True)(to_name)
 
 
 def to_unix_seconds(value: Any) -> float:

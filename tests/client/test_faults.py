@@ -4,6 +4,7 @@ import contextlib
 import random
 import threading
 import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -12,15 +13,17 @@ import pytest
 
 import fourfold
 import support
+from fourfold import buffer
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold.v1 import metrics_pb2_grpc
+from fourfold_server import LocalServer
 
 
 @contextlib.contextmanager
-def stand_in(ingest):
-    """The address of a server whose Ingest is `ingest(requests, context)`."""
+def stand_in(ingest, send=None):
+    """The address of a server whose Ingest is `ingest(requests, context)`, and likewise Send."""
     servicer = metrics_pb2_grpc.MetricsServiceServicer()
-    servicer.Ingest = ingest
+    servicer.Ingest, servicer.Send = ingest, send
     server = grpc.server(ThreadPoolExecutor(16))
     metrics_pb2_grpc.add_MetricsServiceServicer_to_server(servicer, server)
     port = server.add_insecure_port("127.0.0.1:0")
@@ -68,6 +71,73 @@ def test_a_full_buffer_drops_visibly_and_the_rest_outlasts_an_outage(tmp_path, c
     assert (delivery.accepted, delivery.dropped, delivery.pending) == (100, 50, 0)
     assert (report.predictions, report.status.dropped) == (100, 50)
     assert "the buffer is full" in caplog.text
+
+
+def test_memory_stays_level_in_a_long_outage(store, monkeypatch):
+    monkeypatch.setattr(buffer, "_LINGER_SECONDS", 0.001)
+    address = f"127.0.0.1:{support.free_port()}"
+    only_ours = [tracemalloc.Filter(True, f"{fourfold.__path__[0]}/*")]
+
+    def bytes_after(turns):
+        for _ in range(turns):
+            for monitor in monitors:
+                monitor.log(0.5)
+            time.sleep(0.002)
+        return sum(t.size for t in tracemalloc.take_snapshot().filter_traces(only_ours).traces)
+
+    with fourfold.Client(address, buffer_rows=20) as client:
+        monitors = [client.monitor(f"m{number}") for number in range(10)]
+        tracemalloc.start()
+        try:
+            early, late = bytes_after(50), bytes_after(300)
+        finally:
+            tracemalloc.stop()
+        with LocalServer(store, listen=address):
+            delivery = client.flush()
+            dropped = sum(summary.status.dropped for summary in client.list_monitors())
+    assert late - early < 30_000
+    assert (delivery.accepted, delivery.dropped, dropped) == (20, 3480, 3480)
+
+
+def test_a_repeated_send_counts_once(stub, client):
+    producers = []
+
+    def lose_every_other_answer(request, context):
+        producers.append(request.batch.producer)
+        response = stub.Send(request)
+        if len(producers) % 2 == 0:
+            context.abort(grpc.StatusCode.UNAVAILABLE, "the connection broke")
+        return response
+
+    request = pb.SendRequest(batch={"monitor": "m", "predictions": {"scores": [0.5]}})
+    with stand_in(None, lose_every_other_answer) as address, fourfold.Client(address) as relayed:
+        for _ in range(3):
+            assert relayed.call("Send", request).ack.accepted == 1
+    assert client.monitor("m").report().predictions == 3
+    assert (len(producers), len(set(producers)), request.batch.producer) == (5, 1, "")
+
+
+def test_each_stream_and_send_carries_the_clock():
+    clocks = []
+
+    def send(request, context):
+        clocks.append(float(dict(context.invocation_metadata())["fourfold-clock"]))
+        return pb.SendResponse()
+
+    def ingest(requests, context):
+        send(None, context)
+        yield from map(acknowledge, requests)
+
+    with stand_in(ingest, send) as address, fourfold.Client(address) as client:
+        monitor = client.monitor("m")
+        for call in (
+            lambda: monitor.send([0.5]),
+            lambda: client.call("Send", pb.SendRequest()),
+            lambda: monitor.log(0.5) or client.flush(),
+        ):
+            before = time.time()
+            call()
+            assert before - 0.001 <= clocks.pop() <= time.time() + 0.001
 
 
 @pytest.mark.parametrize("first_stream", ["falls silent", "ends"])

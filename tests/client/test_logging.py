@@ -4,6 +4,7 @@ import asyncio
 import threading
 import time
 import uuid
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
@@ -63,6 +64,101 @@ def test_the_caller_may_change_its_arguments_afterwards(client):
     report = monitor.report(by="name")
     assert report["accuracy"] == 1
     assert [one.predictions for one in report.slices] == [2, 1, 1]
+
+
+class Tensor:
+    """Behaves as a 0-d tensor of PyTorch does: mutable, and hashed by its identity."""
+
+    ndim = 0
+
+    def __setitem__(self, _, value):
+        self._value = value
+
+    def item(self):
+        return self._value
+
+    def __float__(self):
+        return float(self._value)
+
+
+@pytest.fixture(params=[Tensor, lambda: np.zeros(()), lambda: np.zeros(1)], ids=["t", "0-d", "1-d"])
+def reused(request):
+    """Puts a number into the same mutable object each time that it is given the same name."""
+    cells = defaultdict(request.param)
+
+    def reused(name, number):
+        cells[name][...] = number
+        return cells[name]
+
+    return reused
+
+
+def test_every_value_of_a_prediction_may_be_reused(client, monitor, reused):
+    rows = [
+        {"score": 0.1, "label": 0, "predicted": 0, "id": 1, "time": 1.70e9, "weight": 1},
+        {"score": 0.9, "label": 1, "predicted": 1, "id": 2, "time": 1.71e9, "weight": 3},
+        {"score": 0.4, "label": 0, "predicted": 1, "id": 3, "time": 1.72e9, "weight": 2},
+        {"score": 0.6, "label": 1, "predicted": 0, "id": 4, "time": 1.73e9, "weight": 5},
+    ]
+    plain = client.monitor(support.unique_name())
+    for target, wrap in ((monitor, reused), (plain, lambda name, number: number)):
+        for place, row in enumerate(rows):
+            row = row | {"amount": 10 * place, "group": place // 2}
+            segments = {"half": wrap("half", place // 2)}
+            target.log(**{name: wrap(name, row[name]) for name in row}, segments=segments)
+        assert client.flush()
+        for id in (5, 6, 7, 8):
+            target.log(id / 10, id=id, time=1.74e9)
+            target.label(wrap("id", id), wrap("label", id % 2))
+        for id in (5, 6):
+            target.retract(wrap("id", id))
+        assert client.flush()
+    for query in ({"by": "half", "cost_fp_share": 1}, {"until": 1.715e9}):
+        ours, expected = (one.report(**query) for one in (monitor, plain))
+        assert (ours.message, ours.response.slices) == (expected.message, expected.response.slices)
+    assert monitor.report().labelled == 6
+
+
+def test_class_scores_may_be_reused(client, reused):
+    monitor = client.monitor(support.unique_name(), classes=[*"abc"])
+    for label, scores in zip("abc", np.eye(3), strict=True):
+        cells = {name: reused(name, score) for name, score in zip("abc", scores, strict=True)}
+        monitor.log(class_scores=cells, label=label)
+        monitor.log(class_scores=list(cells.values()), label=label)
+    assert client.flush()
+    assert monitor.report()["accuracy"] == 1
+
+
+def test_the_values_of_lists_and_judgements_may_be_reused(client, monitor, reused):
+    client.apply_monitor(monitor.name, ranking={"cutoffs": [1]})
+    for id, best in enumerate([0, 1, 0]):
+        items = [reused(f"item {place}", 2 * id + place) for place in (0, 1)]
+        scores = [reused(f"score {place}", place == best) for place in (0, 1)]
+        monitor.log_list(items, scores=scores, id=reused("id", id))
+        monitor.judge(reused("id", id), items[best], reused("grade", 1))
+        monitor.log_list(items, scores=scores, relevance=scores)
+        monitor.log_list(items, scores=scores, relevance={2 * id + best: reused("grade", 1)})
+    reused("grade", 0)
+    assert client.flush()
+    report = monitor.report()
+    assert (report.labelled, report["ndcg@1"]) == (9, 1)
+
+
+def test_a_reused_time_or_a_masked_value_keeps_its_meaning(client, monitor):
+    moment = np.array("2026-03-01", "datetime64[ns]")
+    monitor.log(0.5, time=moment, label=np.ma.array(1, mask=True))
+    moment[...] = "2026-04-01"
+    assert client.flush()
+    report = monitor.report(since="2026-03-01", until="2026-03-02")
+    assert (report.predictions, report.labelled) == (1, 0)
+
+
+def test_a_tensor_is_named_afresh_in_each_bulk_call(monitor):
+    label = Tensor()
+    for score in (0, 1):
+        label[...] = score
+        monitor.send([score], [label])
+    assert monitor.report()["roc_auc"] == 1
 
 
 def test_rows_of_different_shapes(client, monitor):

@@ -22,9 +22,11 @@ monitor = client.monitor(sys.argv[2])
 def run(shared_server, shared_client):
     """Runs a script with a client, and returns the report of what it sent."""
 
-    def run(script, python=sys.executable):
+    def run(script, python=sys.executable, first=""):
         name = support.unique_name()
-        command = [python, "-I", "-c", PRELUDE + textwrap.dedent(script), shared_server.address]
+        isolated = [] if python == sys.executable else ["-I"]
+        script = first + PRELUDE + textwrap.dedent(script)
+        command = [python, *isolated, "-c", script, shared_server.address]
         finished = subprocess.run([*command, name], capture_output=True, text=True, timeout=120)
         assert finished.returncode == 0, finished.stderr
         return shared_client.monitor(name).report(by="from")
@@ -144,6 +146,71 @@ def test_a_fork_just_as_the_first_channel_opens(run):
         assert not errors, errors[0].exc_value
     """)
     assert counts(report) == {"parent": 1}
+
+
+@pytest.mark.parametrize("patched", ["before the client is made", "after"])
+def test_forks_and_busy_greenlets_under_gevent(run, patched):
+    patch = "from gevent import monkey; monkey.patch_all()"
+    script = f"""
+        {patch if patched == "after" else ""}
+        import gevent
+
+        def work():
+            for _ in range(2):
+                monitor.log(0.5, segments={{"from": "parent"}})
+                monitor.send([0.5], segments={{"from": "parent"}})
+                os.waitpid(os.fork() or os._exit(0), 0)
+                monitor.report()
+
+        gevent.joinall([gevent.spawn(work) for _ in range(15)], raise_error=True)
+        for _ in range(3):
+            monitor.log(0.5, segments={{"from": "parent"}})
+            if not (pid := os.fork()):
+                signal.alarm(60)
+                monitor.log(0.5, segments={{"from": "child"}})
+                assert client.flush().accepted == 1
+                monitor.log(0.5, segments={{"from": "child"}})
+                sys.exit()
+            assert os.waitpid(pid, 0)[1] == 0
+    """
+    report = run(script, first="" if patched == "after" else patch)
+    assert counts(report) == {"parent": 63, "child": 6}
+
+
+def test_a_process_that_is_out_of_threads(run):
+    report = run("""
+        import threading
+
+        def refuse(thread):
+            raise RuntimeError("can't start new thread")
+
+        threading.Thread.start = refuse
+        monitor.log(0.5, segments={"from": "log"})
+        assert client.flush()
+        monitor.send([0.5], segments={"from": "send"})
+        assert monitor.report().predictions == 2
+        monitor.log(0.5, segments={"from": "log"})
+    """)
+    assert counts(report) == {"log": 2, "send": 1}
+
+
+@pytest.mark.install
+def test_exit_on_a_python_that_starts_no_thread_then(run, tmp_path):
+    root = Path(__file__).parents[2]
+    interpreter = support.program(str(root / ".tools/python-3.12.2/bin/python"))
+    subprocess.run([interpreter, "-m", "venv", "--without-pip", tmp_path], check=True)
+    python = tmp_path / "bin" / "python"
+    pip = [sys.executable, "-m", "pip", "--python", python, "--disable-pip-version-check"]
+    subprocess.run([*pip, "install", "--quiet", "--no-compile", root / "client"], check=True)
+    log = 'monitor.log(0.5, segments={"from": "log"})'
+    scripts = {
+        log: 1,
+        f"{log}; client.flush(); {log}": 2,
+        f"import atexit; atexit.register(lambda: {log})": 1,
+        f"import threading; threading.Timer(0.2, lambda: {log}).start()": 1,
+    }
+    for script, rows in scripts.items():
+        assert counts(run(script, python)) == {"log": rows}, script
 
 
 @pytest.mark.install
