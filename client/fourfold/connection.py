@@ -14,6 +14,7 @@ from google.protobuf.message import Message
 
 from fourfold import hosts, process
 from fourfold.errors import AccessDenied, Error, InvalidInput, NotFound, Refused, Unavailable
+from fourfold.retries import Retries
 from fourfold.v1 import metrics_pb2 as pb
 
 FilePath = str | os.PathLike[str]
@@ -110,22 +111,40 @@ class Connection:
         if method not in _SERVICE.methods_by_name:
             raise InvalidInput(f"the service has no method {method!r}")
         # A channel in use may have lost one replica, or be waiting to redial a restarted server.
-        patience = min(1.5 * _RECONNECT_SECONDS, self.timeout) if self.is_open else 0
-        started = time.monotonic()
+        retries = Retries(min(1.5 * _RECONNECT_SECONDS, self.timeout) if self.is_open else 0)
+        deadline, message = time.monotonic() + self.timeout, request.SerializeToString()
         while True:
-            waited = time.monotonic() - started
             try:
-                return self._call_once(method, request.SerializeToString(), self.timeout - waited)
+                return self.call_once(method, message, deadline - time.monotonic())
             except grpc.RpcError as error:
-                unavailable = error.code() == grpc.StatusCode.UNAVAILABLE
-                if not (_was_cut_short(error) or (unavailable and waited + 0.1 < patience)):
-                    raise self.explain(error) from None
-            time.sleep(0.05)
+                self._pause_or_raise(retries, error)
+
+    def call_once(self, method: str, request: bytes, timeout: float) -> Any:
+        """Sends one request and returns the answer, with no new thread if none can start."""
+        answer = message_factory.GetMessageClass(_SERVICE.methods_by_name[method].output_type)
+
+        def rpc(channel: grpc.Channel) -> Any:
+            return channel.unary_unary(_path(method), None, answer.FromString)
+
+        if hosts.grpc_can_start_threads():
+            future = self._start(lambda channel: rpc(channel).future, request, timeout)
+            try:
+                return future.result()
+            finally:
+                future.cancel()
+        try:
+            return rpc(self._open_channel())(request, timeout, self._call_metadata())
+        except ValueError as error:  # Another thread has just closed the channel.
+            raise Unavailable(f"the call to {self.address} was cut short: {error}") from None
+        finally:
+            if hosts.in_uwsgi_master():  # No hook will close it before a fork.
+                with self._lock:
+                    self._close_channel()
 
     def watch(self, request: pb.WatchReportRequest) -> Iterator[pb.WatchReportResponse]:
         """Follows a report, across restarts of the server that last less than the timeout."""
         parse = pb.WatchReportResponse.FromString
-        give_up = 0.0
+        retries = Retries(patience=0)
         while True:
             stream = self._start(
                 lambda channel: channel.unary_stream(_path("WatchReport"), None, parse),
@@ -136,18 +155,14 @@ class Connection:
                 for response in stream:
                     heard = True
                     yield response
+                time.sleep(retries.next_pause())  # A proxy may end the stream without an error.
             except grpc.RpcError as error:
                 if self._closed:
                     return
-                patient = heard or time.monotonic() < give_up
-                unavailable = error.code() == grpc.StatusCode.UNAVAILABLE
-                if not (_was_cut_short(error) or (unavailable and patient)):
-                    raise self.explain(error) from None
+                retries = Retries(self.timeout) if heard else retries
+                self._pause_or_raise(retries, error)
             finally:
                 stream.cancel()
-            if heard:
-                give_up = time.monotonic() + self.timeout
-            time.sleep(0.1)
 
     def ingest(self, requests: Iterator[bytes]) -> Any:
         """Opens a stream that takes serialized IngestRequests."""
@@ -155,10 +170,6 @@ class Connection:
         return self._start(
             lambda channel: channel.stream_stream(_path("Ingest"), None, parse), requests
         )
-
-    def ingest_one(self, request: bytes, timeout: float) -> Any:
-        """Calls Ingest with one request, which on the wire is the same as a unary call."""
-        return self._call_once("Ingest", request, timeout)
 
     def explain(self, error: grpc.RpcError) -> Error:
         code, details = error.code(), " ".join((error.details() or "").split())
@@ -181,26 +192,10 @@ class Connection:
         if channel is not None:
             channel.close()
 
-    def _call_once(self, method: str, request: bytes, timeout: float) -> Any:
-        answer = message_factory.GetMessageClass(_SERVICE.methods_by_name[method].output_type)
-
-        def rpc(channel: grpc.Channel) -> Any:
-            return channel.unary_unary(_path(method), None, answer.FromString)
-
-        if hosts.grpc_can_start_threads():
-            future = self._start(lambda channel: rpc(channel).future, request, timeout)
-            try:
-                return future.result()
-            finally:
-                future.cancel()
-        try:
-            return rpc(self._open_channel())(request, timeout, self._call_metadata())
-        except ValueError as error:  # Another thread has just closed the channel.
-            raise Unavailable(f"the call to {self.address} was cut short: {error}") from None
-        finally:
-            if hosts.in_uwsgi_master():  # No hook will close it before a fork.
-                with self._lock:
-                    self._close_channel()
+    def _pause_or_raise(self, retries: Retries, error: grpc.RpcError) -> None:
+        if not retries.allows(error.code()):
+            raise self.explain(error) from None
+        time.sleep(retries.next_pause())
 
     def _start(self, rpc: Callable[[Any], Any], request: Any, timeout: float | None = None) -> Any:
         """Begins a call, which never blocks, on a channel that cannot close meanwhile."""
@@ -231,10 +226,6 @@ class Connection:
     def _call_metadata(self) -> tuple[tuple[str, str], ...]:
         """With our clock's reading, the server can tell a wrong clock from a wrong event time."""
         return (*self._metadata, ("fourfold-clock", f"{time.time():.3f}"))
-
-
-def _was_cut_short(error: grpc.RpcError) -> bool:
-    return error.code() == grpc.StatusCode.CANCELLED
 
 
 def _path(method: str) -> str:

@@ -1,6 +1,5 @@
 """Delivers batches in order, resending each until the server acknowledges it."""
 
-import random
 import threading
 import time
 from collections import Counter, deque
@@ -13,6 +12,7 @@ from fourfold import hosts
 from fourfold.connection import Connection
 from fourfold.errors import Error, Unavailable
 from fourfold.producer import PROXY_BYTES
+from fourfold.retries import NEEDS_A_PERSON, Retries
 from fourfold.v1 import metrics_pb2 as pb
 
 _SILENCE_SECONDS = 10.0
@@ -20,12 +20,6 @@ _POLL_SECONDS = 0.1
 _FRAME_BYTES = 5  # gRPC's prefix to each message.
 _SHORT_STREAMS_SECONDS = 600.0  # Then a long one is tried, in case the cause was something else.
 _FAILED_MONITOR = "fourfold-failed-monitor-bin"
-_HOPELESS = {
-    grpc.StatusCode.UNAUTHENTICATED,
-    grpc.StatusCode.PERMISSION_DENIED,
-    grpc.StatusCode.INVALID_ARGUMENT,
-    grpc.StatusCode.UNIMPLEMENTED,
-}
 # How gRPC reports a proxy's HTTP status 413, and its reset of a stream that has had an answer.
 _CUT_BY_PROXY = {grpc.StatusCode.UNKNOWN, grpc.StatusCode.INTERNAL}
 
@@ -69,7 +63,8 @@ class Pipe:
         self._stream: Any = None
         self._stream_number = self._stream_bytes = 0
         self._stream_time = self._retry_time = 0.0
-        self._silences = self._failed_attempts = 0
+        self._silences = 0
+        self._retries = Retries()
         self._has_sender = self._closed = False
 
     def put(self, monitor: str, request: bytes, on_ack: Callable[[pb.Ack], None]) -> None:
@@ -172,8 +167,8 @@ class Pipe:
                     self._stream, self._stream_time = stream, time.monotonic()
                 for response in stream:
                     self._acknowledge(response.ack)
-            else:
-                self._acknowledge(self._connection.ingest_one(self._take(), timeout).ack)
+            else:  # On the wire, a stream of one request is the same as a unary call.
+                self._acknowledge(self._connection.call_once("Ingest", self._take(), timeout).ack)
         except grpc.RpcError as error:
             failed_monitor = self._note(error)
         except Error as error:
@@ -187,21 +182,18 @@ class Pipe:
                 failure = self._failure or self._monitor_failures.get(failed_monitor or "")
                 if failed_monitor:
                     self._set_aside(failed_monitor)
-                moved_on = self.progress_time != progress_time or (
-                    failed_monitor and self._quarantine
-                )
-                self._failed_attempts = 0 if moved_on else self._failed_attempts + 1
-                pause = min(0.02 * self._failed_attempts, 0.5)
-                if failure and failure.needs_a_person and not moved_on:
-                    pause = 5
-                self._retry_time = time.monotonic() + pause * random.uniform(0.5, 1)
+                if self.progress_time != progress_time or (failed_monitor and self._quarantine):
+                    self._retries, self._retry_time = Retries(), 0.0
+                else:
+                    pause = self._retries.next_pause(bool(failure and failure.needs_a_person))
+                    self._retry_time = time.monotonic() + pause
                 self._changed.notify_all()
 
     def _note(self, error: grpc.RpcError) -> str | None:
         """Records why a stream ended. Returns the monitor that was the cause, if one was."""
         if error.code() == grpc.StatusCode.CANCELLED:
             return None
-        failure = Failure(self._connection.explain(error), error.code() in _HOPELESS)
+        failure = Failure(self._connection.explain(error), error.code() in NEEDS_A_PERSON)
         trailers: dict[str, Any] = dict(error.trailing_metadata() or ())  # type: ignore[arg-type]
         if (monitor := trailers.get(_FAILED_MONITOR, b"").decode(errors="replace")) in self.backlog:
             self._failure, self._monitor_failures[monitor] = None, failure
