@@ -58,18 +58,19 @@ class Monitor(BulkMethods[SendResult], Queries):
         """Records one prediction. With an `id`, it can be labelled later."""
         buffer = self._buffer
         try:
+            # In the order of PREDICTION_COLUMNS. A loop over them would double the call's cost.
             row = (
                 self._predictions,
-                id if id is None or type(id) in IMMUTABLE else snapshot(id),
                 score if type(score) in IMMUTABLE else snapshot(score),
-                label if label is None or type(label) in IMMUTABLE else snapshot(label),
-                None if predicted is None else snapshot(predicted),
                 None if class_scores is None else snapshot_all(class_scores),
-                now() if time is None else snapshot(time),
-                None if segments is None else snapshot_mapping(segments),
+                None if predicted is None else snapshot(predicted),
+                label if label is None or type(label) in IMMUTABLE else snapshot(label),
                 None if weight is None else snapshot(weight),
                 None if amount is None else snapshot(amount),
                 None if group is None else snapshot(group),
+                id if id is None or type(id) in IMMUTABLE else snapshot(id),
+                now() if time is None else snapshot(time),
+                None if segments is None else snapshot_mapping(segments),
             )
         except Exception as error:
             buffer.drop((self._predictions,), error)

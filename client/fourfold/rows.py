@@ -1,7 +1,8 @@
 """Turns logged rows into tables, on the sending thread.
 
-A logged row is a plain tuple, the cheapest thing for a caller to make: its Route, its id, and
-then the values that the route's `build` reads.
+A logged row is a plain tuple, the cheapest thing for a caller to make: its Route, and then the
+values that the route's `build` reads. A prediction has those of PREDICTION_COLUMNS, in their
+order. Every other row begins with its id.
 """
 
 from collections import defaultdict
@@ -13,12 +14,15 @@ from typing import Any
 
 from fourfold import columns, tables
 from fourfold.errors import InvalidInput
-from fourfold.tables import Table
+from fourfold.tables import PREDICTION_COLUMNS, Table
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold.values import to_name
 
 Row = tuple[Any, ...]
 OnBadRow = Callable[[Row, Exception], None]
+
+_PLACES = {name: place for place, name in enumerate(PREDICTION_COLUMNS, 1)}  # In a prediction.
+_ID, _LABEL = _PLACES["ids"], _PLACES["labels"]
 
 
 @dataclass(frozen=True)
@@ -27,8 +31,9 @@ class Sort:
 
     turn: int
     """Sorts are sent in this order."""
-    shape: Callable[[Row], Hashable]
-    """Rows share a batch only if they fill the same columns, so none can spoil another's."""
+    shape: Mapping[int, Callable[[Any], Hashable]]
+    """Functions of the values at some places in a row. Rows share a batch only if these agree, so
+    that none can spoil another's columns."""
     build: Callable[[Sequence[Row], Sequence[str]], Table]
 
 
@@ -45,29 +50,39 @@ def to_tables(rows: list[Row], on_bad_row: OnBadRow) -> Iterator[tuple[Route, Ta
     """Makes as few tables as keep the order of each id's labels."""
     for groups in _rounds(rows, on_bad_row):
         for group in sorted(groups, key=lambda group: group[0][0].sort.turn):
-            for table in _tables(group, on_bad_row):
-                yield group[0][0], table
+            for alike in _by_shape(group):
+                yield from ((group[0][0], table) for table in _tables(alike, on_bad_row))
 
 
 def _rounds(rows: list[Row], on_bad_row: OnBadRow) -> Iterator[list[list[Row]]]:
     """Groups rows, and starts a new round where one would overtake a label for its own id."""
-    groups: dict[Hashable, list[Row]] = defaultdict(list)
+    groups: dict[Route, list[Row]] = defaultdict(list)
     turns: dict[tuple[str, str], int] = {}
     for row in rows:
         route = row[0]
         sort = route.sort
         try:
             if sort.turn or (turns and sort is PREDICTION and row[_LABEL] is not None):
-                key = route.monitor, to_name(row[1])
+                key = route.monitor, to_name(row[_ID if sort is PREDICTION else 1])
                 if turns.get(key, 0) > sort.turn:
                     yield list(groups.values())
                     groups.clear()
                     turns.clear()
                 turns[key] = sort.turn
-            groups[route, sort.shape(row)].append(row)
+            groups[route].append(row)
         except Exception as error:
             on_bad_row(row, error)
     yield list(groups.values())
+
+
+def _by_shape(rows: list[Row]) -> list[list[Row]]:
+    """Divides one route's rows into those that fill the same columns."""
+    shape = rows[0][0].sort.shape
+    marks = [map(shape[place], column) for place in shape if (column := _column(rows, place))]
+    groups: dict[Hashable, list[Row]] = defaultdict(list)
+    for key, row in zip(zip(*marks, strict=True), rows, strict=False):
+        groups[key].append(row)
+    return list(groups.values()) or [rows]
 
 
 def _build(rows: Sequence[Row]) -> Table:
@@ -121,45 +136,11 @@ def _keys(mapping: Any) -> Hashable:
     return tuple(mapping) if isinstance(mapping, dict) else mapping is None
 
 
-_LABEL = 3
-
-
-def _prediction_shape(row: Row) -> Hashable:
-    _, _, score, _, predicted, class_scores, _, segments, weight, amount, group = row
-    return (
-        score is None,
-        predicted is None,
-        None if class_scores is None else _keys(class_scores),
-        None if segments is None else tuple(segments),
-        weight is None,
-        amount is None,
-        group is None,
-    )
-
-
 def _predictions(rows: Sequence[Row], classes: Sequence[str]) -> Table:
-    ids, scores, labels, predicted, class_scores, times, segments, *rest = _columns(rows)
-    weights, amounts, groups = rest
-    table = tables.predictions(
-        classes,
-        scores=scores,
-        labels=labels,
-        predicted=predicted,
-        class_scores=_by_key(class_scores),
-        ids=ids,
-        times=times,
-        segments=_by_key(segments),
-        weights=weights,
-        amounts=amounts,
-        groups=groups,
-    )
+    by_name = zip(PREDICTION_COLUMNS, map(_by_key, _columns(rows)), strict=True)
+    table = tables.predictions(classes, **dict(by_name))
     table.classes = []  # Which rows share a batch is chance, so they must not fix the classes.
     return table
-
-
-def _list_shape(row: Row) -> Hashable:
-    _, _, items, scores, relevance, _, segments = row
-    return items is None, scores is None, type(relevance).__name__, _keys(segments)
 
 
 def _lists(rows: Sequence[Row], classes: Sequence[str]) -> Table:
@@ -208,8 +189,10 @@ def _judgements(rows: Sequence[Row], classes: Sequence[str]) -> Table:
     return tables.judgements(ids=ids, items=items, relevance=relevance, events=events)
 
 
-PREDICTION = Sort(0, _prediction_shape, _predictions)
-LIST = Sort(0, _list_shape, _lists)
-LABEL = Sort(1, lambda row: None, _labels)
-JUDGEMENT = Sort(1, lambda row: (row[3] is None, row[4] is None), _judgements)
-RETRACTION = Sort(2, lambda row: None, _retractions)
+_GAPLESS = [_PLACES[name] for name, one in PREDICTION_COLUMNS.items() if not one.may_have_gaps]
+
+PREDICTION = Sort(0, dict.fromkeys(_GAPLESS, _keys), _predictions)
+LIST = Sort(0, {2: type, 3: type, 4: type, 6: _keys}, _lists)  # Items, scores, grades, segments.
+LABEL = Sort(1, {}, _labels)
+JUDGEMENT = Sort(1, {3: _keys, 4: _keys}, _judgements)  # Relevance and event.
+RETRACTION = Sort(2, {}, _retractions)

@@ -5,19 +5,18 @@ import operator
 import sys
 from array import array
 from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from google.protobuf.message import Message
 
 from fourfold import columns, wire
+from fourfold.classes import infer_classes
 from fourfold.errors import InvalidInput
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold.values import to_name
 
 Encoder = Callable[[int, int], wire.Parts]
-Column = TypeVar("Column", bound=Sized)
-
-_BOOLEAN_NAMES = {"0", "1", "-1", "true", "false", "yes", "no"}
+Values = TypeVar("Values", bound=Sized)
 
 
 class Table:
@@ -28,6 +27,7 @@ class Table:
         self.batch_field = batch_field
         self.has_ids = False
         self.classes: list[str] = []  # For a monitor that could not tell them otherwise.
+        self.texts: dict[str, columns.Texts | columns.CodedTexts] = {}
         self.encoders: list[Encoder] = []
         self._message: Any = message
         self._first_column = ""
@@ -35,7 +35,7 @@ class Table:
     def encode(self, start: int, stop: int) -> wire.Parts:
         return [part for encoder in self.encoders for part in encoder(start, stop)]
 
-    def read(self, name: str, reader: Callable[[Any], Column], values: Any) -> Column:
+    def read(self, name: str, reader: Callable[[Any], Values], values: Any) -> Values:
         try:
             column = reader(values)
         except (TypeError, ValueError, OverflowError) as error:
@@ -58,12 +58,13 @@ class Table:
         if values is not None:
             self.add(name, _packed(self.read(name, reader, values)))
 
-    def add_texts(self, name: str, values: Any) -> columns.Texts | columns.CodedTexts | None:
-        if values is None:
-            return None
-        column = self.read(name, columns.texts, values)
-        self.add(name, column.encode)
-        return column
+    def add_times(self, name: str, values: Any) -> None:
+        self.add_numbers(name, values, columns.unix_seconds)
+
+    def add_texts(self, name: str, values: Any) -> None:
+        if values is not None:
+            self.texts[name] = self.read(name, columns.texts, values)
+            self.add(name, self.texts[name].encode)
 
     def add_repeated(self, name: str, values: Any, reader: Callable[[Any], list[Any]]) -> None:
         if values is not None:
@@ -72,24 +73,50 @@ class Table:
                 lambda start, stop: [message(**{name: column[start:stop]}).SerializeToString()]
             )
 
-    def add_ids(self, ids: Any) -> None:
+    def add_ids(self, name: str, ids: Any) -> None:
         self.has_ids = ids is not None
-        self.add_repeated("ids", ids, columns.names)
+        self.add_repeated(name, ids, columns.names)
 
     def add_flag(self, name: str) -> None:
         flag = self._message(**{name: True}).SerializeToString()
         self.encoders.append(lambda start, stop: [flag])
 
-    def add_context(self, ids: Any, times: Any, segments: Any) -> None:
-        """The columns that predictions and lists share."""
-        self.add_ids(ids)
-        self.add_numbers("times", times, columns.unix_seconds)
-        for key, values in () if segments is None else _named_columns("segments", segments):
+    def add_class_scores(self, name: str, by_class: Any) -> None:
+        for key, values in () if by_class is None else _named_columns(name, by_class):
+            numbers = self.read(f"{name}[{key!r}]", columns.doubles, values)
+            self.add(name, _named(key, _packed(numbers)))
+
+    def add_segments(self, name: str, segments: Any) -> None:
+        for key, values in () if segments is None else _named_columns(name, segments):
             if columns.is_column(values):
-                encoder: Encoder = self.read(f"segments[{key!r}]", columns.texts, values).encode
+                encoder: Encoder = self.read(f"{name}[{key!r}]", columns.texts, values).encode
             else:
                 encoder = _constant(columns.names([values]))
-            self.add("segments", _named(key, encoder))
+            self.add(name, _named(key, encoder))
+
+
+class Column(NamedTuple):
+    """How one field of a message is filled."""
+
+    add: Callable[[Table, str, Any], None]
+    may_have_gaps: bool = False
+    """The server reads an empty entry as no value, so rows with and without one share a batch."""
+
+
+# By field of pb.Predictions. `Monitor.log` lists its values in this order, and it is the order on
+# the wire too, which a keyed upload needs unchanged: add a new column at the end.
+PREDICTION_COLUMNS = {
+    "scores": Column(Table.add_numbers),
+    "class_scores": Column(Table.add_class_scores),
+    "predicted": Column(Table.add_texts),
+    "labels": Column(Table.add_texts, may_have_gaps=True),
+    "weights": Column(Table.add_numbers),
+    "amounts": Column(Table.add_numbers),
+    "groups": Column(Table.add_texts),
+    "ids": Column(Table.add_ids, may_have_gaps=True),
+    "times": Column(Table.add_times, may_have_gaps=True),
+    "segments": Column(Table.add_segments),
+}
 
 
 def _packed(numbers: memoryview) -> Encoder:
@@ -126,9 +153,10 @@ def _named_columns(what: str, table: Any) -> Iterable[tuple[str, Any]]:
     return [(to_name(name), values) for name, values in table.items()]
 
 
-def _class_columns(class_scores: Any, classes: Sequence[str]) -> Iterable[tuple[str, Any]]:
-    if hasattr(class_scores, "items") or hasattr(class_scores, "column_names"):
-        return _named_columns("class_scores", class_scores)
+def _by_class(class_scores: Any, classes: Sequence[str]) -> Any:
+    """Names the columns of class scores that are a matrix."""
+    if class_scores is None or any(hasattr(class_scores, a) for a in ("items", "column_names")):
+        return class_scores
     if not classes:
         raise InvalidInput(
             "class_scores without names need client.monitor(name, classes=[...]), in column order"
@@ -136,41 +164,30 @@ def _class_columns(class_scores: Any, classes: Sequence[str]) -> Iterable[tuple[
     try:
         is_array = getattr(class_scores, "ndim", None) == 2
         by_class = class_scores.T if is_array else zip(*class_scores, strict=True)
-        return list(zip(classes, by_class, strict=True)) if len(class_scores) else []
+        return dict(zip(classes, by_class, strict=True)) if len(class_scores) else {}
     except (TypeError, ValueError):
         raise InvalidInput(f"class_scores: each row needs {len(classes)} scores") from None
 
 
-def predictions(
-    classes: Sequence[str],
-    *,
-    scores: Any = None,
-    labels: Any = None,
-    predicted: Any = None,
-    class_scores: Any = None,
-    ids: Any = None,
-    times: Any = None,
-    segments: Any = None,
-    weights: Any = None,
-    amounts: Any = None,
-    groups: Any = None,
-) -> Table:
-    if scores is None and predicted is None and class_scores is None:
+def predictions(classes: Sequence[str], **given: Any) -> Table:
+    """Checks and binds any of `PREDICTION_COLUMNS`. `classes` are those that were declared.
+
+    >>> table = predictions([], predicted=["cat", "dog"], labels=["cat", "fox"])
+    >>> table.rows, table.classes
+    (2, ['cat', 'dog', 'fox'])
+    """
+    if unknown := given.keys() - PREDICTION_COLUMNS.keys():
+        raise InvalidInput(f"a prediction has no column {min(unknown)!r}")
+    has_scores = given.get("scores") is not None or given.get("class_scores") is not None
+    if not has_scores and given.get("predicted") is None:
         raise InvalidInput("a prediction needs a score, class scores or a predicted class")
+    given["class_scores"] = _by_class(given.get("class_scores"), classes)
     table = Table(pb.Predictions, pb.Batch.PREDICTIONS_FIELD_NUMBER)
-    table.add_numbers("scores", scores)
-    for name, values in () if class_scores is None else _class_columns(class_scores, classes):
-        numbers = table.read(f"class_scores[{name!r}]", columns.doubles, values)
-        table.add("class_scores", _named(name, _packed(numbers)))
-    class_columns = [table.add_texts("predicted", predicted), table.add_texts("labels", labels)]
-    table.add_numbers("weights", weights)
-    table.add_numbers("amounts", amounts)
-    table.add_texts("groups", groups)
-    table.add_context(ids, times, segments)
-    if scores is None and class_scores is None and not classes:
-        seen = {name for column in class_columns if column for name in column.distinct() if name}
-        if {name.lower() for name in seen} - _BOOLEAN_NAMES or {"0", "-1"} <= seen:
-            table.classes = sorted(seen)
+    for name, column in PREDICTION_COLUMNS.items():
+        column.add(table, name, given.get(name))
+    if not (has_scores or classes):
+        named = [table.texts[name] for name in ("predicted", "labels") if name in table.texts]
+        table.classes = infer_classes(name for texts in named for name in texts.distinct())
     return table
 
 
@@ -178,7 +195,7 @@ def labels(*, ids: Any, labels: Any = None, retract: bool = False) -> Table:
     if ids is None or (labels is None and not retract):
         raise InvalidInput("labels need both ids and labels")
     table = Table(pb.Labels, pb.Batch.LABELS_FIELD_NUMBER)
-    table.add_ids(ids)
+    table.add_ids("ids", ids)
     table.add_texts("labels", labels)
     if retract:
         table.add_flag("retract")
@@ -191,7 +208,7 @@ def judgements(
     if (relevance is not None) + (events is not None) + bool(retract) != 1:
         raise InvalidInput("a judgement needs exactly one of a relevance, an event and retract")
     table = Table(pb.Judgements, pb.Batch.JUDGEMENTS_FIELD_NUMBER)
-    table.add_ids(ids)
+    table.add_ids("ids", ids)
     table.add_texts("items", items)
     table.add_numbers("relevance", relevance)
     table.add_texts("events", events)
@@ -230,7 +247,9 @@ def lists(
         raise InvalidInput(f"lengths add up to {offsets[-1]:,}, for {entries.rows:,} entries")
     table.add_repeated("lengths", lengths, list)
     table.encoders.append(lambda start, stop: entries.encode(offsets[start], offsets[stop]))
-    table.add_context(ids, times, segments)
+    table.add_ids("ids", ids)
+    table.add_times("times", times)
+    table.add_segments("segments", segments)
     return table
 
 

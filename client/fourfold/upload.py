@@ -77,21 +77,8 @@ class BulkMethods(ABC, Generic[Outcome]):
         groups: Any = None,
     ) -> Outcome:
         """Sends predictions. `segments` maps each key to a column, or to one value for all."""
-        classes: Sequence[str] = self._declaration.classes
-        table = tables.predictions(
-            classes,
-            scores=scores,
-            labels=labels,
-            predicted=predicted,
-            class_scores=class_scores,
-            ids=ids,
-            times=times,
-            segments=segments,
-            weights=weights,
-            amounts=amounts,
-            groups=groups,
-        )
-        return self._send(table)
+        given = _arguments(locals())
+        return self._send(tables.predictions(self._declaration.classes, **given))
 
     def send_labels(self, ids: Any, labels: Any) -> Outcome:
         """Labels predictions by id, whether or not they have been sent yet."""
@@ -114,17 +101,7 @@ class BulkMethods(ABC, Generic[Outcome]):
         lengths: Any = None,
     ) -> Outcome:
         """Sends ranked lists: nested lists or 2-D arrays, or flat columns with `lengths`."""
-        table = tables.lists(
-            items=items,
-            relevance=relevance,
-            scores=scores,
-            unserved=unserved,
-            ids=ids,
-            times=times,
-            segments=segments,
-            lengths=lengths,
-        )
-        return self._send(table)
+        return self._send(tables.lists(**_arguments(locals())))
 
     def send_judgements(
         self,
@@ -136,10 +113,12 @@ class BulkMethods(ABC, Generic[Outcome]):
         retract: bool = False,
     ) -> Outcome:
         """Grades items by list id and item id, or takes their grades back."""
-        table = tables.judgements(
-            ids=ids, items=items, relevance=relevance, events=events, retract=retract
-        )
-        return self._send(table)
+        return self._send(tables.judgements(**_arguments(locals())))
+
+
+def _arguments(names: dict[str, Any]) -> dict[str, Any]:
+    """A method's arguments by name, from `locals()` on its first line."""
+    return {name: value for name, value in names.items() if name != "self"}
 
 
 class Upload(BulkMethods[None]):

@@ -1,8 +1,10 @@
 """Every sort of column, decoded again by protobuf's own parser."""
 
+import inspect
 import math
 from datetime import UTC, datetime
 from decimal import Decimal
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -12,8 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from fourfold import InvalidInput, tables
+from fourfold import InvalidInput, Monitor, tables
 from fourfold.producer import Producer, cut
+from fourfold.rows import to_tables
 from fourfold.v1 import metrics_pb2 as pb
 
 
@@ -176,6 +179,7 @@ def test_lists(columns):
         ({"scores": [1], "ids": ["\ud800"]}, "ids: .* surrogates"),
         ({"scores": [1], "labels": [object()]}, "labels: .* is not text"),
         ({"labels": [1]}, "needs a score"),
+        ({"scores": [1], "wieghts": [2]}, "no column 'wieghts'"),
         ({"class_scores": np.zeros((3, 2))}, "classes="),
     ],
 )
@@ -195,6 +199,25 @@ def test_bad_columns(columns, complaint):
 )
 def test_classes_are_declared_only_when_nothing_else_tells_them(columns, declared):
     assert batches(tables.predictions((), **columns))[0].declaration.classes == declared
+
+
+def test_the_message_and_both_methods_have_exactly_the_declared_columns():
+    declared = set(tables.PREDICTION_COLUMNS)
+    assert set(pb.Predictions.DESCRIPTOR.fields_by_name) == declared
+    assert set(inspect.signature(Monitor.send).parameters) == {"self", *declared}
+
+    _, *keywords = inspect.signature(Monitor.log).parameters
+    names = {keyword: keyword if keyword in declared else f"{keyword}s" for keyword in keywords}
+    assert set(names.values()) == declared
+    logged, sent = {}, {}
+    for number, (keyword, name) in enumerate(names.items()):
+        has_keys = name in ("class_scores", "segments")
+        logged[keyword] = {"key": number} if has_keys else number
+        sent[name] = {"key": [number]} if has_keys else [number]
+    buffer = SimpleNamespace(connection=None, rows=[], room=1)
+    Monitor("m", pb.Declaration(), buffer).log(**logged)
+    ((_, table),) = to_tables(buffer.rows, on_bad_row=None)
+    assert batches(table)[0].predictions == predictions(**sent)
 
 
 def test_rows_that_grow_are_still_cut_to_fit():
