@@ -13,20 +13,20 @@ from dataclasses import dataclass
 from fourfold import children, hosts, process
 from fourfold.connection import Connection
 from fourfold.errors import Error
-from fourfold.pipe import Pipe
 from fourfold.producer import TOO_LARGE, Producer, cut
-from fourfold.rows import Row, to_tables
+from fourfold.rows import Row, to_column_sets
+from fourfold.stream import IngestStream
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold.wire import Parts
 
-_LINGER_SECONDS = 0.1
-_IDLE_SECONDS = 60.0
+_LINGER_SECONDS = 0.1  # Long enough to fill batches, and short enough that a kill loses little.
+_IDLE_SECONDS = 60.0  # Then the stream closes, because a server takes only so many.
 _ROWS_AT_A_TIME = 20_000  # Keeps each hold on the interpreter lock to a few milliseconds.
-_MAX_BYTES = 128 << 20
+_MAX_BYTES = 128 << 20  # Bounds wide rows, which a count of rows does not.
 _BYTES_PER_BATCH = 512  # The Python objects around a batch, which outweigh one of a few rows.
 _MAX_DROPS_PER_BATCH = 2**32 - 1  # Batch.dropped is a uint32.
-_QUIET_SECONDS = 10.0
-_OUTAGE_SECONDS = 5.0
+_QUIET_SECONDS = 10.0  # Between warnings of one kind, so that a fault cannot flood a log.
+_OUTAGE_SECONDS = 5.0  # A server's restart takes less, and needs no warning.
 
 logger = logging.getLogger("fourfold")
 
@@ -82,7 +82,7 @@ class Buffer:
         self._closed = False
         # uWSGI's master has no thread to send rows. They go to the first process that can.
         self._ticket: hosts.Ticket | None = None
-        self._open_pipe()
+        self._open_stream()
         self.reset()
 
     def reset(self) -> None:
@@ -95,8 +95,8 @@ class Buffer:
         self._has_thread = self._may_fork_unnoticed = False
         self._wake = threading.Event()
         self._flushes: deque[threading.Event] = deque()
-        self._pipe.disown()
-        self._open_pipe()
+        self._stream.disown()
+        self._open_stream()
         self._accounts: dict[str, _Account] = {}
         self._held = 0  # Rows that have left `rows` and have no ack.
         self._shared_room = self._capacity  # How many of `rows` may be for healthy monitors.
@@ -145,7 +145,7 @@ class Buffer:
         """Waits for the rows logged before this call, however many follow, or for one monitor's."""
         late = self._wait(timeout, monitor)
         pending = len(self.rows) + self._held if late else 0
-        failure = next(filter(None, map(self._pipe.failure, late)), None)
+        failure = next(filter(None, map(self._stream.failure, late)), None)
         error = failure.error if failure and pending else None
         delivery = Delivery(self._accepted, self._rejected, self._dropped, pending, error)
         if pending and not self._closed:
@@ -153,6 +153,7 @@ class Buffer:
         return delivery
 
     def close(self, timeout: float) -> Delivery:
+        """Flushes and disconnects. Later rows are dropped."""
         process.notice_changes()
         with self._lock:
             self.room = self._shared_room = self._capacity = 0
@@ -161,7 +162,7 @@ class Buffer:
         finally:
             self._closed = True
             self._wake.set()
-            self._pipe.close()
+            self._stream.close()
             self.connection.close()
 
     @contextlib.contextmanager
@@ -176,9 +177,9 @@ class Buffer:
         yield producer
         idle.append(producer)  # Not after a failure, which may have left a gap in its numbers.
 
-    def _open_pipe(self) -> None:
-        self._quarantine = Pipe(self.connection)
-        self._pipe = Pipe(self.connection, self._quarantine)
+    def _open_stream(self) -> None:
+        self._quarantine = IngestStream(self.connection)
+        self._stream = IngestStream(self.connection, self._quarantine)
 
     def _wait(self, timeout: float, monitor: str | None, again: bool = True) -> list[str]:
         """Returns the monitors whose rows were not acknowledged in time.
@@ -189,17 +190,17 @@ class Buffer:
         if self._closed or not (self.rows or self._held or self._has_thread):
             return [monitor or ""]
         deadline = time.monotonic() + timeout
-        handed_over = threading.Event()
+        encoded = threading.Event()
         with self._lock:
             self._start()
-            pipe = self._pipe
+            stream = self._stream
             if self._has_thread:
-                self._flushes.append(handed_over)
+                self._flushes.append(encoded)
             else:
-                self._hand_over(pipe)
-                handed_over.set()
+                self._encode_rows(stream)
+                encoded.set()
         self._wake.set()
-        if not handed_over.wait(min(timeout, threading.TIMEOUT_MAX)):
+        if not encoded.wait(min(timeout, threading.TIMEOUT_MAX)):
             return [monitor or ""]
         accounts = self._accounts.copy()
         goals = {name: one.batches for name, one in accounts.items() if monitor in (None, name)}
@@ -209,14 +210,15 @@ class Buffer:
             return [name for name, goal in goals.items() if accounts[name].acks < goal]
 
         def is_settled() -> bool:
-            return all(why and why.needs_a_person for why in map(pipe.failure, late()))
+            return all(why and why.needs_a_person for why in map(stream.failure, late()))
 
-        pipe.wait(is_settled, deadline - time.monotonic())
+        stream.wait(is_settled, deadline - time.monotonic())
         if held_back and not late():
             return self._wait(deadline - time.monotonic(), monitor, again=False)
         return late()
 
     def _start(self) -> None:
+        """Starts the sending thread, if none runs and the host allows one."""
         process.notice_changes()
         if self._has_thread or self._closed:
             return
@@ -229,28 +231,29 @@ class Buffer:
                 self.rows.clear()
             self._may_fork_unnoticed = hosts.in_uwsgi_master()
             children.at_exit(self.close, process.EXIT_SECONDS)
-            run = functools.partial(self._run, self._pipe)
+            run = functools.partial(self._run, self._stream)
             self._has_thread = hosts.start_thread(run, "fourfold")
-            self._hold(0)
+            self._update_room(0)
 
-    def _run(self, pipe: Pipe) -> None:
+    def _run(self, stream: IngestStream) -> None:
+        """Encodes the logged rows at intervals, and warns of outages, until idle or closed."""
         started = time.monotonic()
         while not self._closed:
             self._wake.wait(_LINGER_SECONDS)
-            if pipe is not self._pipe:  # A greenlet of gevent's, which has outlived a fork.
+            if stream is not self._stream:  # A greenlet of gevent's, which has outlived a fork.
                 return
             self._wake.clear()
             flushes = [self._flushes.popleft() for _ in range(len(self._flushes))]
-            self._hand_over(pipe)
+            self._encode_rows(stream)
             for flush in flushes:
                 flush.set()
-            pipe.abandon_silent_stream()
-            quiet = time.monotonic() - max(started, pipe.progress_time)
-            failure = pipe.failure("")
-            if pipe.size and failure and (failure.needs_a_person or quiet > _OUTAGE_SECONDS):
+            stream.cancel_if_silent()
+            quiet = time.monotonic() - max(started, stream.progress_time)
+            failure = stream.failure("")
+            if stream.size and failure and (failure.needs_a_person or quiet > _OUTAGE_SECONDS):
                 self._warn("", "outage", "cannot deliver logged rows", failure.error)
             for monitor in list(self._quarantine.backlog):
-                if failure := pipe.failure(monitor):
+                if failure := stream.failure(monitor):
                     self._warn(monitor, "outage", "cannot deliver logged rows", failure.error)
             if quiet > _IDLE_SECONDS and self._stop_if_idle():
                 time.sleep(_LINGER_SECONDS)
@@ -261,31 +264,31 @@ class Buffer:
     def _stop_if_idle(self) -> bool:
         """Gives the stream back to the server, and lets a forgotten client be collected."""
         with self._lock:
-            idle = self._pipe
+            idle = self._stream
             unsent = self.rows or self._flushes or self._unreported_drops
             if unsent or idle.size or self._quarantine.size:
                 return False
-            self._open_pipe()
+            self._open_stream()
             self._has_thread, self.room = False, 0
         idle.close()
         return True
 
-    def _hand_over(self, pipe: Pipe) -> None:
-        """Moves the rows that are waiting now into the pipe, and then the count of drops."""
+    def _encode_rows(self, stream: IngestStream) -> None:
+        """Moves the rows that are waiting now into the stream, and then the count of drops."""
         with self._lock:
             waiting, quarantined = len(self.rows), self._quarantined_rows.copy()
         while waiting and not self._closed:
             rows = [self.rows.popleft() for _ in range(min(waiting, _ROWS_AT_A_TIME))]
             waiting -= len(rows)
-            self._hold(len(rows))
-            for route, table in to_tables(rows, self._drop_held):
-                for _, count, parts in cut(table, route.declaration):
+            self._update_room(len(rows))
+            for route, column_set in to_column_sets(rows, self._drop_held):
+                for _, count, parts in cut(column_set, route.declaration):
                     if parts is None:
                         self._drop_held((route,), TOO_LARGE)
                     else:
                         self._put(route.monitor, parts, count)
             time.sleep(0)  # Under gevent, lets the host's requests run.
-            if pipe is not self._pipe:
+            if stream is not self._stream:
                 return
         for monitor, dropped in list(self._unreported_drops.items()):
             self._warn(monitor, "dropped", f"dropped {dropped:,} rows", self._drop_reasons[monitor])
@@ -294,21 +297,21 @@ class Buffer:
                 self._put(monitor, [], 0)
         with self._lock:
             self._quarantined_rows -= quarantined
-            self._hold(0)
+            self._update_room(0)
 
-    def _hold(self, rows: int) -> None:
+    def _update_room(self, rows: int) -> None:
         """Counts rows that have left `rows`, or have got their ack, and works out the room."""
         with self._lock:
             self._held += rows
             failing = list(self._quarantine.backlog)
             held = self._held - sum(self._accounts[monitor].rows for monitor in failing)
-            size = self._pipe.size + _BYTES_PER_BATCH * sum(list(self._pipe.backlog.values()))
+            size = self._stream.size + _BYTES_PER_BATCH * sum(list(self._stream.backlog.values()))
             self._shared_room = self._capacity - held if size < _MAX_BYTES else 0
             is_plain = self._has_thread and not (failing or self._may_fork_unnoticed)
             self.room = self._shared_room if is_plain else 0
 
     def _count_drop(self, row: Row, reason: object) -> None:
-        """The thread does the logging, because a log handler may block."""
+        """Counts a dropped row. The thread logs it, because a log handler may block."""
         monitor = row[0].monitor
         with self._lock:
             self._dropped += 1
@@ -319,9 +322,10 @@ class Buffer:
 
     def _drop_held(self, row: Row, reason: object) -> None:
         self._count_drop(row, reason)
-        self._hold(-1)
+        self._update_room(-1)
 
     def _put(self, monitor: str, parts: Parts, rows: int) -> None:
+        """Numbers a batch, adds the monitor's unreported drops to it, and queues it."""
         with self._lock:
             dropped = self._unreported_drops.pop(monitor, 0)
             if dropped > _MAX_DROPS_PER_BATCH:
@@ -338,11 +342,12 @@ class Buffer:
             account.is_reporting_drops |= not rows
         if dropped:
             self._warn(monitor, "dropped", f"dropped {dropped:,} rows", self._drop_reasons[monitor])
-        self._pipe.put(
+        self._stream.put(
             monitor, request, functools.partial(self._count, monitor, rows, size, dropped)
         )
 
     def _count(self, monitor: str, rows: int, size: int, dropped: int, ack: pb.Ack) -> None:
+        """Adds a batch's ack to the totals, and frees its room."""
         account = self._accounts[monitor]
         with self._lock:
             self._accepted += ack.accepted
@@ -350,7 +355,7 @@ class Buffer:
             account.rows -= rows
             account.size -= size
             account.is_reporting_drops &= rows > 0
-            self._hold(-rows)
+            self._update_room(-rows)
             if ack.refused:
                 # Its number stays unused, and the server keeps only so many gaps for one producer.
                 account.producer = Producer(monitor)
@@ -367,6 +372,7 @@ class Buffer:
         account.acks += 1
 
     def _warn(self, monitor: str, kind: str, what: str, why: object) -> None:
+        """Logs a warning, unless the monitor has just had one of this kind."""
         now = time.monotonic()
         if now - self._warned.get((monitor, kind), -math.inf) > _QUIET_SECONDS:
             self._warned[monitor, kind] = now

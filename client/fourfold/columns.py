@@ -55,7 +55,11 @@ def _to_numpy(values: Any) -> Any:
 
 
 def doubles(values: Any) -> memoryview:
-    """A view of float64s, with no copy where they already are. Missing values are NaN."""
+    """Reads numbers as float64s, with no copy where they already are. Missing values are NaN.
+
+    >>> doubles([1, None]).tolist()
+    [1.0, nan]
+    """
     if library(values):
         import numpy as np
 
@@ -80,6 +84,7 @@ def _to_double(value: Any) -> float:
 
 
 def unix_seconds(values: Any) -> memoryview:
+    """Reads a column of times as Unix seconds. Missing times are NaN."""
     if library(values):
         import numpy as np
 
@@ -167,6 +172,7 @@ def _factorize(codes: Any) -> tuple[list[int], Any]:
     low, high = int(codes.min()), int(codes.max())
     if high - low <= 1:
         return list(range(low, high + 1)), (codes != low).view(np.uint8)
+    # A lookup over the whole range is quicker than sorting, until it is many times the rows.
     if high - low > 16 * len(codes) or high >= 1 << 63:
         used, indices = np.unique(codes, return_inverse=True)
         return used.tolist(), indices
@@ -182,6 +188,11 @@ def _factorize(codes: Any) -> tuple[list[int], Any]:
 
 
 def texts(values: Any) -> Texts | CodedTexts:
+    """Reads a column of classes or segment values, as codes wherever its library has them.
+
+    >>> sorted(texts([1, 1.0, "a"]).distinct())
+    ['1', 'a']
+    """
     source = library(values)
     if source == "pyarrow":
         return _arrow_texts(values)

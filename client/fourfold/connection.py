@@ -20,7 +20,7 @@ from fourfold.v1 import metrics_pb2 as pb
 FilePath = str | os.PathLike[str]
 
 _SERVICE = pb.DESCRIPTOR.services_by_name["MetricsService"]
-_RECONNECT_SECONDS = 1.0
+_RECONNECT_SECONDS = 1.0  # gRPC's default of two minutes would prolong every outage.
 _OPTIONS = [
     ("grpc.lb_policy_name", "round_robin"),
     # A shared pool would hand this channel another's backoff, or a parent process's sockets.
@@ -29,11 +29,11 @@ _OPTIONS = [
     ("grpc.max_reconnect_backoff_ms", int(_RECONNECT_SECONDS * 1000)),
     ("grpc.min_reconnect_backoff_ms", 5000),  # Despite its name, the time allowed to connect.
     ("grpc.dns_min_time_between_resolutions_ms", 1000),
-    ("grpc.keepalive_time_ms", 15_000),
+    ("grpc.keepalive_time_ms", 15_000),  # The server allows a ping every 5 s.
     ("grpc.keepalive_timeout_ms", 10_000),
     ("grpc.http2.ping_timeout_ms", 10_000),
     ("grpc.http2.max_pings_without_data", 0),
-    ("grpc.max_receive_message_length", 64 << 20),
+    ("grpc.max_receive_message_length", 64 << 20),  # A report can have thousands of slices.
 ]
 _ERRORS: dict[grpc.StatusCode, type[Error]] = {
     grpc.StatusCode.INVALID_ARGUMENT: InvalidInput,
@@ -47,6 +47,11 @@ _ERRORS: dict[grpc.StatusCode, type[Error]] = {
 
 
 def is_loopback(address: str) -> bool:
+    """Whether an address is on this machine.
+
+    >>> is_loopback("[::1]:50051"), is_loopback("metrics.example:50051")
+    (True, False)
+    """
     if address.startswith(("unix:", "unix-abstract:")):
         return True
     host = address.removeprefix("dns:///").rsplit(":", 1)[0].strip("[]")
@@ -69,7 +74,7 @@ def tls_credentials(
 
 
 class Connection:
-    """Opens its channel on first use."""
+    """Makes calls to one server, on a channel that opens on first use."""
 
     def __init__(
         self,
@@ -95,6 +100,7 @@ class Connection:
         return self._channel is not None
 
     def reset(self) -> None:
+        """Forgets the channel without closing it, as a forked child must."""
         self._lock = threading.RLock()
         self._channel: grpc.Channel | None = None
 
@@ -172,6 +178,7 @@ class Connection:
         )
 
     def explain(self, error: grpc.RpcError) -> Error:
+        """Turns a gRPC status into the client's error for it."""
         code, details = error.code(), " ".join((error.details() or "").split())
         if code == grpc.StatusCode.UNAVAILABLE:
             cause = details.rpartition("last error: ")[2].removeprefix("UNKNOWN: ")

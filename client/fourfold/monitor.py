@@ -7,11 +7,11 @@ from typing import Any
 
 from fourfold import rows
 from fourfold.buffer import Buffer
+from fourfold.column_sets import ColumnSet
 from fourfold.errors import InvalidInput, Unavailable
 from fourfold.producer import Producer
 from fourfold.queries import Queries
 from fourfold.snapshots import IMMUTABLE, snapshot, snapshot_all, snapshot_mapping
-from fourfold.tables import Table
 from fourfold.upload import BulkMethods, SendResult, Upload
 from fourfold.v1 import metrics_pb2 as pb
 
@@ -83,11 +83,11 @@ class Monitor(BulkMethods[SendResult], Queries):
 
     def label(self, id: Any, label: Any) -> None:
         """Records the true class of a prediction. A later label replaces an earlier one."""
-        self._add_values(self._labels, id, label)
+        self._add(self._labels, map(snapshot, (id, label)))
 
     def retract(self, id: Any) -> None:
         """Takes a prediction's label back."""
-        self._add_values(self._retractions, id)
+        self._add(self._retractions, map(snapshot, (id,)))
 
     def log_list(
         self,
@@ -100,24 +100,15 @@ class Monitor(BulkMethods[SendResult], Queries):
         segments: Mapping[str, Any] | None = None,
     ) -> None:
         """Records one served list. `relevance` has a grade for each item, or maps items to them."""
-        try:
-            row = (
-                self._lists,
-                snapshot(id),
-                *map(snapshot_all, (items, scores, relevance)),
-                now() if time is None else snapshot(time),
-                None if segments is None else snapshot_mapping(segments),
-            )
-        except Exception as error:
-            self._buffer.drop((self._lists,), error)
-        else:
-            self._add(row)
+        values = id, items, scores, relevance, now() if time is None else time, segments
+        copiers = snapshot, snapshot_all, snapshot_all, snapshot_all, snapshot, snapshot_mapping
+        self._add(self._lists, (copy(value) for copy, value in zip(copiers, values, strict=True)))
 
     def judge(
         self, id: Any, item: Any, relevance: float | None = None, *, event: str | None = None
     ) -> None:
         """Grades an item of a list, by number or by an event that the monitor has a gain for."""
-        self._add_values(self._judgements, id, item, relevance, event)
+        self._add(self._judgements, map(snapshot, (id, item, relevance, event)))
 
     @contextlib.contextmanager
     def upload(self, key: str | None = None) -> Iterator[Upload]:
@@ -140,9 +131,9 @@ class Monitor(BulkMethods[SendResult], Queries):
             yield upload
             upload.finish()
 
-    def _send(self, table: Table) -> SendResult:
+    def _send(self, column_set: ColumnSet) -> SendResult:
         with self.upload() as upload:
-            upload._send(table)
+            upload._send(column_set)
         return upload.result
 
     def _flush_logged(self) -> None:
@@ -150,16 +141,14 @@ class Monitor(BulkMethods[SendResult], Queries):
         if delivery.pending:
             raise delivery.error or Unavailable("the rows logged earlier are not delivered yet")
 
-    def _add_values(self, route: rows.Route, *values: Any) -> None:
-        try:
-            row = (route, *map(snapshot, values))
-        except Exception as error:
-            self._buffer.drop((route,), error)
-        else:
-            self._add(row)
-
-    def _add(self, row: rows.Row) -> None:
+    def _add(self, route: rows.Route, copies: Iterator[Any]) -> None:
+        """Buffers a row. Its values are copied as they are read here, where a failure is caught."""
         buffer = self._buffer
+        try:
+            row = (route, *copies)
+        except Exception as error:
+            buffer.drop((route,), error)
+            return
         if len(buffer.rows) < buffer.room:
             buffer.rows.append(row)
         else:

@@ -17,8 +17,8 @@ from fourfold import children, hosts
 if TYPE_CHECKING:
     from fourfold.buffer import Buffer
 
-EXIT_SECONDS = 3.0
-_FORK_SECONDS = 1.0
+EXIT_SECONDS = 3.0  # Well within the time that process managers allow before they kill.
+_FORK_SECONDS = 1.0  # Enough to connect and commit; in an outage, each such fork waits this long.
 
 _lock = threading.RLock()
 _buffers: "weakref.WeakSet[Buffer]" = weakref.WeakSet()
@@ -30,6 +30,7 @@ _reset_locks: dict[int, threading.RLock] = {}  # By pid, since an inherited lock
 
 
 def register(buffer: "Buffer") -> None:
+    """Has a client's buffer reset after a fork, and flushed at exit."""
     notice_changes()
     hosts.remember_gevent_hub()
     if uvicorn := sys.modules.get("uvicorn.server"):
@@ -56,7 +57,7 @@ def notice_changes() -> None:
 
 
 def _before_fork() -> None:
-    """gRPC cannot be forked while it is at work, so channels close, and reopen when needed."""
+    """Closes every channel until the fork is over, since gRPC cannot be forked while at work."""
     global _forking_thread
     if _forking_thread == threading.get_ident():  # This hook may be registered twice.
         return
@@ -91,6 +92,7 @@ def _after_fork_in_child() -> None:
 
 
 def _flush_all(seconds: float = EXIT_SECONDS, close: bool = False) -> None:
+    """Flushes or closes every client, within one time limit for all."""
     notice_changes()
     deadline = time.monotonic() + seconds
     with _lock:

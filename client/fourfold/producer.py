@@ -1,4 +1,4 @@
-"""Cuts tables into batches that fit a message, and numbers them."""
+"""Cuts column sets into batches that fit a message, and numbers them."""
 
 import hashlib
 import uuid
@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from fourfold import wire
+from fourfold.column_sets import ColumnSet
 from fourfold.errors import InvalidInput
-from fourfold.tables import Table
 from fourfold.v1 import metrics_pb2 as pb
 
 PROXY_BYTES = 1 << 20  # nginx's default limit on a request's body, which is a whole stream.
@@ -25,14 +25,14 @@ class BatchSize(NamedTuple):
 # A keyed upload resumes only if it is cut the same way again, so these must not change.
 LARGE = BatchSize(2 << 20, (4 << 20) - _HEADER_BYTES)
 SMALL = BatchSize(960 << 10, PROXY_BYTES - _HEADER_BYTES)
-_MAX_ROWS = 250_000
-_SAMPLE_ROWS = 256
+_MAX_ROWS = 250_000  # A quarter of the server's limit, so that no batch makes a long commit.
+_SAMPLE_ROWS = 256  # Encoded first, to estimate the bytes in a row.
 
 TOO_LARGE = "the row is larger than the 4 MiB that a batch can hold"
 
 
 class Piece(NamedTuple):
-    """Some rows of a table. `parts` is None for a single row that fits no batch."""
+    """Some encoded rows. `parts` is None for a single row that fits no batch."""
 
     start: int
     rows: int
@@ -40,27 +40,32 @@ class Piece(NamedTuple):
 
 
 def cut(
-    table: Table, declaration: pb.Declaration, size: BatchSize = SMALL, start: int = 0
+    column_set: ColumnSet, declaration: pb.Declaration, size: BatchSize = SMALL, start: int = 0
 ) -> Iterator[Piece]:
-    """Encodes the rows from `start` on, in pieces that depend on nothing but the arguments."""
+    """Encodes the rows from `start` on, in pieces that depend on nothing but the arguments.
+
+    >>> from fourfold.column_sets import predictions
+    >>> [piece.rows for piece in cut(predictions([], scores=[0.5] * 200_000), pb.Declaration())]
+    [122521, 77479]
+    """
     declared = pb.Batch(declaration=declaration if declaration.ListFields() else None)
-    if table.classes and not declaration.positive:
-        declared.declaration.classes.extend(table.classes)
+    if column_set.classes and not declaration.positive:
+        declared.declaration.classes.extend(column_set.classes)
     header = declared.SerializeToString()
     if len(header) > LARGE.target:
         raise InvalidInput(f"{len(declared.declaration.classes):,} classes are too many")
 
     def piece(start: int, rows: int) -> wire.Parts:
-        return wire.field(table.batch_field, table.encode(start, start + rows))
+        return wire.field(column_set.batch_field, column_set.encode(start, start + rows))
 
     def rows_to_fill(rows: int, parts: wire.Parts) -> int:
         return max(1, min(_MAX_ROWS, rows * size.target // wire.size(parts)))
 
     rows = _SAMPLE_ROWS
-    if table.rows - start > rows:
+    if column_set.rows - start > rows:
         rows = rows_to_fill(rows, piece(start, rows))
-    while start < table.rows:
-        rows = min(rows, table.rows - start)
+    while start < column_set.rows:
+        rows = min(rows, column_set.rows - start)
         parts = piece(start, rows)
         fits = len(header) + wire.size(parts) <= (LARGE if rows == 1 else size).most
         if fits or rows == 1:
@@ -78,12 +83,12 @@ class Producer:
         self.sequence = 0
 
     def request(self, parts: wire.Parts, dropped: int = 0) -> bytes:
-        """The next IngestRequest."""
+        """Serializes an IngestRequest with the producer's next number."""
         self.sequence += 1
         return self.numbered(self.sequence, parts, dropped)
 
     def numbered(self, sequence: int, parts: wire.Parts, dropped: int = 0) -> bytes:
-        """An IngestRequest with the given number."""
+        """Serializes an IngestRequest with the given number."""
         header = pb.Batch(
             monitor=self.monitor, producer=self.id, sequence=sequence, dropped=dropped
         )

@@ -1,4 +1,4 @@
-"""Turns logged rows into tables, on the sending thread.
+"""Turns logged rows into column sets, on the sending thread.
 
 A logged row is a plain tuple, the cheapest thing for a caller to make: its Route, and then the
 values that the route's `build` reads. A prediction has those of PREDICTION_COLUMNS, in their
@@ -12,9 +12,9 @@ from operator import itemgetter
 from types import NoneType
 from typing import Any
 
-from fourfold import columns, tables
+from fourfold import column_sets, columns
+from fourfold.column_sets import PREDICTION_COLUMNS, ColumnSet
 from fourfold.errors import InvalidInput
-from fourfold.tables import PREDICTION_COLUMNS, Table
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold.values import to_name
 
@@ -26,49 +26,51 @@ _ID, _LABEL = _PLACES["ids"], _PLACES["labels"]
 
 
 @dataclass(frozen=True)
-class Sort:
-    """One sort of row."""
+class RowType:
+    """One type of row."""
 
-    turn: int
-    """Sorts are sent in this order."""
+    stage: int
+    """Lower stages are sent first: predictions, then their labels, then withdrawals."""
     shape: Mapping[int, Callable[[Any], Hashable]]
     """Functions of the values at some places in a row. Rows share a batch only if these agree, so
     that none can spoil another's columns."""
-    build: Callable[[Sequence[Row], Sequence[str]], Table]
+    build: Callable[[Sequence[Row], Sequence[str]], ColumnSet]
 
 
 @dataclass(frozen=True, eq=False)
 class Route:
-    """One sort of row, to one monitor."""
+    """One type of row, to one monitor."""
 
     monitor: str
     declaration: pb.Declaration
-    sort: Sort
+    row_type: RowType
 
 
-def to_tables(rows: list[Row], on_bad_row: OnBadRow) -> Iterator[tuple[Route, Table]]:
-    """Makes as few tables as keep the order of each id's labels."""
+def to_column_sets(rows: list[Row], on_bad_row: OnBadRow) -> Iterator[tuple[Route, ColumnSet]]:
+    """Groups rows into as few column sets as keep each id's labels in the order of logging."""
     for groups in _rounds(rows, on_bad_row):
-        for group in sorted(groups, key=lambda group: group[0][0].sort.turn):
+        for group in sorted(groups, key=lambda group: group[0][0].row_type.stage):
             for alike in _by_shape(group):
-                yield from ((group[0][0], table) for table in _tables(alike, on_bad_row))
+                yield from (
+                    (group[0][0], column_set) for column_set in _column_sets(alike, on_bad_row)
+                )
 
 
 def _rounds(rows: list[Row], on_bad_row: OnBadRow) -> Iterator[list[list[Row]]]:
-    """Groups rows, and starts a new round where one would overtake a label for its own id."""
+    """Groups rows by route, and starts a new round where one would overtake its id's label."""
     groups: dict[Route, list[Row]] = defaultdict(list)
-    turns: dict[tuple[str, str], int] = {}
+    stages: dict[tuple[str, str], int] = {}
     for row in rows:
         route = row[0]
-        sort = route.sort
+        row_type = route.row_type
         try:
-            if sort.turn or (turns and sort is PREDICTION and row[_LABEL] is not None):
-                key = route.monitor, to_name(row[_ID if sort is PREDICTION else 1])
-                if turns.get(key, 0) > sort.turn:
+            if row_type.stage or (stages and row_type is PREDICTION and row[_LABEL] is not None):
+                key = route.monitor, to_name(row[_ID if row_type is PREDICTION else 1])
+                if stages.get(key, 0) > row_type.stage:
                     yield list(groups.values())
                     groups.clear()
-                    turns.clear()
-                turns[key] = sort.turn
+                    stages.clear()
+                stages[key] = row_type.stage
             groups[route].append(row)
         except Exception as error:
             on_bad_row(row, error)
@@ -77,7 +79,7 @@ def _rounds(rows: list[Row], on_bad_row: OnBadRow) -> Iterator[list[list[Row]]]:
 
 def _by_shape(rows: list[Row]) -> list[list[Row]]:
     """Divides one route's rows into those that fill the same columns."""
-    shape = rows[0][0].sort.shape
+    shape = rows[0][0].row_type.shape
     marks = [map(shape[place], column) for place in shape if (column := _column(rows, place))]
     groups: dict[Hashable, list[Row]] = defaultdict(list)
     for key, row in zip(zip(*marks, strict=True), rows, strict=False):
@@ -85,13 +87,13 @@ def _by_shape(rows: list[Row]) -> list[list[Row]]:
     return list(groups.values()) or [rows]
 
 
-def _build(rows: Sequence[Row]) -> Table:
+def _build(rows: Sequence[Row]) -> ColumnSet:
     route: Route = rows[0][0]
-    return route.sort.build(rows, route.declaration.classes)
+    return route.row_type.build(rows, route.declaration.classes)
 
 
-def _tables(rows: list[Row], on_bad_row: OnBadRow) -> list[Table]:
-    """One table of the rows that can be encoded, which are found by halving."""
+def _column_sets(rows: list[Row], on_bad_row: OnBadRow) -> list[ColumnSet]:
+    """Builds one column set from the rows that can be encoded, and reports the others."""
     try:
         return [_build(rows)]
     except Exception:  # Callers' objects can raise anything.
@@ -105,6 +107,7 @@ def _tables(rows: list[Row], on_bad_row: OnBadRow) -> list[Table]:
 
 
 def _good_rows(rows: list[Row], on_bad_row: OnBadRow) -> list[Row]:
+    """Finds the rows that can be encoded, by halving, and reports the others."""
     try:
         _build(rows)
     except Exception as error:
@@ -127,30 +130,32 @@ def _column(rows: Sequence[Row], place: int) -> list[Any] | None:
 
 
 def _by_key(mappings: list[Any] | None) -> Any:
+    """Turns a column of mappings into a mapping of columns, and leaves any other as it is."""
     if mappings is None or not isinstance(mappings[0], dict):
         return mappings
     return {key: list(map(itemgetter(key), mappings)) for key in mappings[0]}
 
 
 def _keys(mapping: Any) -> Hashable:
+    """A mapping's keys, and for any other value whether it is absent."""
     return tuple(mapping) if isinstance(mapping, dict) else mapping is None
 
 
-def _predictions(rows: Sequence[Row], classes: Sequence[str]) -> Table:
+def _predictions(rows: Sequence[Row], classes: Sequence[str]) -> ColumnSet:
     by_name = zip(PREDICTION_COLUMNS, map(_by_key, _columns(rows)), strict=True)
-    table = tables.predictions(classes, **dict(by_name))
-    table.classes = []  # Which rows share a batch is chance, so they must not fix the classes.
-    return table
+    column_set = column_sets.predictions(classes, **dict(by_name))
+    column_set.classes = []  # Which rows share a batch is chance, so they must not fix the classes.
+    return column_set
 
 
-def _lists(rows: Sequence[Row], classes: Sequence[str]) -> Table:
+def _lists(rows: Sequence[Row], classes: Sequence[str]) -> ColumnSet:
     ids, items, scores, relevance, times, segments = _columns(rows)
     unserved = None
     if relevance and isinstance(relevance[0], dict):
         judged = map(_with_unserved, items, scores or [None] * len(rows), relevance)
         items, padded, relevance, unserved = zip(*judged, strict=True)
         scores = scores and padded
-    return tables.lists(
+    return column_sets.lists(
         items=items,
         relevance=relevance,
         scores=scores,
@@ -174,25 +179,25 @@ def _with_unserved(items: Any, scores: Any, grades: Mapping[Any, float]) -> tupl
     )
 
 
-def _labels(rows: Sequence[Row], classes: Sequence[str]) -> Table:
-    return tables.labels(ids=[row[1] for row in rows], labels=[row[2] for row in rows])
+def _labels(rows: Sequence[Row], classes: Sequence[str]) -> ColumnSet:
+    return column_sets.labels(ids=[row[1] for row in rows], labels=[row[2] for row in rows])
 
 
-def _retractions(rows: Sequence[Row], classes: Sequence[str]) -> Table:
-    return tables.labels(ids=[row[1] for row in rows], retract=True)
+def _retractions(rows: Sequence[Row], classes: Sequence[str]) -> ColumnSet:
+    return column_sets.labels(ids=[row[1] for row in rows], retract=True)
 
 
-def _judgements(rows: Sequence[Row], classes: Sequence[str]) -> Table:
+def _judgements(rows: Sequence[Row], classes: Sequence[str]) -> ColumnSet:
     ids, items, relevance, events = _columns(rows)
     if ids is None or items is None:
         raise InvalidInput("a judgement needs a list's id and an item")
-    return tables.judgements(ids=ids, items=items, relevance=relevance, events=events)
+    return column_sets.judgements(ids=ids, items=items, relevance=relevance, events=events)
 
 
 _GAPLESS = [_PLACES[name] for name, one in PREDICTION_COLUMNS.items() if not one.may_have_gaps]
 
-PREDICTION = Sort(0, dict.fromkeys(_GAPLESS, _keys), _predictions)
-LIST = Sort(0, {2: type, 3: type, 4: type, 6: _keys}, _lists)  # Items, scores, grades, segments.
-LABEL = Sort(1, {}, _labels)
-JUDGEMENT = Sort(1, {3: _keys, 4: _keys}, _judgements)  # Relevance and event.
-RETRACTION = Sort(2, {}, _retractions)
+PREDICTION = RowType(0, dict.fromkeys(_GAPLESS, _keys), _predictions)
+LIST = RowType(0, {2: type, 3: type, 4: type, 6: _keys}, _lists)  # Items, scores, grades, segments.
+LABEL = RowType(1, {}, _labels)
+JUDGEMENT = RowType(1, {3: _keys, 4: _keys}, _judgements)  # Relevance and event.
+RETRACTION = RowType(2, {}, _retractions)

@@ -41,8 +41,10 @@ def snapshot(value: Any) -> Any:
     raise InvalidInput(f"{reprlib.repr(value)} is not text, a number or a boolean")
 
 
-def snapshot_mapping(mapping: Any) -> dict[Any, Any]:
-    """A mapping's keys and values as they are now."""
+def snapshot_mapping(mapping: Any) -> dict[Any, Any] | None:
+    """Copies a mapping, with its keys and values as they are now. None stays None."""
+    if mapping is None:
+        return None
     copy = {**mapping}
     for key in copy:
         if type(key) not in IMMUTABLE or type(copy[key]) not in IMMUTABLE:
@@ -51,7 +53,13 @@ def snapshot_mapping(mapping: Any) -> dict[Any, Any]:
 
 
 def snapshot_all(values: Any) -> Any:
-    """A mapping, a column or None, as it is now."""
+    """Copies a mapping or a column, with each value as it is now. None stays None.
+
+    >>> scores = [0.2, 0.8]
+    >>> copy, scores[0] = snapshot_all(scores), 1.0
+    >>> copy
+    [0.2, 0.8]
+    """
     if values is None:
         return None
     if isinstance(values, Mapping):

@@ -8,15 +8,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from fourfold import tables, wire
+from fourfold import column_sets, wire
 from fourfold.connection import Connection
 from fourfold.errors import Error, Refused, Unavailable
-from fourfold.pipe import Pipe
 from fourfold.producer import LARGE, SMALL, TOO_LARGE, ChainedProducer, Piece, Producer, cut
+from fourfold.stream import IngestStream
 from fourfold.v1 import metrics_pb2 as pb
 
-_MAX_UNACKNOWLEDGED_BYTES = 32 << 20
-_MAX_ERRORS = 100
+_MAX_UNACKNOWLEDGED_BYTES = 32 << 20  # Keeps the server busy while it commits earlier batches.
+_MAX_ERRORS = 100  # Enough to see a pattern, where every row of a large call may be bad.
 # More large batches than can be unacknowledged at once, and fewer than the server has digests of.
 _RESERVED_NUMBERS = 64
 _NUMBER_IS_USED = "already used sequence"  # In the server's refusal.
@@ -60,7 +60,7 @@ class BulkMethods(ABC, Generic[Outcome]):
     _declaration: pb.Declaration
 
     @abstractmethod
-    def _send(self, table: tables.Table) -> Outcome: ...
+    def _send(self, column_set: column_sets.ColumnSet) -> Outcome: ...
 
     def send(
         self,
@@ -78,15 +78,15 @@ class BulkMethods(ABC, Generic[Outcome]):
     ) -> Outcome:
         """Sends predictions. `segments` maps each key to a column, or to one value for all."""
         given = _arguments(locals())
-        return self._send(tables.predictions(self._declaration.classes, **given))
+        return self._send(column_sets.predictions(self._declaration.classes, **given))
 
     def send_labels(self, ids: Any, labels: Any) -> Outcome:
         """Labels predictions by id, whether or not they have been sent yet."""
-        return self._send(tables.labels(ids=ids, labels=labels))
+        return self._send(column_sets.labels(ids=ids, labels=labels))
 
     def retract_labels(self, ids: Any) -> Outcome:
         """Takes labels back."""
-        return self._send(tables.labels(ids=ids, retract=True))
+        return self._send(column_sets.labels(ids=ids, retract=True))
 
     def send_lists(
         self,
@@ -101,7 +101,7 @@ class BulkMethods(ABC, Generic[Outcome]):
         lengths: Any = None,
     ) -> Outcome:
         """Sends ranked lists: nested lists or 2-D arrays, or flat columns with `lengths`."""
-        return self._send(tables.lists(**_arguments(locals())))
+        return self._send(column_sets.lists(**_arguments(locals())))
 
     def send_judgements(
         self,
@@ -113,7 +113,7 @@ class BulkMethods(ABC, Generic[Outcome]):
         retract: bool = False,
     ) -> Outcome:
         """Grades items by list id and item id, or takes their grades back."""
-        return self._send(tables.judgements(**_arguments(locals())))
+        return self._send(column_sets.judgements(**_arguments(locals())))
 
 
 def _arguments(names: dict[str, Any]) -> dict[str, Any]:
@@ -138,7 +138,7 @@ class Upload(BulkMethods[None]):
         self._producer = producer
         self._flush_logged = flush_logged
         self._timeout = connection.timeout
-        self._pipe = Pipe(connection)
+        self._stream = IngestStream(connection)
         self._batch_size = LARGE if is_keyed else SMALL
         self._size_is_settled = not is_keyed
         self._rows = 0
@@ -155,32 +155,33 @@ class Upload(BulkMethods[None]):
             logger.warning("fourfold monitor %r: %s", self._producer.monitor, self.result)
 
     def close(self) -> None:
+        """Ends the stream. Batches without an ack are not sent again."""
         self._failure = self._failure or Error("the upload has ended")
-        self._pipe.close()
+        self._stream.close()
 
-    def _send(self, table: tables.Table) -> None:
-        if table.has_ids:
+    def _send(self, column_set: column_sets.ColumnSet) -> None:
+        if column_set.has_ids:
             self._flush_logged()  # A label that was logged earlier must not replace one of these.
         first_row = self._rows
-        self._rows += table.rows
-        for start, rows, parts in self._cut(table):
+        self._rows += column_set.rows
+        for start, rows, parts in self._cut(column_set):
             if parts is None:
                 self._too_large.append(first_row + start)
                 continue
             self._wait_until_at_most(_MAX_UNACKNOWLEDGED_BYTES)
             on_ack = functools.partial(self._count, first_row + start, rows)
-            self._pipe.put(self._producer.monitor, self._producer.request(parts), on_ack)
+            self._stream.put(self._producer.monitor, self._producer.request(parts), on_ack)
             time.sleep(0)  # Under gevent, lets the host's requests run.
 
-    def _cut(self, table: tables.Table) -> Iterator[Piece]:
-        """Cuts a table into batches that pass a proxy, unless the key was begun in larger ones."""
-        for piece in cut(table, self._declaration, self._batch_size):
+    def _cut(self, column_set: column_sets.ColumnSet) -> Iterator[Piece]:
+        """Cuts rows into batches that pass a proxy, unless the key was begun in larger ones."""
+        for piece in cut(column_set, self._declaration, self._batch_size):
             if not self._size_is_settled and wire.size(piece.parts or []) > SMALL.most:
                 self._size_is_settled = True
                 if self._reserve_large_numbers():
                     self._producer = ChainedProducer(self._producer.monitor, self._producer.id)
                     self._batch_size = SMALL
-                    yield from cut(table, self._declaration, SMALL, piece.start)
+                    yield from cut(column_set, self._declaration, SMALL, piece.start)
                     return
             yield piece
 
@@ -206,14 +207,16 @@ class Upload(BulkMethods[None]):
         return True
 
     def _send_empty(self, sequences: Sequence[int], parts: wire.Parts) -> list[pb.Ack]:
+        """Sends batches without rows under these numbers, and returns their acks."""
         acks: list[pb.Ack] = []
         for sequence in sequences:
             request = self._producer.numbered(sequence, parts)
-            self._pipe.put(self._producer.monitor, request, acks.append)
+            self._stream.put(self._producer.monitor, request, acks.append)
         self._wait_until_at_most(0)
         return acks
 
     def _count(self, first_row: int, rows: int, ack: pb.Ack) -> None:
+        """Adds a batch's ack to the result."""
         result = self.result
         if ack.refused:
             self._failure = self._failure or Refused(ack.refused)
@@ -227,19 +230,20 @@ class Upload(BulkMethods[None]):
         result.errors += [RowError(first_row + e.row, e.reason) for e in ack.errors[:room]]
 
     def _wait_until_at_most(self, size: int) -> None:
-        pipe, monitor = self._pipe, self._producer.monitor
+        """Waits until no more than `size` bytes lack an ack. Raises if the upload has failed."""
+        stream, monitor = self._stream, self._producer.monitor
         started = time.monotonic()
 
         def error() -> Error | None:
-            why = pipe.failure(monitor)
+            why = stream.failure(monitor)
             return self._failure or (why.error if why and why.needs_a_person else None)
 
         def seconds_left() -> float:
-            return max(started, pipe.progress_time) + self._timeout - time.monotonic()
+            return max(started, stream.progress_time) + self._timeout - time.monotonic()
 
-        while not pipe.wait(lambda: pipe.size <= size or error(), seconds_left()):
+        while not stream.wait(lambda: stream.size <= size or error(), seconds_left()):
             if seconds_left() <= 0:
-                why = pipe.failure(monitor)
+                why = stream.failure(monitor)
                 self._failure = Unavailable(
                     f"{why.error if why else 'the server does not answer'}; gave up after "
                     f"{self._timeout:g} s, with {self.result.accepted:,} of {self._rows:,} rows "

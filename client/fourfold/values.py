@@ -27,7 +27,11 @@ def is_missing(value: Any) -> bool:
 
 
 def to_name(value: Any) -> str:
-    """The text of a class, id or segment value: 1.0 is "1", True is "true", missing is ""."""
+    """The text of a class, id or segment value. A missing value is "".
+
+    >>> [to_name(value) for value in (1.0, 2.5, True, None, "007")]
+    ['1', '2.5', 'true', '', '007']
+    """
     if isinstance(value, Enum):
         return to_name(value.value)
     if isinstance(value, str):
@@ -50,7 +54,11 @@ def to_name(value: Any) -> str:
 
 
 def to_unix_seconds(value: Any) -> float:
-    """Reads a time; NaN if missing. Without a zone, a datetime is local time and the rest UTC."""
+    """Reads a time; NaN if missing. Without a zone, a datetime is local time and the rest UTC.
+
+    >>> to_unix_seconds("1970-01-02")
+    86400.0
+    """
     if is_missing(value):
         return math.nan
     if isinstance(value, numbers.Real | Decimal):
@@ -72,7 +80,11 @@ def to_unix_seconds(value: Any) -> float:
 
 
 def parse_duration(text: str) -> float:
-    """The seconds in "90s", "15m", "6h", "30d", "2w" or "1h30m"."""
+    """The seconds in a duration such as "90s", "15m", "6h", "30d" or "2w".
+
+    >>> parse_duration("1h30m")
+    5400.0
+    """
     if text.strip() == "0":
         return 0.0
     if not DURATION.fullmatch(text):

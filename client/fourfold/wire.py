@@ -17,7 +17,11 @@ def size(parts: Parts) -> int:
 
 
 def field(number: int, parts: Parts) -> Parts:
-    """A length-delimited field: a message, or packed numbers."""
+    """Encodes a length-delimited field: a message, or packed numbers.
+
+    >>> pb.Batch.FromString(b"".join(field(pb.Batch.MONITOR_FIELD_NUMBER, [b"fra", b"ud"]))).monitor
+    'fraud'
+    """
     return [_varint(number << 3 | 2) + _varint(size(parts)), *parts]
 
 

@@ -14,9 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from fourfold import InvalidInput, Monitor, tables
+from fourfold import InvalidInput, Monitor, column_sets
 from fourfold.producer import Producer, cut
-from fourfold.rows import to_tables
+from fourfold.rows import to_column_sets
 from fourfold.v1 import metrics_pb2 as pb
 
 
@@ -30,7 +30,7 @@ def batches(table):
 
 
 def predictions(classes=(), **columns):
-    (batch,) = batches(tables.predictions(classes, **columns))
+    (batch,) = batches(column_sets.predictions(classes, **columns))
     return batch.predictions
 
 
@@ -164,7 +164,7 @@ def test_a_segment_is_a_column_or_one_value():
     ],
 )
 def test_lists(columns):
-    (batch,) = batches(tables.lists(**columns))
+    (batch,) = batches(column_sets.lists(**columns))
     lists = batch.lists
     assert (lists.lengths, texts(lists.items), lists.relevance) == ([2, 2], [*"7897"], [1, 0, 0, 2])
 
@@ -198,11 +198,11 @@ def test_bad_columns(columns, complaint):
     ],
 )
 def test_classes_are_declared_only_when_nothing_else_tells_them(columns, declared):
-    assert batches(tables.predictions((), **columns))[0].declaration.classes == declared
+    assert batches(column_sets.predictions((), **columns))[0].declaration.classes == declared
 
 
 def test_the_message_and_both_methods_have_exactly_the_declared_columns():
-    declared = set(tables.PREDICTION_COLUMNS)
+    declared = set(column_sets.PREDICTION_COLUMNS)
     assert set(pb.Predictions.DESCRIPTOR.fields_by_name) == declared
     assert set(inspect.signature(Monitor.send).parameters) == {"self", *declared}
 
@@ -216,12 +216,12 @@ def test_the_message_and_both_methods_have_exactly_the_declared_columns():
         sent[name] = {"key": [number]} if has_keys else [number]
     buffer = SimpleNamespace(connection=None, rows=[], room=1)
     Monitor("m", pb.Declaration(), buffer).log(**logged)
-    ((_, table),) = to_tables(buffer.rows, on_bad_row=None)
+    ((_, table),) = to_column_sets(buffer.rows, on_bad_row=None)
     assert batches(table)[0].predictions == predictions(**sent)
 
 
 def test_rows_that_grow_are_still_cut_to_fit():
     ids = [str(n) for n in range(1000)] + [f"{n:020000}" for n in range(500)]
-    table = tables.predictions((), scores=range(1500), ids=ids)
+    table = column_sets.predictions((), scores=range(1500), ids=ids)
     assert max(map(len, requests(table))) <= 4 << 20
     assert [id for batch in batches(table) for id in batch.predictions.ids] == ids

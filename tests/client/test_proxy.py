@@ -9,7 +9,7 @@ import pytest
 
 import fourfold
 import support
-from fourfold import producer, tables, upload
+from fourfold import column_sets, producer, upload
 from fourfold.v1 import metrics_pb2 as pb
 
 NGINX = """
@@ -54,7 +54,7 @@ def send_keyed(client, **columns):
 def large_batches(**columns):
     """The requests that version 0.1 makes for `send_keyed`."""
     numbering = producer.Producer("m", "backfill")
-    table = tables.predictions((), **columns or COLUMNS)
+    table = column_sets.predictions((), **columns or COLUMNS)
     pieces = producer.cut(table, pb.Declaration(), producer.LARGE)
     return [numbering.request(piece.parts) for piece in pieces]
 

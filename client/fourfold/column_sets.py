@@ -1,4 +1,4 @@
-"""The four sorts of rows, as columns that can be encoded a range of rows at a time."""
+"""Predictions, labels, lists and judgements, as columns that are encoded a range at a time."""
 
 import itertools
 import operator
@@ -19,7 +19,7 @@ Encoder = Callable[[int, int], wire.Parts]
 Values = TypeVar("Values", bound=Sized)
 
 
-class Table:
+class ColumnSet:
     """Columns of one length, each bound to a field of one message."""
 
     def __init__(self, message: type[Message], batch_field: int = 0) -> None:
@@ -33,9 +33,11 @@ class Table:
         self._first_column = ""
 
     def encode(self, start: int, stop: int) -> wire.Parts:
+        """Serializes the rows from `start` up to `stop` as the fields of one message."""
         return [part for encoder in self.encoders for part in encoder(start, stop)]
 
     def read(self, name: str, reader: Callable[[Any], Values], values: Any) -> Values:
+        """Converts a caller's column, and checks that it is as long as the first one."""
         try:
             column = reader(values)
         except (TypeError, ValueError, OverflowError) as error:
@@ -49,6 +51,7 @@ class Table:
         return column
 
     def add(self, name: str, encoder: Encoder) -> None:
+        """Binds a field to the function that encodes a range of its rows."""
         number = self._message.DESCRIPTOR.fields_by_name[name].number
         self.encoders.append(lambda start, stop: wire.field(number, encoder(start, stop)))
 
@@ -67,6 +70,7 @@ class Table:
             self.add(name, self.texts[name].encode)
 
     def add_repeated(self, name: str, values: Any, reader: Callable[[Any], list[Any]]) -> None:
+        """Binds a repeated field that protobuf's generated code encodes."""
         if values is not None:
             column, message = self.read(name, reader, values), self._message
             self.encoders.append(
@@ -87,6 +91,7 @@ class Table:
             self.add(name, _named(key, _packed(numbers)))
 
     def add_segments(self, name: str, segments: Any) -> None:
+        """Binds each key to its column, or to one value for all rows."""
         for key, values in () if segments is None else _named_columns(name, segments):
             if columns.is_column(values):
                 encoder: Encoder = self.read(f"{name}[{key!r}]", columns.texts, values).encode
@@ -98,7 +103,7 @@ class Table:
 class Column(NamedTuple):
     """How one field of a message is filled."""
 
-    add: Callable[[Table, str, Any], None]
+    add: Callable[[ColumnSet, str, Any], None]
     may_have_gaps: bool = False
     """The server reads an empty entry as no value, so rows with and without one share a batch."""
 
@@ -106,16 +111,16 @@ class Column(NamedTuple):
 # By field of pb.Predictions. `Monitor.log` lists its values in this order, and it is the order on
 # the wire too, which a keyed upload needs unchanged: add a new column at the end.
 PREDICTION_COLUMNS = {
-    "scores": Column(Table.add_numbers),
-    "class_scores": Column(Table.add_class_scores),
-    "predicted": Column(Table.add_texts),
-    "labels": Column(Table.add_texts, may_have_gaps=True),
-    "weights": Column(Table.add_numbers),
-    "amounts": Column(Table.add_numbers),
-    "groups": Column(Table.add_texts),
-    "ids": Column(Table.add_ids, may_have_gaps=True),
-    "times": Column(Table.add_times, may_have_gaps=True),
-    "segments": Column(Table.add_segments),
+    "scores": Column(ColumnSet.add_numbers),
+    "class_scores": Column(ColumnSet.add_class_scores),
+    "predicted": Column(ColumnSet.add_texts),
+    "labels": Column(ColumnSet.add_texts, may_have_gaps=True),
+    "weights": Column(ColumnSet.add_numbers),
+    "amounts": Column(ColumnSet.add_numbers),
+    "groups": Column(ColumnSet.add_texts),
+    "ids": Column(ColumnSet.add_ids, may_have_gaps=True),
+    "times": Column(ColumnSet.add_times, may_have_gaps=True),
+    "segments": Column(ColumnSet.add_segments),
 }
 
 
@@ -126,6 +131,7 @@ def _packed(numbers: memoryview) -> Encoder:
         numbers = memoryview(swapped)
 
     def encode(start: int, stop: int) -> wire.Parts:
+        """Serializes the rows from `start` up to `stop` as the fields of one message."""
         piece = numbers[start:stop]
         if not piece.contiguous:  # A matrix's column. Copied now, while earlier pieces travel.
             piece = sys.modules["numpy"].ascontiguousarray(piece).data
@@ -145,12 +151,12 @@ def _named(name: str, encoder: Encoder) -> Encoder:
     return lambda start, stop: [prefix, *wire.field(number, encoder(start, stop))]
 
 
-def _named_columns(what: str, table: Any) -> Iterable[tuple[str, Any]]:
-    if hasattr(table, "column_names"):
-        return zip(table.column_names, table.columns, strict=True)
-    if not hasattr(table, "items"):
+def _named_columns(what: str, frame: Any) -> Iterable[tuple[str, Any]]:
+    if hasattr(frame, "column_names"):
+        return zip(frame.column_names, frame.columns, strict=True)
+    if not hasattr(frame, "items"):
         raise InvalidInput(f"{what}: expected a mapping or a DataFrame")
-    return [(to_name(name), values) for name, values in table.items()]
+    return [(to_name(name), values) for name, values in frame.items()]
 
 
 def _by_class(class_scores: Any, classes: Sequence[str]) -> Any:
@@ -169,11 +175,11 @@ def _by_class(class_scores: Any, classes: Sequence[str]) -> Any:
         raise InvalidInput(f"class_scores: each row needs {len(classes)} scores") from None
 
 
-def predictions(classes: Sequence[str], **given: Any) -> Table:
+def predictions(classes: Sequence[str], **given: Any) -> ColumnSet:
     """Checks and binds any of `PREDICTION_COLUMNS`. `classes` are those that were declared.
 
-    >>> table = predictions([], predicted=["cat", "dog"], labels=["cat", "fox"])
-    >>> table.rows, table.classes
+    >>> column_set = predictions([], predicted=["cat", "dog"], labels=["cat", "fox"])
+    >>> column_set.rows, column_set.classes
     (2, ['cat', 'dog', 'fox'])
     """
     if unknown := given.keys() - PREDICTION_COLUMNS.keys():
@@ -182,39 +188,43 @@ def predictions(classes: Sequence[str], **given: Any) -> Table:
     if not has_scores and given.get("predicted") is None:
         raise InvalidInput("a prediction needs a score, class scores or a predicted class")
     given["class_scores"] = _by_class(given.get("class_scores"), classes)
-    table = Table(pb.Predictions, pb.Batch.PREDICTIONS_FIELD_NUMBER)
+    column_set = ColumnSet(pb.Predictions, pb.Batch.PREDICTIONS_FIELD_NUMBER)
     for name, column in PREDICTION_COLUMNS.items():
-        column.add(table, name, given.get(name))
+        column.add(column_set, name, given.get(name))
     if not (has_scores or classes):
-        named = [table.texts[name] for name in ("predicted", "labels") if name in table.texts]
-        table.classes = infer_classes(name for texts in named for name in texts.distinct())
-    return table
+        named = [
+            column_set.texts[name] for name in ("predicted", "labels") if name in column_set.texts
+        ]
+        column_set.classes = infer_classes(name for texts in named for name in texts.distinct())
+    return column_set
 
 
-def labels(*, ids: Any, labels: Any = None, retract: bool = False) -> Table:
+def labels(*, ids: Any, labels: Any = None, retract: bool = False) -> ColumnSet:
+    """Checks and binds labels by id, or their withdrawal."""
     if ids is None or (labels is None and not retract):
         raise InvalidInput("labels need both ids and labels")
-    table = Table(pb.Labels, pb.Batch.LABELS_FIELD_NUMBER)
-    table.add_ids("ids", ids)
-    table.add_texts("labels", labels)
+    column_set = ColumnSet(pb.Labels, pb.Batch.LABELS_FIELD_NUMBER)
+    column_set.add_ids("ids", ids)
+    column_set.add_texts("labels", labels)
     if retract:
-        table.add_flag("retract")
-    return table
+        column_set.add_flag("retract")
+    return column_set
 
 
 def judgements(
     *, ids: Any, items: Any, relevance: Any = None, events: Any = None, retract: bool = False
-) -> Table:
+) -> ColumnSet:
+    """Checks and binds grades by list id and item, or their withdrawal."""
     if (relevance is not None) + (events is not None) + bool(retract) != 1:
         raise InvalidInput("a judgement needs exactly one of a relevance, an event and retract")
-    table = Table(pb.Judgements, pb.Batch.JUDGEMENTS_FIELD_NUMBER)
-    table.add_ids("ids", ids)
-    table.add_texts("items", items)
-    table.add_numbers("relevance", relevance)
-    table.add_texts("events", events)
+    column_set = ColumnSet(pb.Judgements, pb.Batch.JUDGEMENTS_FIELD_NUMBER)
+    column_set.add_ids("ids", ids)
+    column_set.add_texts("items", items)
+    column_set.add_numbers("relevance", relevance)
+    column_set.add_texts("events", events)
     if retract:
-        table.add_flag("retract")
-    return table
+        column_set.add_flag("retract")
+    return column_set
 
 
 def lists(
@@ -227,30 +237,31 @@ def lists(
     times: Any = None,
     segments: Any = None,
     lengths: Any = None,
-) -> Table:
+) -> ColumnSet:
+    """Checks and binds ranked lists. A row is one list, so a batch never divides one."""
     given = {"items": items, "relevance": relevance, "scores": scores, "unserved": unserved}
     flat = {name: values for name, values in given.items() if values is not None}
     if items is None and relevance is None:
         raise InvalidInput("a list needs items or relevance")
     if lengths is None:
         lengths, flat = _flatten(flat)
-    entries = Table(pb.Lists)
+    entries = ColumnSet(pb.Lists)
     entries.add_texts("items", flat.get("items"))
     entries.add_numbers("relevance", flat.get("relevance"))
     entries.add_numbers("scores", flat.get("scores"))
     entries.add_numbers("unserved", flat.get("unserved"), _flags)
 
-    table = Table(pb.Lists, pb.Batch.LISTS_FIELD_NUMBER)
-    lengths = table.read("lengths", _lengths, lengths)
+    column_set = ColumnSet(pb.Lists, pb.Batch.LISTS_FIELD_NUMBER)
+    lengths = column_set.read("lengths", _lengths, lengths)
     offsets = [0, *itertools.accumulate(lengths)]
     if offsets[-1] != entries.rows:
         raise InvalidInput(f"lengths add up to {offsets[-1]:,}, for {entries.rows:,} entries")
-    table.add_repeated("lengths", lengths, list)
-    table.encoders.append(lambda start, stop: entries.encode(offsets[start], offsets[stop]))
-    table.add_ids("ids", ids)
-    table.add_times("times", times)
-    table.add_segments("segments", segments)
-    return table
+    column_set.add_repeated("lengths", lengths, list)
+    column_set.encoders.append(lambda start, stop: entries.encode(offsets[start], offsets[stop]))
+    column_set.add_ids("ids", ids)
+    column_set.add_times("times", times)
+    column_set.add_segments("segments", segments)
+    return column_set
 
 
 def _flags(values: Any) -> memoryview:

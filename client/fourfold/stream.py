@@ -15,8 +15,8 @@ from fourfold.producer import PROXY_BYTES
 from fourfold.retries import NEEDS_A_PERSON, Retries
 from fourfold.v1 import metrics_pb2 as pb
 
-_SILENCE_SECONDS = 10.0
-_POLL_SECONDS = 0.1
+_SILENCE_SECONDS = 10.0  # Over twice the longest commit that the server aims for.
+_POLL_SECONDS = 0.1  # Nothing signals silence, so a caller that waits looks for it.
 _FRAME_BYTES = 5  # gRPC's prefix to each message.
 _SHORT_STREAMS_SECONDS = 600.0  # Then a long one is tried, in case the cause was something else.
 _FAILED_MONITOR = "fourfold-failed-monitor-bin"
@@ -37,17 +37,17 @@ class _Batch(NamedTuple):
     on_ack: Callable[[pb.Ack], None]
 
 
-class Pipe:
+class IngestStream:
     """An Ingest stream that is reopened whenever it ends or falls silent.
 
     When the server ends it because of one monitor, that monitor's batches move to `quarantine`,
     if there is one, and its later batches follow them there until all are acknowledged.
 
     A thread sends the batches and calls each one's `on_ack`. Where the host allows no thread,
-    `wait` does so. Silence is noticed only in `wait` and `abandon_silent_stream`.
+    `wait` does so. Silence is noticed only in `wait` and `cancel_if_silent`.
     """
 
-    def __init__(self, connection: Connection, quarantine: "Pipe | None" = None) -> None:
+    def __init__(self, connection: Connection, quarantine: "IngestStream | None" = None) -> None:
         self.size = 0  # Bytes without an ack.
         self.backlog: Counter[str] = Counter()  # Batches without an ack, by monitor.
         self.progress_time = 0.0  # Of the last ack, or the first batch after a pause.
@@ -60,71 +60,76 @@ class Pipe:
         self._sent: deque[_Batch] = deque()
         self._failure: Failure | None = None  # Of the whole stream, until the next ack.
         self._monitor_failures: dict[str, Failure] = {}
-        self._stream: Any = None
-        self._stream_number = self._stream_bytes = 0
-        self._stream_time = self._retry_time = 0.0
+        self._call: Any = None
+        self._call_number = self._call_bytes = 0
+        self._call_time = self._retry_time = 0.0
         self._silences = 0
         self._retries = Retries()
         self._has_sender = self._closed = False
 
     def put(self, monitor: str, request: bytes, on_ack: Callable[[pb.Ack], None]) -> None:
+        """Queues a serialized IngestRequest behind the monitor's earlier ones."""
         with self._changed:
-            self._pipe_of(monitor)._append(_Batch(monitor, request, on_ack))
+            self._stream_of(monitor)._append(_Batch(monitor, request, on_ack))
 
     def failure(self, monitor: str) -> Failure | None:
         """Why the monitor's batches have no ack, if a reason is known."""
-        pipe = self._pipe_of(monitor)
-        return pipe._failure or pipe._monitor_failures.get(monitor)
+        stream = self._stream_of(monitor)
+        return stream._failure or stream._monitor_failures.get(monitor)
 
     def wait(self, done: Callable[[], object], timeout: float) -> bool:
         """Waits until `done()` is true, which is tested after each ack and each error."""
         deadline = time.monotonic() + timeout
         while True:
             with self._changed:
-                self.abandon_silent_stream()
+                self.cancel_if_silent()
                 left = deadline - time.monotonic()
                 if done() or left <= 0:
                     return bool(done())
-                pipe = next((p for p in (self, self._quarantine) if p and p._needs_sender()), None)
-                if pipe is None:
+                stream = next(
+                    (p for p in (self, self._quarantine) if p and p._needs_sender()), None
+                )
+                if stream is None:
                     self._changed.wait(min(left, _POLL_SECONDS))
                     continue
-                pipe._has_sender = True
+                stream._has_sender = True
             try:
-                pipe._attempt(left, as_stream=False)
+                stream._attempt(left, as_stream=False)
             finally:
-                pipe._has_sender = False
+                stream._has_sender = False
 
     def close(self) -> None:
+        """Cancels the call. Batches without an ack are not sent again."""
         with self._changed:
             self._closed = True
-            if self._stream is not None:
-                self._stream.cancel()
+            if self._call is not None:
+                self._call.cancel()
             if self._quarantine:
                 self._quarantine.close()
             self._changed.notify_all()
 
     def disown(self) -> None:
-        """Stops this pipe in a forked child, where gevent's greenlets live on. Takes no lock."""
+        """Stops this stream in a forked child, where gevent's greenlets live on. Takes no lock."""
         self._closed = True
         if self._quarantine:
             self._quarantine.disown()
 
-    def abandon_silent_stream(self) -> None:
+    def cancel_if_silent(self) -> None:
+        """Cancels a call that has owed an ack for too long, so that another is made."""
         with self._changed:
-            silence = time.monotonic() - max(self.progress_time, self._stream_time)
+            silence = time.monotonic() - max(self.progress_time, self._call_time)
             # The limit grows, so that a server that is only slow gets to finish.
             limit = min(_SILENCE_SECONDS, self._connection.timeout / 3) * (1 + self._silences)
-            if self.size and self._stream is not None and silence > limit:
+            if self.size and self._call is not None and silence > limit:
                 address = self._connection.address
                 self._failure = Failure(Unavailable(f"the server at {address} does not answer"))
                 self._silences += 1
-                self._stream.cancel()
-                self._stream = None
+                self._call.cancel()
+                self._call = None
             if self._quarantine:
-                self._quarantine.abandon_silent_stream()
+                self._quarantine.cancel_if_silent()
 
-    def _pipe_of(self, monitor: str) -> "Pipe":
+    def _stream_of(self, monitor: str) -> "IngestStream":
         quarantine = self._quarantine
         return quarantine if quarantine and monitor in quarantine.backlog else self
 
@@ -140,7 +145,7 @@ class Pipe:
         self.backlog[batch.monitor] += 1
         self._changed.notify_all()
         if not self._has_sender:
-            self._has_sender = hosts.start_thread(self._run, "fourfold-pipe")
+            self._has_sender = hosts.start_thread(self._run, "fourfold-stream")
 
     def _forget(self, batch: _Batch) -> None:
         self.size -= len(batch.request)
@@ -159,24 +164,24 @@ class Pipe:
 
     def _attempt(self, timeout: float, as_stream: bool) -> None:
         """Serves one stream to its end, or sends one batch, and then queues what has no ack."""
-        progress_time, failed_monitor, self._stream_bytes = self.progress_time, None, 0
+        progress_time, failed_monitor, self._call_bytes = self.progress_time, None, 0
         try:
             if as_stream:
                 with self._changed:
-                    stream = self._connection.ingest(self._requests(self._stream_number))
-                    self._stream, self._stream_time = stream, time.monotonic()
-                for response in stream:
+                    call = self._connection.ingest(self._requests(self._call_number))
+                    self._call, self._call_time = call, time.monotonic()
+                for response in call:
                     self._acknowledge(response.ack)
             else:  # On the wire, a stream of one request is the same as a unary call.
                 self._acknowledge(self._connection.call_once("Ingest", self._take(), timeout).ack)
         except grpc.RpcError as error:
-            failed_monitor = self._note(error)
+            failed_monitor = self._record_failure(error)
         except Error as error:
             self._failure = Failure(error, needs_a_person=not isinstance(error, Unavailable))
         finally:
             with self._changed:
-                self._stream = None
-                self._stream_number += 1
+                self._call = None
+                self._call_number += 1
                 self._unsent.extendleft(reversed(self._sent))
                 self._sent.clear()
                 failure = self._failure or self._monitor_failures.get(failed_monitor or "")
@@ -189,7 +194,7 @@ class Pipe:
                     self._retry_time = time.monotonic() + pause
                 self._changed.notify_all()
 
-    def _note(self, error: grpc.RpcError) -> str | None:
+    def _record_failure(self, error: grpc.RpcError) -> str | None:
         """Records why a stream ended. Returns the monitor that was the cause, if one was."""
         if error.code() == grpc.StatusCode.CANCELLED:
             return None
@@ -199,10 +204,10 @@ class Pipe:
             self._failure, self._monitor_failures[monitor] = None, failure
             return str(monitor)
         self._failure = failure
-        if error.code() in _CUT_BY_PROXY and self._stream_bytes > PROXY_BYTES:
+        if error.code() in _CUT_BY_PROXY and self._call_bytes > PROXY_BYTES:
             self._connection.short_streams_until = time.monotonic() + _SHORT_STREAMS_SECONDS
             size = len(self._sent[0].request) if self._sent else 0
-            if size == self._stream_bytes - _FRAME_BYTES and "413" in (error.details() or ""):
+            if size == self._call_bytes - _FRAME_BYTES and "413" in (error.details() or ""):
                 reason = f"a proxy takes no request of {size:,} bytes; raise its limit on a body"
                 self._acknowledge(pb.Ack(refused=reason))
         return None
@@ -221,14 +226,15 @@ class Pipe:
             self._forget(batch)
 
     def _take(self) -> bytes:
+        """Marks the next batch as sent, and returns its request."""
         with self._changed:
             batch = self._unsent.popleft()
             self._sent.append(batch)
-            self._stream_bytes += _FRAME_BYTES + len(batch.request)
+            self._call_bytes += _FRAME_BYTES + len(batch.request)
             return batch.request
 
-    def _requests(self, stream_number: int) -> Iterator[bytes]:
-        """Runs on a thread of gRPC's, which may outlive its stream."""
+    def _requests(self, call_number: int) -> Iterator[bytes]:
+        """Yields one call's requests, on a thread of gRPC's that may outlive the call."""
         is_short = time.monotonic() < self._connection.short_streams_until
 
         def can_send() -> bool:
@@ -238,16 +244,17 @@ class Pipe:
 
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: can_send() or self._stream_number != stream_number)
-                if self._stream_number != stream_number:
+                self._changed.wait_for(lambda: can_send() or self._call_number != call_number)
+                if self._call_number != call_number:
                     return
-                total = self._stream_bytes + _FRAME_BYTES + len(self._unsent[0].request)
-                if is_short and self._stream_bytes and total > PROXY_BYTES:
+                total = self._call_bytes + _FRAME_BYTES + len(self._unsent[0].request)
+                if is_short and self._call_bytes and total > PROXY_BYTES:
                     return
                 request = self._take()
             yield request
 
     def _acknowledge(self, ack: pb.Ack) -> None:
+        """Gives an ack to the oldest batch that was sent, and forgets that batch."""
         if self._closed:
             return
         batch = self._sent[0]
