@@ -90,6 +90,8 @@ class Connection:
         self.timeout = timeout
         self.short_streams_until = 0.0
         """Until this monotonic time, streams stay within a proxy's limit on a request's body."""
+        self.passes_large_batches = False
+        """Whether one has reached the server since a proxy last cut a stream short."""
         self._metadata = (("authorization", f"Bearer {token}"),) if token else ()
         self._credentials = credentials
         self._closed = False

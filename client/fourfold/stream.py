@@ -15,9 +15,11 @@ from fourfold.producer import PROXY_BYTES
 from fourfold.retries import NEEDS_A_PERSON, Retries
 from fourfold.v1 import metrics_pb2 as pb
 
+PROXY_REFUSAL = "a proxy takes no request of over 1 MiB; raise its limit on a request's body"
+
 _SILENCE_SECONDS = 10.0  # Over twice the longest commit that the server aims for.
 _POLL_SECONDS = 0.1  # Nothing signals silence, so a caller that waits looks for it.
-_FRAME_BYTES = 5  # gRPC's prefix to each message.
+FRAME_BYTES = 5  # gRPC's prefix to each message.
 _SHORT_STREAMS_SECONDS = 600.0  # Then a long one is tried, in case the cause was something else.
 _FAILED_MONITOR = "fourfold-failed-monitor-bin"
 # How gRPC reports a proxy's HTTP status 413, and its reset of a stream that has had an answer.
@@ -206,10 +208,10 @@ class IngestStream:
         self._failure = failure
         if error.code() in _CUT_BY_PROXY and self._call_bytes > PROXY_BYTES:
             self._connection.short_streams_until = time.monotonic() + _SHORT_STREAMS_SECONDS
+            self._connection.passes_large_batches = False
             size = len(self._sent[0].request) if self._sent else 0
-            if size == self._call_bytes - _FRAME_BYTES and "413" in (error.details() or ""):
-                reason = f"a proxy takes no request of {size:,} bytes; raise its limit on a body"
-                self._acknowledge(pb.Ack(refused=reason))
+            if size == self._call_bytes - FRAME_BYTES and "413" in (error.details() or ""):
+                self._acknowledge(pb.Ack(refused=PROXY_REFUSAL))
         return None
 
     def _set_aside(self, monitor: str) -> None:
@@ -230,7 +232,7 @@ class IngestStream:
         with self._changed:
             batch = self._unsent.popleft()
             self._sent.append(batch)
-            self._call_bytes += _FRAME_BYTES + len(batch.request)
+            self._call_bytes += FRAME_BYTES + len(batch.request)
             return batch.request
 
     def _requests(self, call_number: int) -> Iterator[bytes]:
@@ -247,7 +249,7 @@ class IngestStream:
                 self._changed.wait_for(lambda: can_send() or self._call_number != call_number)
                 if self._call_number != call_number:
                     return
-                total = self._call_bytes + _FRAME_BYTES + len(self._unsent[0].request)
+                total = self._call_bytes + FRAME_BYTES + len(self._unsent[0].request)
                 if is_short and self._call_bytes and total > PROXY_BYTES:
                     return
                 request = self._take()

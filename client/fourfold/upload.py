@@ -4,15 +4,15 @@ import functools
 import logging
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from fourfold import column_sets, wire
 from fourfold.connection import Connection
 from fourfold.errors import Error, Refused, Unavailable
-from fourfold.producer import LARGE, SMALL, TOO_LARGE, ChainedProducer, Piece, Producer, cut
-from fourfold.stream import IngestStream
+from fourfold.producer import LARGE, PROXY_BYTES, SMALL, TOO_LARGE, ChainedProducer, Producer, cut
+from fourfold.stream import FRAME_BYTES, PROXY_REFUSAL, IngestStream
 from fourfold.v1 import metrics_pb2 as pb
 
 _MAX_UNACKNOWLEDGED_BYTES = 32 << 20  # Keeps the server busy while it commits earlier batches.
@@ -139,8 +139,12 @@ class Upload(BulkMethods[None]):
         self._flush_logged = flush_logged
         self._timeout = connection.timeout
         self._stream = IngestStream(connection)
-        self._batch_size = LARGE if is_keyed else SMALL
-        self._size_is_settled = not is_keyed
+        self._connection = connection
+        self._is_keyed = is_keyed
+        # Large batches are faster. Where they may not get through, the first is sent as a trial.
+        is_proxied = not is_keyed and time.monotonic() < connection.short_streams_until
+        self._batch_size = SMALL if is_proxied else LARGE
+        self._needs_trial = is_keyed or not (is_proxied or connection.passes_large_batches)
         self._rows = 0
         self._too_large: list[int] = []
         self._failure: Error | None = None
@@ -162,55 +166,64 @@ class Upload(BulkMethods[None]):
     def _send(self, column_set: column_sets.ColumnSet) -> None:
         if column_set.has_ids:
             self._flush_logged()  # A label that was logged earlier must not replace one of these.
-        first_row = self._rows
         self._rows += column_set.rows
-        for start, rows, parts in self._cut(column_set):
+        self._send_rows(column_set, self._rows - column_set.rows, 0)
+
+    def _send_rows(self, column_set: column_sets.ColumnSet, first_row: int, first: int) -> None:
+        """Sends the rows from `first` on. `first_row` is the number of row 0 in the upload."""
+        for start, rows, parts in cut(column_set, self._declaration, self._batch_size, first):
             if parts is None:
                 self._too_large.append(first_row + start)
                 continue
             self._wait_until_at_most(_MAX_UNACKNOWLEDGED_BYTES)
             on_ack = functools.partial(self._count, first_row + start, rows)
-            self._stream.put(self._producer.monitor, self._producer.request(parts), on_ack)
+            request = self._producer.request(parts)
+            if self._needs_trial and FRAME_BYTES + len(request) > PROXY_BYTES:
+                self._needs_trial = False
+                (ack,) = self._exchange([request])
+                if self._change_to_small_batches(ack.refused):
+                    self._send_rows(column_set, first_row, start)
+                    return
+                self._connection.passes_large_batches = not ack.refused
+                on_ack(ack)
+            else:
+                self._stream.put(self._producer.monitor, request, on_ack)
             time.sleep(0)  # Under gevent, lets the host's requests run.
 
-    def _cut(self, column_set: column_sets.ColumnSet) -> Iterator[Piece]:
-        """Cuts rows into batches that pass a proxy, unless the key was begun in larger ones."""
-        for piece in cut(column_set, self._declaration, self._batch_size):
-            if not self._size_is_settled and wire.size(piece.parts or []) > SMALL.most:
-                self._size_is_settled = True
-                if self._reserve_large_numbers():
-                    self._producer = ChainedProducer(self._producer.monitor, self._producer.id)
-                    self._batch_size = SMALL
-                    yield from cut(column_set, self._declaration, SMALL, piece.start)
-                    return
-            yield piece
+    def _change_to_small_batches(self, refusal: str) -> bool:
+        """Does so if a proxy refused the trial, or if an earlier run under this key did so."""
+        if not self._is_keyed and refusal == PROXY_REFUSAL:
+            self._producer.sequence -= 1  # The server never saw that number.
+        elif (refusal == PROXY_REFUSAL or _NUMBER_IS_USED in refusal) and self._reserve_numbers():
+            self._producer = ChainedProducer(self._producer.monitor, self._producer.id)
+        else:
+            return False
+        self._batch_size = SMALL
+        return True
 
-    def _reserve_large_numbers(self) -> bool:
-        """Takes the key's next numbers with empty batches. False if rows already have them.
+    def _reserve_numbers(self) -> bool:
+        """Takes the trial's number and the next ones with empty batches. False if rows have it.
 
-        Version 0.1 sends large batches under those numbers. What it began must be finished in
-        the same batches, and it must be refused what was begun in small ones.
+        A key's rows count once only if all go in large batches or all in small ones. These empty
+        batches record the choice on the server, which then refuses large ones under this key.
         """
-        first = self._producer.sequence + 1
-        (ack,) = self._send_empty([first], [])
+        numbered, first = self._producer.numbered, self._producer.sequence
+        (ack,) = self._exchange([numbered(first, [])])
         if ack.refused:
             return False
         if ack.resent:
             # The server says so of any content once it has forgotten a large batch's digest.
-            (ack,) = self._send_empty([first], wire.field(pb.Batch.DECLARATION_FIELD_NUMBER, []))
+            other_content = wire.field(pb.Batch.DECLARATION_FIELD_NUMBER, [])
+            (ack,) = self._exchange([numbered(first, other_content)])
             if _NUMBER_IS_USED not in ack.refused:
                 return False
-        for ack in self._send_empty(range(first + 1, first + _RESERVED_NUMBERS), []):
-            if ack.refused:
-                self._failure = Refused(ack.refused)
-                raise self._failure
-        return True
+        acks = self._exchange(numbered(first + n, []) for n in range(1, _RESERVED_NUMBERS))
+        return not any(ack.refused for ack in acks)
 
-    def _send_empty(self, sequences: Sequence[int], parts: wire.Parts) -> list[pb.Ack]:
-        """Sends batches without rows under these numbers, and returns their acks."""
+    def _exchange(self, requests: Iterable[bytes]) -> list[pb.Ack]:
+        """Sends requests, waits for everything sent so far, and returns these requests' acks."""
         acks: list[pb.Ack] = []
-        for sequence in sequences:
-            request = self._producer.numbered(sequence, parts)
+        for request in requests:
             self._stream.put(self._producer.monitor, request, acks.append)
         self._wait_until_at_most(0)
         return acks

@@ -67,8 +67,12 @@ def ingest(server, requests):
 
 
 def test_a_bulk_send_gets_through(proxied):
-    assert proxied.monitor("m").send(**COLUMNS).accepted == len(SCORES)
-    assert proxied.monitor("m").report().predictions == len(SCORES)
+    for _ in range(2):
+        with proxied.monitor("m").upload() as unkeyed:
+            unkeyed.send([0.5])
+            unkeyed.send(**COLUMNS)
+        assert unkeyed.result.accepted == 1 + len(SCORES)
+    assert proxied.monitor("m").report().predictions == 2 + 2 * len(SCORES)
 
 
 def test_a_long_stream_of_logged_rows_gets_through(proxied):
@@ -113,39 +117,27 @@ def test_an_upload_begun_in_large_batches_is_finished_in_them(server, client):
     assert client.monitor("m").report().predictions == len(SCORES)
 
 
-@pytest.fixture
-def tiny_batches(monkeypatch):
-    """Makes `COLUMNS` more batches than the server keeps digests of."""
-    for module in (producer, upload):
-        monkeypatch.setattr(module, "LARGE", producer.BatchSize(64_000, 128_000))
-        monkeypatch.setattr(module, "SMALL", producer.BatchSize(30_000, 32_000))
-
-
-@pytest.mark.usefixtures("tiny_batches")
-def test_so_is_one_whose_first_digests_are_forgotten(server, client):
-    begun = sum(ack.accepted for ack in ingest(server, large_batches()[:150]))
-    assert begun < len(SCORES)
-    assert send_keyed(client) == fourfold.SendResult(accepted=len(SCORES), resent=begun)
-    assert client.monitor("m").report().predictions == len(SCORES)
-
-
-@pytest.mark.usefixtures("tiny_batches")
-def test_other_data_under_a_key_is_refused_however_long_the_upload(client):
-    send_keyed(client)
-    with pytest.raises(fourfold.Refused, match="already used"):
-        send_keyed(client, **COLUMNS | {"scores": np.r_[0.5, SCORES[1:]]})
-    assert client.monitor("m").report().predictions == len(SCORES)
-
-
-def test_large_batches_are_refused_under_a_key_begun_in_small_ones(server, client):
-    send_keyed(client)
-    assert all(ack.refused for ack in ingest(server, large_batches()))
-    assert client.monitor("m").report().predictions == len(SCORES)
-
-
-def test_a_key_whose_first_large_batch_is_missing_is_refused(server, client):
-    (ack,) = ingest(server, large_batches()[1:2])
+@pytest.mark.parametrize("begun", ["first", "first, and its digest is forgotten", "second"])
+def test_it_is_refused_through_the_proxy_and_counts_nothing_twice(server, proxied, begun):
+    requests = [large_batches()[begun == "second"]]
+    if "forgotten" in begun:
+        requests += [producer.Producer("m", "backfill").numbered(n, []) for n in range(500, 630)]
+    counted = sum(ack.accepted for ack in ingest(server, requests))
     for _ in range(2):
-        with pytest.raises(fourfold.Refused, match="already used"):
-            send_keyed(client)
-    assert client.monitor("m").report().predictions == ack.accepted
+        with pytest.raises(fourfold.Refused, match="raise its limit"):
+            send_keyed(proxied)
+    assert proxied.monitor("m").report().predictions == counted > 0
+
+
+def test_other_data_under_a_key_is_refused_however_many_the_small_batches(proxied, monkeypatch):
+    monkeypatch.setattr(upload, "SMALL", producer.BatchSize(60_000, 64_000))
+    send_keyed(proxied)
+    with pytest.raises(fourfold.Refused, match="already used"):
+        send_keyed(proxied, **COLUMNS | {"scores": np.r_[0.5, SCORES[1:]]})
+    assert proxied.monitor("m").report().predictions == len(SCORES)
+
+
+def test_large_batches_are_refused_under_a_key_begun_in_small_ones(server, proxied):
+    send_keyed(proxied)
+    assert all(ack.refused for ack in ingest(server, large_batches()))
+    assert proxied.monitor("m").report().predictions == len(SCORES)
