@@ -30,9 +30,9 @@ STREAMS = 2_000
 STREAM_WINDOW_BYTES = 64 << 10  # What a stream can send ahead while it is not being read.
 BYTES_BEING_READ = 48 * MIB
 BYTES_IN_FLIGHT = 48 * MIB  # Read, and not yet committed. Past this, streams are left unread.
-MOST_BYTES_IN_FLIGHT = 160 * MIB  # Past this, a batch that was already being read is turned away.
+MOST_BYTES_IN_FLIGHT = 112 * MIB  # Past this, a batch that was already being read is turned away.
 # Reads are ended if memory is over the first of these, and has just grown by the second.
-UNGUARDED_BYTES, SURGE_BYTES = 384 * MIB, 128 * MIB
+UNGUARDED_BYTES, SURGE_BYTES = 320 * MIB, 128 * MIB
 ACKS_OWED = 20_000
 ACKS_OWED_PER_STREAM = 2_048
 ACKS_OWED_WHEN_CROWDED = 16  # For each stream, while all together are owed more than `ACKS_OWED`.

@@ -22,7 +22,7 @@ T = TypeVar("T")
 _CHECK_SECONDS = 0.02  # Even on loopback, only some tens of megabytes arrive in this time.
 _ORDINARY_GROWTH = 3 * limits.MIB  # Each second. Caches fill at such a pace, and are no surge.
 _FURTHER_GROWTH = 16 * limits.MIB  # After a surge, this much more ends reads again.
-_SPARED = 24  # Chosen at random, since idle streams cannot be told from those that are filling.
+_SPARED = 16  # Chosen at random, since idle streams cannot be told from those that are filling.
 
 
 class SurgeGuard:
