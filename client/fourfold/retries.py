@@ -17,6 +17,7 @@ NEEDS_A_PERSON = {
 _STEP_SECONDS = 0.02  # Small, because the first retry usually finds another replica.
 _LONGEST_SECONDS = 0.5  # A restarted server is found this soon.
 _SELDOM_SECONDS = 5.0
+_jitter = random.SystemRandom()  # Leaves alone the sequence that the host may have seeded.
 
 
 class Retries:
@@ -38,4 +39,4 @@ class Retries:
     def next_pause(self, needs_a_person: bool = False) -> float:
         """Seconds to wait: longer each time, and random so that clients do not return together."""
         self._pause = min(self._pause + _STEP_SECONDS, _LONGEST_SECONDS)
-        return (_SELDOM_SECONDS if needs_a_person else self._pause) * random.uniform(0.5, 1)
+        return (_SELDOM_SECONDS if needs_a_person else self._pause) * _jitter.uniform(0.5, 1)
