@@ -6,13 +6,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from fourfold.classes import TRUTH
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.errors import Invalid
 from fourfold_server.names import listed, quoted
-
-_TRUTH = dict.fromkeys(("1", "true", "yes"), True) | dict.fromkeys(
-    ("0", "-1", "false", "no"), False
-)
 
 
 def plain(name: str) -> str:
@@ -22,7 +19,7 @@ def plain(name: str) -> str:
 
 def truth(name: str) -> bool | None:
     """What a name means, if it is a way to spell yes or no."""
-    return _TRUTH.get(plain(name))
+    return TRUTH.get(plain(name))
 
 
 def class_finder(
@@ -39,7 +36,7 @@ def class_finder(
         loose[plain(name)] = None if plain(name) in loose else number
     meanings = {truth(name): number for name, number in exact.items()}
     if any_yes_or_no and None not in meanings and len(meanings) == len(exact):
-        loose = {spelling: meanings.get(meaning) for spelling, meaning in _TRUTH.items()}
+        loose = {spelling: meanings.get(meaning) for spelling, meaning in TRUTH.items()}
     return lambda name: exact[name] if name in exact else loose.get(plain(name))
 
 

@@ -6,6 +6,7 @@ from itertools import islice
 
 import pyarrow.compute as pc
 
+from fourfold.classes import infer_classes
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold.values import to_name
 from fourfold_cli.files.reader import Reader
@@ -54,7 +55,7 @@ def classes_to_declare(job: Job, reader: Reader, names: ClassNames, is_new: bool
             )
         return []
     found = _survey(reader, names, whole_file=True)
-    if all(truth(name) is not None for name in found):
+    if not infer_classes(map(plain, found)):
         return []
     if len(found) < 2 and is_new:
         raise Unreadable(f"its only class is {listed(found)}; name each class with --class")

@@ -64,7 +64,7 @@ class _Counter:
             self._admit(receipt)
         except (Conflict, Invalid, OverLimit) as error:
             receipt.refusal = error
-            state.reject(batch.rows, [str(error)])
+            state.reject(batch.rows, [str(error)] if batch.rows else [])
             return
         self.has_admitted = True
         self._run.append(receipt)
