@@ -17,12 +17,13 @@ _CLIP = np.finfo(float).eps  # As in scikit-learn: a certain mistake costs 36, n
 
 
 def middles(histogram: Histogram) -> Floats:
+    """The middle score of each bin."""
     if not histogram.coarseness:
         return histogram.edges
     return histogram.edges * 0.5 + histogram.upper_limits * 0.5
 
 
-def band_starts(edges: Floats, cuts: Floats) -> Array:
+def _band_starts(edges: Floats, cuts: Floats) -> Array:
     """The first bin of each occupied band between ascending cuts."""
     starts = np.unique(np.append(np.searchsorted(edges, cuts), 0))
     return starts[starts < len(edges)]
@@ -50,6 +51,7 @@ _Loss = Callable[[Floats, Floats], Number]
 
 
 def _mean_loss(classes: Sequence[Probabilities], loss: _Loss, of_negatives: bool) -> Estimate:
+    """The mean loss of a labelled row, with bounds from the best and worst ends of each bin."""
     positive_total: Number = classes[0].total
     negative_total: Number = classes[0].total
     if len(classes) > 1:
@@ -75,6 +77,8 @@ def _mean_loss(classes: Sequence[Probabilities], loss: _Loss, of_negatives: bool
 
 
 def log_loss(classes: Sequence[Probabilities]) -> Estimate:
+    """The mean negative log of the probability that was given to the true class."""
+
     def surprise(weights: Floats, chances: Floats) -> Number:
         clipped = chances.clip(_CLIP, 1 - _CLIP)
         return -dot(weights, np.log(clipped, out=clipped))
@@ -84,6 +88,8 @@ def log_loss(classes: Sequence[Probabilities]) -> Estimate:
 
 
 def brier(classes: Sequence[Probabilities]) -> Estimate:
+    """The mean squared error of the probabilities, summed over classes (Brier, 1950)."""
+
     def squared_error(weights: Floats, chances: Floats) -> Number:
         return dot(weights, (1 - chances) ** 2)
 
@@ -91,12 +97,18 @@ def brier(classes: Sequence[Probabilities]) -> Estimate:
 
 
 def ece(classes: Sequence[Probabilities]) -> Estimate:
+    """Expected calibration error (Naeini et al., 2015), averaged over the classes.
+
+    In each tenth of [0, 1], the share of positives is set against the mean score. The gaps are
+    averaged by weight.
+    """
+
     def error(p: Probabilities) -> Number:
         excess = p.positives - (p.positives + p.negatives) * p.middle
-        by_tenth = np.add.reduceat(excess, band_starts(p.low, TENTHS), axis=-1)
+        by_tenth = np.add.reduceat(excess, _band_starts(p.low, TENTHS), axis=-1)
         return np.abs(by_tenth).sum(axis=-1) / p.total
 
-    def doubt(p: Probabilities) -> Number:
+    def binning_error(p: Probabilities) -> Number:
         """Each row may be half a bin from the middle, and in a bin on a border, in either tenth."""
         if p.exact:
             return 0.0
@@ -106,7 +118,7 @@ def ece(classes: Sequence[Probabilities]) -> Estimate:
         return (dot(weight, p.high - p.middle) + 2 * weight[on_border].sum()) / p.total
 
     def bounds() -> Span:
-        reach = sum(map(doubt, classes)) / len(classes)
+        reach = sum(map(binning_error, classes)) / len(classes)
         return padded(value - reach, value + reach) if reach else (value, value)
 
     value = sum(map(error, classes)) / len(classes)

@@ -5,16 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from fourfold_server.metrics import calibration, confusion, costs, drift
+from fourfold_server.metrics import calibration, confusion, costs, drift, estimate
 from fourfold_server.metrics.confusion import WEIGHT, Confusion
-from fourfold_server.metrics.estimate import (
-    Estimate,
-    Span,
-    Undefined,
-    difference_interval,
-    stacked,
-    wilson,
-)
+from fourfold_server.metrics.estimate import Estimate, Span, Undefined
 from fourfold_server.metrics.metric import (
     NOT_NEGATIVE,
     SIGNED_UNIT,
@@ -32,8 +25,8 @@ _class_rate = partial(Metric, per_class=True, of_positive_class=True)
 _class_count = partial(count_metric, per_class=True, of_positive_class=True)
 
 
-def _of_decisions(metric: Callable[[Confusion], Estimate]) -> Compute:
-    return lambda s: metric(s.confusion)
+def _of_decisions(compute: Callable[[Confusion], Estimate]) -> Compute:
+    return lambda s: compute(s.confusion)
 
 
 def _accuracy(s: Sample) -> Estimate:
@@ -41,6 +34,7 @@ def _accuracy(s: Sample) -> Estimate:
 
 
 def _averages(name: str, mean: Callable[[Confusion, bool], Estimate]) -> Iterator[Metric]:
+    """A per-class metric's macro, micro and weighted averages."""
     yield Metric(
         f"{name}_macro",
         f"The plain mean of the classes' {name}.",
@@ -63,12 +57,13 @@ def _coverage(s: Sample) -> Estimate:
     rows = np.float64(s.tally.predictions)
     share = s.tally.labelled / rows
     # Every list counts as labelled, so there is no doubt about those.
-    interval = None if s.tally.lists.rows else lambda: wilson(share, rows)
+    interval = None if s.tally.lists.rows else lambda: estimate.wilson(share, rows)
     return Estimate(share, "there are no rows", interval)
 
 
 def class_psi(s: Sample) -> Estimate:
-    return stacked([drift.psi(bands) for bands in s.decile_bands])
+    """The population stability index of each class's scores."""
+    return estimate.stacked([drift.psi(bands) for bands in s.decile_bands])
 
 
 def _largest_psi(s: Sample) -> Estimate:
@@ -86,7 +81,7 @@ def _flag_rate_shift(s: Sample) -> Estimate:
 
     def interval() -> Span:
         assert now.interval and then.interval
-        return difference_interval(now.value, now.interval(), then.value, then.interval())
+        return estimate.difference_interval(now.value, now.interval(), then.value, then.interval())
 
     return Estimate(now.value - then.value, "there are no rows here or in the reference", interval)
 

@@ -11,11 +11,19 @@ from fourfold_server.tally.table import Array, Floats
 
 WEIGHT, WEIGHT_SQUARED, ROWS = range(3)
 
+# A class's F1 runs low by about F1 * (1 - F1) / n, where n = 2 tp + fp + fn. That product is at
+# most a quarter and a sixth on average, so a fifth stands for it.
+_F1_BIAS_DIVISOR = 5
+
 _UNSEEN = "the class is in neither the labels nor the decisions on labelled rows"
 
 
 def sum_by_class(classes: Array, values: Floats, count: int) -> Floats:
-    """Add up the last axis of `values` by each entry's class."""
+    """Add up the last axis of `values` by each entry's class, of `count` classes.
+
+    >>> sum_by_class(np.array([0, 2, 0]), np.array([1.0, 5.0, 2.0]), 3).tolist()
+    [3.0, 0.0, 5.0]
+    """
     leading = values.shape[:-1]
     lines = math.prod(leading)
     slots = np.arange(lines)[:, None] * count + classes
@@ -24,7 +32,10 @@ def sum_by_class(classes: Array, values: Floats, count: int) -> Floats:
 
 
 class Confusion:
-    """Each class against the rest. Arrays are indexed [WEIGHT | WEIGHT_SQUARED | ROWS, class]."""
+    """The true and false positives and negatives of each class against the rest.
+
+    Arrays are indexed [WEIGHT | WEIGHT_SQUARED | ROWS, class].
+    """
 
     def __init__(self, decisions: Decisions, classes: int) -> None:
         sums, actual, decided = decisions.sums, decisions.actual, decisions.decided
@@ -68,12 +79,13 @@ def class_accuracy(c: Confusion) -> Estimate:
 
 
 def f1(c: Confusion) -> Estimate:
-    """F1 rises with tp / (tp + fp + fn), which is a proportion and so has an interval."""
+    """Each class's F1. It rises with the proportion tp / (tp + fp + fn), and takes its interval."""
     overlap = proportion(c.tp, c.fp + c.fn, _UNSEEN)._replace(rows=None)
     return overlap.mapped(lambda share: 2 * share / (1 + share))
 
 
 def mean_f1(c: Confusion, by_support: bool) -> Estimate:
+    """The classes' mean F1: plain (macro), or weighted by each class's labelled rows."""
     each = f1(c)
     weights = _class_weights(c, by_support)
     mean = _average(each, weights)
@@ -82,7 +94,8 @@ def mean_f1(c: Confusion, by_support: bool) -> Estimate:
         """By the delta method, from how far one more row in each cell would move the mean."""
         assert each.interval
         total, scores = weights.sum(), np.fmax(each.value, 0)
-        shares, size = weights / total, (c.support + c.tp + c.fp)[WEIGHT]
+        size, _, rows = c.support + c.tp + c.fp  # F1's denominator.
+        shares = weights / total
         slope = np.divide(shares, size, out=np.zeros(len(size)), where=size > 0)
         as_actual = (scores - mean.value) * by_support / total
         actual, decided, mistakes = c.mistakes
@@ -90,8 +103,8 @@ def mean_f1(c: Confusion, by_support: bool) -> Estimate:
         right, wrong = as_actual + 2 * (slope - loss), (as_actual - loss)[actual] - loss[decided]
         variance = dot(c.tp[WEIGHT_SQUARED], right**2) + dot(mistakes[WEIGHT_SQUARED], wrong**2)
         low, high = matched_wilson(mean.value, variance)
-        if not by_support:  # Each class's F1 leans a little low, which adds up over many classes.
-            high += dot(shares, 1 / np.maximum((c.support + c.tp + c.fp)[ROWS], 1)) / 5
+        if not by_support:  # The classes' small biases add up where there are many.
+            high += dot(shares, 1 / np.maximum(rows, 1)) / _F1_BIAS_DIVISOR
         # That sees no doubt in a class that is always right or always wrong, however few its rows.
         down, up = np.fmax.reduce(shares * np.abs(np.array(each.interval()) - scores), axis=1)
         return np.fmin(low, mean.value - down), np.fmax(high, mean.value + up)
@@ -100,6 +113,11 @@ def mean_f1(c: Confusion, by_support: bool) -> Estimate:
 
 
 def f_score(tp: Floats, fp: Floats, fn: Floats, beta: float) -> Floats:
+    """The harmonic mean of precision and recall, with recall mattering `beta` times as much.
+
+    >>> f_score(tp=np.array([6.0]), fp=np.array([4.0]), fn=np.array([0.0]), beta=1).tolist()
+    [0.75]
+    """
     return (1 + beta**2) * tp / ((1 + beta**2) * tp + beta**2 * fn + fp)
 
 
@@ -146,20 +164,18 @@ def _average(per_class: Estimate, weights: Array) -> Estimate:
 
 
 def mcc(c: Confusion) -> Estimate:
+    """Matthews correlation, in its form for any number of classes (Gorodkin, 2004)."""
     tp, fp, fn, tn = _shares(c)
     spread = np.sqrt(dot(tp + fp, fn + tn)) * np.sqrt(dot(tp + fn, fp + tn))
-    return Estimate(
-        (dot(tp, tn) - dot(fp, fn)) / spread,
-        "it needs two classes among the labels, and two among their decisions",
-    )
+    undefined = "it needs two classes among the labels, and two among their decisions"
+    return Estimate((dot(tp, tn) - dot(fp, fn)) / spread, undefined)
 
 
 def kappa(c: Confusion) -> Estimate:
+    """The agreement of labels and decisions beyond what chance would give (Cohen, 1960)."""
     tp, fp, fn, tn = _shares(c)
-    return Estimate(
-        (dot(tp, tn) - dot(fp, fn)) / dot(tp + fn, fn + tn),
-        "it needs two classes among the labels and their decisions",
-    )
+    undefined = "it needs two classes among the labels and their decisions"
+    return Estimate((dot(tp, tn) - dot(fp, fn)) / dot(tp + fn, fn + tn), undefined)
 
 
 def _shares(c: Confusion) -> Floats:

@@ -10,12 +10,14 @@ from fourfold_server.metrics.resampling import amount_spread
 from fourfold_server.tally.decisions import Decisions
 from fourfold_server.tally.table import Array, Floats, Sums
 
-_TAIL = (1, 3)  # Around 2, which is exact for amounts that follow a gamma distribution.
+# How skewed the amounts in a cell are taken to be, for the lower and the upper end of an interval.
+# They lie around 2, which is exact for amounts that follow a gamma distribution.
+_TAIL = (1, 3)
 
 
 @dataclass(frozen=True, eq=False)
 class Costs:
-    """Matrices indexed [actual, decided]."""
+    """What each outcome costs, as matrices indexed [actual, decided]."""
 
     fixed: Floats
     share: Floats | None = None  # Of the row's amount, on top.
@@ -37,25 +39,26 @@ def by_class(decisions: Decisions, costs: Costs) -> Floats:
 
 
 def total(decisions: Decisions, costs: Costs) -> Estimate:
+    """The total cost of the decisions on labelled rows."""
     any_labels = decisions.sums.rows[..., decisions.labelled].any()
     spent = by_class(decisions, costs).sum(axis=-1) * (1 if any_labels else np.nan)
     return Estimate(spent, interval=lambda: _interval(decisions, costs, spent))
 
 
 def expected(decisions: Decisions, costs: Costs) -> Estimate:
+    """The mean cost of a labelled row."""
     weight = decisions.sums.weight[..., decisions.labelled].sum(axis=-1)
     return total(decisions, costs).mapped(lambda spent: spent / weight)
 
 
 def _interval(decisions: Decisions, costs: Costs, spent: float) -> Span:
-    """For the total cost of as many rows as these.
+    """The 95% interval for the total cost of as many rows as these.
 
-    A few dear mistakes make most of a cost, so it can be further above its value than below. As
-    in Wilson's interval, the variance is taken to move with the total, by the typical such step.
+    A few dear mistakes make most of a cost, so it can be further above its value than below. As in
+    Wilson's interval, the variance is taken to move with the total, by the typical such step.
     """
-    kept = decisions.labelled & (decisions.sums.weight > 0)
-    sums = Sums({name: array[kept] for name, array in decisions.sums.arrays.items()})
-    cell = decisions.actual[kept], decisions.decided[kept]
+    kept = decisions.take(decisions.labelled & (decisions.sums.weight > 0))
+    sums, cell = kept.sums, (kept.actual, kept.decided)
     weight, squares = sums.weight, sums.weight_squared
     mean = spent / weight.sum()
     prices, spread = costs.fixed[cell], np.zeros(len(weight))
@@ -68,9 +71,9 @@ def _interval(decisions: Decisions, costs: Costs, spent: float) -> Span:
     # The largest amounts are the likeliest to be missing, so their tail counts more going up.
     tails = np.outer(_TAIL, spread / np.where(prices, weight * prices, np.inf))
     steps = squares / weight * excess + tails
-    lean = Z95**2 / 2 * dot(variances, steps) / (variance or 1)
-    low, high = lean + np.sqrt(Z95**2 * variance + lean**2) * [-1, 1]
-    down, up = _unseen(sums, cell[0], costs, mean)
+    shift = Z95**2 / 2 * dot(variances, steps) / (variance or 1)
+    low, high = shift + np.sqrt(Z95**2 * variance + shift**2) * [-1, 1]
+    down, up = _unseen(sums, kept.actual, costs, mean)
     gains_by_amount = costs.share is not None and costs.share.min() < 0
     least = -np.inf if gains_by_amount else costs.fixed.min() * weight.sum()
     return max(spent + min(low, down), least), spent + max(high, up)
@@ -85,5 +88,5 @@ def _unseen(sums: Sums, actual: Array, costs: Costs, mean: float) -> Span:
         prices = prices + costs.share * (amount / weight)[:, None]
     rows = weight**2 / squares
     room = weight * wilson(0.0, rows)[1]
-    ends = room * (np.array([prices.min(axis=1), prices.max(axis=1)]) - mean)
-    return np.fmin.reduce(ends[0], initial=0), np.fmax.reduce(ends[1], initial=0)
+    down, up = room * (np.array([prices.min(axis=1), prices.max(axis=1)]) - mean)
+    return np.fmin.reduce(down, initial=0), np.fmax.reduce(up, initial=0)

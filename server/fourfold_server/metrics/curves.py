@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fourfold_server.metrics.calibration import NOT_PROBABILITIES, TENTHS, middles
-from fourfold_server.metrics.estimate import NO_LABELS, Undefined
+from fourfold_server.metrics.estimate import NO_LABELS, ROUNDING, Undefined
 from fourfold_server.metrics.points import Points
 from fourfold_server.metrics.scores import NO_POSITIVES, ONE_CLASS, running_sum
 from fourfold_server.store_format import NEGATIVE, POSITIVE, UNLABELLED
@@ -16,7 +16,7 @@ DISTRIBUTION_BANDS = 50
 
 
 class Band(NamedTuple):
-    """NaN where a field has no value."""
+    """The rows in one range of scores. A field that has no value is NaN."""
 
     low: float
     high: float
@@ -30,7 +30,11 @@ class Band(NamedTuple):
 
 
 def thinned(count: int, *axes: Floats) -> Array:
-    """The positions of at most `count` points, evenly spaced along a curve, with both its ends."""
+    """The positions of at most `count` points, evenly spaced along a curve, with both its ends.
+
+    >>> thinned(3, np.array([0.0, 0.1, 0.2, 0.6, 1.0])).tolist()
+    [0, 3, 4]
+    """
     if len(axes[0]) <= count:
         return np.arange(len(axes[0]))
     travelled = running_sum(sum((np.abs(np.diff(axis)) for axis in axes), np.zeros(1)))
@@ -45,6 +49,7 @@ def _distinct(points: Points) -> Points:
 
 
 def roc(points: Points, count: int) -> Points:
+    """At most `count` points of the ROC curve."""
     if not (points.tp[-1] and points.fp[-1]):
         raise Undefined(ONE_CLASS)
     points = _distinct(points)
@@ -52,6 +57,7 @@ def roc(points: Points, count: int) -> Points:
 
 
 def precision_recall(points: Points, count: int) -> Points:
+    """At most `count` points of the precision-recall curve."""
     if not points.tp[-1]:
         raise Undefined(NO_POSITIVES)
     points = _distinct(points)
@@ -62,6 +68,7 @@ def precision_recall(points: Points, count: int) -> Points:
 
 
 def cost_curve(points: Points, cost: Floats | None, best: int, count: int) -> Array:
+    """The positions of at most `count` points to draw cost by, with `best` among them."""
     axes = [points.recall, points.false_positive_rate]
     if cost is not None and (spread := np.ptp(cost)) > 0:
         axes.append(np.sqrt((cost - cost.min()) / spread))  # Finest where the cost is least.
@@ -73,6 +80,7 @@ def cost_curve(points: Points, cost: Floats | None, best: int, count: int) -> Ar
 
 
 def distribution(histogram: Histogram, count: int) -> list[Band]:
+    """The rows in bands of equal width, from the lowest score to the highest."""
     low, high = histogram.edges[0], histogram.upper_limits[-1]
     share = np.linspace(0, 1, min(count, DISTRIBUTION_BANDS) + 1)
     limits = np.unique((low * (1 - share) + high * share).clip(low, high))
@@ -80,6 +88,7 @@ def distribution(histogram: Histogram, count: int) -> list[Band]:
 
 
 def reliability(histogram: Histogram) -> list[Band]:
+    """The bands of a reliability diagram: each tenth of [0, 1] that has labelled rows."""
     if not histogram.holds_probabilities:
         raise Undefined(NOT_PROBABILITIES)
     bands = _between(histogram, np.r_[0, TENTHS, 1])
@@ -89,13 +98,16 @@ def reliability(histogram: Histogram) -> list[Band]:
 
 
 def deciles(histogram: Histogram) -> list[Band]:
-    """By falling score. Rows of one score stay together, so there may be fewer than ten."""
+    """Each tenth of the labelled rows, by falling score, with its lift and cumulative gain.
+
+    Rows of one score stay together, so there may be fewer than ten.
+    """
     weight = histogram.sums.weight
     labelled, positives = weight[NEGATIVE] + weight[POSITIVE], weight[POSITIVE].sum()
     if not positives:
         raise Undefined(NO_POSITIVES)
     running = np.cumsum(labelled[::-1])
-    ends = np.searchsorted(running, running[-1] * TENTHS * (1 - 1e-12))
+    ends = np.searchsorted(running, running[-1] * TENTHS * (1 - ROUNDING))
     cuts = np.unique(len(labelled) - 1 - ends[running[ends] < running[-1]])
     limits = np.r_[0, cuts, len(labelled)]
     lows, highs = histogram.edges[limits[:-1]], histogram.upper_limits[limits[1:] - 1]

@@ -6,7 +6,6 @@ from fourfold_server.metrics.estimate import Undefined
 from fourfold_server.store_format import DEFAULT_THRESHOLD, GIVEN, NO_CLASS
 from fourfold_server.tally.decisions import Decisions
 from fourfold_server.tally.histogram import Histogram
-from fourfold_server.tally.table import Array, Sums
 from fourfold_server.tally.tally import Tally
 
 NO_SCORES = "no rows have scores"
@@ -30,11 +29,8 @@ def at_threshold(histogram: Histogram, threshold: float) -> Decisions:
     if not len(histogram.edges):
         raise Undefined(NO_SCORES)
     cut = np.searchsorted(histogram.edges, exact_threshold(histogram, threshold))
-    sums = {
-        name: np.concatenate([array[:, :cut].sum(axis=1), array[:, cut:].sum(axis=1)])
-        for name, array in histogram.sums.arrays.items()
-    }
-    return Decisions(2, _ACTUAL, _DECIDED, np.full(6, GIVEN), Sums(sums))
+    sums = histogram.sums.map(lambda a: np.concatenate([a[:, :cut].sum(1), a[:, cut:].sum(1)]))
+    return Decisions(2, _ACTUAL, _DECIDED, np.full(len(_ACTUAL), GIVEN), sums)
 
 
 def as_made(tally: Tally, declared: float | None) -> Decisions:
@@ -71,7 +67,7 @@ def in_use(
             raise Undefined("some rows have a predicted class and no scores")
         return decisions, None
     if unscored and unscored == decisions.sums.rows[given].sum():
-        decisions, unscored = _only(decisions, ~given), 0
+        decisions, unscored = decisions.take(~given), 0
     deciders = set(decisions.decided_by.tolist())
     if deciders == {GIVEN} and not unscored:
         return decisions, None
@@ -81,13 +77,3 @@ def in_use(
     if deciders <= {GIVEN, declared_number} and not unscored:
         return decisions, None if GIVEN in deciders else threshold
     return at_threshold(histogram, threshold), exact_threshold(histogram, threshold)
-
-
-def _only(decisions: Decisions, kept: Array) -> Decisions:
-    return Decisions(
-        decisions.classes,
-        decisions.actual[kept],
-        decisions.decided[kept],
-        decisions.decided_by[kept],
-        Sums({name: array[kept] for name, array in decisions.sums.arrays.items()}),
-    )

@@ -16,7 +16,8 @@ from fourfold_server.tally.table import Floats, Sums
 PSI_MIN_ROWS = 100  # With fewer, chance alone passes the usual warning level of 0.1.
 MIN_REFERENCE_LABELS = 10  # Of each class.
 
-_EMPTY_SHARE = 1e-4
+_EMPTY_SHARE = 1e-4  # Stands in for the share of an empty band, whose logarithm is infinite.
+# Quantiles of each class at which calibration bands are cut: finest at the top, where flags are.
 _STEPS = np.concatenate([np.arange(1, 40) / 40, [0.99, 0.995, 0.998, 0.999]])
 _NO_WEIGHT = "the rows have no weight"
 
@@ -50,6 +51,7 @@ def _banded(histogram: Histogram, cuts: Floats) -> Sums:
 
 
 def decile_bands(current: Histogram, reference: Histogram) -> Bands:
+    """Both sets of rows in the bands that hold a tenth of the reference each."""
     if min(current.sums.rows.sum(), reference.sums.rows.sum()) < PSI_MIN_ROWS:
         raise Undefined(f"it needs {PSI_MIN_ROWS} rows with scores, here and in the reference")
     weight = reference.sums.weight.sum(axis=0)
@@ -62,6 +64,15 @@ def decile_bands(current: Histogram, reference: Histogram) -> Bands:
 
 
 def psi(bands: Bands) -> Estimate:
+    """The population stability index: the sum over bands of (p - q) ln(p / q).
+
+    Here p and q are a band's shares of the selected rows and of the reference.
+
+    >>> now, then = Sums({"rows": np.array([[80.0, 20.0]])}), Sums({"rows": np.ones((1, 2))})
+    >>> round(float(psi(Bands(now, then)).value), 3)
+    0.416
+    """
+
     def shares(sums: Sums) -> Floats:
         weight = sums.weight.sum(axis=0)
         return np.maximum(weight / weight.sum(axis=-1, keepdims=True), _EMPTY_SHARE)  # type: ignore[no-any-return]
@@ -100,6 +111,7 @@ def _expected(bands: Bands) -> tuple[Floats, Floats]:
 
 
 def estimated_roc_auc(bands: Bands) -> Estimate:
+    """The AUC to expect, if each score means what it meant in the reference."""
     positives, negatives = _expected(bands)
     wins = dot(negatives, np.cumsum(positives, axis=-1) - positives / 2)
     return Estimate(

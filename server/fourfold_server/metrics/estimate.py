@@ -12,6 +12,7 @@ Number = Any  # A NumPy scalar, or an array of them over resamples and then clas
 Span = tuple[Number, Number]
 
 Z95 = NormalDist().inv_cdf(0.975)
+ROUNDING = 1e-12  # More than summing in another order can move a value, as a share of it.
 NO_LABELS = "no rows have labels"
 
 
@@ -24,7 +25,10 @@ class NotApplicable(Undefined):
 
 
 class Estimate(NamedTuple):
-    """All but the value are computed on demand, and never for resamples."""
+    """A metric's value, with the means to compute its interval, bounds and row count.
+
+    Those three are computed on demand, and never for resamples.
+    """
 
     value: Number
     undefined: str = NO_LABELS  # Why, wherever the value is NaN.
@@ -33,6 +37,8 @@ class Estimate(NamedTuple):
     rows: Callable[[], Number] | None = None  # How many it rests on, where that is not obvious.
 
     def mapped(self, increasing: Callable[[Number], Number]) -> "Estimate":
+        """The estimate of an increasing function of this one, such as Gini of an AUC."""
+
         def through(span: Callable[[], Span] | None) -> Callable[[], Span] | None:
             if span is None:
                 return None
@@ -63,11 +69,16 @@ def stacked(estimates: list[Estimate]) -> Estimate:
 
 
 def dot(left: Floats, right: Floats) -> Number:
-    """Along the last axis. BLAS would wake its threads for this, which costs more than the sum."""
+    """The dot product along the last axis. BLAS would spend longer waking its threads."""
     return np.einsum("...i,...i->...", left, right)
 
 
 def wilson(share: Number, rows: Number, z: float = Z95) -> Span:
+    """The score interval for a share of some rows (Wilson, 1927), at 95% by default.
+
+    >>> np.round(wilson(0.8, 10), 3).tolist()
+    [0.49, 0.943]
+    """
     pull = z * z / rows
     middle, scale = share + pull / 2, 1 + pull
     reach = np.sqrt(pull * (share * (1 - share) + pull / 4))
@@ -80,22 +91,33 @@ def matched_wilson(share: Number, variance: Number) -> Span:
 
 
 def weighted_wilson(yes: Floats, no: Floats, z: float = Z95) -> Span:
-    """Wilson's interval, at the number of equal rows that would vary as much as these do.
+    """Wilson's interval for the weighted share of `yes` among `yes` and `no`.
 
-    Each side is its weight and then its squared weight. Keeping the sides apart keeps the
-    interval sound when weights depend on the outcome, as they do with down-sampled negatives.
+    Each side starts with its sum of weights and its sum of squared weights. The interval is that of
+    as many equal rows as would vary this much. Keeping the sides apart keeps it sound when weights
+    depend on the outcome, as they do with down-sampled negatives.
     """
-    total = yes[0] + no[0]
-    share = yes[0] / total
-    typical_weight = yes[1] / yes[0] * (1 - share) + no[1] / no[0] * share
-    typical_weight = np.where(typical_weight > 0, typical_weight, (yes[1] + no[1]) / total)
-    return wilson(share, total / typical_weight, z)
+    (yes_weight, yes_squares), (no_weight, no_squares) = yes[:2], no[:2]
+    total = yes_weight + no_weight
+    share = yes_weight / total
+    row_weight = yes_squares / yes_weight * (1 - share) + no_squares / no_weight * share
+    row_weight = np.where(row_weight > 0, row_weight, (yes_squares + no_squares) / total)
+    return wilson(share, total / row_weight, z)
 
 
 def proportion(yes: Floats, no: Floats, undefined: str = NO_LABELS) -> Estimate:
-    """Each side is its weight, its squared weight and its rows."""
-    share = yes[0] / (yes[0] + no[0])
-    return Estimate(share, undefined, lambda: weighted_wilson(yes, no), rows=lambda: yes[2] + no[2])
+    """The weighted share of `yes` among `yes` and `no`, with Wilson's interval.
+
+    Each side is its sum of weights, its sum of squared weights and its number of rows.
+
+    >>> float(proportion(yes=np.array([6.0, 12.0, 3.0]), no=np.array([2.0, 2.0, 2.0])).value)
+    0.75
+    """
+    (yes_weight, _, yes_rows), (no_weight, _, no_rows) = yes, no
+    share = yes_weight / (yes_weight + no_weight)
+    return Estimate(
+        share, undefined, lambda: weighted_wilson(yes, no), rows=lambda: yes_rows + no_rows
+    )
 
 
 def normal_interval(value: Number, variance: Number) -> Span:
@@ -104,8 +126,12 @@ def normal_interval(value: Number, variance: Number) -> Span:
 
 
 def difference_interval(first: Number, first_span: Span, second: Number, second_span: Span) -> Span:
-    """Newcombe's interval for `first - second`, from those of two independent samples."""
-    return (
-        first - second - np.hypot(first - first_span[0], second_span[1] - second),
-        first - second + np.hypot(first_span[1] - first, second - second_span[0]),
-    )
+    """The interval of `first - second`, from those of two independent samples (Newcombe, 1998).
+
+    >>> np.round(difference_interval(0.8, (0.77, 0.83), 0.5, (0.46, 0.54)), 2).tolist()
+    [0.25, 0.35]
+    """
+    (first_low, first_high), (second_low, second_high) = first_span, second_span
+    down = np.hypot(first - first_low, second_high - second)
+    up = np.hypot(first_high - first, second - second_low)
+    return first - second - down, first - second + up

@@ -1,4 +1,4 @@
-"""Evaluates the catalogue on some sample, into plain finite numbers."""
+"""Computes metrics on a sample of rows, as plain finite numbers with their intervals."""
 
 import math
 from collections.abc import Collection, Iterable, Mapping
@@ -11,7 +11,14 @@ import numpy as np
 from fourfold_server.cancellation import stop_if_abandoned
 from fourfold_server.metrics import catalogue
 from fourfold_server.metrics.confusion import ROWS
-from fourfold_server.metrics.estimate import Estimate, NotApplicable, Number, Span, Undefined
+from fourfold_server.metrics.estimate import (
+    ROUNDING,
+    Estimate,
+    NotApplicable,
+    Number,
+    Span,
+    Undefined,
+)
 from fourfold_server.metrics.memo import remembered
 from fourfold_server.metrics.metric import ANY_NUMBER, Compute, Metric
 from fourfold_server.metrics.resampling import Bootstrap, cells, reach
@@ -23,6 +30,8 @@ Interval = tuple[float, float]
 
 
 class MetricValue(NamedTuple):
+    """A metric as it is reported: value, 95% interval and binning bounds, or why it has none."""
+
     value: float | None
     interval: Interval | None = None
     bounds: Interval | None = None
@@ -42,6 +51,8 @@ Formula = Mapping[Term, float]  # A weighted sum.
 
 @dataclass
 class Evaluation:
+    """The values of some metrics on one sample."""
+
     sample: Sample
     by_metric: dict[Metric, list[MetricValue]] = field(default_factory=dict)  # One, or one a class.
     resamples: dict[Metric, Floats] = field(default_factory=dict)  # Each minus the value.
@@ -50,11 +61,12 @@ class Evaluation:
         return self.by_metric[term.metric][term.of_class or 0]
 
     def of_slice(self) -> dict[str, MetricValue]:
+        """By name, the metrics of the rows as a whole, with those of the positive class."""
         has_positive = self.sample.options.positive_class is not None
         return {
-            metric.name: evaluation[-1]
-            for metric, evaluation in self.by_metric.items()
-            if evaluation[-1].applies
+            metric.name: values[-1]
+            for metric, values in self.by_metric.items()
+            if values[-1].applies
             and (not metric.per_class or (has_positive and metric.of_positive_class))
         }
 
@@ -77,6 +89,7 @@ class Evaluation:
         return min(map(rows, formula))
 
     def combined(self, formula: Formula) -> MetricValue:
+        """The value of a weighted sum of metrics, with its interval and bounds."""
         parts = [(self[term], weight) for term, weight in formula.items()]
         if len(parts) == 1 and parts[0][1] == 1:
             return parts[0][0]
@@ -93,7 +106,10 @@ class Evaluation:
         return MetricValue(value, interval, bounds)
 
     def _joint_interval(self, formula: Formula, value: float) -> Interval | None:
-        """Only metrics of decisions are all drawn from the same resampled rows."""
+        """A sum's bootstrap interval, if its terms are all metrics of decisions.
+
+        Only those are drawn from the same resampled rows.
+        """
         if not all(t.metric in self.resamples and t.metric in catalogue.DECISIONS for t in formula):
             return None
         errors = sum(w * self.resamples[t.metric][:, t.of_class or 0] for t, w in formula.items())
@@ -106,7 +122,7 @@ def evaluate(sample: Sample, metrics: Iterable[Metric], spans: bool = True) -> E
     evaluation = Evaluation(sample)
     # By function, because some metrics are others under another name.
     known: dict[Compute, list[MetricValue]]
-    known = remembered(sample.tally, (evaluate, spans), sample.circumstances, dict)
+    known = remembered(sample.tally, (evaluate, spans), sample.cache_key, dict)
     for metric in metrics:
         if metric.compute not in known:
             stop_if_abandoned()
@@ -121,36 +137,39 @@ def _evaluate_one(metric: Metric, sample: Sample, spans: bool) -> list[MetricVal
     except Undefined as error:
         absent = MetricValue(None, None, None, str(error), not isinstance(error, NotApplicable))
         return [absent] * (len(sample.options.classes) if metric.per_class else 1)
-    return metric_values(
-        estimate if spans else Estimate(estimate.value, estimate.undefined), metric.range
-    )
+    if not spans:
+        estimate = Estimate(estimate.value, estimate.undefined)
+    return metric_values(estimate, metric.range)
 
 
 def metric_values(estimate: Estimate, limits: Interval = ANY_NUMBER) -> list[MetricValue]:
-    """A measured for each value. Rounding cannot take one out of its limits."""
-    values = _floats(estimate.value)
+    """An estimate as a `MetricValue` for each class, kept within limits despite rounding.
+
+    >>> metric_values(Estimate(np.array([1.0000001, np.nan])), limits=(0.0, 1.0))[0].value
+    1.0
+    """
+    values, (least, most) = _floats(estimate.value), limits
     any_defined = any(map(math.isfinite, values))
     intervals = _pairs(estimate.interval()) if estimate.interval and any_defined else None
     bounds = _pairs(estimate.bounds()) if estimate.bounds and any_defined else None
-    evaluation = []
+    results = []
     for i, value in enumerate(values):
         if not math.isfinite(value):
-            evaluation.append(MetricValue(None, undefined=estimate.undefined))
+            results.append(MetricValue(None, undefined=estimate.undefined))
             continue
-        if not limits[0] <= value <= limits[1]:
-            value = min(max(value, limits[0]), limits[1])
+        if not least <= value <= most:
+            value = min(max(value, least), most)
         interval = _around(value, intervals[i], limits) if intervals else None
-        evaluation.append(
-            MetricValue(value, interval, _around(value, bounds[i], limits) if bounds else None)
-        )
-    return evaluation
+        bound = _around(value, bounds[i], limits) if bounds else None
+        results.append(MetricValue(value, interval, bound))
+    return results
 
 
 def resample(evaluation: Evaluation, bootstrap: Bootstrap, metrics: Collection[Metric]) -> None:
     """Give these metrics bootstrap intervals, where resampling the counts can tell their error."""
     sample = evaluation.sample
     merged = Merged(sample)
-    # Merging bins moves a metric a little, so errors are measured from the merged value.
+    # Merging bins moves a metric a little, so errors are result from the merged value.
     centres = {m: m.compute(merged).value for m in metrics if _can_resample(m, evaluation)}
     errors: dict[Metric, list[Floats]] = {metric: [] for metric in centres}
     for draw in bootstrap.draws(cells(sample.tally)):
@@ -167,20 +186,22 @@ def resample(evaluation: Evaluation, bootstrap: Bootstrap, metrics: Collection[M
         evaluation.by_metric[metric] = [_with_errors(*pair, metric) for pair in pairs]
 
 
-def _with_errors(measured: MetricValue, errors: Interval, metric: Metric) -> MetricValue:
+def _with_errors(result: MetricValue, errors: Interval, metric: Metric) -> MetricValue:
+    """The result with its bootstrap interval, which ends at these distances from the value."""
+    value, (down, up) = result.value, errors
     # Resamples that all agree show only that the rows are few or alike.
-    if (value := measured.value) is None or not errors[1] - errors[0] > 1e-12 * abs(value):
-        return measured
-    low, high = value + errors[0], value + errors[1]
-    if metric.keeps_interval and measured.interval:
-        low, high = min(low, measured.interval[0]), max(high, measured.interval[1])
-    return measured._replace(interval=_around(value, (low, high), metric.range))
+    if value is None or not up - down > ROUNDING * abs(value):
+        return result
+    low, high = value + down, value + up
+    if metric.keeps_interval and result.interval:
+        low, high = min(low, result.interval[0]), max(high, result.interval[1])
+    return result._replace(interval=_around(value, (low, high), metric.range))
 
 
 def _can_resample(metric: Metric, evaluation: Evaluation) -> bool:
     if metric.is_count and not metric.is_cost:
         return False
-    return any(measured.value is not None for measured in evaluation.by_metric[metric])
+    return any(result.value is not None for result in evaluation.by_metric[metric])
 
 
 def _floats(numbers: Number) -> list[float]:
@@ -193,15 +214,16 @@ def _pairs(span: Span) -> list[Interval]:
 
 def _around(value: float, span: Interval, limits: Interval) -> Interval | None:
     """The span, holding the value and within the metric's range."""
-    low, high = span
-    if limits[0] < low <= value <= high < limits[1]:
+    (low, high), (least, most) = span, limits
+    if least < low <= value <= high < most:
         return span
     if not math.isfinite(low + high):
         return None
-    return max(min(low, value), limits[0]), min(max(high, value), limits[1])
+    return max(min(low, value), least), min(max(high, value), most)
 
 
 def _add(spans: Iterable[tuple[Interval | None, float]]) -> Interval | None:
+    """The span of a weighted sum, from each term's span and weight. None if a term has none."""
     low = high = 0.0
     for span, weight in spans:
         if span is None:

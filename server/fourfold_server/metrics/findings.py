@@ -7,16 +7,32 @@ from typing import NamedTuple
 import numpy as np
 
 from fourfold_server.metrics.confusion import ROWS, WEIGHT
-from fourfold_server.metrics.estimate import Z95, weighted_wilson
+from fourfold_server.metrics.estimate import ROUNDING, Z95, weighted_wilson
 from fourfold_server.metrics.evaluation import Evaluation, MetricValue
 from fourfold_server.metrics.sample import Sample
 from fourfold_server.metrics.scores import Scores, running_sum
+from fourfold_server.store_format import NEGATIVE, POSITIVE
 
-FEW = 30  # Rows of a class.
+FEW = 30  # Rows of a class. With fewer, a rate near a half is uncertain by 0.17 or more.
 AUCS = ("roc_auc", "roc_auc_macro")  # All that is needed of a segment: whichever it has.
 
-_DEPTHS = np.array([0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5])
-_NAMED = 5
+# The marks are judgements of what is large enough to act on. With many rows, any gap is
+# significant, so significance alone would bury a report in findings.
+_CHANCE_AUC = 0.5
+_USEFUL_ACCURACY_GAIN = 0.05  # Over the baseline. While it is possible, nothing is said.
+_HIDING_F1_GAP = 0.1  # Of weighted over macro F1, from which the first misleads.
+_WEAK_F1_GAP = 0.4  # Of weighted F1 over a class's own, from which the class is named.
+_GOOD_AUC = 0.8  # Reads as a good model,
+_POOR_AVERAGE_PRECISION = 0.35  # although about two flags in three are false.
+_WEAK_AUC_GAP = 0.05  # Of the pooled AUC over a segment's.
+_FEWEST_FOR_DELONG = 10  # Rows of the rarer class. With fewer, the interval is too narrow.
+_PRECISION_RISE = 0.02  # From the top of the ranking to the rows below it.
+_UNSTABLE_AUC_MOVE = 0.02  # As much as often decides between two models.
+# The chance of a false finding from one tail, which is shared among all the comparisons.
+_SEGMENT_RISK, _DEPTH_RISK = 0.025, 0.005
+
+_DEPTHS = np.array([0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5])  # Shares of rows.
+_NAMED = 5  # The most classes or segments that one sentence lists.
 
 
 class Finding(NamedTuple):
@@ -53,6 +69,7 @@ FindingCheck = Callable[[Figures], str | None]
 def find(
     checks: Iterable[FindingCheck], evaluation: Evaluation, segments: Mapping[str, Segment]
 ) -> list[Finding]:
+    """Run the checks on a slice's metrics, and return what they have to say."""
     figures = Figures(
         evaluation, evaluation.sample, evaluation.of_slice(), _auc(evaluation), segments
     )
@@ -66,7 +83,7 @@ def _auc(evaluation: Evaluation) -> MetricValue:
 
 def auc_below_half(figures: Figures) -> str | None:
     auc = figures.auc
-    if not auc.interval or auc.interval[1] >= 0.5:
+    if not auc.interval or auc.interval[1] >= _CHANCE_AUC:
         return None
     return (
         f"ROC-AUC is {auc.value:.3f}, which is worse than chance. "
@@ -79,7 +96,10 @@ def no_better_than_baseline(figures: Figures) -> str | None:
     accuracy, baseline = metrics["accuracy"], metrics["majority_baseline"].value
     if accuracy.value is None or not accuracy.interval or baseline is None or baseline == 1:
         return None
-    if accuracy.value > baseline + 1e-12 or accuracy.interval[1] > baseline + 0.05:
+    if (
+        accuracy.value > baseline + ROUNDING
+        or accuracy.interval[1] > baseline + _USEFUL_ACCURACY_GAIN
+    ):
         return None
     if sample.tally.labelled < FEW:
         return None
@@ -93,9 +113,9 @@ def no_better_than_baseline(figures: Figures) -> str | None:
 def weak_classes(figures: Figures) -> str | None:
     metrics, evaluation = figures.metrics, figures.evaluation
     weighted, macro = metrics["f1_weighted"].value, metrics["f1_macro"].value
-    if weighted is None or macro is None or weighted - macro <= 0.1:
+    if weighted is None or macro is None or weighted - macro <= _HIDING_F1_GAP:
         return None
-    mark = weighted - 0.4
+    mark = weighted - _WEAK_F1_GAP
     classes = zip(evaluation.sample.options.classes, evaluation.of_classes()["f1"], strict=True)
     weak = [(f1.value, name) for name, f1 in classes if f1.interval and f1.interval[1] < mark]
     if not weak:
@@ -107,10 +127,10 @@ def weak_classes(figures: Figures) -> str | None:
 
 
 def poor_precision_recall(figures: Figures) -> str | None:
-    if not (auc := figures.auc).interval or auc.interval[0] < 0.8:
+    if not (auc := figures.auc).interval or auc.interval[0] < _GOOD_AUC:
         return None
     precision, scores = figures.metrics["average_precision"], figures.sample.scores
-    if not precision.interval or precision.interval[1] >= 0.35:
+    if not precision.interval or precision.interval[1] >= _POOR_AVERAGE_PRECISION:
         return None
     prevalence = scores.positive_weight / (scores.positive_weight + scores.negative_weight)
     return (
@@ -123,13 +143,14 @@ def weak_segment(figures: Figures) -> str | None:
     pooled, segments = figures.auc, figures.segments
     if pooled.value is None or len(segments) < 2:
         return None
-    # The more segments there are, the further one must fall before it is more than chance.
-    widening = NormalDist().inv_cdf(1 - 0.025 / len(segments)) / Z95
+    # The more segments there are, the further one must fall to be more than chance (Bonferroni).
+    widening = NormalDist().inv_cdf(1 - _SEGMENT_RISK / len(segments)) / Z95
     weak = []
     for name, (auc, rarer_rows) in segments.items():
-        if auc.value is not None and auc.interval and rarer_rows >= 10:
+        if auc.value is not None and auc.interval and rarer_rows >= _FEWEST_FOR_DELONG:
             at_most = auc.value + widening * (auc.interval[1] - auc.value)
-            weak += [(auc.value, name)] if at_most < pooled.value - 0.05 else []
+            if at_most < pooled.value - _WEAK_AUC_GAP:
+                weak.append((auc.value, name))
     if not weak:
         return None
     listed = _some([f"{name} ({value:.3f})" for value, name in sorted(weak)])
@@ -137,21 +158,22 @@ def weak_segment(figures: Figures) -> str | None:
 
 
 def precision_not_monotone(figures: Figures) -> str | None:
-    """Sets the top of the ranking against the rows just below it, at every pair of depths."""
+    """Finds a top of the ranking that is less precise than the rows below, at any two depths."""
     if figures.auc.value is None:
         return None
     scores = Scores(figures.sample.histograms[0].sums, exact=False)
     flagged = scores.tp + scores.fp
     cuts = np.unique(np.searchsorted(flagged, flagged[-1] * _DEPTHS))
     squares = running_sum(scores.sums.weight_squared[:2, ::-1])[:, cuts]
-    yes, no = np.array([scores.tp[cuts], squares[1]]), np.array([scores.fp[cuts], squares[0]])
+    yes = np.array([scores.tp[cuts], squares[POSITIVE]])
+    no = np.array([scores.fp[cuts], squares[NEGATIVE]])
     top, deeper = np.triu_indices(len(cuts), 1)
-    z = NormalDist().inv_cdf(1 - 0.005 / max(len(top), 1))
+    z = NormalDist().inv_cdf(1 - _DEPTH_RISK / max(len(top), 1))
     top_at_most = weighted_wilson(yes[:, top], no[:, top], z)[1]
     next_at_least = weighted_wilson(yes[:, deeper] - yes[:, top], no[:, deeper] - no[:, top], z)[0]
-    precision = yes[0] / flagged[cuts]
+    precision = scores.tp[cuts] / flagged[cuts]
     overall = scores.positive_weight / flagged[-1]
-    shown = (next_at_least > top_at_most + 0.02) & (precision[deeper] > overall)
+    shown = (next_at_least > top_at_most + _PRECISION_RISE) & (precision[deeper] > overall)
     if not shown.any():
         return None
     pair = np.where(shown, precision[deeper] - precision[top], -1).argmax()
@@ -170,8 +192,9 @@ def unstable_auc(figures: Figures) -> str | None:
         return None
     scores = figures.sample.scores
     # Dropping a random half of the negatives adds as much variance as they already bring.
-    move = Z95 * np.sqrt(scores.auc_variances[1])
-    if not move > 0.02:
+    _, from_negatives = scores.auc_variances
+    move = Z95 * np.sqrt(from_negatives)
+    if not move > _UNSTABLE_AUC_MOVE:
         return None
     return (
         f"ROC-AUC of {scores.auc:.3f} moves by up to {move:.3f} when half of the negatives are "

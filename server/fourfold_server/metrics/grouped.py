@@ -20,6 +20,8 @@ class Weighting(Enum):
 
 @dataclass(frozen=True)
 class GroupedAuc:
+    """The mean AUC within groups under each weighting, and how many groups it rests on."""
+
     used: int
     skipped: int
     rows: float  # Of the groups that are used.
@@ -37,6 +39,7 @@ class GroupedAuc:
 
 
 def grouped_auc(sample: GroupSample) -> GroupedAuc:
+    """Each group's AUC by the Mann-Whitney count of ordered pairs, from one sort of all rows."""
     labelled = np.flatnonzero((sample.outcome != UNLABELLED) & (sample.sums.weight > 0))
     if not len(labelled):
         return GroupedAuc(0, 0, 0, sample.rate, {})
@@ -85,7 +88,10 @@ def _share_below(negatives: Floats, totals: Floats, starts: Array) -> Floats:
 
 
 def _mean(aucs: Floats, weights: Floats) -> tuple[float, float]:
-    """Groups are the independent units, whether or not they are a sample of those sent."""
+    """The weighted mean of the groups' AUCs, and its variance.
+
+    Groups are the independent units, whether or not they are a sample of those sent.
+    """
     shares, count = weights / weights.sum(), len(aucs)
     mean = float((shares * aucs).sum())
     deviations = shares * (aucs - mean)

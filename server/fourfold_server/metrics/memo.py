@@ -10,9 +10,10 @@ _kept = WeakKeyDictionary[object, dict[Hashable, tuple[object, Any]]]()
 
 
 def remembered(source: object, purpose: Hashable, inputs: object, compute: Callable[[], T]) -> T:
-    """One result is kept for each purpose, and reused while the other inputs are equal.
+    """The result of `compute`, cached for as long as `source` lives.
 
-    Neither the result nor the inputs may refer to the source, or it would never be freed.
+    One result is kept for each purpose, and reused while `inputs` are equal. Neither the result nor
+    the inputs may refer to the source, or it would never be freed.
     """
     results = _kept.setdefault(source, {})
     last = results.get(purpose)

@@ -25,6 +25,8 @@ class Direction(Enum):
 
 @dataclass(frozen=True, eq=False)
 class Metric:
+    """A named metric: how it is computed, and what reports and gates need to know of it."""
+
     name: str
     description: str  # One line.
     compute: Compute
@@ -36,10 +38,8 @@ class Metric:
     of_positive_class: bool = False  # A slice shows its positive class's, if any, as its own.
     needs_labels: bool = True
     joins_classes: bool = False  # It counts a row in several classes' histograms.
-    bias: float = 1.0  # How high it may lean, as a multiple of what resamples show.
-    keeps_interval: bool = (
-        False  # Its default interval allows for the unseen, which resamples cannot show.
-    )
+    bias: float = 1.0  # Its upward bias at most, as a multiple of what resamples show.
+    keeps_interval: bool = False  # Its own interval allows for outcomes that no resample has.
     at_cutoffs: Callable[[int], Compute] | None = None  # Gives "name@10" and the like.
 
     def at_cutoff(self, cutoff: int) -> "Metric":

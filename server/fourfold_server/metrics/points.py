@@ -14,7 +14,10 @@ from fourfold_server.tally.table import Array, Floats
 
 @dataclass(frozen=True)
 class Points:
-    """The last axis runs over thresholds, which fall. Matrices are [actual, decided, ...]."""
+    """The confusion matrix at each of some thresholds.
+
+    The last axis runs over the thresholds, which fall. Matrices are [actual, decided, ...].
+    """
 
     threshold: Floats  # NaN for decisions that no threshold made.
     weight: Floats
@@ -59,6 +62,7 @@ class Points:
         return Points(*(array[..., positions] for array in self._arrays))
 
     def including(self, other: "Points") -> "Points":
+        """These points with another, in its place by threshold."""
         place = np.count_nonzero(self.threshold > other.threshold[0])
         pairs = zip(self._arrays, other._arrays, strict=True)
         return Points(*(np.insert(ours, [place], theirs, axis=-1) for ours, theirs in pairs))
@@ -80,7 +84,14 @@ class Points:
 
 
 def sweep(histogram: Histogram, top: float | None = None) -> Points:
-    """A point just above the top score, and one at each bin's lower edge."""
+    """The confusion matrix at every threshold: just above the top score, and at each bin's edge.
+
+    >>> from fourfold_server.tally.table import Table
+    >>> rows = Table(3, score=[0.2, 0.5, 0.9], outcome=[1, 0, 1])
+    >>> points = sweep(Histogram.of(rows, max_bins=8))
+    >>> points.tp.tolist(), points.fp.tolist()
+    ([0.0, 1.0, 1.0, 2.0], [0.0, 0.0, 1.0, 1.0])
+    """
 
     def split(values: Floats) -> Floats:
         # Each side is summed from its own end, so that a small side is not lost in a large total.

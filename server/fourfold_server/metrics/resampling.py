@@ -21,10 +21,13 @@ from fourfold_server.tally.tally import Tally
 
 MERGED_BINS = 500  # About the most that `merge_starts` leaves.
 
-_CELLS_AT_ONCE = 100_000
+_CELLS_AT_ONCE = 100_000  # Keeps each array of a draw under a megabyte.
+_NUMBERS_PER_CLASS = 50  # About what a class's counts and metrics take in one resample.
+# Bins are merged between these quantiles of each class: even steps, then ever finer at the top.
 _STEPS = 128
 _HALVINGS = 0.5 ** np.arange(1, 24, 0.5)
 _SHARES = np.concatenate([np.arange(1, _STEPS) / _STEPS, 1 - _HALVINGS])
+# And between these scores, for ECE's bands and for log loss, which is steep near 0 and 1.
 _PROBABILITIES = np.concatenate([TENTHS, _HALVINGS[::4] ** 2, 1 - _HALVINGS[::4] ** 2])
 
 
@@ -44,6 +47,8 @@ class Bootstrap:
 
 @dataclass(frozen=True)
 class Draw:
+    """A batch of `count` resamples."""
+
     generator: np.random.Generator
     count: int
 
@@ -67,10 +72,16 @@ def cells(tally: Tally) -> int:
     """About how many numbers one resample takes, with the metrics of each class."""
     bins = sum(min(len(histogram.edges), MERGED_BINS) for histogram in tally.histograms)
     decisions = len(tally.decisions.actual) + len(tally.cheapest.actual)
-    return 2 * bins + decisions + 50 * tally.decisions.classes
+    return 2 * bins + decisions + _NUMBERS_PER_CLASS * tally.decisions.classes
 
 
 def effective_rows(sums: Sums) -> Floats:
+    """For each cell, the number of equal rows that carry as much information (Kish, 1965).
+
+    >>> weights = {"weight": np.array([4.0]), "weight_squared": np.array([10.0])}  # 1 and 3.
+    >>> effective_rows(Sums({"rows": np.array([2.0]), **weights})).tolist()
+    [1.6]
+    """
     return np.fmin(np.maximum(sums.weight**2 / sums.weight_squared, 1), sums.rows)
 
 
@@ -114,8 +125,8 @@ def percentiles(resampled: Floats) -> Floats:
 def reach(errors: Floats, bias: float = 1.0) -> Span:
     """How far below and above a value its interval ends, given each resample minus the value.
 
-    A metric such as ECE leans high in the sample, and as much again in the resamples. Both leans
-    are taken off. At the lower end, the sample's may be `bias` times that of the resamples.
+    A metric such as ECE is biased upward in the sample, and as much again in the resamples. Both
+    biases are taken off. At the lower end, the sample's may be `bias` times the resamples'.
     """
     low, middle, high = percentiles(errors)
     return low - 2 * middle - (bias - 1) * np.maximum(middle, 0), high - 2 * middle

@@ -22,6 +22,8 @@ DEFAULT_BETA = 2.0
 
 @dataclass(frozen=True)
 class MetricOptions:
+    """All that a monitor's declaration and a request say about how metrics are computed."""
+
     classes: tuple[str, ...] = ()
     positive_class: int | None = None  # Of two, where the one score is for it.
     cutoffs: tuple[int, ...] = ()
@@ -34,7 +36,11 @@ class MetricOptions:
 
 
 class Sample:
-    """What metric functions are given. A part that cannot be had raises `Undefined`."""
+    """The rows of one slice, as metric functions are given them.
+
+    It holds their tally, the options and the reference, and works out what several metrics share
+    only once. A part that cannot be had raises `Undefined`.
+    """
 
     def __init__(
         self,
@@ -47,7 +53,7 @@ class Sample:
         self._reference = reference
 
     @property
-    def circumstances(self) -> tuple[object, ...]:
+    def cache_key(self) -> tuple[object, ...]:
         """All that metrics depend on besides the tally."""
         reference: object = self._reference
         if isinstance(reference, Sample):
@@ -66,7 +72,7 @@ class Sample:
 
     @cached_property
     def truth(self) -> Confusion:
-        """For what depends on labels alone, and so is defined even where decisions are not."""
+        """The counts for metrics of labels alone, defined even where decisions are not."""
         try:
             return self.confusion
         except Undefined:

@@ -6,15 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fourfold_server.metrics.estimate import (
-    Estimate,
-    Number,
-    Span,
-    dot,
-    matched_wilson,
-    normal_interval,
-    wilson,
-)
+from fourfold_server.metrics import estimate
+from fourfold_server.metrics.estimate import ROUNDING, Estimate, Number, Span, dot, wilson
 from fourfold_server.store_format import NEGATIVE, POSITIVE
 from fourfold_server.tally.histogram import Histogram
 from fourfold_server.tally.table import Array, Floats, Sums
@@ -27,11 +20,12 @@ ONE_CLASS = "it needs both positive and negative labels among the rows with scor
 # that independent curves would have. For two classes that is exact.
 SHARED_ROWS = 2.0
 
-# A maximum leans high. Resamples show about half of that on average, and least where the sample's
-# peak was luckiest. In simulations, this multiple gives the interval its 95%.
+# A maximum is biased upward. Resamples show about half of that on average, and least where the
+# sample's peak was luckiest. In simulations, this multiple gives the interval its 95%.
 KS_BIAS = 3.0
 
-_ROUNDING = 1e-12
+_GREATEST_VARIANCE = 0.25  # Of anything that lies between 0 and 1.
+_RARE = 0.25  # Joining bins pays for itself when a smaller share of them has positives.
 _TINY = np.finfo(float).tiny
 
 
@@ -49,14 +43,16 @@ class Scores:
 
     @classmethod
     def of(cls, histogram: Histogram) -> "Scores":
-        """Where positives are rare, the bins between two of them are joined. No metric can tell."""
+        """A histogram's scores. Where positives are rare, the bins between two are joined.
+
+        That saves time, and changes no metric.
+        """
         sums = histogram.sums
-        if sums.rows.ndim == 2 and 4 * np.count_nonzero(held := sums.rows[POSITIVE] > 0) < len(
-            held
-        ):
-            held[1:] |= held[:-1]
-            held[0] = True
-            sums = joined(sums, np.flatnonzero(held))
+        starts = sums.rows[POSITIVE] > 0
+        if starts.ndim == 1 and np.count_nonzero(starts) < _RARE * len(starts):
+            starts[1:] |= starts[:-1]  # A run also starts just after each bin with positives.
+            starts[0] = True
+            sums = joined(sums, np.flatnonzero(starts))
         return cls(sums, histogram.coarseness == 0)
 
     @cached_property
@@ -105,16 +101,20 @@ class Scores:
 
 def padded(low: Number, high: Number) -> Span:
     """Bounds that also allow for rounding."""
-    return low - _ROUNDING, high + _ROUNDING
+    return low - ROUNDING, high + ROUNDING
 
 
 def joined(sums: Sums, starts: Array) -> Sums:
     """A histogram's sums over the runs of bins that start at these positions."""
-    return Sums({n: np.add.reduceat(array, starts, axis=1) for n, array in sums.arrays.items()})
+    return sums.map(lambda array: np.add.reduceat(array, starts, axis=1))
 
 
 def running_sum(values: Floats) -> Floats:
-    """The cumulative sum along the last axis, after a leading zero."""
+    """The cumulative sum along the last axis, after a leading zero.
+
+    >>> running_sum(np.array([1.0, 2.0])).tolist()
+    [0.0, 1.0, 3.0]
+    """
     sums = np.empty((*values.shape[:-1], values.shape[-1] + 1))
     sums[..., 0] = 0
     np.cumsum(values, axis=-1, out=sums[..., 1:])
@@ -122,19 +122,29 @@ def running_sum(values: Floats) -> Floats:
 
 
 def roc_auc(s: Scores) -> Estimate:
+    """The chance that a positive outscores a negative, where a tie counts half.
+
+    The interval is that of DeLong, DeLong and Clarke-Pearson (1988).
+
+    >>> from fourfold_server.tally.table import Table
+    >>> rows = Table(4, score=[0.1, 0.4, 0.35, 0.8], outcome=[0, 0, 1, 1])
+    >>> float(roc_auc(Scores.of(Histogram.of(rows, max_bins=8))).value)
+    0.75
+    """
+
     def interval() -> Span:
         variance = sum(s.auc_variances)
-        if variance < _ROUNDING**2 and abs(s.auc - 0.5) > 0.25:
+        if variance < ROUNDING**2 and abs(s.auc - 0.5) > 0.25:
             # DeLong sees no error in a perfect split, however few the rows. An AUC varies no
             # more than a proportion of the smaller class does.
             return wilson(np.round(s.auc), s.effective_rows.min())
-        return normal_interval(s.auc, variance)
+        return estimate.normal_interval(s.auc, variance)
 
     return Estimate(s.auc, ONE_CLASS, interval, lambda: _auc_bounds(s), lambda: s.rows.min())
 
 
 def _auc_bounds(s: Scores) -> Span:
-    """The pairs that share a bin count half, and could all have gone either way."""
+    """The least and greatest AUC: pairs that share a bin could all have gone either way."""
     if s.exact:
         return s.auc, s.auc
     tied = dot(s.positives, s.negatives) / s.positive_weight / s.negative_weight
@@ -146,6 +156,8 @@ def gini(s: Scores) -> Estimate:
 
 
 def average_precision(s: Scores) -> Estimate:
+    """The mean, over the positives, of the precision at each one's score, not interpolated."""
+
     def mean_precision(tp: Floats, fp: Floats) -> Number:
         flagged = tp + fp
         flagged += _TINY  # Where nothing is flagged, there is no positive to count.
@@ -164,19 +176,21 @@ def average_precision(s: Scores) -> Estimate:
         up += precision[::-1] - value
         squares = s.sums.weight_squared
         variance = dot(squares[NEGATIVE], down**2) + dot(squares[POSITIVE], up**2)
-        low, high = matched_wilson(value, variance / s.positive_weight**2)
+        low, high = estimate.matched_wilson(value, variance / s.positive_weight**2)
         # No variance shows what a negative at the very top would do, least of all a heavy one.
         extra = s.negative_weight / s.effective_rows[NEGATIVE]
         drop = value - mean_precision(s.tp[1:], s.fp[1:] + extra)
         # Nor does a handful of positives that all lead the ranking prove much.
-        least, most = wilson(np.array([1.0, 0.0]), s.effective_rows[POSITIVE])
-        return np.fmin(value - np.hypot(value - low, drop), least[0]), np.fmax(high, most[1])
+        (if_all, _), (_, if_none) = wilson(np.array([1.0, 0.0]), s.effective_rows[POSITIVE])
+        return np.fmin(value - np.hypot(value - low, drop), if_all), np.fmax(high, if_none)
 
     value = mean_precision(s.tp[..., 1:], s.fp[..., 1:])
     return Estimate(value, NO_POSITIVES, interval, bounds, lambda: s.rows[POSITIVE])
 
 
 def ks(s: Scores) -> Estimate:
+    """The Kolmogorov-Smirnov statistic: the most that recall exceeds the false positive rate."""
+
     def bounds() -> Span:
         if s.exact:
             return value, value
@@ -201,14 +215,16 @@ def mean(parts: Sequence[Estimate], weights: Sequence[Number], undefined: str) -
 def mean_auc(
     parts: Sequence[Estimate], weights: Sequence[Number], variances: Callable[[], list[Number]]
 ) -> Estimate:
+    """The weighted mean of independent AUCs, with a normal interval from their variances."""
+
     def interval() -> Span:
         shares = _shares(np.array([part.value for part in parts]), weights)
         # A part with a single positive has no variance of its own, so it is given the most.
-        variance = dot(shares**2, np.nan_to_num(variances(), nan=0.25))
-        return normal_interval(estimate.value, variance or np.nan)
+        variance = dot(shares**2, np.nan_to_num(variances(), nan=_GREATEST_VARIANCE))
+        return estimate.normal_interval(average.value, variance or np.nan)
 
-    estimate = mean(parts, weights, ONE_CLASS)
-    return estimate._replace(interval=interval)
+    average = mean(parts, weights, ONE_CLASS)
+    return average._replace(interval=interval)
 
 
 class Stratum(NamedTuple):
@@ -226,9 +242,10 @@ class Stratum(NamedTuple):
 
 
 def stratified_auc(strata: Sequence[Stratum]) -> Estimate:
+    """The mean of the segments' AUCs, weighted by their labelled rows."""
     aucs, variances, weights = zip(*strata, strict=True)
-    estimate = mean_auc(aucs, weights, lambda: list(variances))
-    return estimate._replace(undefined="no segment has both positive and negative labels")
+    average = mean_auc(aucs, weights, lambda: list(variances))
+    return average._replace(undefined="no segment has both positive and negative labels")
 
 
 def _shares(values: Floats, weights: Sequence[Number]) -> Floats:

@@ -1,6 +1,6 @@
 """Choosing a threshold. Every candidate is the edge of a bin, so its counts are exact."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 import numpy as np
@@ -18,6 +18,8 @@ from fourfold_server.tally.histogram import Histogram
 from fourfold_server.tally.table import Array, Floats
 
 NEAR = 0.01  # The share of the best cost that counts as no difference.
+# Distances in bins, each 15% more than the last, up to about 15,000.
+_WIDENING_STEPS = np.round(1.15 ** np.arange(70)).astype(np.intp)
 
 
 class Rule(Enum):
@@ -38,20 +40,22 @@ class Constraints:
     max_flag_rate: float | None = None
 
     def given(self) -> dict[str, float]:
-        limits = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {name: limit for name, limit in limits.items() if limit is not None}
+        return {name: limit for name, limit in vars(self).items() if limit is not None}
 
     def shortfalls(self, points: Points) -> dict[str, Floats]:
         """By how much each point misses each constraint. Flagging nothing has no precision."""
         missed = {}
         for name, limit in self.given().items():
-            excess = np.nan_to_num(getattr(points, name[4:])) - limit
-            missed[name] = np.maximum(excess if name.startswith("max_") else -excess, 0)
+            side, _, rate = name.partition("_")
+            excess = np.nan_to_num(getattr(points, rate)) - limit
+            missed[name] = np.maximum(excess if side == "max" else -excess, 0)
         return missed
 
 
 @dataclass(frozen=True)
 class Goal:
+    """What makes a threshold the best: a rule, what the rule needs, and constraints to keep."""
+
     rule: Rule
     costs: Costs | None
     beta: float
@@ -107,8 +111,8 @@ class Candidates:
         """The middle 95% of the thresholds that the goal picks in resamples."""
         histogram, threshold = self.histogram, float(best.threshold[0])
         # Bins are merged far from the best threshold, and kept ever finer near it.
-        steps = np.round(1.15 ** np.arange(70)).astype(np.intp)
-        nearby = np.searchsorted(histogram.edges, threshold) + np.r_[-steps, 0, steps]
+        offsets = np.r_[-_WIDENING_STEPS, 0, _WIDENING_STEPS]
+        nearby = np.searchsorted(histogram.edges, threshold) + offsets
         starts = np.union1d(
             resampling.merge_starts(histogram), nearby.clip(0, len(histogram.edges) - 1)
         )
@@ -151,6 +155,7 @@ def _choose(points: Points, goal: Goal) -> tuple[Array, Number]:
 
 
 def _loss(points: Points, goal: Goal) -> Floats:
+    """What the rule minimises: the cost, or minus Youden's J (1950), F-beta or true positives."""
     if goal.rule is Rule.COST:
         return points.cost(_costs(goal))
     if goal.rule is Rule.YOUDEN:
@@ -167,6 +172,11 @@ def _costs(goal: Goal) -> Costs:
 
 
 def _by_formula(points: Points, goal: Goal) -> Floats:
+    """The threshold that follows from the costs, if scores are probabilities.
+
+    Bayes' rule flags a row wherever that has the lower expected cost (Elkan, 2001). The prevalence
+    rule takes the ratio of the two mistakes' costs, times the odds of a positive.
+    """
     costs = _costs(goal)
     if costs.share is not None:
         raise Undefined("the rule takes only fixed costs, and these depend on the amount")

@@ -16,11 +16,14 @@ from fourfold_server.tally.table import Array, Floats
 
 COARSEST = 52  # One bin for each power of two.
 
+# As bits, in the layout of IEEE 754. An octave is the distance from one power of two to the next.
 _HALF = int(np.float64(0.5).view(np.int64))
 _ONE = int(np.float64(1.0).view(np.int64))
 _OCTAVE = 1 << 52
 _SIGN = np.int64(-(1 << 63))
-_SAMPLE = 4_096
+_SAMPLE = 4_096  # Scores that a guess looks at: few enough to sort in no time.
+_SAMPLE_BINS = _SAMPLE // 16  # So few that the sample fills nearly all that the whole would.
+_OVERSHOOT = 1.5  # A guess aims at this many times the bins, since one too coarse is wasted.
 _LARGEST = np.finfo(np.float64).max
 
 
@@ -37,11 +40,18 @@ def _from_ordered(numbers: Array) -> Floats:
 
 
 def bin_numbers(scores: Floats, coarseness: int) -> Array:
-    """The number of each score's bin."""
+    """The number of each score's bin. Numbers rise with scores.
+
+    >>> numbers = bin_numbers(np.array([0.13, 0.2, 0.3, 0.8, 0.9]), COARSEST)
+    >>> lower_edges(numbers, COARSEST).tolist()
+    [0.125, 0.125, 0.25, 0.75, 0.875]
+    """
     if coarseness == 0:
         return _ordered(scores.view(np.int64))
     # Floats that are not negative compare as their bits do, and integers compare faster.
     bits = _ordered(scores.view(np.int64))
+    # Up to a half, a score's place is its bits. From there to 1, it rises as the bits of
+    # `1 - score` fall. Past 1 it rises with the bits again, after a gap that keeps 1 apart.
     from_one = np.minimum((1.0 - scores).view(np.int64), _HALF)
     past_one = bits.max(initial=0) > _ONE
     numbers: Array = np.minimum(bits, _HALF)
@@ -95,10 +105,9 @@ def too_fine_guess(scores: Floats, max_bins: int) -> int:
         return 0
     sample, repeats = np.unique(scores[:: len(scores) // _SAMPLE + 1], return_counts=True)
     once, twice = np.count_nonzero(repeats == 1), np.count_nonzero(repeats == 2)
-    if (
-        len(sample) + once * once / (2 * twice + 1) <= max_bins
-    ):  # Chao's estimate of distinct values.
+    distinct = len(sample) + once * once / (2 * twice + 1)  # After Chao (1984).
+    if distinct <= max_bins:
         return 0
-    coarseness = fitting_coarseness(sample, 0, _SAMPLE // 16)
+    coarseness = fitting_coarseness(sample, 0, _SAMPLE_BINS)
     filled = np.count_nonzero(np.diff(bin_numbers(sample, coarseness))) + 1
-    return min(coarseness - math.ceil(math.log2(1.5 * max_bins / filled)), COARSEST)
+    return min(coarseness - math.ceil(math.log2(_OVERSHOOT * max_bins / filled)), COARSEST)

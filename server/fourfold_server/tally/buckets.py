@@ -21,6 +21,12 @@ class Buckets:
 
     @classmethod
     def at(cls, now: float) -> "Buckets":
+        """The buckets at a time in Unix seconds.
+
+        >>> buckets = Buckets.at(now=1000 * DAY * 60)
+        >>> buckets.width([1000 * DAY - 1, 0]).tolist()
+        [1, 1440]
+        """
         minute = int(now // 60)
         return cls((minute - HOURS_KEPT) // DAY * DAY, (minute - MINUTES_KEPT) // HOUR * HOUR)
 

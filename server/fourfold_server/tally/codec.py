@@ -17,9 +17,16 @@ from fourfold_server.store_format import PARTS, SUMS
 from fourfold_server.tally.counts import Counts
 from fourfold_server.tally.table import Array, Table
 
+_INTEGERS = (("i1", 7), ("<i2", 15), ("<i4", 31), ("<i8", 64))  # With the bits of magnitude.
+_LASTING_LEVEL, _LIGHT_LEVEL = 1, -50  # Of Zstandard. The light one is little more than a copy.
+
 
 def encode(counts: Counts, lasting: bool = False) -> bytes:
-    """Counts that will soon be merged again are compressed only lightly."""
+    """The counts as bytes. Unless `lasting`, they are compressed lightly, to be merged again.
+
+    >>> decode(encode(Counts(scores=Table(2, score=[0.25, 0.5]))))["scores"]["score"].tolist()
+    [0.25, 0.5]
+    """
     header, pieces = [], list[bytes | memoryview]()
     for part, table in counts.parts.items():
         if undeclared := table.columns.keys() - {*PARTS[part], *SUMS}:
@@ -31,11 +38,12 @@ def encode(counts: Counts, lasting: bool = False) -> bytes:
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
     plain = b"".join([struct.pack("<Q", len(text)), text, *pieces])
-    frame = zstandard.compress(plain, 1 if lasting else -50)
+    frame = zstandard.compress(plain, _LASTING_LEVEL if lasting else _LIGHT_LEVEL)
     return struct.pack("<I", zlib.crc32(frame)) + frame
 
 
 def verify(data: bytes) -> None:
+    """Raise `DamagedData` unless the bytes match their checksum."""
     frame = memoryview(data)[4:]
     if not frame or struct.pack("<I", zlib.crc32(frame)) != data[:4]:
         raise DamagedData("stored counts fail their checksum; restore the store from a backup")
@@ -50,7 +58,7 @@ def decode(data: bytes) -> Counts:
         columns = {}
         for name, dtype, shape in layout:
             columns[name] = np.ndarray(shape, dtype, plain, offset)
-            offset += (columns[name].nbytes + 7) & ~7
+            offset += columns[name].nbytes + -columns[name].nbytes % 8
         parts[part] = Table(size, **columns)
     return Counts(**parts)
 
@@ -63,6 +71,3 @@ def _narrowed(name: str, column: Array) -> Array:
     reach = max(int(high), -int(low))
     dtype = next(t for t, bits in _INTEGERS if reach < 1 << bits)
     return np.asarray(low, dtype) if low == high else column.astype(dtype, copy=False)
-
-
-_INTEGERS = (("i1", 7), ("<i2", 15), ("<i4", 31), ("<i8", 64))

@@ -39,6 +39,7 @@ class Counts:
         return self.map(lambda table: table.take(keep(table)))
 
     def split(self, *keys: str) -> dict[tuple[int, ...], "Counts"]:
+        """The counts for each combination of the keys' values."""
         pieces: dict[tuple[int, ...], Counts] = {}
         for name, table in self.parts.items():
             for values, piece in table.split(*keys):
@@ -47,8 +48,9 @@ class Counts:
 
     def compacted(self, max_bins: int, thorough: bool = False) -> "Counts":
         """The same counts in less room. Cells with few entries are left alone unless thorough."""
-        bulky = dict.fromkeys(("scores", "groups"), EMPTY)
+        bulky = ("scores", "groups")
         parts = {name: t.collapse() for name, t in self.parts.items() if name not in bulky}
+        # A bin is an entry for each of three outcomes, so binning fewer may save nothing.
         parts["scores"] = _shrunk(
             self["scores"],
             (*CELL, "of_class"),
@@ -84,6 +86,7 @@ class Counts:
 
 
 def total(terms: Sequence[Counts]) -> Counts:
+    """The sum of several counts."""
     names = dict.fromkeys(name for term in terms for name in term.parts)
     return Counts(**{name: concatenate([term[name] for term in terms]) for name in names})
 
@@ -103,7 +106,11 @@ def in_chunks(terms: Iterable[Counts]) -> Iterator[Counts]:
 
 
 def outcomes(actual: Array, of_class: Array | int) -> Array:
-    """How rows of these actual classes count in one class's histogram."""
+    """How rows of these actual classes count in one class's histogram.
+
+    >>> outcomes(np.array([2, 0, NO_CLASS]), of_class=2).tolist() == [1, 0, UNLABELLED]
+    True
+    """
     outcome = np.asarray(actual == of_class).view(np.int8)  # NEGATIVE is 0 and POSITIVE is 1.
     if actual.min(initial=0) == NO_CLASS:
         return outcome + np.asarray(actual == NO_CLASS).view(np.int8) * np.int8(UNLABELLED)

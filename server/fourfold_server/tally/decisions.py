@@ -24,10 +24,14 @@ class Decisions:
     @classmethod
     def of(cls, entries: Table, classes: int) -> "Decisions":
         entries = entries.take(entries.full("rows") > 0)
-        sums = Sums({name: entries.full(name).astype(float) for name in entries.measures})
         keys = (entries.full(key).astype(np.intp) for key in ("actual", "decided", "decided_by"))
         actual, decided, decided_by = keys
-        return cls(classes, actual, decided, decided_by, sums.settled())
+        return cls(classes, actual, decided, decided_by, Sums.of(entries))
+
+    def take(self, kept: Array) -> "Decisions":
+        """The entries where a mask is true."""
+        keys = self.actual[kept], self.decided[kept], self.decided_by[kept]
+        return Decisions(self.classes, *keys, self.sums.map(lambda array: array[kept]))
 
     @property
     def labelled(self) -> Array:

@@ -28,9 +28,8 @@ class GroupSample:
     @classmethod
     def of(cls, entries: Table, halvings: int) -> "GroupSample":
         entries = entries.take((entries.full("rows") > 0) & (entries["group"] != NO_GROUP))
-        sums = Sums({name: entries.full(name).astype(float) for name in entries.measures})
         group, score, outcome = (entries.full(key) for key in ("group", "score", "outcome"))
-        return cls(group, score, outcome, sums.settled(), 0.5**halvings)
+        return cls(group, score, outcome, Sums.of(entries), 0.5**halvings)
 
 
 def thinned(*terms: Table) -> Table:

@@ -11,13 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fourfold_server.tally.bins import (
-    bin_numbers,
-    fitting_coarseness,
-    lower_edges,
-    too_fine_guess,
-    upper_limits,
-)
+from fourfold_server.tally import bins
 from fourfold_server.tally.table import DIRECT_RANGE, Array, Floats, Sums, Table, factorize
 
 _CACHE_ROWS = 1 << 15  # So few that the steps' arrays stay in the processor's cache.
@@ -25,6 +19,8 @@ _CACHE_ROWS = 1 << 15  # So few that the steps' arrays stay in the processor's c
 
 @dataclass(frozen=True, eq=False)
 class Histogram:
+    """The sums of negative, positive and unlabelled rows in each occupied bin of scores."""
+
     edges: Floats  # The least score of each occupied bin, ascending.
     sums: Sums  # Indexed [outcome, bin].
     coarseness: int = 0  # At 0, each edge is the score of every row in its bin.
@@ -35,14 +31,20 @@ class Histogram:
 
     @classmethod
     def of(cls, entries: Table, max_bins: int, coarseness: int = 0) -> "Histogram":
-        """Count a table with the keys `score`, `outcome` and, if already binned, `coarseness`."""
+        """Count a table with the keys `score`, `outcome` and, if already binned, `coarseness`.
+
+        >>> rows = Table(3, score=[0.3, 0.3, 0.8], outcome=[0, 1, 1])
+        >>> histogram = Histogram.of(rows, max_bins=8)
+        >>> histogram.edges.tolist(), histogram.sums.rows.tolist()
+        ([0.3, 0.8], [[1.0, 0.0], [1.0, 1.0], [0.0, 0.0]])
+        """
         if not entries:
             return cls.empty()
         scores = entries.full("score")
         coarseness = max(coarseness, int(entries["coarseness"].max()))
         # Counting in bins that are nearly right saves sorting the scores. Only when too many are
         # occupied is it certain that finer bins would not have fitted.
-        guess, step = too_fine_guess(scores, max_bins), 1
+        guess, step = bins.too_fine_guess(scores, max_bins), 1
         while guess > coarseness:
             if len((counted := cls._counted(entries, scores, guess)).edges) > max_bins:
                 return counted.fitted(max_bins)
@@ -58,7 +60,7 @@ class Histogram:
         kept = kept[np.argsort(numbers[kept], kind="stable")]
         slots = 3 * kept + np.arange(3)[:, None]
         by_outcome = Sums({name: array.take(slots) for name, array in sums.items()})
-        return cls(lower_edges(numbers[kept], coarseness), by_outcome, coarseness)
+        return cls(bins.lower_edges(numbers[kept], coarseness), by_outcome, coarseness)
 
     def entries(self) -> Table:
         """The table that `of` turns back into this histogram."""
@@ -73,6 +75,7 @@ class Histogram:
         )
 
     def plus(self, other: "Histogram", max_bins: int) -> "Histogram":
+        """The histogram of both sets of rows, in the finest bins that fit."""
         if not len(self.edges) or not len(other.edges):
             return (self if len(self.edges) else other).fitted(max_bins)
         coarseness = max(self.coarseness, other.coarseness)
@@ -93,24 +96,22 @@ class Histogram:
         return Histogram(self.edges, self.sums.settled(), self.coarseness)
 
     def fitted(self, max_bins: int) -> "Histogram":
-        return self._coarsened(fitting_coarseness(self.edges, self.coarseness, max_bins))
+        """The same rows in at most `max_bins` bins."""
+        return self._coarsened(bins.fitting_coarseness(self.edges, self.coarseness, max_bins))
 
     def _coarsened(self, coarseness: int) -> "Histogram":
         if coarseness == self.coarseness:
             return self
-        numbers = bin_numbers(self.edges, coarseness)
+        numbers = bins.bin_numbers(self.edges, coarseness)
         is_first = np.r_[True, numbers[1:] != numbers[:-1]]
         merged = np.cumsum(is_first) - 1
-        sums = {
-            name: np.array([np.bincount(merged, row) for row in array], float)
-            for name, array in self.sums.arrays.items()
-        }
-        return Histogram(lower_edges(numbers[is_first], coarseness), Sums(sums), coarseness)
+        sums = self.sums.map(lambda a: np.array([np.bincount(merged, row) for row in a], float))
+        return Histogram(bins.lower_edges(numbers[is_first], coarseness), sums, coarseness)
 
     @cached_property
     def upper_limits(self) -> Floats:
         """For each bin, a value that none of its scores exceeds."""
-        return upper_limits(self.edges, self.coarseness)
+        return bins.upper_limits(self.edges, self.coarseness)
 
     @property
     def holds_probabilities(self) -> bool:
@@ -119,14 +120,14 @@ class Histogram:
 
 def _slots(scores: Floats, outcomes: Array, coarseness: int) -> tuple[Array, Array]:
     """Bin numbers, and for each row three times its bin's place among them, plus its outcome."""
-    low, high = bin_numbers(np.array([scores.min(), scores.max()]), coarseness).tolist()
+    low, high = bins.bin_numbers(np.array([scores.min(), scores.max()]), coarseness).tolist()
     if high - low >= min(DIRECT_RANGE, 4 * len(scores)):
-        numbers, places = factorize(bin_numbers(scores, coarseness))
+        numbers, places = factorize(bins.bin_numbers(scores, coarseness))
         return numbers, 3 * places + outcomes
     slots = np.empty(len(scores), np.intp)
     for start in range(0, len(scores), _CACHE_ROWS):
         part = slice(start, start + _CACHE_ROWS)
-        places = bin_numbers(scores[part], coarseness) - low
+        places = bins.bin_numbers(scores[part], coarseness) - low
         places *= 3
         np.add(places, outcomes[part], out=slots[part])
     return np.arange(low, high + 1), slots

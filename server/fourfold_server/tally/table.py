@@ -4,7 +4,7 @@ Two tables add by being laid end to end, so a raw row is already a count of one,
 count takes a row back. `collapse` makes a table smaller without changing what it says.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -22,7 +22,10 @@ _ZERO_IF_ABSENT = {*SUMS, *chain(*PARTS.values()), "period", "combination"}
 
 DIRECT_RANGE = 1 << 17  # Numbers this close together serve as their own indices.
 _FEW_SLOTS = 8  # Up to this many, a pass for each slot is faster than one pass that scatters.
-_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over it, for Knuth's Fibonacci hashing.
+_FEW_TO_SORT = 4096  # Below this many numbers, sorting them is faster than hashing.
+_MOST_HASH_BITS = 18  # A table of 2 MB, which stays in the processor's cache.
+_HEAD_ROWS = 32  # For each slot. So many rows nearly always meet every slot that is common.
 
 
 def _column(columns: Mapping[str, Array], name: str) -> Array:
@@ -38,6 +41,11 @@ class Sums:
     """The measures of some rows, as arrays of one shape. Only those that were sent take room."""
 
     arrays: Mapping[str, Floats]
+
+    @classmethod
+    def of(cls, entries: "Table") -> "Sums":
+        """A table's measures, entry by entry and settled."""
+        return cls({name: entries.full(name).astype(float) for name in entries.measures}).settled()
 
     @property
     def rows(self) -> Floats:
@@ -59,6 +67,9 @@ class Sums:
     def __getitem__(self, name: str) -> Floats:
         measure = _column(self.arrays, name)
         return measure if measure.ndim else np.broadcast_to(0.0, self.rows.shape)
+
+    def map(self, change: Callable[[Floats], Floats]) -> "Sums":
+        return Sums({name: change(array) for name, array in self.arrays.items()})
 
     def settled(self) -> "Sums":
         """Clear the rounding residue that weights leave behind when their rows are taken back."""
@@ -97,6 +108,7 @@ class Table:
         return _column(self.columns, name) if self.size or name in self else np.zeros(0, np.int64)
 
     def full(self, name: str) -> Array:
+        """A column with a value for every row, even if it is kept as a scalar."""
         column = self[name]
         return column if column.ndim else np.full(self.size, column)
 
@@ -118,6 +130,7 @@ class Table:
         return Table(len(index), **taken)
 
     def negated(self) -> "Table":
+        """The table that takes this one back."""
         return self.replace(**{name: -self[name] for name in self.measures})
 
     def split(self, *keys: str) -> Iterator[tuple[tuple[int, ...], "Table"]]:
@@ -159,7 +172,12 @@ class Table:
         return np.broadcast_to(index, self.size), slots
 
     def collapse(self) -> "Table":
-        """One row for each combination of keys, without those that add up to nothing."""
+        """One row for each combination of keys, without those that add up to nothing.
+
+        >>> table = Table(4, actual=[0, 0, 1, 1], rows=[1, 1, 1, -1]).collapse()
+        >>> table["actual"].tolist(), table["rows"].tolist()
+        ([0], [2.0])
+        """
         if not self.size:
             return self
         keys = [name for name in self.columns if name not in SUMS]
@@ -212,12 +230,11 @@ def concatenate(tables: Sequence[Table]) -> Table:
         parts = [table[name] for table in tables]
         if name == "totals":  # Older counts have shorter vectors.
             width = max(part.shape[1] for part in parts)
-            columns[name] = np.vstack(
-                [
-                    np.pad(p, ((0, 0), (0, width - p.shape[1]))) if p.shape[1] < width else p
-                    for p in parts
-                ]
-            )
+            parts = [
+                np.pad(p, ((0, 0), (0, width - p.shape[1]))) if p.shape[1] < width else p
+                for p in parts
+            ]
+            columns[name] = np.vstack(parts)
         elif any(part.ndim for part in parts):
             columns[name] = np.concatenate([table.full(name) for table in tables])
         else:
@@ -241,7 +258,7 @@ def first_rows(index: Array, slots: int) -> Array:
         first = np.array([np.argmax(index == slot) for slot in range(slots)])
         return np.where(index[first] == np.arange(slots), first, -1)
     first = np.full(slots, -1)
-    head = min(len(index), 32 * slots)
+    head = min(len(index), _HEAD_ROWS * slots)
     first[index[:head][::-1]] = np.arange(head - 1, -1, -1)  # The last assignment wins.
     if head < len(index) and (first < 0).any():
         later = np.flatnonzero((first < 0).take(index))[::-1]
@@ -253,6 +270,10 @@ def factorize(numbers: Array) -> tuple[Array, Array]:
     """Distinct `values` and an `index` such that `values[index]` is `numbers`, without sorting.
 
     Some values may be unused, and they come in no particular order.
+
+    >>> values, index = factorize(np.array([70, 5, 70]))
+    >>> values[index].tolist()
+    [70, 5, 70]
     """
     low, high = int(numbers.min()), int(numbers.max())
     if high - low < min(DIRECT_RANGE, 4 * len(numbers) + 16):
@@ -260,17 +281,18 @@ def factorize(numbers: Array) -> tuple[Array, Array]:
         offsets = numbers.astype(np.int64) if narrow else numbers
         return low + np.arange(high - low + 1), offsets - low
     numbers = numbers.astype(np.int64, copy=False)
-    if len(numbers) < 4096:
+    if len(numbers) < _FEW_TO_SORT:
         return np.unique(numbers, return_inverse=True)
-    # A hash table in whole-array steps: the last number to land in a slot owns it.
-    bits = min(len(numbers).bit_length(), 18)
+    # A hash table in whole-array steps, in linear time: the last number to land in a slot owns
+    # it. The few that are displaced by another are sorted, and numbered after the owners.
+    bits = min(len(numbers).bit_length(), _MOST_HASH_BITS)
     slot = numbers.view(np.uint64) * _GOLDEN_RATIO
     slot >>= np.uint64(64 - bits)
     slot = slot.view(np.int64)
     owners = np.full(1 << bits, low)
     owners[slot] = numbers
     displaced = np.flatnonzero(owners[slot] != numbers)
-    owned = owners != low
+    owned = owners != low  # `low` marks an empty slot, so its own slot is added by hand.
     owned[(low * int(_GOLDEN_RATIO) % 2**64) >> (64 - bits)] = True
     index = (np.cumsum(owned) - 1)[slot]
     others, other_index = np.unique(numbers[displaced], return_inverse=True)

@@ -28,6 +28,8 @@ class Totals(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Tally:
+    """The counts of one slice of rows, in the parts that metrics read."""
+
     # Every classified row, with what was decided when it arrived.
     decisions: Decisions
     # The rows that had scores. Binary: one, for the positive class. Multi-class: one a class.
