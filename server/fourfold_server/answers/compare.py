@@ -1,4 +1,4 @@
-"""Compare."""
+"""Answers Compare: how metrics differ between two selections, with intervals and p-values."""
 
 from collections.abc import Sequence
 
@@ -35,14 +35,14 @@ def compare(queries: Queries, request: pb.CompareRequest) -> pb.CompareResponse:
     for name in request.metrics:
         baseline.formulas.check(name)
         candidate.formulas.check(name)
-    offered = candidate.comparable()
-    names = list(dict.fromkeys(request.metrics)) or [
-        n for n in baseline.comparable() if n in offered
-    ]
+    names = list(dict.fromkeys(request.metrics))
+    if not names:
+        offered = candidate.comparable()
+        names = [name for name in baseline.comparable() if name in offered]
     out = pb.CompareResponse(
         baseline=baseline.header, candidate=candidate.header, assumption=ASSUMPTION
     )
-    sides = baseline.read(names, request.bootstrap), candidate.read(names, request.bootstrap)
+    sides = [side.values(names, request.bootstrap) for side in (baseline, candidate)]
     for name, before, after in zip(names, *sides, strict=True):
         change, p_value = difference(before, after)
         entry = out.differences.add(metric=name, p_value=p_value)
@@ -50,7 +50,7 @@ def compare(queries: Queries, request: pb.CompareRequest) -> pb.CompareResponse:
         put_value(entry.candidate, after)
         put_value(entry.difference, change)
         if change.value is not None and p_value is None:
-            is_count = all(metric.is_count for metric in baseline.formulas.behind([name]))
+            is_count = all(metric.is_count for metric in baseline.formulas.metrics_for([name]))
             entry.untested = _COUNT if is_count else _NO_SPREAD
     return out
 
@@ -60,20 +60,20 @@ class _Side:
         result = queries.select(selection)
         reporter = Reporter(queries, result.monitor, pb.GetReportRequest(selection=selection))
         self.header, self.formulas = slice_header(result.total), reporter.formulas
-        self._evaluation = reporter.read(result.total)
+        self._evaluation = reporter.evaluate(result.total)
 
     def comparable(self) -> list[str]:
         counts = {metric.name for metric in self.formulas.metrics if metric.is_count}
         names = [name for name in self._evaluation.of_slice() if name not in counts]
         return [*names, *self.formulas.composites]
 
-    def read(self, names: Sequence[str], message: pb.Bootstrap) -> list[MetricValue]:
-        """Each with an interval from its formula, or else by resampling."""
+    def values(self, names: Sequence[str], message: pb.Bootstrap) -> list[MetricValue]:
+        """The named metrics, each with an interval from its formula, or else by resampling."""
         evaluation = self._evaluation
-        found = {name: self.formulas.read(name, evaluation) for name in names}
+        found = {name: self.formulas.value(name, evaluation) for name in names}
         unsure = [n for n in names if n in self.formulas.composites or not found[n].interval]
-        wanted = self.formulas.behind(unsure)
+        wanted = self.formulas.metrics_for(unsure)
         bootstrap = options.bootstrap_of(message, cells(evaluation.sample.tally) if wanted else 1)
         resample(evaluation, bootstrap, wanted)
-        found.update((name, self.formulas.read(name, evaluation)) for name in unsure)
+        found.update((name, self.formulas.value(name, evaluation)) for name in unsure)
         return list(found.values())

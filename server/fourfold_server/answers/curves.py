@@ -1,4 +1,4 @@
-"""GetCurves."""
+"""Answers GetCurves: ROC, precision-recall, score distribution, reliability and deciles."""
 
 import numpy as np
 

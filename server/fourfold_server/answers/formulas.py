@@ -34,7 +34,11 @@ class Formulas:
                 continue
 
     def find(self, name: str) -> Formula | Invalid:
-        """A declared name may turn out not to fit the monitor, and must not stop its reports."""
+        """The weighted sum of metrics that a name stands for, or why it stands for none.
+
+        The error is returned, not raised: a declared name may turn out not to fit the monitor, and
+        must not stop its reports.
+        """
         if name not in self._known:
             parts = self.composites[name].weights if name in self.composites else {name: 1.0}
             formula: dict[Term, float] = {}
@@ -47,13 +51,14 @@ class Formulas:
                 self._known[name] = error
         return self._known[name]
 
-    def behind(self, names: Iterable[str]) -> list[Metric]:
+    def metrics_for(self, names: Iterable[str]) -> list[Metric]:
         """The metrics that these names need."""
         formulas = [each for each in map(self.find, names) if not isinstance(each, Invalid)]
         used = {term.metric for formula in formulas for term in formula}
         return [metric for metric in self.metrics if metric in used]
 
-    def read(self, name: str, evaluation: Evaluation) -> MetricValue:
+    def value(self, name: str, evaluation: Evaluation) -> MetricValue:
+        """The value that a name has in an evaluation."""
         formula = self.find(name)
         if isinstance(formula, Invalid):
             return MetricValue(None, undefined=str(formula))

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import chain, zip_longest
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from google.protobuf.duration_pb2 import Duration
@@ -25,13 +25,15 @@ from fourfold_server.query.result import Result, SlicedTally
 from fourfold_server.tasks.registry import all_metrics
 from fourfold_server.tasks.settings import window_seconds
 
+T = TypeVar("T")
+
 _VERDICTS = {
     pb.VERDICT_PASS: "pass",
     pb.VERDICT_FAIL: "fail",
     pb.VERDICT_TOO_LITTLE_DATA: "too_little_data",
 }
 _FIRST_OF_CLASSES = ("recall", "precision", "support", "f1")
-# Drift is measured against a reference, and needs no labels.
+# Drift is metric against a reference, and needs no labels.
 _DRIFT = {m.name for m in all_metrics() if not m.needs_labels} - {"coverage", "flag_rate"}
 
 
@@ -46,6 +48,7 @@ Block = list[Series]  # Kept or cut whole: a sum over some of the classes would 
 
 @np.errstate(all="ignore")
 def gauges(queries: Queries, summary: pb.MonitorSummary) -> list[Series]:
+    """All of a monitor's series that fit its `max_series`, and whether any were cut."""
     monitor, labels = summary.monitor, {"monitor": summary.monitor.name}
     kept, cut = [Series("monitor_up", labels, 1)], True
     try:
@@ -73,7 +76,7 @@ def status(summary: pb.MonitorSummary) -> Block:
 
 
 def _blocks(queries: Queries, summary: pb.MonitorSummary) -> Iterator[Block]:
-    """Lazy, so that segments past the budget are not evaluated."""
+    """The monitor's series by falling importance. Those past the budget are never evaluated."""
     monitor, reporters = summary.monitor, _Reporters(queries)
     views: list[tuple[type[_Rows], pb.Selection, str]] = []
     for window in monitor.gauges.windows:
@@ -88,7 +91,7 @@ def _blocks(queries: Queries, summary: pb.MonitorSummary) -> Iterator[Block]:
     yield from map(_gates, _by_labels(totals))
     yield status(summary)
     yield from ([series] for total in totals for series in total.metrics())
-    yield from _in_turn([total.classes() for total in totals])
+    yield from _interleaved([total.classes() for total in totals])
 
     divisions = []
     for (view, selection, _), total in zip(views, totals, strict=True):
@@ -102,11 +105,11 @@ def _blocks(queries: Queries, summary: pb.MonitorSummary) -> Iterator[Block]:
             divisions.append(parts)
             if view is _Rows:
                 yield _stratified(reporter, result, parts, labels)
-    segments = list(chain.from_iterable(filter(None, turn) for turn in zip_longest(*divisions)))
+    segments = _interleaved(divisions)
     for same in _by_labels(segments):
         yield _gates(same) + [series for view in same for series in view.metrics()]
     yield from (total.confusion() for total in totals)
-    yield from _in_turn([segment.classes() for segment in segments])
+    yield from _interleaved([segment.classes() for segment in segments])
 
 
 def _by_labels(views: Sequence["_Rows"]) -> list[list["_Rows"]]:
@@ -118,6 +121,7 @@ def _by_labels(views: Sequence["_Rows"]) -> list[list["_Rows"]]:
 
 
 def _gates(views: Sequence["_Rows"]) -> Block:
+    """A series of 0 or 1 for each possible verdict, of each gate and of all together."""
     first, block = views[0], []
     verdicts = {_written(gate): pb.VERDICT_TOO_LITTLE_DATA for gate in first.result.monitor.gates}
     for view in views if verdicts else ():
@@ -129,9 +133,13 @@ def _gates(views: Sequence["_Rows"]) -> Block:
     return block
 
 
-def _in_turn(groups: Sequence[Sequence[Block]]) -> Iterator[Block]:
-    """The first of each group, then the second of each, and so on."""
-    return chain.from_iterable(zip_longest(*groups, fillvalue=[]))
+def _interleaved(groups: Sequence[Sequence[T]]) -> list[T]:
+    """The first of each group, then the second of each, and so on.
+
+    >>> _interleaved(["abc", "x"])
+    ['a', 'x', 'b', 'c']
+    """
+    return [item for items in zip_longest(*groups) for item in items if item is not None]
 
 
 class _Reporters:
@@ -166,7 +174,7 @@ class _Rows:
     def _evaluation(self) -> Evaluation:
         monitor = self.result.monitor
         names = [*self._formulas.composites, *(gate.metric for gate in monitor.gates)]
-        used = set(self._formulas.behind(filter(self._judges, names)))
+        used = set(self._formulas.metrics_for(filter(self._judges, names)))
         wanted = [m for m in self._formulas.metrics if self._shows(m.name) or m in used]
         return evaluate(self.sample, wanted, spans=False)
 
@@ -175,20 +183,20 @@ class _Rows:
 
     def _judges(self, name: str) -> bool:
         """A gate or a composite waits for labels, unless it is about drift alone."""
-        return not all(metric.name in _DRIFT for metric in self._formulas.behind([name]))
+        return not all(metric.name in _DRIFT for metric in self._formulas.metrics_for([name]))
 
     def _composites(self) -> Iterator[Series]:
         for name in filter(self._judges, self._formulas.composites):
-            value = self._formulas.read(name, self._evaluation).value
+            value = self._formulas.value(name, self._evaluation).value
             yield from self.one("composite", value, name=name)
 
     def _of_catalogue(self) -> Iterator[Series]:
         prefix, by_depth = self._prefix, {m.name for m in self._formulas.metrics if m.at_cutoffs}
-        for written, measured in self._evaluation.of_slice().items():
+        for written, metric in self._evaluation.of_slice().items():
             name, _, cutoff = written.partition("@")
-            if measured.value is not None and self._shows(name):
+            if metric.value is not None and self._shows(name):
                 labels = self.labels | {"cutoff": cutoff or "all"} if name in by_depth else None
-                yield Series(prefix + name, labels or self.labels, measured.value)
+                yield Series(prefix + name, labels or self.labels, metric.value)
 
     def one(self, name: str, value: float | None, /, **labels: str) -> Block:
         return [] if value is None else [Series(self._prefix + name, self.labels | labels, value)]
@@ -262,10 +270,9 @@ def _stratified(
 ) -> Block:
     strata = [stratum for part in parts for stratum in part.sample.as_strata()]
     sample = Sample(result.total.tally, reporter.options, strata=strata)
-    evaluation = evaluate(
-        sample, reporter.formulas.behind(["roc_auc_stratified"]), spans=False
-    ).of_slice()
-    return [Series(name, labels, r.value) for name, r in evaluation.items() if r.value is not None]
+    metrics = reporter.formulas.metrics_for(["roc_auc_stratified"])
+    values = evaluate(sample, metrics, spans=False).of_slice()
+    return [Series(name, labels, v.value) for name, v in values.items() if v.value is not None]
 
 
 def _written(gate: pb.Gate) -> str:

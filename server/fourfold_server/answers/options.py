@@ -17,6 +17,10 @@ from fourfold_server.tasks.task import Task
 N = TypeVar("N", bound=int)
 T = TypeVar("T")
 
+_DEFAULT_POINTS = 200
+_DEFAULT_RESAMPLES = 1_000
+_FEWEST_RESAMPLES = 40  # So that each tail of 2.5% has one.
+
 
 def in_range(what: str, value: float, low: float, high: float) -> float:
     if not low <= value <= high:
@@ -47,7 +51,7 @@ def declared_options(task: Task) -> MetricOptions:
 
 
 def outcome_costs(costs: pb.Costs) -> Costs | None:
-    """None if nothing costs anything."""
+    """The costs of a binary decision's four outcomes, or None if nothing costs anything."""
     for field, value in costs.ListFields():
         in_range(f"the cost `{field.name}`", value, -limits.COST, limits.COST)
     fixed = np.array([[costs.tn, costs.fp], [costs.fn, costs.tp]])
@@ -78,15 +82,16 @@ def threshold_of(request: pb.GetReportRequest | pb.GetThresholdRequest) -> float
 
 
 def points_of(request: pb.GetCurvesRequest | pb.GetThresholdRequest) -> int:
-    return int(in_range("points", request.points or 200, 2, limits.CURVE_POINTS))
+    return int(in_range("points", request.points or _DEFAULT_POINTS, 2, limits.CURVE_POINTS))
 
 
 def bootstrap_of(message: pb.Bootstrap, cells: int = 1) -> Bootstrap:
-    """`cells` is how many numbers one resample takes."""
-    resamples = int(in_range("resamples", message.resamples or 1_000, 40, limits.RESAMPLES))
+    """The requested bootstrap, if it is not too much work at `cells` numbers a resample."""
+    resamples = message.resamples or _DEFAULT_RESAMPLES
+    in_range("resamples", resamples, _FEWEST_RESAMPLES, limits.RESAMPLES)
     if resamples * cells > limits.RESAMPLED_CELLS:
         fitting = limits.RESAMPLED_CELLS // cells
-        fix = f"at most {fitting:,} resamples, or " if fitting >= 40 else ""
+        fix = f"at most {fitting:,} resamples, or " if fitting >= _FEWEST_RESAMPLES else ""
         raise OverLimit(
             f"{resamples:,} resamples of these slices and classes are too much work; "
             f"ask for {fix}fewer slices"

@@ -19,8 +19,9 @@ from fourfold_server.tasks.registry import task_of
 
 
 class References:
-    """A segment is set against the same segment of the reference, or if it has none, against all.
+    """The reference rows for each slice of a report.
 
+    A segment is set against the same segment of the reference, or if it has none, against all.
     Otherwise a segment that has always differed from the rest would always seem to drift.
     """
 

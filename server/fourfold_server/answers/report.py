@@ -1,4 +1,4 @@
-"""GetReport."""
+"""Answers GetReport: the metrics of the selected rows and of each slice, with findings."""
 
 from collections.abc import Iterator
 from itertools import chain
@@ -40,14 +40,14 @@ def report(queries: Queries, request: pb.GetReportRequest) -> pb.GetReportRespon
     # seed cannot change them.
     segments = _Segments()
     for rows in result.slices:
-        evaluation = reporter.read(rows, only=brief and [*brief, *AUCS])
+        evaluation = reporter.evaluate(rows, only=brief and [*brief, *AUCS])
         if not every:
             segments.add(rows, evaluation)
         response.slices.append(reporter.message(rows, evaluation, bootstrap, brief))
     if by and every:
         for rows in queries.select(request.selection, by).slices:
-            segments.add(rows, reporter.read(rows, only=AUCS))
-    total = reporter.read(result.total, segments.strata)
+            segments.add(rows, reporter.evaluate(rows, only=AUCS))
+    total = reporter.evaluate(result.total, segments.strata)
     found = (
         _lost_rows(result, request),
         find(task.checks, total, segments.by_name),
@@ -55,7 +55,7 @@ def report(queries: Queries, request: pb.GetReportRequest) -> pb.GetReportRespon
     )
     response.findings.extend(pb.Finding(code=code, text=text) for code, text in chain(*found))
     response.lead_metrics.extend(task.lead_metrics(total))
-    defined = {name for name, measured in total.of_slice().items() if measured.value is not None}
+    defined = {name for name, metric in total.of_slice().items() if metric.value is not None}
     response.usual_metrics.extend(name for name in task.usual_metrics.split() if name in defined)
     response.panels.extend(task.panels.split())
     response.total.CopyFrom(reporter.message(result.total, total, bootstrap))
@@ -82,6 +82,7 @@ def _every(request: pb.GetReportRequest) -> int | None:
 
 
 def _lost_rows(result: Result, request: pb.GetReportRequest) -> Iterator[Finding]:
+    """Findings about rows that were dropped, rejected, or put where a filter cannot see them."""
     status = result.status
     if status.dropped:
         yield Finding(
@@ -107,6 +108,7 @@ def _lost_rows(result: Result, request: pb.GetReportRequest) -> Iterator[Finding
 
 
 def _immature(result: Result) -> Iterator[Finding]:
+    """A finding if the range holds rows whose labels are not yet due."""
     delay = result.monitor.label_delay.seconds
     if delay and result.total.tally.predictions and not result.total.mature:
         units = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}

@@ -50,10 +50,11 @@ class Reporter:
     def sample(self, rows: SlicedTally, strata: Sequence[Stratum] = ()) -> Sample:
         return Sample(rows.tally, self.options, self._references.of(rows.segments), strata)
 
-    def read(
+    def evaluate(
         self, rows: SlicedTally, strata: Sequence[Stratum] = (), only: Sequence[str] = ()
     ) -> Evaluation:
-        metrics = self.formulas.behind(only) if only else self.formulas.metrics
+        """The slice's metrics: all of them, or those that the names in `only` need."""
+        metrics = self.formulas.metrics_for(only) if only else self.formulas.metrics
         return evaluate(self.sample(rows, strata), metrics)
 
     def message(
@@ -63,6 +64,7 @@ class Reporter:
         bootstrap: Bootstrap | None = None,
         only: Sequence[str] = (),
     ) -> pb.Slice:
+        """The slice as it is sent. With `only`, it holds those names and no detail."""
         stop_if_abandoned()
         if bootstrap:
             resample(evaluation, bootstrap, list(evaluation.by_metric))
@@ -70,12 +72,12 @@ class Reporter:
         metrics = out.metrics
         if only:
             for name in only:
-                put_value(metrics[name], self.formulas.read(name, evaluation))
+                put_value(metrics[name], self.formulas.value(name, evaluation))
             return out
-        for name, measured in evaluation.of_slice().items():
-            put_value(metrics[name], measured)
+        for name, value in evaluation.of_slice().items():
+            put_value(metrics[name], value)
         for name in self.formulas.composites:
-            put_value(metrics[name], self.formulas.read(name, evaluation))
+            put_value(metrics[name], self.formulas.value(name, evaluation))
         of_classes = evaluation.of_classes()
         for number, class_name in enumerate(self.options.classes):
             metrics = out.classes.add(name=class_name).metrics
@@ -88,6 +90,7 @@ class Reporter:
 
 
 def _options(task: Task, request: pb.GetReportRequest) -> MetricOptions:
+    """The monitor's declared options, with those of the request in their place."""
     chosen, monitor = options.declared_options(task), task.settings
     for option in (field.name for field, _ in request.ListFields() if task.is_settled):
         owners = names_of_tasks(lambda other: option in other.own_options)  # noqa: B023

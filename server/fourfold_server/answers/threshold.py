@@ -1,4 +1,4 @@
-"""GetThreshold."""
+"""Answers GetThreshold: the best threshold for a goal, beside the one in use."""
 
 from dataclasses import replace
 
@@ -77,6 +77,8 @@ def best_threshold(result: Result, rows: SlicedTally) -> pb.SliceThreshold | Non
 
 
 class _Chooser:
+    """Finds the best and the current threshold of each slice, for one request."""
+
     def __init__(self, result: Result, request: pb.GetThresholdRequest) -> None:
         self._result = result
         self._class = task_of(result.monitor).class_against_rest(request.class_name, "threshold")
@@ -121,10 +123,8 @@ class _Chooser:
         current: Points | None,
     ) -> None:
         goal = self.goal
-        if (
-            current
-            and np.isfinite((current := current.at_prevalence(goal.prevalence)).weight).all()
-        ):
+        current = current and current.at_prevalence(goal.prevalence)
+        if current and np.isfinite(current.weight).all():
             out.current.CopyFrom(point_messages(current, goal.costs)[0])
         if best:
             out.best.CopyFrom(point_messages(best, goal.costs)[0])
@@ -151,12 +151,13 @@ def _goal(monitor: pb.Monitor, request: pb.GetThresholdRequest) -> Goal:
 
 
 def _infeasible(best: Points, constraints: Constraints) -> str:
-    missed = [
-        f"{name[4:].replace('_', ' ')} {np.nan_to_num(getattr(best, name[4:])[0]):.4g} "
-        f"for {name} {constraints.given()[name]:g}"
-        for name, shortfall in constraints.shortfalls(best).items()
-        if shortfall[0] > 0
-    ]
+    """Which constraints the best point misses, as a sentence. Empty if it keeps them all."""
+    missed = []
+    for name, shortfall in constraints.shortfalls(best).items():
+        if shortfall[0] > 0:
+            rate, limit = name.partition("_")[2], constraints.given()[name]
+            reached = np.nan_to_num(getattr(best, rate)[0])
+            missed.append(f"{rate.replace('_', ' ')} {reached:.4g} for {name} {limit:g}")
     if not missed:
         return ""
     return f"no threshold keeps every constraint; the nearest has {' and '.join(missed)}"

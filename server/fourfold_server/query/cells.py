@@ -1,4 +1,4 @@
-"""MetricValue the cells that a plan asks for, weighed and marked with their slices."""
+"""Reads the cells that a plan asks for, weighed and marked with their slices."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -22,6 +22,8 @@ _LEFT_OUT = -1
 
 
 class Cells:
+    """The stored counts of one plan's rows. A cell is one time bucket of one segment."""
+
     def __init__(self, transaction: Transaction, monitor: StoredMonitor, plan: Plan) -> None:
         self._transaction, self._monitor, self._plan = transaction, monitor, plan
         # Each distinct combination of the `by` keys' values, numbered in order of first use. As
@@ -40,6 +42,7 @@ class Cells:
             has = f"its keys are {listed(sorted(keys))}" if keys else "its rows have none"
             raise Invalid(f"the monitor has no segment key {quoted(unknown[0])}; {has}")
         numbers: dict[tuple[str, ...], int] = {}
+        # By segment number: first the rows with no segment, then the overflow, then the known.
         self._combination_of = np.array(
             [
                 numbers.setdefault(tuple(pairs.get(key, "") for key in plan.by), len(numbers))
@@ -56,6 +59,7 @@ class Cells:
         return self._monitor.state.predictions > 0 and not self._monitor.state.overflowed
 
     def everything(self) -> Iterator[Counts]:
+        """Counts that add up to all of the plan's rows."""
         return self._prepared(self._stored(self._plan.start, self._plan.end), self._plan)
 
     def since(self, position: int, earlier: Plan) -> Iterator[Counts]:
@@ -92,6 +96,7 @@ class Cells:
         return (self._prepare(chunk, plan) for chunk in in_chunks(terms))
 
     def _prepare(self, counts: Counts, plan: Plan) -> Counts:
+        """Keep the plan's cells, apply silence and decay, and key each by its slice."""
         counts = counts.where(lambda t: (t["bucket"] >= plan.start) & (t["bucket"] < plan.end))
         if (combination_of := self._combination_of) is not None:
             counts = counts.map(lambda t: t.replace(combination=combination_of[t["segment"]]))

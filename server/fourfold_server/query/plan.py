@@ -17,11 +17,13 @@ from fourfold_server.tally.table import Array, Floats
 from fourfold_server.tasks.registry import task_of
 
 FOREVER = 2**31 - 1  # As a bucket: the open end of a range.
-_FIRST_MONDAY = 4 * DAY
+_FIRST_MONDAY = 4 * DAY  # The Unix epoch fell on a Thursday.
 
 
 @dataclass(frozen=True)
 class Decay:
+    """Weights that fall with age: by half in each half-life, or as 1 / (1 + ln(1 + days))."""
+
     buckets: Buckets
     now: int  # The minute at which rows have their full weight.
     half_life: float | None  # In minutes; None for logarithmic decay.
@@ -29,9 +31,9 @@ class Decay:
     def factor(self, bucket: Array) -> Floats:
         middle = self.buckets.start(bucket) + self.buckets.width(bucket) / 2
         age = np.maximum(self.now - middle, 0)
-        return np.asarray(
-            0.5 ** (age / self.half_life) if self.half_life else 1 / (1 + np.log1p(age / DAY))
-        )
+        if self.half_life:
+            return np.asarray(0.5 ** (age / self.half_life))
+        return np.asarray(1 / (1 + np.log1p(age / DAY)))
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ class Periods:
 
 @dataclass(frozen=True)
 class Shape:
+    """What fixes the size of a monitor's tallies."""
+
     classes: int
     scored_classes: range
     max_bins: int
@@ -59,7 +63,7 @@ class Shape:
 
 @dataclass(frozen=True)
 class Plan:
-    """Two equal plans ask for the same sum. Times are in minutes."""
+    """Which cells to sum, and how. Two equal plans ask for the same sum. Times are in minutes."""
 
     monitor: int
     shape: Shape
@@ -80,6 +84,7 @@ def make_plan(
     every: int | None,
     now: float,
 ) -> Plan:
+    """Check a selection, and fix its range to the edges of buckets as they are at `now`."""
     settings, task = monitor.settings, task_of(monitor.settings)
     buckets = monitor.state.buckets(now)
     until = _seconds(selection.until) if selection.HasField("until") else None
@@ -114,6 +119,7 @@ def _seconds(time: Timestamp | Duration) -> float:
 
 
 def _minute(minute: float) -> int:
+    """A whole minute, far enough below `FOREVER` that its bucket's end fits 32 bits."""
     return int(min(max(minute, 0), FOREVER - 2 * DAY))
 
 

@@ -32,7 +32,7 @@ class _Summed:
 
 
 class Queries:
-    """Safe to call from many threads."""
+    """Reads monitors, and sums the rows that a selection means. Safe to call from many threads."""
 
     def __init__(self, database: Database, clock: Callable[[], float]) -> None:
         self._database, self._clock = database, clock
@@ -81,18 +81,16 @@ class Queries:
         total_key, sliced_key = (rows, (), None), (rows, tuple(by), every)
         # Taken before the store is read, so that neither can be ahead of what is read.
         with self._cache_lock:
-            cached_total, cached_slices = self._cache.get(total_key), self._cache.get(sliced_key)
+            cached_total, cached = self._cache.get(total_key), self._cache.get(sliced_key)
         with self._database.read() as transaction:
             monitor, now = monitors.load(transaction, selection.monitor), self._clock()
             plan = make_plan(monitor, selection, by, every, now)
-            cut = _Slicer(monitor, plan, now)
+            slicer = _Slicer(monitor, plan, now)
             slices = []
             if sliced_key != total_key:
-                sums, combinations = self._sum(
-                    transaction, monitor, plan, sliced_key, cached_slices
-                )
+                sums, combinations = self._sum(transaction, monitor, plan, sliced_key, cached)
                 slices = [
-                    cut.slice(tally, combinations[combination], period)
+                    slicer.slice(tally, combinations[combination], period)
                     for (period, combination), tally in sums.tallies.items()
                 ]
             whole = replace(plan, by=(), periods=None)
@@ -103,7 +101,7 @@ class Queries:
             status=status(monitor.state),
             segment_keys=tuple(sorted(keys)),
             threshold_number=monitor.threshold_number,
-            total=cut.slice(sums.tallies.get((0, 0)) or sums.empty_tally(), (), None),
+            total=slicer.slice(sums.tallies.get((0, 0)) or sums.empty_tally(), (), None),
             slices=sorted(slices, key=lambda each: (each.start, *each.segments.values())),
         )
 
@@ -115,6 +113,7 @@ class Queries:
         key: Hashable,
         cached: _Summed | None,
     ) -> tuple[RunningSum, list[tuple[str, ...]]]:
+        """The plan's sum, caught up from a cached one if possible, and its segment values."""
         cells = Cells(transaction, monitor, plan)
         if (
             cached

@@ -8,6 +8,7 @@ from fourfold_server.store_format import LAG_GROWTH
 
 
 def status(state: State) -> pb.MonitorStatus:
+    """The monitor's counters, its last activity, and its median and 95th percentile label lag."""
     message = pb.MonitorStatus(
         predictions=state.predictions,
         accepted=state.accepted,
@@ -24,6 +25,7 @@ def status(state: State) -> pb.MonitorStatus:
     if state.label_lags:
         so_far = np.cumsum(state.label_lags)
         bins = np.searchsorted(so_far, np.array([0.5, 0.95]) * so_far[-1])
+        # Lags are counted in bins that widen geometrically. Each quantile is its bin's middle.
         median, p95 = np.floor(LAG_GROWTH ** (bins + 0.5) - 0.5)
         message.label_lag_median_seconds, message.label_lag_p95_seconds = median, p95
     if state.last_prediction is not None:

@@ -18,7 +18,8 @@ SLICE = ("period", "combination")  # The key columns that say which slice an ent
 
 _NO_SCORES = Histogram.empty()
 _NO_GROUPS = GroupSample.of(EMPTY, halvings=0)
-_FEWEST_BINS = 64
+_FEWEST_BINS = 64  # However many slices share the budget of bins, each keeps a usable curve.
+_ARRAY_BYTES, _SUM_BYTES = 500, 2_000  # Roughly what the Python objects around the numbers take.
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class _Slice:
             sums = list(histogram.sums.arrays.values())
             # The tally has the bins' upper limits too, and a settled copy of any weights.
             arrays += [histogram.edges, histogram.edges, *sums, *sums[1:]]
-        return sum(array.nbytes + 500 for array in arrays)
+        return sum(array.nbytes + _ARRAY_BYTES for array in arrays)
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,7 @@ class RunningSum:
         return replace(self, slices=slices, grouped=grouped)
 
     def _max_bins(self, slices: int) -> int:
+        """The bins that each histogram may have: its share of the budget, as a power of two."""
         histograms = max(slices * len(self.shape.scored_classes), 1)
         if slices > limits.SLICES or histograms > limits.SLICES_TIMES_CLASSES:
             most = min(limits.SLICES, limits.SLICES_TIMES_CLASSES * slices // histograms)
@@ -102,7 +104,7 @@ class RunningSum:
     @property
     def size(self) -> int:
         samples = 3 * sum(column.nbytes for column in self.grouped.columns.values())
-        return 2_000 + samples + sum(value.size for value in self.slices.values())
+        return _SUM_BYTES + samples + sum(value.size for value in self.slices.values())
 
     @cached_property
     def tallies(self) -> dict[tuple[int, ...], Tally]:
