@@ -64,7 +64,10 @@ Tokens = Reloading[Mapping[bytes, Grant]]
 
 
 def read_tokens(path: Path) -> Tokens:
-    """A file that is emptied later shuts everyone out, but at start that must be a mistake."""
+    """Read a tokens file, and follow its changes.
+
+    A file that is emptied later shuts everyone out, but at start that must be a mistake.
+    """
     tokens = Reloading([path], partial(_parse, path))
     if not tokens.current():
         raise StartupError(f"the tokens file {path} has no tokens")
@@ -121,7 +124,7 @@ class Access:
         return grant is None or grant.covers(monitor)
 
     def check(self, monitor: str) -> None:
-        """The error is the same whether or not the monitor exists."""
+        """Raise unless the token covers the monitor, in the same words whether or not it exists."""
         if not self.covers(monitor):
             raise PermissionDenied(f"the token does not cover monitor {quoted(monitor)}", monitor)
 

@@ -20,14 +20,14 @@ class Caller:
 
     @classmethod
     def of(cls, headers: Mapping[str, Any], tokens: Tokens | None, needed: Scope) -> Self:
-        """Raises unless the caller has the scope."""
+        """The caller that these headers describe. Raises unless it has the scope that is needed."""
         access = Access(tokens, str(headers.get("authorization", "")), needed)
         try:
-            reading = float(headers.get(CLOCK_HEADER, math.nan))
+            their_time = float(headers.get(CLOCK_HEADER, math.nan))
         except ValueError:
-            reading = math.nan
-        offset = reading - steady_seconds()
-        has_clock = 0 < reading < _LATEST_CLOCK
+            their_time = math.nan
+        offset = their_time - steady_seconds()
+        has_clock = 0 < their_time < _LATEST_CLOCK
         return cls(access, (lambda: offset + steady_seconds()) if has_clock else None)
 
     def as_sender(self) -> Sender:

@@ -23,8 +23,10 @@ Handler: TypeAlias = "grpc.RpcMethodHandler[Any, Any]"
 
 # Names the one monitor that an error concerns, so that a client can let its others go on.
 _FAILED_MONITOR = "fourfold-failed-monitor-bin"
-_GRACE_SECONDS = 20
-_LAST_WORDS_SECONDS = 0.5
+# gRPC sends errors as headers, and clients may refuse more than 8 KiB of those.
+_MONITOR_BYTES, _MESSAGE_CHARACTERS = 1024, 2000
+_GRACE_SECONDS = 20  # For calls to end, within the 30 that Kubernetes allows by default.
+_FLUSH_SECONDS = 0.5  # For the last answers to leave, once our calls have ended.
 _NEVER = 2**31 - 1  # As gRPC's milliseconds.
 
 
@@ -63,7 +65,7 @@ class GrpcServer:
         stopped = asyncio.create_task(self._server.stop(_GRACE_SECONDS))
         while self._calls and not stopped.done():
             await asyncio.sleep(0.01)
-        await self._server.stop(_LAST_WORDS_SECONDS)
+        await self._server.stop(_FLUSH_SECONDS)
         await stopped
 
     def _handler(self, method: Method) -> Handler:
@@ -140,8 +142,10 @@ def _refusing(error: RequestError) -> Handler:
 
 
 async def _abort(context: Context, error: RequestError) -> None:
-    trailers = [(_FAILED_MONITOR, error.monitor.encode()[:1024])] if error.monitor else []
-    await context.abort(grpc.StatusCode[error.code], str(error)[:2000], tuple(trailers))
+    trailers = [(_FAILED_MONITOR, error.monitor.encode()[:_MONITOR_BYTES])] if error.monitor else []
+    await context.abort(
+        grpc.StatusCode[error.code], str(error)[:_MESSAGE_CHARACTERS], tuple(trailers)
+    )
 
 
 def _options(settings: Settings) -> list[tuple[str, int]]:

@@ -30,8 +30,8 @@ Outcome = asyncio.Future[Submission]
 
 
 @dataclass
-class Source:
-    """One stream or call."""
+class BatchStream:
+    """Where batches are read from: an Ingest stream, or a Send call with its one batch."""
 
     read: Read
     sender: Sender
@@ -76,28 +76,28 @@ class Intake:
         self._reading = _Budget(limits.BYTES_BEING_READ)
         self._guard, self._large_batch_time = SurgeGuard(), 0.0
 
-    async def take(self, source: Source, patience: float | None = None) -> Outcome | None:
+    async def take(self, stream: BatchStream, patience: float | None = None) -> Outcome | None:
         """Read a batch once there is room, and hand it to the writer. None if there are no more.
 
         Raises `Unavailable` if there is no room within `patience` seconds.
         """
         if self.uncommitted.is_spent:
             await self._wait_for_store(patience)
-        if source.expected_bytes is None or source.expected_bytes > limits.STREAM_WINDOW_BYTES:
-            request = await self._read_with_room(source, patience)
+        if stream.expected_bytes is None or stream.expected_bytes > limits.STREAM_WINDOW_BYTES:
+            request = await self._read_with_room(stream, patience)
         else:
-            request = await self._guard.read(source.read)
+            request = await self._guard.read(stream.read)
         if request is None:
             return None
         if len(request) > limits.STREAM_WINDOW_BYTES:
             self._large_batch_time = self._loop.time()
-        source.expected_bytes = max(len(request), (source.expected_bytes or 0) // 2)
+        stream.expected_bytes = max(len(request), (stream.expected_bytes or 0) // 2)
         if self.uncommitted.used > limits.MOST_BYTES_IN_FLIGHT:  # Idle streams all woke at once.
             raise Unavailable("the store is behind; resend what has no ack")
         size = len(request) + _BYTES_PER_BATCH
         self.uncommitted.used += size
         outcome: Outcome = self._loop.create_future()
-        self.writer.submit(Submission(request, source.sender, (outcome, size)))
+        self.writer.submit(Submission(request, stream.sender, (outcome, size)))
         return outcome
 
     async def _wait_for_store(self, patience: float | None) -> None:
@@ -107,12 +107,12 @@ class Intake:
         except TimeoutError:
             raise Unavailable("the store is behind; send this batch again later") from None
 
-    async def _read_with_room(self, source: Source, patience: float | None) -> bytes | None:
+    async def _read_with_room(self, stream: BatchStream, patience: float | None) -> bytes | None:
         def release() -> None:
             self._reading.release(reserved.pop() if reserved else 0)
 
         await self._reading.wait_for_room()
-        reserved = [source.expected_bytes or limits.BATCH_BYTES]
+        reserved = [stream.expected_bytes or limits.BATCH_BYTES]
         self._reading.used += reserved[0]
         with ExitStack() as afterwards:
             afterwards.callback(release)
@@ -120,7 +120,7 @@ class Intake:
             is_quiet = self._loop.time() > self._large_batch_time + _RESERVATION_SECONDS
             seconds = _QUIET_RESERVATION_SECONDS if is_quiet else _RESERVATION_SECONDS
             afterwards.callback(self._loop.call_later(seconds, release).cancel)
-            return await self._guard.read(source.read)
+            return await self._guard.read(stream.read)
 
     def _deliver(self, submissions: Sequence[Submission]) -> None:
         for submission in submissions:

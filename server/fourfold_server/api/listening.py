@@ -45,12 +45,13 @@ class Port:
 
     def bind(self) -> None:
         """Take every address. With only some, callers would be split between two servers."""
-        for left, (family, (host, _, *scope)) in enumerate(self._places, 1 - len(self._places)):
+        for tried, (family, (host, _, *scope)) in enumerate(self._places, 1):
             try:
                 self.sockets.append(_bound(family, (host, self.number, *scope)))
             except OSError as error:
                 # `localhost` names ::1 even where IPv6 is off.
-                if error.errno not in _NO_SUCH_FAMILY or not (self.sockets or left):
+                has_others = self.sockets or tried < len(self._places)
+                if error.errno not in _NO_SUCH_FAMILY or not has_others:
                     raise self.failure(error) from error
             else:
                 self.number = self.sockets[0].getsockname()[1]
@@ -110,6 +111,7 @@ class Listening:
 
 @contextmanager
 def listening(settings: Settings) -> Iterator[Listening]:
+    """Check the settings for tokens and TLS, and hold both ports for the length of the block."""
     tokens = read_tokens(settings.tokens_file) if settings.tokens_file else None
     ports = Port("--listen", settings.listen), Port("--http", settings.http)
     plan = Listening(*ports, tokens, _tls(settings))

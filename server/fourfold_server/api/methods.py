@@ -45,7 +45,7 @@ class Method:
 
     @property
     def takes_batches(self) -> bool:
-        """If so, its handler reads the bytes itself, once there is room for them."""
+        """Whether its requests are batches, which its handler reads once there is room for them."""
         return self.request_class in (pb.IngestRequest, pb.SendRequest)
 
     def parse(self, request: bytes) -> Message:

@@ -24,8 +24,8 @@ from fourfold_server.query.queries import Queries
 _SLOW_SECONDS = 0.5
 _OLDEST_SECONDS = 300  # Prometheus itself takes a sample as current for this long.
 _QUICK_THREADS = 4  # One works at a time. The others take over from one that turns out slow.
-_TURN_SECONDS = 1.0
-_SLOW_GRACE_SECONDS = 0.1
+_QUICK_SECONDS = 1.0  # The longest that one monitor may hold up the others.
+_SLOW_GRACE_SECONDS = 0.1  # Enough for a slow monitor whose answers are still cached.
 
 
 @dataclass
@@ -63,21 +63,21 @@ class MonitorGauges:
         """The monitors' series, by a time of `time.monotonic`."""
         asked = time.monotonic()
         monitors = [(self._monitor(summary.monitor), summary) for summary in summaries]
-        slow = [pair for pair in monitors if pair[0].is_slow]
-        quick = [pair for pair in monitors if not pair[0].is_slow]
+        slow = [(m, summary) for m, summary in monitors if m.is_slow]
+        quick = [(m, summary) for m, summary in monitors if not m.is_slow]
         # The stalest first, so that a scrape that runs out of time does not always miss the same.
         quick.sort(key=lambda pair: (pair[0].as_of, len(pair[0].settings.classes)))
         for monitor, summary in quick:
             # Another scrape may be computing it, from a moment too early or in time for this one.
             while monitor.as_of < asked and (left := deadline - time.monotonic()) > 0:
                 computing = self._compute(monitor, summary, self._quick)
-                await asyncio.wait([computing], timeout=min(_TURN_SECONDS, left))
+                await asyncio.wait([computing], timeout=min(_QUICK_SECONDS, left))
                 if not computing.done():
                     monitor.is_slow = True
                     break
         if started := [self._compute(monitor, summary, self._slow) for monitor, summary in slow]:
             await asyncio.wait(started, timeout=_SLOW_GRACE_SECONDS)
-        needed = quick + [pair for pair in slow if pair[0].as_of < asked - _OLDEST_SECONDS]
+        needed = quick + [(m, summary) for m, summary in slow if m.as_of < asked - _OLDEST_SECONDS]
         if awaited := [monitor.computing for monitor, _ in needed if monitor.computing]:
             await asyncio.wait(awaited, timeout=max(deadline - time.monotonic(), 0))
         return [each for pair in monitors for each in _series(*pair, asked)]
@@ -110,6 +110,7 @@ class MonitorGauges:
 
 
 def _series(monitor: _Monitor, summary: pb.MonitorSummary, asked: float) -> list[Series]:
+    """A monitor's latest series, with their age if they were computed before this scrape."""
     labels, age = {"monitor": summary.monitor.name}, asked - monitor.as_of
     if monitor.series is None or age > _OLDEST_SECONDS:
         return [Series("monitor_up", labels, 0), *status(summary)]

@@ -29,7 +29,7 @@ class QueryPool:
     def __init__(self) -> None:
         self._threads = ThreadPoolExecutor(_THREADS, "fourfold-query")
         self._waiting = 0
-        self._watchers_turn = asyncio.Semaphore(_THREADS - 1)  # One is always left for the rest.
+        self._for_watchers = asyncio.Semaphore(_THREADS - 1)  # One is always left for the rest.
         self._shared = WeakValueDictionary[Hashable, _SharedAnswer]()
 
     async def run(self, function: Callable[..., T], *arguments: object) -> T:
@@ -43,14 +43,14 @@ class QueryPool:
             self._waiting -= 1
 
     async def run_shared(self, key: Hashable, function: Callable[..., T], *arguments: object) -> T:
-        """For open streams, which wait their turn and are never refused.
+        """Call the function on a thread for an open stream, which waits and is never refused.
 
         Callers with equal keys share one call, if it began after they asked.
         """
         asked, answer = time.perf_counter_ns(), self._shared.setdefault(key, _SharedAnswer())
         async with answer.lock:
             if answer.started <= asked:
-                async with self._watchers_turn:
+                async with self._for_watchers:
                     started = time.perf_counter_ns()
                     answer.value = await self._on_thread(function, *arguments)
                     answer.started = started

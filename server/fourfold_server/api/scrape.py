@@ -25,7 +25,7 @@ _COMPUTING_SHARE = 0.7  # Of the timeout. The rest is for writing and sending th
 
 
 class Scrapes:
-    """On threads that are not the queries', so that neither starves the other."""
+    """Answers scrapes, on threads that are not the queries', so that neither starves the other."""
 
     def __init__(self, service: Service) -> None:
         self._service = service
@@ -75,7 +75,10 @@ def _timeout(request: web.Request) -> float:
 
 
 def _exposition(series: Iterable[Series]) -> bytes:
-    """Written here because prometheus_client checks every label, at five times the cost."""
+    """The series in Prometheus's text format.
+
+    prometheus_client could write it, but checks every label, at five times the cost.
+    """
 
     @cache
     def written(*pairs: tuple[str, str]) -> str:

@@ -39,6 +39,7 @@ class Running:
 
 @asynccontextmanager
 async def running(settings: Settings, clock: Clock) -> AsyncIterator[Running]:
+    """Open the store and serve both ports for the length of the block, then drain and close."""
     async with AsyncExitStack() as stack:
         ports = stack.enter_context(listening(settings))
         database = open_store(settings.store)
@@ -61,9 +62,8 @@ async def running(settings: Settings, clock: Clock) -> AsyncIterator[Running]:
         await grpc.start()
         stack.push_async_callback(grpc.stop)
         stack.callback(service.draining.set)
-        yield Running(
-            str(ports.grpc), f"{'https' if ports.tls else 'http'}://{ports.http}", service, http
-        )
+        scheme = "https" if ports.tls else "http"
+        yield Running(str(ports.grpc), f"{scheme}://{ports.http}", service, http)
 
 
 def serve(settings: Settings) -> None:
@@ -89,10 +89,7 @@ def _tune_process() -> None:
     sys.setswitchinterval(0.0005)
     if platform.libc_ver()[0] == "glibc":
         # Reuse the memory of one commit's arrays for the next, in place of faulting it in anew.
-        trim_threshold, mmap_threshold, arena_max = -1, -3, -8
-        for option, value in {
-            trim_threshold: 64 << 20,
-            mmap_threshold: 32 << 20,
-            arena_max: 1,
-        }.items():
+        trim_threshold, mmap_threshold, arena_max = -1, -3, -8  # As malloc.h numbers them.
+        tuning = {trim_threshold: 64 << 20, mmap_threshold: 32 << 20, arena_max: 1}
+        for option, value in tuning.items():
             ctypes.CDLL(None).mallopt(option, value)

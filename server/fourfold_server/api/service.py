@@ -14,7 +14,7 @@ from fourfold_server.answers.curves import curves
 from fourfold_server.answers.report import report
 from fourfold_server.answers.threshold import threshold
 from fourfold_server.api.caller import Caller
-from fourfold_server.api.intake import Intake, Outcome, Read, Source, reply_to
+from fourfold_server.api.intake import BatchStream, Intake, Outcome, Read, reply_to
 from fourfold_server.api.query_pool import QueryPool
 from fourfold_server.api.store_health import StoreHealth
 from fourfold_server.api.telemetry import Telemetry
@@ -28,6 +28,8 @@ from fourfold_server.store import monitors
 from fourfold_server.store.database import Database
 
 _SEND_PATIENCE_SECONDS = 5
+_WATCH_SECONDS = 1.0  # Between looks at a watched report, unless the request says.
+_LEAST_WATCH_SECONDS, _MOST_WATCH_SECONDS = 0.1, 86_400  # So that no watch spins, or overflows.
 _CLOSE_ENOUGH = 0.75  # For a name to be offered in place of a mistyped one.
 
 
@@ -70,10 +72,10 @@ class Service:
     ) -> None:
         """Acknowledge each batch in order, reading ahead while earlier ones are committed."""
         owed = asyncio.Queue[Outcome](limits.ACKS_OWED_PER_STREAM)
-        source = Source(read, caller.as_sender())
+        stream = BatchStream(read, caller.as_sender())
 
         async def read_all() -> None:
-            while (outcome := await self.intake.take(source)) is not None:
+            while (outcome := await self.intake.take(stream)) is not None:
                 owed.put_nowait(outcome)
                 self._acks_owed += 1
                 crowded = self._acks_owed > limits.ACKS_OWED
@@ -105,8 +107,8 @@ class Service:
             raise Unavailable(f"{limits.STREAMS:,} calls are waiting; send this batch again later")
         self._sends += 1
         try:
-            source = Source(read, caller.as_sender())
-            if (outcome := await self.intake.take(source, _SEND_PATIENCE_SECONDS)) is None:
+            stream = BatchStream(read, caller.as_sender())
+            if (outcome := await self.intake.take(stream, _SEND_PATIENCE_SECONDS)) is None:
                 raise Invalid("the call has no message")
             reply = await reply_to(outcome)
         finally:
@@ -121,7 +123,8 @@ class Service:
     async def watch_report(
         self, request: pb.WatchReportRequest, caller: Caller
     ) -> AsyncIterator[pb.WatchReportResponse]:
-        interval = request.interval.seconds + request.interval.nanos / 1e9 or 1.0
+        interval = request.interval.seconds + request.interval.nanos / 1e9 or _WATCH_SECONDS
+        interval = min(max(interval, _LEAST_WATCH_SECONDS), _MOST_WATCH_SECONDS)
         name, key = request.report.selection.monitor, request.report.SerializeToString()
         reported = sent = None
         with self._stream():
@@ -134,7 +137,7 @@ class Service:
                         yield pb.WatchReportResponse(report=current)
                     reported, sent = revision, current
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self.draining.wait(), min(max(interval, 0.1), 86_400))
+                    await asyncio.wait_for(self.draining.wait(), interval)
         raise Unavailable("the server is shutting down")
 
     async def get_curves(self, request: pb.GetCurvesRequest, _: Caller) -> pb.GetCurvesResponse:

@@ -45,9 +45,8 @@ class _Trial:
     def passes(self, stuck_seconds: float) -> bool:
         """The latest result, unless the check under way has taken too long."""
         is_running = self._running is not None and not self._running.done()
-        return self._passed and not (
-            is_running and time.monotonic() > self._started + stuck_seconds
-        )
+        is_stuck = is_running and time.monotonic() > self._started + stuck_seconds
+        return self._passed and not is_stuck
 
     def close(self) -> None:
         self._thread.shutdown(wait=False)
@@ -66,22 +65,22 @@ class StoreHealth:
     def __init__(self, database: Database, writer: Writer) -> None:
         self._database, self._writer = database, writer
         self._synchronous: bool | None = None
-        self._reading = _Trial("read", self._try_reading)
-        self._writing = _Trial("write", lambda: schema.try_writing(database))
+        self._read_trial = _Trial("read", self._try_reading)
+        self._write_trial = _Trial("write", lambda: schema.try_writing(database))
 
     async def check(self) -> StoreState:
         await asyncio.wait(
-            [self._reading.start(), self._writing.start()], timeout=_PATIENCE_SECONDS
+            [self._read_trial.start(), self._write_trial.start()], timeout=_PATIENCE_SECONDS
         )
-        readable = self._reading.passes(stuck_seconds=_PATIENCE_SECONDS / 2)
+        readable = self._read_trial.passes(stuck_seconds=_PATIENCE_SECONDS / 2)
         commits_fail = time.monotonic() < self._writer.store_failed_at + _FAILED_COMMIT_SECONDS
         commits_fail |= not self._writer.is_alive()
-        writable = readable and self._writing.passes(_STUCK_WRITE_SECONDS) and not commits_fail
+        writable = readable and self._write_trial.passes(_STUCK_WRITE_SECONDS) and not commits_fail
         return StoreState(readable, writable, self._synchronous if readable else None)
 
     def close(self) -> None:
-        self._reading.close()
-        self._writing.close()
+        self._read_trial.close()
+        self._write_trial.close()
 
     def _try_reading(self) -> None:
         with self._database.read() as transaction:

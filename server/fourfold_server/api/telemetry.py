@@ -5,15 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from prometheus_client import (
-    CollectorRegistry,
-    Counter,
-    Gauge,
-    Histogram,
-    Metric,
-    ProcessCollector,
-    generate_latest,
-)
+import prometheus_client as prometheus
 
 from fourfold_server.errors import RequestError
 
@@ -27,42 +19,42 @@ class Internal(RequestError):
 
 
 class Telemetry:
-    """Nothing here is touched for each batch of a stream."""
+    """The server's own Prometheus metrics. None is touched for each batch of a stream."""
 
     def __init__(self) -> None:
-        self._registry = registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
-        self.commits = Histogram(
+        self._registry = registry = prometheus.CollectorRegistry()
+        prometheus.ProcessCollector(registry=registry)
+        self.commits = prometheus.Histogram(
             "fourfold_commit_duration_seconds",
             "The time to count and commit one group of batches.",
             buckets=_SECONDS,
             registry=registry,
         )
-        self._durations = Histogram(
+        self._durations = prometheus.Histogram(
             "fourfold_request_duration_seconds",
             "The time to answer a unary RPC, over gRPC or HTTP.",
             ["method"],
             buckets=_SECONDS,
             registry=registry,
         )
-        self._requests = Counter(
+        self._requests = prometheus.Counter(
             "fourfold_requests",
             "RPCs that have ended, over gRPC or HTTP, by status.",
             ["method", "code"],
             registry=registry,
         )
-        self.bytes_in_flight = Gauge(
+        self.bytes_in_flight = prometheus.Gauge(
             "fourfold_in_flight_bytes", "Batches that wait for their commit.", registry=registry
         )
-        self.streams = Gauge(
+        self.streams = prometheus.Gauge(
             "fourfold_open_streams", "Open Ingest and WatchReport streams.", registry=registry
         )
 
     def exposition(self) -> bytes:
-        return generate_latest(self)
+        return prometheus.generate_latest(self)
 
-    def collect(self) -> Iterator[Metric]:
-        """Without the `_created` series, which the library can only turn off for the process."""
+    def collect(self) -> Iterator[prometheus.Metric]:
+        """The metrics, less the `_created` series that the library turns off only globally."""
         for family in self._registry.collect():
             family.samples = [s for s in family.samples if not s.name.endswith("_created")]
             yield family
