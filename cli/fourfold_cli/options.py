@@ -66,7 +66,11 @@ def pairs(metavar: str = "KEY=VALUE") -> dict[str, Any]:
 
 
 def given(**values: Any) -> dict[str, Any]:
-    """The values that the user gave. Zero is one."""
+    """The values that the user gave: not None, False or empty.
+
+    >>> given(threshold=0, beta=None, by=("country",), mature=False)
+    {'threshold': 0, 'by': ['country']}
+    """
     return {
         name: list(value) if isinstance(value, tuple) else value
         for name, value in values.items()
@@ -74,20 +78,24 @@ def given(**values: Any) -> dict[str, Any]:
     }
 
 
-def _connect(
-    server: str, tls_client_cert: Path | None, tls_client_key: Path | None, **settings: Any
-) -> Client:
+def _connect(server: str, **settings: Any) -> Client:
     # The commands say themselves what the client would log.
     logging.getLogger("fourfold").addHandler(logging.NullHandler())
-    client = Client(
-        server, tls_client_cert=tls_client_cert, tls_client_key=tls_client_key, **settings
-    )
-    return click.get_current_context().with_resource(client)
+    return click.get_current_context().with_resource(Client(server, **settings))
+
+
+def from_environment(flag: str) -> dict[str, Any]:
+    """The attributes of an option that can also be given as FOURFOLD_<NAME>.
+
+    >>> from_environment("--tls-ca")["envvar"]
+    'FOURFOLD_TLS_CA'
+    """
+    name = "FOURFOLD_" + flag.removeprefix("--").replace("-", "_").upper()
+    return {"envvar": name, "show_envvar": True}
 
 
 def _variable(flag: str, **attributes: Any) -> click.Option:
-    name = "FOURFOLD_" + flag.removeprefix("--").replace("-", "_").upper()
-    return option(flag, envvar=name, show_envvar=True, **attributes)
+    return option(flag, **from_environment(flag), **attributes)
 
 
 # FOURFOLD_TLS_CERT and FOURFOLD_TLS_KEY are the server's, and may be set in the same container.
@@ -117,23 +125,15 @@ connection = group(
 def rows(prefix: str = "") -> Decorator:
     """Options that choose rows. The command gets `rows` or `PREFIX_rows`, for `select`."""
     flag = f"--{prefix}-" if prefix else "--"
-    whose = f"The {prefix}'s " if prefix else ""
+
+    def of_range(name: str, purpose: str, **attributes: Any) -> click.Option:
+        purpose = f"The {prefix}'s --{name}." if prefix else purpose
+        return option(flag + name, help=purpose, **attributes)
+
     options = [
-        option(
-            f"{flag}since",
-            metavar="TIME",
-            help=f"{whose}--since." if prefix else "From a time (UTC unless it says), or 6h ago.",
-        ),
-        option(
-            f"{flag}until",
-            metavar="TIME",
-            help=f"{whose}--until." if prefix else "Up to a time, or 1d ago.",
-        ),
-        option(
-            f"{flag}where",
-            **pairs(),
-            help=f"{whose}--where." if prefix else "Only this segment value. Repeatable.",
-        ),
+        of_range("since", "From a time (UTC unless it says), or 6h ago.", metavar="TIME"),
+        of_range("until", "Up to a time, or 1d ago.", metavar="TIME"),
+        of_range("where", "Only this segment value. Repeatable.", **pairs()),
     ]
     if not prefix:
         options += [
@@ -149,6 +149,7 @@ def rows(prefix: str = "") -> Decorator:
 
 
 def select(monitor: str, rows: dict[str, Any]) -> pb.Selection:
+    """The selection that the options of `rows` mean."""
     if DURATION.fullmatch(rows.get("until", "")):
         # `--since 14d --until 7d` is the week before last.
         spans = {
@@ -218,6 +219,12 @@ def _conditions(
 
 
 def _weights(formula: str) -> dict[str, float]:
+    """Each metric's weight in a composite's formula.
+
+    >>> _weights("0.3*f1 - recall[fraud]")
+    {'f1': 0.3, 'recall[fraud]': -1.0}
+    """
+    # A sign, perhaps a weight and "*", and a metric's name with perhaps a class in brackets.
     term = r"\s*([+-]?)\s*(?:([\d.]+(?:e[+-]?\d+)?)\s*\*)?\s*([A-Za-z_][\w@]*(?:\[[^]]*\])?)\s*"
     weights: dict[str, float] = {}
     terms = list(re.finditer(term, formula))

@@ -77,7 +77,11 @@ def rate(value: float) -> str:
 
 
 def score(value: float) -> str:
-    """Says when it has rounded, since a rounded threshold could decide some rows the other way."""
+    """A score to six digits, marked if rounded: it could then decide some rows the other way.
+
+    >>> score(0.25), score(1 / 3)
+    ('0.25', '~0.333333')
+    """
     short = f"{value:.6g}"
     return short if float(short) == value else f"~{short}"
 
@@ -100,9 +104,9 @@ def figure(value: pb.Value | None) -> str:
 def optional(message: Message, field: str, spell: Callable[[float], str] = rate) -> str:
     """A numeric field that may be absent, which is not the same as zero."""
     may_be_absent = message.DESCRIPTOR.fields_by_name[field].has_presence
-    return (
-        ABSENT if may_be_absent and not message.HasField(field) else spell(getattr(message, field))
-    )
+    if may_be_absent and not message.HasField(field):
+        return ABSENT
+    return spell(getattr(message, field))
 
 
 def interval(value: pb.Value) -> str:

@@ -106,9 +106,9 @@ def send(client: Client, **job: Any) -> None:
     FILE is CSV, TSV, JSON Lines or Parquet, or - for standard input. Text may be gzipped. Running
     the same command again counts nothing twice. Exits with 1 if any row is rejected.
     """
-    from fourfold_cli.sending import Job, send_file
+    from fourfold_cli.sending import SendJob, send_file
 
-    click.get_current_context().exit(send_file(client, Job(labels_only=False, **job)))
+    click.get_current_context().exit(send_file(client, SendJob(labels_only=False, **job)))
 
 
 @click.command()
@@ -125,6 +125,6 @@ def label(client: Client, **job: Any) -> None:
 
     They may come before or after their predictions. FILE is read as by `fourfold send`.
     """
-    from fourfold_cli.sending import Job, send_file
+    from fourfold_cli.sending import SendJob, send_file
 
-    click.get_current_context().exit(send_file(client, Job(labels_only=True, **job)))
+    click.get_current_context().exit(send_file(client, SendJob(labels_only=True, **job)))

@@ -7,16 +7,13 @@ from typing import Any
 
 import click
 
-from fourfold_cli.options import FILE
+from fourfold_cli.options import FILE, from_environment
 from fourfold_cli.output import printable
 
 
-def setting(flag: str, *names: str, **attributes: Any) -> Callable[[Any], Any]:
+def setting(flag: str, **attributes: Any) -> Callable[[Any], Any]:
     """An option that can also be given as FOURFOLD_<NAME>."""
-    variable = "FOURFOLD_" + flag.removeprefix("--").replace("-", "_").upper()
-    return click.option(
-        flag, *names, envvar=variable, show_envvar=True, show_default=True, **attributes
-    )
+    return click.option(flag, show_default=True, **from_environment(flag), **attributes)
 
 
 store_option = setting(
@@ -95,7 +92,7 @@ def restore(file: Path, store: str) -> None:
 
 
 def fail_for_damage(left_out: list[str]) -> None:
-    """A copy that is not whole must not look like a success to a scheduled job."""
+    """Fail if anything was left out, so that a scheduled job cannot take it for a success."""
     if left_out:
         raise click.ClickException(f"damaged, and so left out: {'; '.join(left_out)}")
 

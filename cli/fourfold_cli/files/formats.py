@@ -19,15 +19,19 @@ from numpy.typing import NDArray
 Reject = Callable[[int, str], None]
 
 DELIMITERS = ",;\t|"
-HEADER_SEARCH_LINES = 100
-BLOCK_BYTES = 2 << 20
-CHUNK_CELLS = 1 << 19
+HEADER_SEARCH_LINES = 100  # Exports may put a title and notes above the header.
+BLOCK_BYTES = 2 << 20  # Read at a time, and so also the most that one row of CSV may have.
+CHUNK_CELLS = 1 << 19  # Read from Parquet at a time: about 4 MB of numbers.
 
 _JSON = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
 
 
 def plain(name: str) -> str:
-    """A column's name without case, spaces, hyphens and underscores."""
+    """A column's name without case, spaces, hyphens and underscores.
+
+    >>> plain("Event_Time") == plain("event time")
+    True
+    """
     return "".join(name.casefold().replace("_", " ").replace("-", " ").split())
 
 
@@ -40,7 +44,7 @@ class Chunk:
 
 
 @dataclass(frozen=True)
-class Text:
+class TextFile:
     """A file of text, compressed or not."""
 
     path: Path
@@ -72,9 +76,9 @@ class Format(ABC):
 
 
 class Delimited(Format):
-    """The header is the line that, split by one of the delimiters, has the most wanted names."""
+    """CSV or the like. Its header is the line that, split somehow, has the most wanted names."""
 
-    def __init__(self, text: Text, wanted: Sequence[str], odd_quotes: bool) -> None:
+    def __init__(self, text: TextFile, wanted: Sequence[str], odd_quotes: bool) -> None:
         self.text = text
         self.odd_quotes = odd_quotes
         lines = list(islice(text.lines(), HEADER_SEARCH_LINES))
@@ -165,9 +169,12 @@ class Delimited(Format):
 
 
 class JsonLines(Format):
-    """Numbers keep their spelling, so a long id loses no digits and a key may change its type."""
+    """A JSON object on each line.
 
-    def __init__(self, text: Text, wanted: Sequence[str]) -> None:
+    Numbers keep their spelling, so a long id loses no digits and a key may change its type.
+    """
+
+    def __init__(self, text: TextFile, wanted: Sequence[str]) -> None:
         self.text = text
         keys: dict[str, Any] = {}
         # A key such as "label" may first appear on the last line. Searching beats parsing.
@@ -241,7 +248,7 @@ class Parquet(Format):
 
 
 def _simple(column: pa.Array) -> pa.Array:
-    """Leaves one way to hold text, of Arrow's many."""
+    """The column with its text as plain strings, of Arrow's many ways to hold text."""
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     is_text = column.type in (pa.large_string(), pa.string_view())

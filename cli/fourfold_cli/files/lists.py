@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fourfold_cli.files.reader import Rows
+from fourfold_cli.files.reader import ParsedRows
 from fourfold_cli.files.rejections import Rejections
 
 # Lines are sorted in memory about this many at a time.
 PART_LINES = 400_000
-MOST_PARTS = 200
+MOST_PARTS = 200  # Each is an open file, and macOS allows a process 256 by default.
 
 
 @dataclass(frozen=True)
@@ -31,9 +31,9 @@ class Lists:
 
 
 def gather(
-    chunks: Iterator[Rows], lines: int, rejections: Rejections, advance: Callable[[int], None]
+    chunks: Iterator[ParsedRows], lines: int, rejections: Rejections, advance: Callable[[int], None]
 ) -> Iterator[Lists]:
-    """Deals the lines into files by list id, so that memory holds one file at a time."""
+    """Whole lists, some at a time. Lines are first dealt into files by list id, to save memory."""
     count = min(lines // PART_LINES + 1, MOST_PARTS)
     with TemporaryDirectory(prefix="fourfold-") as folder:
         paths = [str(Path(folder, str(part))) for part in range(count)]
@@ -57,7 +57,7 @@ def gather(
             advance(table.num_rows)
 
 
-def _flatten(rows: Rows, rejections: Rejections) -> pa.RecordBatch:
+def _flatten(rows: ParsedRows, rejections: Rejections) -> pa.RecordBatch:
     nameless = np.asarray(pc.equal(rows.columns["list"], ""))
     reasons = ["the list id is empty"] * Rejections.NAMED
     rejections.add_many(rows.numbers[nameless & rows.readable], reasons)

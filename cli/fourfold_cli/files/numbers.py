@@ -13,10 +13,15 @@ from fourfold_cli.files.source import Unreadable
 from fourfold_cli.files.text import as_text, is_text
 
 OTHER_MARK = {".": ",", ",": "."}
+VOTERS = 1000  # The numbers of each chunk that decide a column's decimal mark.
 
 
 def as_numbers(column: pa.Array, mark: str = ".") -> NDArray[np.float64]:
-    """The values, with NaN for whatever is not a number. `mark` is the decimal mark."""
+    """The values, with NaN for whatever is not a number. `mark` is the decimal mark.
+
+    >>> as_numbers(pa.array(["1.234,5", "50%", "many"]), mark=",").tolist()
+    [1234.5, 0.5, nan]
+    """
     kind = column.type
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
         return _floats(column)
@@ -54,7 +59,7 @@ def decimal_marks(chunks: Iterable[Sequence[pa.Array]], count: int, usual: str |
         votes = [Counter[str]() for _ in columns]
         for column, vote in zip(columns, votes, strict=True):
             for mark in OTHER_MARK if is_text(column) else ():
-                marked = column.filter(pc.match_substring(column, mark))[:1000]
+                marked = column.filter(pc.match_substring(column, mark))[:VOTERS]
                 marked = marked.filter(pc.match_substring_regex(marked, rf"[{mark}]\d[^.,]*$"))
                 grouped = pc.match_substring_regex(
                     marked, rf"^[^\d.,]*[1-9]\d?\d?([{mark}]\d{{3}})+\D*$"
@@ -63,7 +68,7 @@ def decimal_marks(chunks: Iterable[Sequence[pa.Array]], count: int, usual: str |
                 if grouped.true_count and mark != usual:
                     doubtful = doubtful or marked.filter(grouped)[0].as_py()
         if total := sum(votes, Counter[str]()):
-            return [(+vote or total).most_common(1)[0][0] for vote in votes]
+            return [(vote if vote.total() else total).most_common(1)[0][0] for vote in votes]
         if not any(map(is_text, columns)):
             break
     if doubtful:

@@ -32,17 +32,17 @@ class Spelling:
 
 
 @dataclass(frozen=True)
-class Rows:
+class ParsedRows:
     """A column for each role, with each row's number in the file and whether it is readable."""
 
     columns: pa.RecordBatch
     numbers: NDArray[np.int64]
     readable: NDArray[np.bool_]
 
-    def only(self, keep: NDArray[np.bool_]) -> "Rows":
+    def only(self, keep: NDArray[np.bool_]) -> "ParsedRows":
         if keep.all():
             return self
-        return Rows(self.columns.filter(keep), self.numbers[keep], self.readable[keep])
+        return ParsedRows(self.columns.filter(keep), self.numbers[keep], self.readable[keep])
 
 
 def family(role: str) -> str:
@@ -74,14 +74,16 @@ class Reader:
             if len(chunk.rows):
                 yield chunk.columns
 
-    def read(self, rejections: Rejections, rename_class: Callable[[str], str]) -> Iterator[Rows]:
+    def read(
+        self, rejections: Rejections, rename_class: Callable[[str], str]
+    ) -> Iterator[ParsedRows]:
         for chunk in self.source.format.chunks(list(self.positions.values()), rejections.add):
             if len(chunk.rows):
                 yield self._convert(chunk, rejections, rename_class)
 
     def _convert(
         self, chunk: Chunk, rejections: Rejections, rename_class: Callable[[str], str]
-    ) -> Rows:
+    ) -> ParsedRows:
         columns = {}
         readable = np.ones(len(chunk.rows), bool)
         for (role, position), raw in zip(self.positions.items(), chunk.columns, strict=True):
@@ -108,4 +110,4 @@ class Reader:
                 )
                 rejections.add_many(chunk.rows[bad], reasons)
             columns[role] = values
-        return Rows(pa.record_batch(columns), chunk.rows, readable)
+        return ParsedRows(pa.record_batch(columns), chunk.rows, readable)

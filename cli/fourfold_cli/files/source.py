@@ -16,15 +16,8 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from fourfold_cli.files.formats import (
-    BLOCK_BYTES,
-    Delimited,
-    Format,
-    JsonLines,
-    Parquet,
-    Text,
-    plain,
-)
+from fourfold_cli.files import formats
+from fourfold_cli.files.formats import BLOCK_BYTES, Format, TextFile, plain
 
 COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 LISTED_COLUMNS = 40
@@ -36,6 +29,8 @@ class Unreadable(Exception):
 
 @dataclass(frozen=True)
 class Source:
+    """An open input file: its format, a digest of its content, and its size in rows."""
+
     format: Format
     digest: str
     rows: int
@@ -61,7 +56,7 @@ class Source:
 
 @contextmanager
 def open_source(name: str, wanted: Sequence[str], encoding: str | None) -> Iterator[Source]:
-    """`wanted` has the names that the header is likely to hold."""
+    """Open a file, or standard input for "-". `wanted` has the names that its header may hold."""
     try:
         with TemporaryDirectory(prefix="fourfold-") as folder:
             path = Path(name)
@@ -83,7 +78,7 @@ def _identify(path: Path, wanted: Sequence[str], encoding: str | None) -> Source
     with path.open("rb") as file:
         magic = file.read(4)
     if magic == b"PAR1":
-        parquet = Parquet(path)
+        parquet = formats.Parquet(path)
         digest = xxhash.xxh3_128()
         with path.open("rb") as file:
             while block := file.read(BLOCK_BYTES):
@@ -98,7 +93,7 @@ def _identify(path: Path, wanted: Sequence[str], encoding: str | None) -> Source
     if head.startswith(b"PAR1"):
         raise Unreadable("this is a compressed Parquet file; unpack it first")
     encoding = codecs.lookup(encoding or json.detect_encoding(head)).name
-    text = Text(path, compression, "utf-8-sig" if encoding == "utf-8" else encoding)
+    text = TextFile(path, compression, "utf-8-sig" if encoding == "utf-8" else encoding)
     text_digest, lines, quotes = _check(text)
     start = head.decode(text.encoding, "ignore").lstrip()
     if not start:
@@ -106,11 +101,11 @@ def _identify(path: Path, wanted: Sequence[str], encoding: str | None) -> Source
     if re.match(r"\[\s*\{|\{\s*\n", start):
         raise Unreadable("JSON needs one object on each line; `jq -c '.[]'` converts an array")
     if start.startswith("{"):
-        return Source(JsonLines(text, wanted), text_digest, lines)
-    return Source(Delimited(text, wanted, odd_quotes=quotes % 2 == 1), text_digest, lines)
+        return Source(formats.JsonLines(text, wanted), text_digest, lines)
+    return Source(formats.Delimited(text, wanted, odd_quotes=quotes % 2 == 1), text_digest, lines)
 
 
-def _check(text: Text) -> tuple[str, int, int]:
+def _check(text: TextFile) -> tuple[str, int, int]:
     """Reads to the end, so that a damaged file is refused before any of it has been sent.
 
     Gives its digest, and how many lines and quotes it has.

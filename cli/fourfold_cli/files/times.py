@@ -32,7 +32,11 @@ PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
 def as_times(column: pa.Array, order: str | None, zone: str) -> NDArray[np.float64]:
-    """Unix seconds, with NaN for whatever is not a time. `zone` is for times that name none."""
+    """Unix seconds, with NaN for whatever is not a time. `zone` is for times that name none.
+
+    >>> as_times(pa.array(["2 Jan 1970 1:00 pm", "soon"]), None, "UTC").tolist()
+    [133200.0, nan]
+    """
     if pa.types.is_date(column.type):
         column = column.cast(pa.timestamp("s"))
     if pa.types.is_timestamp(column.type):
@@ -119,6 +123,7 @@ def _spelled(text: pa.Array, order: str | None, zone: str) -> NDArray[np.float64
 
 @lru_cache(maxsize=1 << 14)
 def _midnight(date: str, order: str | None) -> float:
+    """The Unix time at which a date begins in UTC, or NaN if it is no date in this order."""
     date = re.sub(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b", "", date.lower())
     date = re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1 \2 \3", date).replace("sept ", "sep ")
     words = " ".join(re.findall(r"[^\s,./-]+", date))

@@ -12,7 +12,7 @@ from fourfold.values import to_name
 from fourfold_cli.files.reader import Reader
 from fourfold_cli.files.source import Unreadable
 from fourfold_cli.files.text import MISSING, as_text
-from fourfold_cli.sending.job import Job
+from fourfold_cli.sending.job import SendJob
 from fourfold_server.classes import plain, truth
 from fourfold_server.limits import CLASSES
 from fourfold_server.names import listed
@@ -24,7 +24,7 @@ EXPONENT = re.compile(r"-?\d(\.\d+)?[eE]\+0\d")
 class ClassNames:
     """Reads NA and the like as no value, and 1.0e+00 as 1, unless a class has that very name."""
 
-    def __init__(self, job: Job, existing: pb.Monitor) -> None:
+    def __init__(self, job: SendJob, existing: pb.Monitor) -> None:
         self.declared = {*job.classes, *job.class_scores, job.positive, *existing.classes}
         self.seen_missing: set[str] = set()
 
@@ -37,8 +37,8 @@ class ClassNames:
         return to_name(float(name)) if EXPONENT.fullmatch(name) else name
 
 
-def classes_to_declare(job: Job, reader: Reader, names: ClassNames, is_new: bool) -> list[str]:
-    """Empty where the server can tell the classes by itself.
+def classes_to_declare(job: SendJob, reader: Reader, names: ClassNames, is_new: bool) -> list[str]:
+    """The classes to declare for the monitor, or none if the server can tell them by itself.
 
     The answer does not depend on `is_new`, so that a second run sends the very same batches.
     """

@@ -11,7 +11,7 @@ from fourfold_cli.files.source import Source
 
 
 @dataclass(frozen=True)
-class Job:
+class SendJob:
     monitor: str
     file: str
     labels_only: bool

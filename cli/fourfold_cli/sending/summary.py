@@ -11,13 +11,13 @@ from fourfold_cli.files.reader import Reader
 from fourfold_cli.files.rejections import Rejections
 from fourfold_cli.output import printable
 from fourfold_cli.sending.classes import ClassNames
-from fourfold_cli.sending.job import Job
+from fourfold_cli.sending.job import SendJob
 from fourfold_cli.terminal import plural
 from fourfold_server.names import listed
 
 
 def notes(
-    job: Job, reader: Reader, names: ClassNames, described: pb.GetMonitorResponse | None
+    job: SendJob, reader: Reader, names: ClassNames, described: pb.GetMonitorResponse | None
 ) -> Iterator[str]:
     """Whatever was decided for the user, or may not be what they meant."""
     file = reader.source.format
@@ -53,7 +53,9 @@ def notes(
             )
 
 
-def print_summary(job: Job, result: SendResult, unread: Rejections, notes: Iterable[str]) -> None:
+def print_summary(
+    job: SendJob, result: SendResult, unread: Rejections, notes: Iterable[str]
+) -> None:
     if job.labels_only:
         noun = "retraction" if job.retract else "judgement" if job.ranked else "label"
     else:
@@ -77,7 +79,8 @@ def print_summary(job: Job, result: SendResult, unread: Rejections, notes: Itera
     else:
         counts = [(unread.count + result.rejected, "row")]
     if rejected := " and ".join(plural(*count) for count in counts if count[0]):
-        lines.append(f"Rejected {rejected}{', a whole list at a time' * (noun == 'list')}:")
+        how = ", a whole list at a time" if noun == "list" else ""
+        lines.append(f"Rejected {rejected}{how}:")
         lines += [f"  row {row}: {reason}" for row, reason in unread.first]
     for line in lines:
         click.echo(printable(line), err=True)

@@ -15,12 +15,12 @@ from fourfold import AccessDenied, Client, Error, NotFound, Refused, Unavailable
 from fourfold.upload import Upload
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_cli.files.lists import gather
-from fourfold_cli.files.reader import Reader, Rows, Spelling, family
+from fourfold_cli.files.reader import ParsedRows, Reader, Spelling, family
 from fourfold_cli.files.rejections import Rejections, RowNumbers
 from fourfold_cli.files.source import open_source
 from fourfold_cli.output import Exit
 from fourfold_cli.sending.classes import ClassNames, classes_to_declare
-from fourfold_cli.sending.job import Job
+from fourfold_cli.sending.job import SendJob
 from fourfold_cli.sending.summary import notes, print_summary
 from fourfold_cli.terminal import console, text
 
@@ -41,7 +41,7 @@ KEYWORDS = {
 }
 
 
-def send_file(client: Client, job: Job) -> Exit:
+def send_file(client: Client, job: SendJob) -> Exit:
     before = _describe(client, job.monitor)
     existing = before.monitor if before else pb.Monitor()
     names, rejections, numbers = ClassNames(job, existing), Rejections(), RowNumbers()
@@ -76,7 +76,7 @@ def send_file(client: Client, job: Job) -> Exit:
 
 
 def _describe(client: Client, monitor: str) -> pb.GetMonitorResponse | None:
-    """None if the token cannot read: sending needs only the write scope."""
+    """The monitor as it is, or None if the token cannot read: sending needs only to write."""
     try:
         return client.get_monitor(monitor)
     except NotFound:
@@ -85,8 +85,8 @@ def _describe(client: Client, monitor: str) -> pb.GetMonitorResponse | None:
         return None
 
 
-def _key(job: Job, reader: Reader) -> str:
-    """Stands for the rows: the file's content and how it is read, but not its name."""
+def _key(job: SendJob, reader: Reader) -> str:
+    """The upload's key, from the file's content and how it is read, but not from its name."""
     if job.again:
         return uuid.uuid4().hex
     how = [job.labels_only, job.retract, job.tags, job.timezone]
@@ -95,14 +95,14 @@ def _key(job: Job, reader: Reader) -> str:
     return "file-" + xxhash.xxh3_128_hexdigest(identity.encode())
 
 
-def _wanted(job: Job, rows: Rows) -> Rows:
+def _wanted(job: SendJob, rows: ParsedRows) -> ParsedRows:
     """The readable rows, less judgements that have no grade yet."""
     if job.labels_only and "relevance" in rows.columns.column_names:
         return rows.only(rows.readable & ~np.isnan(rows.columns["relevance"].to_numpy()))
     return rows.only(rows.readable)
 
 
-def _arguments(columns: pa.RecordBatch, job: Job) -> dict[str, Any]:
+def _arguments(columns: pa.RecordBatch, job: SendJob) -> dict[str, Any]:
     arguments: dict[str, Any] = {"segments": dict(job.tags)} if job.tags else {}
     for role in columns.column_names:
         if role in KEYWORDS:
@@ -114,7 +114,7 @@ def _arguments(columns: pa.RecordBatch, job: Job) -> dict[str, Any]:
     return arguments
 
 
-def _send_rows(upload: Upload, job: Job, columns: pa.RecordBatch) -> None:
+def _send_rows(upload: Upload, job: SendJob, columns: pa.RecordBatch) -> None:
     arguments = _arguments(columns, job)
     if not job.labels_only:
         upload.send(**arguments)
@@ -127,7 +127,7 @@ def _send_rows(upload: Upload, job: Job, columns: pa.RecordBatch) -> None:
 
 
 def _send_lists(
-    upload: Upload, job: Job, lengths: Any, items: pa.RecordBatch, heads: pa.RecordBatch
+    upload: Upload, job: SendJob, lengths: Any, items: pa.RecordBatch, heads: pa.RecordBatch
 ) -> None:
     of_items = [role for role in ("item", "score", "relevance") if role in items.column_names]
     arguments = _arguments(heads, job) | {KEYWORDS[role]: items[role] for role in of_items}
@@ -145,7 +145,7 @@ def _progress(rows: int) -> Iterator[Callable[[int], None]]:
 
 
 @contextmanager
-def _advice_on_failure(job: Job) -> Iterator[None]:
+def _advice_on_failure(job: SendJob) -> Iterator[None]:
     advice = "" if job.again else "Run the same command again to send the rest."
     try:
         yield

@@ -55,12 +55,12 @@ def _per_class(total: pb.Slice, width: int, show_all: bool) -> RenderableType:
 
 
 def _matrix(confusion: pb.Confusion, width: int) -> RenderableType | None:
-    """None unless all of it fits."""
+    """The confusion matrix as a table, or None unless all of it fits."""
     if not 0 < len(confusion.rows) <= LARGEST_MATRIX:
         return None
     headers = ["actual \\ predicted", *confusion.classes]
     rows: list[list[Cell]] = [
-        [name, *(text(count(n), "bold" * (at == actual)) for at, n in enumerate(row.counts))]
+        [name, *(text(count(n), "bold" if at == actual else "") for at, n in enumerate(row.counts))]
         for actual, (name, row) in enumerate(zip(confusion.classes, confusion.rows, strict=True))
     ]
     matrix = fitted(headers, rows, width)

@@ -6,22 +6,17 @@ from fourfold.v1 import metrics_pb2 as pb
 from fourfold_cli.terminal import ABSENT, Cell, bullets, figure, interval, period, table, text
 from fourfold_cli.views.layout import coverage, sections, title
 
-ROOMY = 90
+ROOMY = 90  # The terminal width from which the table fits with its usual padding.
 
 
 def render_comparison(
     request: pb.CompareRequest, response: pb.CompareResponse, width: int
 ) -> RenderableType:
-    sides = [
-        (name, Group(title(selection, period(part.start, part.end)), text(coverage(part))))
-        for name, selection, part in [
-            ("baseline", request.baseline, response.baseline),
-            ("candidate", request.candidate, response.candidate),
-        ]
-    ]
     heading = table(["", ""], [], left=(0, 1))
-    for side in sides:
-        heading.add_row(*side)
+    for side in ("baseline", "candidate"):
+        selection, part = getattr(request, side), getattr(response, side)
+        rows = title(selection, period(part.start, part.end))
+        heading.add_row(side, Group(rows, text(coverage(part))))
     headers = ["metric", "baseline", "candidate", "change", "95% interval", "p"]
     differences = table(headers, map(_row, response.differences))
     differences.collapse_padding = width < ROOMY

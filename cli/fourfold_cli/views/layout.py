@@ -38,10 +38,8 @@ def coverage(part: pb.Slice, kind: int = pb.KIND_BINARY) -> str:
 def slice_name(request: pb.GetReportRequest, part: pb.Slice) -> str:
     names = [segment_name(part.segments, request.by)] if request.by else []
     if request.HasField("every"):
-        whole_days = request.every.seconds % DAY == 0
-        names.insert(
-            0, f"{part.start.ToDatetime(UTC):%Y-%m-%d}" if whole_days else moment(part.start)
-        )
+        day = f"{part.start.ToDatetime(UTC):%Y-%m-%d}"
+        names.insert(0, moment(part.start) if request.every.seconds % DAY else day)
     return " ".join(names)
 
 

@@ -10,24 +10,13 @@ from rich.console import Group, RenderableType
 
 from fourfold.results import Slice
 from fourfold.v1 import metrics_pb2 as pb
-from fourfold_cli.terminal import (
-    Cell,
-    bullets,
-    count,
-    figure,
-    fitted,
-    interval,
-    percent,
-    period,
-    plural,
-    table,
-    text,
-)
+from fourfold_cli import terminal
+from fourfold_cli.terminal import Cell, bullets, count, figure, fitted, interval, table, text
 from fourfold_cli.views.classes import class_tables
 from fourfold_cli.views.gates import gate_table, verdict
 from fourfold_cli.views.layout import ROW_LIMIT, coverage, left_out, sections, slice_name, title
 
-MOST_LEADS = 6
+MOST_LEADS = 6  # Leading metrics to show first. More would leave no room for the usual ones.
 
 
 def lookup(part: pb.Slice, metric: str) -> pb.Value | None:
@@ -70,7 +59,7 @@ class ReportView:
         total = self.response.total
         threshold = f"threshold {total.threshold!r}" if total.HasField("threshold") else ""
         return Group(
-            title(self.request.selection, period(total.start, total.end), threshold),
+            title(self.request.selection, terminal.period(total.start, total.end), threshold),
             text(coverage(total, self.response.kind)),
         )
 
@@ -85,9 +74,8 @@ class ReportView:
                 raise click.UsageError(error.args[0]) from None
         if self.chosen:
             return list(self.chosen)
-        own = [
-            c.name for c in (*self.composites, *self.request.composites) if c.name in total.metrics
-        ]
+        composites = (*self.composites, *self.request.composites)
+        own = [c.name for c in composites if c.name in total.metrics]
         leads = [n for n in self.response.lead_metrics if lookup(total, n) is not None]
         return list(dict.fromkeys([*leads[:MOST_LEADS], *own, *self.response.usual_metrics]))
 
@@ -148,23 +136,22 @@ class ReportView:
             columns["lists"] = lambda part: count(part.predictions)
         else:
             columns["rows"] = lambda part: count(part.predictions)
-            columns["labelled"] = lambda part: percent(part.labelled, part.predictions)
+            columns["labelled"] = lambda part: terminal.percent(part.labelled, part.predictions)
         if self.response.total.gates and not self.chosen:
             columns["gates"] = lambda part: verdict(part.verdict)
         for name in self.names:
             columns[name] = partial(_slice_figure, name)
         if len(self.names) == 1:
-            columns["95% interval"] = lambda part: interval(
-                lookup(part, self.names[0]) or pb.Value()
-            )
+            (only,) = self.names
+            columns["95% interval"] = lambda part: interval(lookup(part, only) or pb.Value())
         rows: list[list[Cell]] = [
             [
-                slice_name(self.request, part) + " *" * (young and not part.mature),
+                slice_name(self.request, part) + (" *" if young and not part.mature else ""),
                 *(cell(part) for cell in columns.values()),
             ]
             for part in shown
         ]
-        keys = ", ".join(["from (UTC)"] * by_time + list(self.request.by))
+        keys = ", ".join(["from (UTC)", *self.request.by] if by_time else self.request.by)
         return Group(
             fitted([keys, *columns], rows, self.width),
             *([text("* Labels are still due.", "dim")] if young else []),
@@ -174,7 +161,9 @@ class ReportView:
     def findings(self) -> RenderableType | None:
         sentences = [finding.text for finding in self.response.findings]
         if unmatched := self.response.status.unmatched_labels:
-            sentences.append(f"The monitor holds {plural(unmatched, 'label')} with no prediction.")
+            sentences.append(
+                f"The monitor holds {terminal.plural(unmatched, 'label')} with no prediction."
+            )
         return bullets(sentences, "yellow") if sentences else None
 
 

@@ -6,31 +6,20 @@ from rich.console import Group, RenderableType
 
 from fourfold.messages import enum_name
 from fourfold.v1 import metrics_pb2 as pb
-from fourfold_cli.terminal import (
-    ABSENT,
-    Cell,
-    bullets,
-    count,
-    fitted,
-    optional,
-    percent,
-    period,
-    score,
-    segment_name,
-    text,
-)
+from fourfold_cli import terminal
+from fourfold_cli.terminal import ABSENT, Cell, bullets, count, fitted, optional, period, text
 from fourfold_cli.views.layout import ROW_LIMIT, left_out, sections, title
 
 RATES = ("precision", "recall", "flag_rate")
 
 
 def exact(point: pb.Point) -> str:
-    """Every digit: rounded, a threshold could decide some rows the other way."""
+    """The threshold with every digit, since a rounded one could decide some rows the other way."""
     return repr(point.threshold) if point.HasField("threshold") else "as sent"
 
 
 def short(point: pb.Point) -> str:
-    return score(point.threshold) if point.HasField("threshold") else "as sent"
+    return terminal.score(point.threshold) if point.HasField("threshold") else "as sent"
 
 
 def point_table(
@@ -60,7 +49,7 @@ def advice(response: pb.GetThresholdResponse) -> RenderableType:
     lines = [text(f"Flag a row when score >= {exact(response.best)}", "bold")]
     if response.saving > 0:
         cost = response.current.cost
-        share = f" ({percent(response.saving, cost)})" if response.saving <= cost else ""
+        share = f" ({terminal.percent(response.saving, cost)})" if response.saving <= cost else ""
         lines.append(text(f"That saves {count(response.saving)}{share} on these rows.", "green"))
     elif response.saving < 0:
         lines.append(text(f"That costs {count(-response.saving)} more on these rows.", "yellow"))
@@ -79,9 +68,9 @@ def advice(response: pb.GetThresholdResponse) -> RenderableType:
 
 
 def best_and_current(response: pb.GetThresholdResponse, width: int) -> RenderableType:
-    points: list[tuple[Cell, pb.Point]] = [("current", response.current)]
+    current = [("current", response.current)] if response.HasField("current") else []
     best = text("nearest" if response.infeasible else "best", "bold")
-    return point_table("", [*points[: response.HasField("current")], (best, response.best)], width)
+    return point_table("", [*current, (best, response.best)], width)
 
 
 def render_threshold(
@@ -105,12 +94,11 @@ def render_threshold(
 def _slices(
     request: pb.GetThresholdRequest, response: pb.GetThresholdResponse, width: int, show_all: bool
 ) -> RenderableType:
-    shown = sorted(response.slices, key=lambda part: -part.saving)[
-        : None if show_all else ROW_LIMIT
-    ]
+    by_saving = sorted(response.slices, key=lambda part: -part.saving)
+    shown = by_saving if show_all else by_saving[:ROW_LIMIT]
     rows, notes = [], []
     for part in shown:
-        name, best = segment_name(part.segments, request.by), part.best
+        name, best = terminal.segment_name(part.segments, request.by), part.best
         rows.append(
             [
                 name,
