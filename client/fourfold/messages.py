@@ -23,7 +23,7 @@ _GATE = re.compile(r"\s*(.*\S)\s*(>=|<=)\s*([-+]?[\d.]+(?:[eE][-+]?\d+)?)\s*")
 def to_message(message_class: type[M], mapping: Any) -> M:
     """Makes a message from a mapping of its field names. None leaves a field out.
 
-    >>> to_message(pb.Monitor, {"kind": "binary", "label_delay": "1h"}).label_delay.seconds
+    >>> to_message(pb.Monitor, {"label_delay": "1h"}).label_delay.seconds
     3600
     """
     message = message_class()
