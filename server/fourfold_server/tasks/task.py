@@ -95,16 +95,15 @@ class Task(ABC):
         self.complete_own()
         complete_common(self.settings, self.class_finder())
 
-    @abstractmethod
-    def complete_own(self) -> None: ...
+    def complete_own(self) -> None:  # noqa: B027
+        """Fill in and check `own_settings`."""
 
-    @abstractmethod
-    def pass_on(self, new: pb.Monitor) -> None:
+    def pass_on(self, new: pb.Monitor) -> None:  # noqa: B027
         """Copy the settings that counts depend on into new ones that leave them out."""
 
-    @abstractmethod
     def fixed_settings(self, new: pb.Monitor, state: State) -> dict[str, tuple[object, object]]:
         """Each setting that the counts depend on, by name: as it is, and as it would be."""
+        return {}
 
     def class_finder(self) -> Callable[[str], int | None]:
         return class_finder(self.settings.classes)
@@ -170,8 +169,7 @@ class Task(ABC):
     def lead_metrics(self, evaluation: Evaluation) -> list[str]:
         """The metrics to read first, the leading one first."""
 
-    @abstractmethod
-    def put_details(self, out: pb.Slice, sample: Sample) -> None:
+    def put_details(self, out: pb.Slice, sample: Sample) -> None:  # noqa: B027
         """Add what a slice shows beside its metrics."""
 
 

@@ -44,11 +44,11 @@ class ListRecords(IdRecords):
     @classmethod
     def decoded(cls, monitor: StoredMonitor, stored: Records) -> Self:
         head = stored.padded(_HEAD.itemsize).view(_HEAD).ravel()
-        words, starts, served = (
-            stored.data.view("<i8"),
-            stored.starts // 8 + _HEAD_WORDS,
-            head["served"],
-        )
+        # A class label that was retracted before the monitor had a kind leaves only `received`.
+        if (short := stored.lengths % 8 > 0).any():
+            stored = Records(stored.lengths * ~short, stored.data[~short.repeat(stored.lengths)])
+        words, served = stored.data.view("<i8"), head["served"]
+        starts = stored.starts // 8 + _HEAD_WORDS
         graded = np.maximum(stored.lengths // 8 - _HEAD_WORDS - served, 0) // 2
         items, grades = words[spans(starts + served, 2 * graded)].reshape(-1, 2).T
         return cls(
