@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+import numpy as np
 import pytest
 import pytrec_eval
 from hypothesis import Phase, settings
@@ -15,7 +16,7 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import confusion_matrix, roc_auc_score
 
 import fourfold
 import support
@@ -102,17 +103,30 @@ class History(RuleBasedStateMachine):
             )
 
 
-class Predictions(History):
+class Classifier(History):
     @dataclass
     class Record:
         received: int
         time: int | None = None
-        label: int | None = None
+        label: int | str | None = None
 
         @property
         def is_labelled(self):
             return self.label is not None
 
+    def send_labels(self, rows):
+        self.monitor.send_labels(*map(list, zip(*rows, strict=True)))
+        for id_, label in rows:
+            self.record(id_).label = label
+
+    @rule(id_=ids)
+    def retract(self, id_):
+        self.monitor.retract_labels([id_])
+        if id_ in self.held:
+            self.held[id_].label = None
+
+
+class Binary(Classifier):
     @initialize(silence=st.sampled_from([None, 10 * MINUTE, 6 * HOUR, 10 * DAY]))
     def declare(self, silence):
         self.silence = silence
@@ -148,15 +162,7 @@ class Predictions(History):
 
     @rule(rows=st.lists(st.tuples(ids, st.integers(0, 1)), min_size=1, max_size=4))
     def label(self, rows):
-        self.monitor.send_labels(*map(list, zip(*rows, strict=True)))
-        for id_, label in rows:
-            self.record(id_).label = label
-
-    @rule(id_=ids)
-    def retract(self, id_):
-        self.monitor.retract_labels([id_])
-        if id_ in self.held:
-            self.held[id_].label = None
+        self.send_labels(rows)
 
     def label_of(self, record):
         if record.label is None and self.silence:
@@ -176,6 +182,95 @@ class Predictions(History):
             labels, scores, weights = zip(*rows, strict=True)
             expected = roc_auc_score(labels, scores, sample_weight=weights)
             assert part["roc_auc"] == pytest.approx(expected, abs=1e-12)
+
+
+class Multiclass(Classifier):
+    CLASSES = ("ant", "bee", "cat")
+    COSTS = np.array([[0, 1, 1], [1, 0, 1], [11, 3, 0]])  # By actual and predicted class.
+    names = st.sampled_from(CLASSES)
+    labels = st.lists(st.tuples(ids, names), min_size=1, max_size=4)
+    # No two classes tie, in score or in expected cost.
+    probabilities = st.permutations([0.1, 0.3, 0.6]) | st.permutations([0.05, 0.15, 0.8])
+
+    @initialize(early=labels)
+    def declare(self, early):
+        """The classes are left open, for the first predictions to name."""
+        entries = [
+            {"actual": "cat", "predicted": name, "cost": cost}
+            for name, cost in zip(self.CLASSES, self.COSTS[2].tolist(), strict=True)
+        ]
+        costs = {"entries": entries}
+        self.client.apply_monitor(self.name, cost_matrix=costs, id_retention=RETENTION)
+        self.send_labels(early)
+
+    @rule(
+        rows=st.lists(
+            st.tuples(
+                ids | st.just(""),
+                probabilities,
+                names,
+                st.none() | names,
+                st.sampled_from([1.0, 1.0, 0.1, 3.0]),
+                ages,
+                countries,
+            ),
+            min_size=1,
+            max_size=5,
+        ),
+        given=st.sampled_from([("class_scores",), ("predicted",), ("class_scores", "predicted")]),
+    )
+    def predict(self, rows, given):
+        names, scores, decided, labels, weights, ages, where = map(list, zip(*rows, strict=True))
+        by_class = dict(zip(self.CLASSES, np.transpose(scores), strict=True))
+        columns = {"class_scores": by_class, "predicted": decided}
+        self.client.monitor(self.name, classes=self.CLASSES).send(
+            labels=labels,
+            ids=names,
+            weights=weights,
+            times=[self.now - age for age in ages],
+            segments={"country": where},
+            **{name: columns[name] for name in given},
+        )
+        for id_, scores, decided, label, weight, age, country in rows:
+            record = self.arrive(
+                id_,
+                scores=scores if "class_scores" in given else None,
+                decided=decided if "predicted" in given else self.CLASSES[np.argmax(scores)],
+                weight=weight,
+                time=self.now - age,
+                country=country,
+            )
+            record.label = label or record.label
+
+    @rule(rows=labels)
+    def label(self, rows):
+        self.send_labels(rows)
+
+    def compare(self, part, records):
+        rows = [record for record in records if record.is_labelled]
+        assert (part.predictions, part.labelled) == (len(records), len(rows))
+        if not rows:
+            return
+        decisions = [r.label for r in rows], [r.decided for r in rows]
+        weights = [r.weight for r in rows]
+        matrix = confusion_matrix(*decisions, labels=self.CLASSES, sample_weight=weights)
+        for name, tp, column in zip(self.CLASSES, matrix.diagonal(), matrix.T, strict=True):
+            assert (part[f"tp[{name}]"], part[f"fp[{name}]"]) == pytest.approx(
+                (tp, sum(column) - tp)
+            )
+        assert part["cost"] == pytest.approx((matrix * self.COSTS).sum())
+        if scored := [r for r in rows if r.scores]:
+            self.compare_scores(part, scored)
+
+    def compare_scores(self, part, rows):
+        actual = np.array([self.CLASSES.index(r.label) for r in rows])
+        scores, weights = np.array([r.scores for r in rows]), [r.weight for r in rows]
+        cheapest = self.COSTS[actual, (scores @ self.COSTS).argmin(axis=1)]
+        expected = np.average(cheapest, weights=weights)
+        assert part["cheapest_expected_cost"] == pytest.approx(expected, abs=1e-12)
+        for number in set(actual) if len(set(actual)) > 1 else ():
+            expected = roc_auc_score(actual == number, scores[:, number], sample_weight=weights)
+            assert part[f"roc_auc[{self.CLASSES[number]}]"] == pytest.approx(expected, abs=1e-12)
 
 
 class Lists(History):
@@ -248,11 +343,11 @@ class Lists(History):
             assert part[ours] == pytest.approx(expected, abs=1e-9)
 
 
-@pytest.mark.parametrize("machine", [Predictions, Lists])
-def test_any_history_gives_the_models_numbers(machine, store, monkeypatch):
+@pytest.mark.parametrize(("machine", "histories"), [(Binary, 10), (Multiclass, 5), (Lists, 10)])
+def test_any_history_gives_the_models_numbers(machine, histories, store, monkeypatch):
     # Upkeep runs only when the history says so, and then has work to do.
     monkeypatch.setattr(upkeep, "_PERIOD_SECONDS", 3_600)
     monkeypatch.setattr(compaction, "_FOLD_COMMITS", 3)
     monkeypatch.setattr(compaction, "_KEPT_COMMITS", 4)
-    quick = settings(max_examples=10, stateful_step_count=30, phases=[Phase.generate])
+    quick = settings(max_examples=histories, stateful_step_count=30, phases=[Phase.generate])
     run_state_machine_as_test(lambda: machine(store), settings=quick)

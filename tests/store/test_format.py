@@ -1,0 +1,189 @@
+"""What stored data depends on, as the first release computed it.
+
+A value here changes only with a new `store_format.FORMAT` and its migration.
+"""
+
+from contextlib import closing
+
+import numpy as np
+import pytest
+import zstandard
+
+import fourfold
+from fourfold.v1 import metrics_pb2 as pb
+from fourfold_server import LocalServer
+from fourfold_server.rows.batch import Batch, TextColumn
+from fourfold_server.rows.batches import Batches, Receipt
+from fourfold_server.rows.records import hash_ids, salted
+from fourfold_server.state import StoredMonitor
+from fourfold_server.store import connect
+from fourfold_server.store import counts as stored
+from fourfold_server.store_format import GROUP_BITS, ITEM_BITS
+from fourfold_server.tally import codec
+from fourfold_server.tally.bins import bin_numbers
+from fourfold_server.tally.counts import Counts
+from fourfold_server.tally.table import Table
+from fourfold_server.tally.tally import Totals
+from fourfold_server.tasks.classifier import task as classifier
+from fourfold_server.tasks.classifier.records import RowRecords
+from fourfold_server.tasks.ranking import records as list_records
+from fourfold_server.tasks.ranking import statistics
+from fourfold_server.tasks.registry import completed
+
+NOW, DAY = 1_800_000_000, 86_400
+
+
+def test_the_hashes_of_ids():
+    hashes = hash_ids(["order-1", "é"])
+    assert hashes.tobytes().hex(" ", 12) == "5a8a409613f90ad0af63a0f8 90326970ab18793af7940a00"
+    salty = salted(hashes, monitor=12_345)
+    assert salty.tobytes().hex(" ", 12) == "10799affe5e71e1f899761b3 dac1b3195d066df5d160cb4b"
+
+
+def test_the_hashes_of_groups_and_items():
+    texts = {"groups": TextColumn(["user-1", ""]), "items": TextColumn(["item-1", "item-2"])}
+    batches = Batches([Receipt(Batch(rows=2, texts=texts), 0, None)])
+    assert batches.hashed("groups", GROUP_BITS).tolist() == [0x3E3B0AE08A1C72E4, 0]
+    assert batches.hashed("items", ITEM_BITS).tolist() == [0x151DAAED680C0, 0x19CA471E27E59]
+
+
+PLACED = {"ids": ["x"], "times": [NOW - 90], "segments": {"shop": ["north"]}}
+MEASURED = {"weights": [2], "amounts": [30], **PLACED}
+RECORDS = {
+    "a bare score": (
+        {},
+        lambda monitor: monitor.send([0.25], ids=["x"]),
+        "00d2496b 0000 ffff 00d2496b 0000 0100 0000000000002840",
+    ),
+    "an early label": ({}, lambda monitor: monitor.send_labels(["x"], ["cat"]), "00d2496b 01"),
+    "binary": (
+        {},
+        lambda monitor: monitor.send([0.75], [0], groups=["user-1"], **MEASURED),
+        "00d2496b ffff feff a6d1496b 0200 0100"
+        "0000000000001040 000000000000f07f 0000000000003e40 e4721c8ae00a3b3e",
+    ),
+    "multi-class": (
+        {"classes": ["a", "b", "c"], "cost_matrix": {"default_mistake": 2}},
+        lambda monitor: monitor.send(
+            class_scores={"a": [0.25], "b": [0.125], "c": [0.625]}, labels=["b"], **MEASURED
+        ),
+        "00d2496b feff fdff a6d1496b 0200 0000 fdff 000000000000f07f 0000000000003e40"
+        "0000000000002840 0000000000003840 0000000000001c40",
+    ),
+    "ranking": (
+        {},
+        lambda monitor: monitor.send_lists([["item-1", "item-2"]], [[0, 3]], **PLACED),
+        "00d2496b a6d1496b 0200 0100 02000000"
+        "c080d6aeda510100 597ee271a49c0100 597ee271a49c0100 0000000000000840",
+    ),
+}
+
+
+@pytest.mark.parametrize(("settings", "send", "expected"), RECORDS.values(), ids=RECORDS)
+def test_the_bytes_of_an_id_record(settings, send, expected, monkeypatch):
+    written = []
+
+    def watch(records):
+        def watched(*given, encoded=records.encoded):
+            written.append(encoded(*given))
+            return written[-1]
+
+        monkeypatch.setattr(records, "encoded", watched)
+
+    watch(RowRecords)
+    watch(list_records.ListRecords)
+    monkeypatch.setattr(list_records, "ADDED", {})  # A list's record says how many there are.
+    with LocalServer(clock=lambda: NOW) as server, fourfold.Client(server.address) as client:
+        client.apply_monitor("m", **settings)
+        send(client.monitor("m"))
+    assert [records.data.tobytes() for records in written] == [bytes.fromhex(expected)]
+
+
+@pytest.mark.parametrize(
+    ("score", "numbers"),
+    [
+        (-2.5, [-4612811918334230528, -2306405959167115264, -4195328, -1025]),
+        (0.0, [0, 0, 0, 0]),
+        (0.1, [4591870180066957722, 2295935090033478861, 4176281, 1019]),
+        (0.5, [4602678819172646912, 2301339409586323456, 4186112, 1022]),
+        (0.9, [4606281698874543309, 2306743729139168052, 4195942, 1024]),
+        (1.0, [4607182418800017408, 4602678819172646912, 8372224, 2044]),
+        (7.0, [4619567317775286272, 4611123068473966592, 8387584, 2047]),
+    ],
+)
+def test_the_numbers_of_bins(score, numbers):
+    assert [bin_numbers(np.array([score]), d).item() for d in (0, 1, 40, 52)] == numbers
+
+
+@pytest.mark.parametrize(
+    ("settings", "shards"),
+    [
+        ({"kind": "KIND_BINARY", "max_bins": 16_384}, [0, 1, 1, 1, 1, 2, 16, 17]),
+        ({"kind": "KIND_BINARY", "max_bins": 16}, [0, 1, 1, 1, 1, 2, 16, 17]),
+        ({"kind": "KIND_BINARY", "max_bins": 65_536}, [0, 1, 2, 2, 4, 5, 64, 65]),
+        ({"classes": "abc", "max_bins": 16_384}, [0, 1, 1, 2, 4, 4, 52, 52]),
+        ({"classes": [*map(str, range(40))], "max_bins": 6_553}, [0, 1, 5, 6, 16, 17, 256, 257]),
+        ({"kind": "KIND_RANKING"}, [0, 1, 1, 1, 1, 1, 1, 2]),
+    ],
+)
+def test_the_shards_of_segments(settings, shards):
+    monitor = StoredMonitor(completed(pb.Monitor(name="m", **settings)))
+    assert stored.shards(monitor, np.array([0, 1, 5, 6, 16, 17, 256, 257])).tolist() == shards
+
+
+def test_the_order_of_list_statistics():
+    at_2 = {"ndcg@2": 0.296082, "precision@2": 0.5, "recall@2": 0.25, "hit_rate@2": 1}
+    expected = {**at_2, "map@2": 0.125, "ndcg": 0.562811, "precision": 0.6, "recall": 0.75}
+    expected |= {"hit_rate": 1, "map": 0.441667, "mrr": 0.5, "has_relevant": 1}
+    expected |= {"head_precision": 0.666667, "has_head": 1, "tail_precision": 0.5, "has_tail": 1}
+    ranks, grades = np.array([0, 2, 3, 5]), np.array([1.0, 2, 1, 3])
+    lists = statistics.JudgedLists(pb.Ranking(), np.array([5]), np.zeros(4, int), ranks, grades)
+    (vector,) = statistics.list_entries(Table(1, generation=[1]), lists, [2])["totals"]
+    values = np.array([*expected.values()])
+    assert vector[:32] == pytest.approx([*values, *values**2], abs=2e-6)
+    assert np.flatnonzero(vector[32:]).tolist() == [0, 1, 2, 3, 4, 101, 102, 104]
+    named = statistics.ListSums.of(Totals(1, 1, 1, np.arange(232.0)), [2]).totals
+    assert [named[name] for name in expected] == list(range(16))
+
+
+def test_the_bytes_of_counts():
+    decisions = Table(2, bucket=30_000_000, actual=[-1, 1], rows=[300.0, -1.0], weight=[0.5, -2.0])
+    counts = Counts(decisions=decisions, lists=Table(1, totals=[[1.0, 0.25]]))
+    released = bytes.fromhex(
+        "a071a41028b52ffd20e8fd040042c81c23a0291d0faf5ee2a8545d00ec30b964816cfe966f254f3a4915"
+        "6027d67c08d2fdbdef14b66d5b2d91891df622992675f664db0af260acb5d6cacc4c76ca3e4c83da114f"
+        "b96f5b7d028583411d89ad042918de155dfcfe30516b98e365e21da082df9b8368a2c1118fdd3701e96a"
+        "e3108ee84611003313531a0392b90b2cad4c891863181432803618a5d154b338117fd5d4a632a55a3e9c"
+        "020e000b"
+    )
+
+    def plain(counts):
+        return {p: {n: t.full(n).tolist() for n in t.columns} for p, t in counts.parts.items()}
+
+    assert plain(codec.decode(released)) == plain(counts)
+    # Another version of Zstandard may compress the same bytes in another way.
+    assert zstandard.decompress(codec.encode(counts)[4:]) == zstandard.decompress(released[4:])
+
+
+def test_another_default_for_bins_changes_no_stored_answer(store, clock, monkeypatch):
+    random = np.random.default_rng(0)
+    scores, labels, shops = random.random(40_000), *random.integers([2, 40], size=(40_000, 2)).T
+
+    def answers(client):
+        reports = (client.monitor("m").report(where={"shop": shop}) for shop in range(0, 40, 3))
+        return [(report.predictions, report["roc_auc"]) for report in reports]
+
+    with LocalServer(store, clock=clock) as server, fourfold.Client(server.address) as client:
+        client.monitor("m").send(scores, labels, segments={"shop": shops})
+        before = answers(client)
+        clock.advance(DAY)
+        server.run_upkeep()
+    assert [rows for rows, _ in before] == np.bincount(shops)[::3].tolist()
+    with closing(connect(store)) as database, database.read() as transaction:
+        assert transaction.all("SELECT 1 FROM blocks WHERE shard > 1")
+
+    monkeypatch.setattr(classifier, "DEFAULT_BINS", classifier.DEFAULT_BINS // 2)
+    with LocalServer(store, clock=clock) as server, fourfold.Client(server.address) as client:
+        assert answers(client) == before
+        client.apply_monitor("m")
+        assert answers(client) == before
