@@ -151,10 +151,10 @@ def test_an_old_backup_is_migrated_on_restore_and_stays_as_it_was(store, tmp_pat
 
 def test_an_old_store_is_backed_up_in_its_own_format(old_store, tmp_path):
     with next_release() as begun:
-        assert backup(old_store, copy := tmp_path / "copy.db") == []
+        assert backup(old_store, tmp_path / "copy.db") == []
     assert not begun
     assert format_and_tables(old_store)[0] == PRESENT
-    check_served(str(copy), times_migrated=0)
+    check_served(str(tmp_path / "copy.db"), times_migrated=0)
 
 
 def test_a_half_migrated_store_is_neither_backed_up_nor_opened_by_the_old_release(

@@ -76,8 +76,8 @@ def test_a_column_that_the_id_record_would_lose_fails_the_batch(client, stub, mo
     read, monitor = Binary.read_scores, client.monitor("m")
     monitor.send([0.1], ids=["x"])
     batch = {"monitor": "m", "predictions": {"scores": [0.9], "ids": ["y"]}}
-    monkeypatch.setattr(Binary, "read_scores", lambda *given: read(*given).replace(latency=1.0))
+    monkeypatch.setattr(Binary, "read_scores", lambda *given: read(*given).replace(stray=1.0))
     with pytest.raises(grpc.RpcError):
         stub.Send(pb.SendRequest(batch=batch))
-    assert "does not declare the columns ['latency']" in caplog.text
+    assert "does not declare the columns ['stray']" in caplog.text
     assert monitor.report().predictions == 1

@@ -32,9 +32,9 @@ def r_precision(lists):
 @pytest.fixture
 def add_r_precision(monkeypatch):
     def add():
-        mean = ranking.mean_of("r_precision", "has_r_precision", "the lists are too old")
-        monkeypatch.setitem(ADDED, "r_precision", r_precision)
-        monkeypatch.setitem(ranking.SECTIONS, "New", [Metric("r_precision", "", mean)])
+        mean = ranking.mean_of("added", "has_added", "the lists are too old")
+        monkeypatch.setitem(ADDED, "added", r_precision)
+        monkeypatch.setitem(ranking.SECTIONS, "New", [Metric("added", "", mean)])
         ranking.metrics_at.cache_clear()
 
     yield add
@@ -51,13 +51,13 @@ def test_a_new_list_statistic_leaves_out_the_lists_that_came_before(store, clock
         monitor.send_judgements(["old"], ["u"], [1])
         monitor.send_judgements(["older"], ["u"], retract=True)
         report = monitor.report()
-        assert (report["r_precision"], report["mrr"]) == (None, (1 + 0) / 2)
+        assert (report["added"], report["mrr"]) == (None, (1 + 0) / 2)
 
         monitor.send_lists([ITEMS] * 3, [[0, 0, 0], [0, 0, 1], [0, 0, 1]], ids=["early", "new", ""])
         monitor.send_judgements(["new", "older"], ["v", "v"], [1, 1])
         for _ in range(2):  # From the journal, and then from blocks.
             report = monitor.report(since="30d")
-            assert report["r_precision"] == pytest.approx((1 + 1 / 2 + 0) / 3)
+            assert report["added"] == pytest.approx((1 + 1 / 2 + 0) / 3)
             assert report["mrr"] == pytest.approx((1 + 1 / 2 + 1 + 1 / 2 + 1 / 3) / 5)
             clock.advance(9 * 86_400)
             server.run_upkeep()
