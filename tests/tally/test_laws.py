@@ -25,7 +25,7 @@ DEFAULTS = {"weight": 1.0, "amount": 0.0}
 VECTOR = 4
 ROOMY = 1_000
 
-pytestmark = pytest.mark.parametrize("seed", range(12))
+pytestmark = pytest.mark.parametrize("seed", range(20))
 classifiers = pytest.mark.parametrize("classes", [2, 3])
 
 
@@ -37,6 +37,7 @@ class Classified:
         kind = pb.KIND_BINARY if classes == 2 else pb.KIND_MULTICLASS
         settings = pb.Monitor(kind=kind, classes="abc"[:classes], max_bins=max_bins)
         self.monitor, self.task = StoredMonitor(settings), task_of(settings)
+        self._spread = 1 + seed % 2  # With one cell, compaction alone decides the sample.
         self._scores = [0.0, 0.5, 1.0, *self.random.random(40)]
         self._groups = [0, *self.random.integers(1, 1 << GROUP_BITS, 30)]
 
@@ -44,8 +45,8 @@ class Classified:
         pick, classes = self.random.choice, self.classes
         row = {
             "rows": 1,
-            "time": pick([60, 120]),
-            "segment": pick([0, 2]),
+            "time": pick([60, 120][: self._spread]),
+            "segment": pick([2, 0][: self._spread]),
             "actual": self.label(),
             "decided": pick(classes),
             "decided_by": pick(2),
@@ -196,10 +197,10 @@ def test_lists_add_and_are_taken_back_though_older_vectors_are_shorter(seed):
         entry = Table(1, bucket=bucket, segment=segment, totals=[row["totals"]])
         return Counts(lists=entry if sign > 0 else entry.negated())
 
-    changes = [[row] for row in (*rows, *map(taken_back, rows[: 3 * seed]))]
+    changes = [[row] for row in (*rows, *map(taken_back, rows[: 2 * seed]))]
     counts = summed_anyhow(random, changes, lambda some: total([*map(as_counts, some)]), ROOMY)
     expected = [
         (row["cell"], [1, 1, 1, 0, 0, *row["totals"], *[0] * (VECTOR - len(row["totals"]))])
-        for row in rows[3 * seed :]
+        for row in rows[2 * seed :]
     ]
     assert_same(entries_of(counts["lists"], CELL), expected)

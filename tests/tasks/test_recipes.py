@@ -54,11 +54,11 @@ def test_a_new_list_statistic_leaves_out_the_lists_that_came_before(store, clock
         assert (report["added"], report["mrr"]) == (None, (1 + 0) / 2)
 
         monitor.send_lists([ITEMS] * 3, [[0, 0, 0], [0, 0, 1], [0, 0, 1]], ids=["early", "new", ""])
-        monitor.send_judgements(["new", "older"], ["v", "v"], [1, 1])
+        monitor.send_judgements(["new", "older"], ["v", "u"], [1, 1])
         for _ in range(2):  # From the journal, and then from blocks.
             report = monitor.report(since="30d")
             assert report["added"] == pytest.approx((1 + 1 / 2 + 0) / 3)
-            assert report["mrr"] == pytest.approx((1 + 1 / 2 + 1 + 1 / 2 + 1 / 3) / 5)
+            assert report["mrr"] == pytest.approx((1 + 1 + 1 + 1 / 2 + 1 / 3) / 5)
             clock.advance(9 * 86_400)
             server.run_upkeep()
 
