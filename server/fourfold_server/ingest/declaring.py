@@ -71,12 +71,12 @@ def adopted(monitor: StoredMonitor, batch: Batch) -> pb.Monitor:
         raise Conflict(f"{quoted(name)} is a {kind} monitor, and takes no {batch.content}")
     if (taught := task.adopt(monitor, batch)) is not settings:
         task = task_of(taught)
+    if batch.content:
+        task.check_batch(monitor, batch)
     positive = batch.declaration.positive if batch.declaration else ""
     if positive and task.class_finder()(positive) != 1:
         raise Conflict(
             f"the batch says that {quoted(positive)} is positive, but monitor"
             f" {quoted(name)} has {quoted(task.settings.positive)}"
         )
-    if batch.content:
-        task.check_batch(monitor, batch)
     return task.settings

@@ -54,7 +54,7 @@ def _note_lags(context: Context, old: IdRecords, new: IdRecords, labels: Table) 
     apart = old.labelled.copy()
     apart[labels.full("owner")[labels.full("late") != 0]] = True
     met = apart & new.predicted & new.labelled & ~(old.predicted & old.labelled)
-    labelled_at = np.where(old.labelled[met], old.received[met], context.now)
+    labelled_at = np.where(old.labelled[met], old.received[met], float(context.now))
     context.monitor.state.note_lags(labelled_at - new.time[met])
 
 
