@@ -8,6 +8,7 @@ CLASSES = 2_000
 NAME_LENGTH = 128  # Of monitors, classes, producers, events, and segment keys and values.
 BINS = 1 << 20  # Over all the classes of a monitor.
 SEGMENT_COMBINATIONS = 20_000
+EXTRA_VERSIONS = 1_000  # Segments that versions may take past a monitor's `max_segments`.
 SEGMENT_KEYS = 16
 CUTOFFS = 20
 EVENTS = 100

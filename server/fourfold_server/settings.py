@@ -20,4 +20,5 @@ class Settings:
     allow_unauthenticated: bool = False
     http_hosts: tuple[str, ...] = ()
     log_format: Literal["text", "json"] = "text"
+    id_filter_memory: int = 256  # In MiB.
     max_connection_age: float = 300.0

@@ -1,12 +1,15 @@
 """A monitor as it is stored: its settings, and the running state that every commit updates."""
 
+import json
 import secrets
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.clock import Time
+from fourfold_server.id_state import IdIndex, Run
 from fourfold_server.store_format import DEFAULT_THRESHOLD, LAG_GROWTH
 from fourfold_server.tally.buckets import Buckets
 from fourfold_server.tally.table import Array
@@ -36,8 +39,7 @@ class State:
     rejected: int = 0
     dropped: int = 0
     duplicates: int = 0
-    waiting: int = 0
-    unmatched_labels: int = 0
+    conflicts: int = 0
     expired_labels: int = 0
     overflowed: int = 0
     segment_combinations: int = 0
@@ -45,6 +47,8 @@ class State:
     recent_errors: list[str] = field(default_factory=list)
     last_prediction: float | None = None
     last_label: float | None = None
+    last_label_receipt: float = 0.0  # The latest time that a label got for want of its own.
+    ids: IdIndex = field(default_factory=IdIndex)
 
     first_bucket: int | None = None
     last_bucket: int | None = None
@@ -57,11 +61,24 @@ class State:
 
     def advance_clock(self, time: Time) -> None:
         """Record the time, and move on the one that roll-ups go by."""
-        self.trusted_time, self.clock = time.trusted, self._bucket_time(time.earliest)
+        self.trusted_time, self.clock = time.trusted, self.not_before(self.clock, time.earliest)
 
-    def _bucket_time(self, now: float) -> float:
-        """It never runs back, unless one of the two times is plainly wrong."""
-        return self.clock if now < self.clock < now + _PLAINLY_WRONG_SECONDS else now
+    @staticmethod
+    def not_before(earlier: float, now: float) -> float:
+        """The time, kept from running back unless one of the two is plainly wrong."""
+        return earlier if now < earlier < now + _PLAINLY_WRONG_SECONDS else now
+
+    def as_json(self) -> str:
+        return json.dumps(vars(self) | {"ids": vars(self.ids)}, separators=(",", ":"))
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        """Fields that a later version has added are kept, for the replicas that run it."""
+        state, fields = cls(), json.loads(text)
+        vars(state.ids).update(fields.pop("ids", {}))
+        vars(state).update(fields)
+        state.ids.runs = [Run(*run) for run in state.ids.runs]
+        return state
 
     def rolled_up(self, time: Time) -> Buckets:
         """The buckets that counts may be rolled up into by now."""
@@ -70,7 +87,7 @@ class State:
 
     def buckets(self, now: float) -> Buckets:
         """Buckets for a query: none is shorter than those that the counts are stored in."""
-        return Buckets.at(self._bucket_time(now))
+        return Buckets.at(self.not_before(self.clock, now))
 
     def reject(self, rows: int, reasons: list[str]) -> None:
         self.rejected += rows

@@ -1,11 +1,11 @@
 """What stored data depends on. A change here needs a new `FORMAT` and a migration.
 
-Three more things are part of the format, and are code rather than constants: the bytes of counts
-(`tally/codec.py`), the numbers of score bins (`tally/bins.py`), and each task's id record.
+Four more things are part of the format, and are code rather than constants: the bytes of counts
+(`tally/codec.py`), score bins (`tally/bins.py`), pages of ids (`store/ids/`) and tasks' records.
 `tests/store/test_format.py` pins them all. Nothing here may be derived from a default or a limit.
 """
 
-FORMAT = 1
+FORMAT = 2
 
 # `monitor` is always the monitor's id. Ids are random, so that none is ever used twice.
 TABLES = {
@@ -21,16 +21,16 @@ TABLES = {
     # The counts of one time bucket and a few segments.
     "blocks": """(monitor BIGINT, shard BIGINT, bucket BIGINT, id BIGINT, entries BIGINT NOT NULL,
         counts {bytes} NOT NULL, PRIMARY KEY (monitor, shard, bucket, id))""",
-    "ids": "(hash {bytes} PRIMARY KEY, record {bytes} NOT NULL) {keyed}",
-    # The ids that each commit brought, so that expiry needs no second index.
-    "arrivals": """(monitor BIGINT, received BIGINT, id BIGINT, hashes {bytes} NOT NULL,
-        PRIMARY KEY (monitor, received, id))""",
+    # The sorted runs of ids. A page's key begins with its monitor's space.
+    "id_spaces": "(space BIGINT PRIMARY KEY, monitor BIGINT NOT NULL)",
+    "id_pages": "(key {row_key} PRIMARY KEY, data {bytes} NOT NULL)",
     # Deleted monitors whose rows have yet to be cleared away.
     "deleted": "(monitor BIGINT PRIMARY KEY)",
 }
 
 # The parts of a tally, each with the keys that say what its entries count.
-CELL = ("bucket", "segment")
+# `shadow` is 1 for the predictions that totals leave out, since another of their id was served.
+CELL = ("bucket", "segment", "shadow")
 PARTS = {
     "decisions": (*CELL, "actual", "decided", "decided_by"),
     "cheapest": (*CELL, "actual", "decided"),
@@ -72,6 +72,12 @@ MIXED_SHARD = -2  # Any segments, until a bucket has enough entries to be worth 
 ID_BYTES = 12  # Among ten billion ids, the odds that any two collide are under one in a billion.
 GROUP_BITS = 63
 ITEM_BITS = 49  # An item's hash need only differ within its list.
+
+HEAD_WORDS = 8  # Of an id record, which lie beside its hash. The rest are on a page of their own.
+MARKED_SHADOW, NOT_SERVED = 1, 2  # The bits of a record's `role`: as it was sent, and as it counts.
+# A label's time is in microseconds, above some bits that settle ties. 0 means no label of its own.
+LABEL_TIE_BITS = 12
+BY_RECEIPT = (1 << LABEL_TIE_BITS) - 1  # As those bits: it has no given time, so arrival decides.
 
 LAG_GROWTH = 1.2  # Label lags are counted in bins that grow by this factor.
 

@@ -16,7 +16,7 @@ from fourfold_server import LocalServer, store_format
 from fourfold_server.errors import StartupError
 from fourfold_server.store import connect, open_store
 from fourfold_server.store.backup import backup, restore
-from fourfold_server.store.migrations import MIGRATIONS, Migration
+from fourfold_server.store.migrations.steps import MIGRATIONS, Migration
 
 PRESENT = store_format.FORMAT
 MONITORS = ("a", "b", "c")

@@ -42,6 +42,13 @@ store_option = setting(
     metavar="NAME,...",
     help="More Host names for the HTTP port to answer to.",
 )
+@setting(
+    "--id-filter-memory",
+    type=click.IntRange(min=0),
+    default=256,
+    metavar="MIB",
+    help="Memory for filters that make ids faster to look up. An id takes two bytes.",
+)
 @setting("--log-format", type=click.Choice(["text", "json"]), default="text")
 @setting(
     "--max-connection-age",

@@ -323,11 +323,21 @@ class Declaration(google.protobuf.message.Message):
     CLASSES_FIELD_NUMBER: builtins.int
     POSITIVE_FIELD_NUMBER: builtins.int
     THRESHOLD_FIELD_NUMBER: builtins.int
+    VERSION_FIELD_NUMBER: builtins.int
+    SHADOW_FIELD_NUMBER: builtins.int
     positive: builtins.str
     """The positive class of a binary monitor."""
     threshold: builtins.float
     """The threshold that the producer acts on. It decides this batch's rows, even if the monitor
     has another.
+    """
+    version: builtins.str
+    """The version of the model. Each prediction of the batch gets it as its value of the monitor's
+    `version_key`.
+    """
+    shadow: builtins.bool
+    """The batch's predictions were not acted on. They need a version, and count only where a query
+    filters or groups by version.
     """
     @property
     def classes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
@@ -339,9 +349,11 @@ class Declaration(google.protobuf.message.Message):
         classes: collections.abc.Iterable[builtins.str] | None = ...,
         positive: builtins.str = ...,
         threshold: builtins.float | None = ...,
+        version: builtins.str = ...,
+        shadow: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_threshold", b"_threshold", "threshold", b"threshold"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_threshold", b"_threshold", "classes", b"classes", "positive", b"positive", "threshold", b"threshold"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_threshold", b"_threshold", "classes", b"classes", "positive", b"positive", "shadow", b"shadow", "threshold", b"threshold", "version", b"version"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_threshold", b"_threshold"]) -> typing.Literal["threshold"] | None: ...
 
 global___Declaration = Declaration
@@ -443,6 +455,9 @@ class Predictions(google.protobuf.message.Message):
     WEIGHTS_FIELD_NUMBER: builtins.int
     AMOUNTS_FIELD_NUMBER: builtins.int
     GROUPS_FIELD_NUMBER: builtins.int
+    REPLACE_FIELD_NUMBER: builtins.int
+    replace: builtins.bool
+    """A row takes the place of the one held for its id and version, and is no conflict."""
     @property
     def scores(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
         """Binary monitors: any finite number; higher means more likely positive."""
@@ -459,11 +474,11 @@ class Predictions(google.protobuf.message.Message):
 
     @property
     def labels(self) -> global___TextColumn:
-        """The true class, where it is already known."""
+        """The true class, where it is already known. It never overrides a label that was sent on its own."""
 
     @property
     def ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """With an id, a row counts once however often it is sent, and can be labelled later.
+        """With an id, a row counts once for its version however often it is sent, and can be labelled.
         The empty string means no id.
         """
 
@@ -500,16 +515,17 @@ class Predictions(google.protobuf.message.Message):
         weights: collections.abc.Iterable[builtins.float] | None = ...,
         amounts: collections.abc.Iterable[builtins.float] | None = ...,
         groups: global___TextColumn | None = ...,
+        replace: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["groups", b"groups", "labels", b"labels", "predicted", b"predicted"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["amounts", b"amounts", "class_scores", b"class_scores", "groups", b"groups", "ids", b"ids", "labels", b"labels", "predicted", b"predicted", "scores", b"scores", "segments", b"segments", "times", b"times", "weights", b"weights"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["amounts", b"amounts", "class_scores", b"class_scores", "groups", b"groups", "ids", b"ids", "labels", b"labels", "predicted", b"predicted", "replace", b"replace", "scores", b"scores", "segments", b"segments", "times", b"times", "weights", b"weights"]) -> None: ...
 
 global___Predictions = Predictions
 
 @typing.final
 class Labels(google.protobuf.message.Message):
-    """Labels for predictions that have been or will be sent with the same ids. A later label
-    replaces an earlier one.
+    """Labels for predictions that have been or will be sent with the same ids, by any version. The
+    label with the latest time counts, in whatever order they arrive.
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
@@ -517,6 +533,7 @@ class Labels(google.protobuf.message.Message):
     IDS_FIELD_NUMBER: builtins.int
     LABELS_FIELD_NUMBER: builtins.int
     RETRACT_FIELD_NUMBER: builtins.int
+    TIMES_FIELD_NUMBER: builtins.int
     retract: builtins.bool
     """Take these ids' labels back. Leave `labels` out."""
     @property
@@ -527,15 +544,20 @@ class Labels(google.protobuf.message.Message):
     def labels(self) -> global___TextColumn:
         """The true classes. A row with an empty label changes nothing."""
 
+    @property
+    def times(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """When each label became known, in Unix seconds. Absent or NaN means the time of receipt."""
+
     def __init__(
         self,
         *,
         ids: collections.abc.Iterable[builtins.str] | None = ...,
         labels: global___TextColumn | None = ...,
         retract: builtins.bool = ...,
+        times: collections.abc.Iterable[builtins.float] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["labels", b"labels"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["ids", b"ids", "labels", b"labels", "retract", b"retract"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["ids", b"ids", "labels", b"labels", "retract", b"retract", "times", b"times"]) -> None: ...
 
 global___Labels = Labels
 
@@ -553,6 +575,9 @@ class Lists(google.protobuf.message.Message):
     IDS_FIELD_NUMBER: builtins.int
     TIMES_FIELD_NUMBER: builtins.int
     SEGMENTS_FIELD_NUMBER: builtins.int
+    REPLACE_FIELD_NUMBER: builtins.int
+    replace: builtins.bool
+    """As in Predictions."""
     @property
     def lengths(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """For each list, how many entries of the item columns are its own."""
@@ -598,9 +623,10 @@ class Lists(google.protobuf.message.Message):
         ids: collections.abc.Iterable[builtins.str] | None = ...,
         times: collections.abc.Iterable[builtins.float] | None = ...,
         segments: collections.abc.Iterable[global___SegmentColumn] | None = ...,
+        replace: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["items", b"items"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["ids", b"ids", "items", b"items", "lengths", b"lengths", "relevance", b"relevance", "scores", b"scores", "segments", b"segments", "times", b"times", "unserved", b"unserved"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["ids", b"ids", "items", b"items", "lengths", b"lengths", "relevance", b"relevance", "replace", b"replace", "scores", b"scores", "segments", b"segments", "times", b"times", "unserved", b"unserved"]) -> None: ...
 
 global___Lists = Lists
 
@@ -617,6 +643,7 @@ class Judgements(google.protobuf.message.Message):
     RELEVANCE_FIELD_NUMBER: builtins.int
     EVENTS_FIELD_NUMBER: builtins.int
     RETRACT_FIELD_NUMBER: builtins.int
+    TIMES_FIELD_NUMBER: builtins.int
     retract: builtins.bool
     """Take these items' grades back. Leave `relevance` and `events` out."""
     @property
@@ -635,6 +662,10 @@ class Judgements(google.protobuf.message.Message):
     def events(self) -> global___TextColumn:
         """Event names that the monitor maps to grades, such as "click"."""
 
+    @property
+    def times(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """As in Labels. A retraction takes back the grades of its own time and before."""
+
     def __init__(
         self,
         *,
@@ -643,9 +674,10 @@ class Judgements(google.protobuf.message.Message):
         relevance: collections.abc.Iterable[builtins.float] | None = ...,
         events: global___TextColumn | None = ...,
         retract: builtins.bool = ...,
+        times: collections.abc.Iterable[builtins.float] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["events", b"events", "items", b"items"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["events", b"events", "ids", b"ids", "items", b"items", "relevance", b"relevance", "retract", b"retract"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["events", b"events", "ids", b"ids", "items", b"items", "relevance", b"relevance", "retract", b"retract", "times", b"times"]) -> None: ...
 
 global___Judgements = Judgements
 
@@ -664,6 +696,8 @@ class Ack(google.protobuf.message.Message):
     ERRORS_FIELD_NUMBER: builtins.int
     RESENT_FIELD_NUMBER: builtins.int
     REFUSED_FIELD_NUMBER: builtins.int
+    CONFLICTS_FIELD_NUMBER: builtins.int
+    LABELS_CHANGED_FIELD_NUMBER: builtins.int
     sequence: builtins.int
     """The batch's sequence number."""
     accepted: builtins.int
@@ -671,11 +705,17 @@ class Ack(google.protobuf.message.Message):
     rejected: builtins.int
     """Rows that were not valid. The other rows are unaffected."""
     duplicates: builtins.int
-    """Predictions or lists whose id had been counted before."""
+    """Predictions or lists that had been counted before, under the same id and version."""
     resent: builtins.bool
     """This batch had been received before, and was not counted again."""
     refused: builtins.str
     """If not empty, what is wrong with the batch as a whole. Resending it will not help."""
+    conflicts: builtins.int
+    """Predictions or lists whose id and version had been counted with other scores or items. The
+    first stays. These are among the `rejected`.
+    """
+    labels_changed: builtins.int
+    """Rows that changed or took back a label that their id already had, or an item's grade."""
     @property
     def errors(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___RowError]:
         """The first few rejected rows."""
@@ -690,8 +730,10 @@ class Ack(google.protobuf.message.Message):
         errors: collections.abc.Iterable[global___RowError] | None = ...,
         resent: builtins.bool = ...,
         refused: builtins.str = ...,
+        conflicts: builtins.int = ...,
+        labels_changed: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["accepted", b"accepted", "duplicates", b"duplicates", "errors", b"errors", "refused", b"refused", "rejected", b"rejected", "resent", b"resent", "sequence", b"sequence"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["accepted", b"accepted", "conflicts", b"conflicts", "duplicates", b"duplicates", "errors", b"errors", "labels_changed", b"labels_changed", "refused", b"refused", "rejected", b"rejected", "resent", b"resent", "sequence", b"sequence"]) -> None: ...
 
 global___Ack = Ack
 
@@ -742,6 +784,7 @@ class Monitor(google.protobuf.message.Message):
     GATES_FIELD_NUMBER: builtins.int
     REFERENCE_FIELD_NUMBER: builtins.int
     RANKING_FIELD_NUMBER: builtins.int
+    VERSION_KEY_FIELD_NUMBER: builtins.int
     name: builtins.str
     """Up to 128 characters."""
     kind: global___Kind.ValueType
@@ -761,6 +804,10 @@ class Monitor(google.protobuf.message.Message):
     max_segments: builtins.int
     """How many combinations of segment values are kept apart. Later ones share the overflow
     segment. Default 2,000.
+    """
+    version_key: builtins.str
+    """The segment key that names the model's version. Default "version". If it is empty, the monitor
+    knows no versions.
     """
     @property
     def classes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
@@ -832,10 +879,14 @@ class Monitor(google.protobuf.message.Message):
         gates: collections.abc.Iterable[global___Gate] | None = ...,
         reference: global___Selection | None = ...,
         ranking: global___Ranking | None = ...,
+        version_key: builtins.str | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_threshold", b"_threshold", "cost_matrix", b"cost_matrix", "costs", b"costs", "gauges", b"gauges", "id_retention", b"id_retention", "label_delay", b"label_delay", "ranking", b"ranking", "reference", b"reference", "silence", b"silence", "threshold", b"threshold"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_threshold", b"_threshold", "classes", b"classes", "composites", b"composites", "cost_matrix", b"cost_matrix", "costs", b"costs", "gates", b"gates", "gauges", b"gauges", "id_retention", b"id_retention", "kind", b"kind", "label_delay", b"label_delay", "max_bins", b"max_bins", "max_segments", b"max_segments", "name", b"name", "positive", b"positive", "ranking", b"ranking", "reference", b"reference", "silence", b"silence", "threshold", b"threshold"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_threshold", b"_threshold", "_version_key", b"_version_key", "cost_matrix", b"cost_matrix", "costs", b"costs", "gauges", b"gauges", "id_retention", b"id_retention", "label_delay", b"label_delay", "ranking", b"ranking", "reference", b"reference", "silence", b"silence", "threshold", b"threshold", "version_key", b"version_key"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_threshold", b"_threshold", "_version_key", b"_version_key", "classes", b"classes", "composites", b"composites", "cost_matrix", b"cost_matrix", "costs", b"costs", "gates", b"gates", "gauges", b"gauges", "id_retention", b"id_retention", "kind", b"kind", "label_delay", b"label_delay", "max_bins", b"max_bins", "max_segments", b"max_segments", "name", b"name", "positive", b"positive", "ranking", b"ranking", "reference", b"reference", "silence", b"silence", "threshold", b"threshold", "version_key", b"version_key"]) -> None: ...
+    @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_threshold", b"_threshold"]) -> typing.Literal["threshold"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_version_key", b"_version_key"]) -> typing.Literal["version_key"] | None: ...
 
 global___Monitor = Monitor
 
@@ -1148,6 +1199,7 @@ class MonitorStatus(google.protobuf.message.Message):
     SEGMENT_COMBINATIONS_FIELD_NUMBER: builtins.int
     OVERFLOWED_FIELD_NUMBER: builtins.int
     RECENT_ERRORS_FIELD_NUMBER: builtins.int
+    CONFLICTS_FIELD_NUMBER: builtins.int
     predictions: builtins.float
     """Predictions or lists counted."""
     accepted: builtins.float
@@ -1172,6 +1224,8 @@ class MonitorStatus(google.protobuf.message.Message):
     """Combinations of segment values that are kept apart."""
     overflowed: builtins.float
     """Predictions or lists in the overflow segment."""
+    conflicts: builtins.float
+    """Predictions or lists that were rejected as conflicts."""
     @property
     def last_prediction_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """When the last prediction or list was received."""
@@ -1202,9 +1256,10 @@ class MonitorStatus(google.protobuf.message.Message):
         segment_combinations: builtins.int = ...,
         overflowed: builtins.float = ...,
         recent_errors: collections.abc.Iterable[builtins.str] | None = ...,
+        conflicts: builtins.float = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_label_lag_median_seconds", b"_label_lag_median_seconds", "_label_lag_p95_seconds", b"_label_lag_p95_seconds", "label_lag_median_seconds", b"label_lag_median_seconds", "label_lag_p95_seconds", b"label_lag_p95_seconds", "last_label_time", b"last_label_time", "last_prediction_time", b"last_prediction_time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_label_lag_median_seconds", b"_label_lag_median_seconds", "_label_lag_p95_seconds", b"_label_lag_p95_seconds", "accepted", b"accepted", "dropped", b"dropped", "duplicates", b"duplicates", "expired_labels", b"expired_labels", "label_lag_median_seconds", b"label_lag_median_seconds", "label_lag_p95_seconds", b"label_lag_p95_seconds", "last_label_time", b"last_label_time", "last_prediction_time", b"last_prediction_time", "overflowed", b"overflowed", "predictions", b"predictions", "recent_errors", b"recent_errors", "rejected", b"rejected", "segment_combinations", b"segment_combinations", "unmatched_labels", b"unmatched_labels", "waiting", b"waiting"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_label_lag_median_seconds", b"_label_lag_median_seconds", "_label_lag_p95_seconds", b"_label_lag_p95_seconds", "accepted", b"accepted", "conflicts", b"conflicts", "dropped", b"dropped", "duplicates", b"duplicates", "expired_labels", b"expired_labels", "label_lag_median_seconds", b"label_lag_median_seconds", "label_lag_p95_seconds", b"label_lag_p95_seconds", "last_label_time", b"last_label_time", "last_prediction_time", b"last_prediction_time", "overflowed", b"overflowed", "predictions", b"predictions", "recent_errors", b"recent_errors", "rejected", b"rejected", "segment_combinations", b"segment_combinations", "unmatched_labels", b"unmatched_labels", "waiting", b"waiting"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_label_lag_median_seconds", b"_label_lag_median_seconds"]) -> typing.Literal["label_lag_median_seconds"] | None: ...
     @typing.overload
@@ -1452,6 +1507,7 @@ class Selection(google.protobuf.message.Message):
     HALF_LIFE_FIELD_NUMBER: builtins.int
     LOG_DECAY_FIELD_NUMBER: builtins.int
     MATURE_FIELD_NUMBER: builtins.int
+    VERSION_FIELD_NUMBER: builtins.int
     monitor: builtins.str
     """The monitor's name."""
     log_decay: builtins.bool
@@ -1460,6 +1516,8 @@ class Selection(google.protobuf.message.Message):
     """End the range no later than the monitor's label delay ago, as gauge windows do. `last` and
     decay then run back from there.
     """
+    version: builtins.str
+    """Keep the rows of this version, served or not. The same as naming the version key in `where`."""
     @property
     def since(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """The earliest event time. Absent means from the first row."""
@@ -1491,9 +1549,13 @@ class Selection(google.protobuf.message.Message):
         half_life: google.protobuf.duration_pb2.Duration | None = ...,
         log_decay: builtins.bool = ...,
         mature: builtins.bool = ...,
+        version: builtins.str | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["decay", b"decay", "half_life", b"half_life", "last", b"last", "log_decay", b"log_decay", "since", b"since", "until", b"until"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["decay", b"decay", "half_life", b"half_life", "last", b"last", "log_decay", b"log_decay", "mature", b"mature", "monitor", b"monitor", "since", b"since", "until", b"until", "where", b"where"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_version", b"_version", "decay", b"decay", "half_life", b"half_life", "last", b"last", "log_decay", b"log_decay", "since", b"since", "until", b"until", "version", b"version"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_version", b"_version", "decay", b"decay", "half_life", b"half_life", "last", b"last", "log_decay", b"log_decay", "mature", b"mature", "monitor", b"monitor", "since", b"since", "until", b"until", "version", b"version", "where", b"where"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_version", b"_version"]) -> typing.Literal["version"] | None: ...
+    @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["decay", b"decay"]) -> typing.Literal["half_life", "log_decay"] | None: ...
 
 global___Selection = Selection
@@ -2121,10 +2183,15 @@ class GetCurvesRequest(google.protobuf.message.Message):
     CLASS_NAME_FIELD_NUMBER: builtins.int
     POINTS_FIELD_NUMBER: builtins.int
     BY_FIELD_NUMBER: builtins.int
+    POOL_VERSIONS_FIELD_NUMBER: builtins.int
     class_name: builtins.str
     """Multi-class: the class to set against the rest."""
     points: builtins.int
     """The most points on a curve. Default 200."""
+    pool_versions: builtins.bool
+    """Take all served versions together, as they share a scale. Otherwise the answer is for one: the
+    selected version, or else the one that serves most of the selection's latest rows.
+    """
     @property
     def selection(self) -> global___Selection:
         """The rows."""
@@ -2140,9 +2207,10 @@ class GetCurvesRequest(google.protobuf.message.Message):
         class_name: builtins.str = ...,
         points: builtins.int = ...,
         by: collections.abc.Iterable[builtins.str] | None = ...,
+        pool_versions: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["selection", b"selection"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["by", b"by", "class_name", b"class_name", "points", b"points", "selection", b"selection"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["by", b"by", "class_name", b"class_name", "points", b"points", "pool_versions", b"pool_versions", "selection", b"selection"]) -> None: ...
 
 global___GetCurvesRequest = GetCurvesRequest
 
@@ -2154,6 +2222,9 @@ class GetCurvesResponse(google.protobuf.message.Message):
 
     TOTAL_FIELD_NUMBER: builtins.int
     SLICES_FIELD_NUMBER: builtins.int
+    VERSION_FIELD_NUMBER: builtins.int
+    version: builtins.str
+    """The version that the answer is for. Absent if the rows have none, or if versions are pooled."""
     @property
     def total(self) -> global___Curves:
         """All the selected rows."""
@@ -2167,9 +2238,11 @@ class GetCurvesResponse(google.protobuf.message.Message):
         *,
         total: global___Curves | None = ...,
         slices: collections.abc.Iterable[global___Curves] | None = ...,
+        version: builtins.str | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["total", b"total"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["slices", b"slices", "total", b"total"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_version", b"_version", "total", b"total", "version", b"version"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_version", b"_version", "slices", b"slices", "total", b"total", "version", b"version"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_version", b"_version"]) -> typing.Literal["version"] | None: ...
 
 global___GetCurvesResponse = GetCurvesResponse
 
@@ -2456,6 +2529,7 @@ class GetThresholdRequest(google.protobuf.message.Message):
     POINTS_FIELD_NUMBER: builtins.int
     CLASS_NAME_FIELD_NUMBER: builtins.int
     THRESHOLD_FIELD_NUMBER: builtins.int
+    POOL_VERSIONS_FIELD_NUMBER: builtins.int
     rule: global___Rule.ValueType
     """What "best" means."""
     beta: builtins.float
@@ -2468,6 +2542,10 @@ class GetThresholdRequest(google.protobuf.message.Message):
     """Multi-class: the class to set against the rest."""
     threshold: builtins.float
     """Take this as the threshold in use."""
+    pool_versions: builtins.bool
+    """Take all served versions together, as they share a scale. Otherwise the answer is for one: the
+    selected version, or else the one that serves most of the selection's latest rows.
+    """
     @property
     def selection(self) -> global___Selection:
         """The rows."""
@@ -2502,9 +2580,10 @@ class GetThresholdRequest(google.protobuf.message.Message):
         points: builtins.int = ...,
         class_name: builtins.str = ...,
         threshold: builtins.float | None = ...,
+        pool_versions: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_beta", b"_beta", "_prevalence", b"_prevalence", "_threshold", b"_threshold", "beta", b"beta", "bootstrap", b"bootstrap", "constraints", b"constraints", "costs", b"costs", "prevalence", b"prevalence", "selection", b"selection", "threshold", b"threshold"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_beta", b"_beta", "_prevalence", b"_prevalence", "_threshold", b"_threshold", "beta", b"beta", "bootstrap", b"bootstrap", "by", b"by", "class_name", b"class_name", "constraints", b"constraints", "costs", b"costs", "points", b"points", "prevalence", b"prevalence", "rule", b"rule", "selection", b"selection", "threshold", b"threshold"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_beta", b"_beta", "_prevalence", b"_prevalence", "_threshold", b"_threshold", "beta", b"beta", "bootstrap", b"bootstrap", "by", b"by", "class_name", b"class_name", "constraints", b"constraints", "costs", b"costs", "points", b"points", "pool_versions", b"pool_versions", "prevalence", b"prevalence", "rule", b"rule", "selection", b"selection", "threshold", b"threshold"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_beta", b"_beta"]) -> typing.Literal["beta"] | None: ...
     @typing.overload
@@ -2532,12 +2611,15 @@ class GetThresholdResponse(google.protobuf.message.Message):
     START_FIELD_NUMBER: builtins.int
     END_FIELD_NUMBER: builtins.int
     MATURE_FIELD_NUMBER: builtins.int
+    VERSION_FIELD_NUMBER: builtins.int
     saving: builtins.float
     """The cost of `current` minus the cost of `best`."""
     infeasible: builtins.str
     """If not empty, no threshold keeps the constraints, and this says which are missed."""
     mature: builtins.bool
     """As in Slice. Until labels have had time to arrive, the counts lean to the early ones."""
+    version: builtins.str
+    """The version that the answer is for. Absent if the rows have none, or if versions are pooled."""
     @property
     def best(self) -> global___Point:
         """The best threshold. If `infeasible` is set, the one that comes nearest to the constraints."""
@@ -2589,10 +2671,14 @@ class GetThresholdResponse(google.protobuf.message.Message):
         start: google.protobuf.timestamp_pb2.Timestamp | None = ...,
         end: google.protobuf.timestamp_pb2.Timestamp | None = ...,
         mature: builtins.bool = ...,
+        version: builtins.str | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_saving", b"_saving", "best", b"best", "current", b"current", "end", b"end", "interval", b"interval", "near_best", b"near_best", "saving", b"saving", "start", b"start"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_saving", b"_saving", "best", b"best", "current", b"current", "curve", b"curve", "end", b"end", "infeasible", b"infeasible", "interval", b"interval", "mature", b"mature", "near_best", b"near_best", "rules", b"rules", "saving", b"saving", "slices", b"slices", "start", b"start"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_saving", b"_saving", "_version", b"_version", "best", b"best", "current", b"current", "end", b"end", "interval", b"interval", "near_best", b"near_best", "saving", b"saving", "start", b"start", "version", b"version"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_saving", b"_saving", "_version", b"_version", "best", b"best", "current", b"current", "curve", b"curve", "end", b"end", "infeasible", b"infeasible", "interval", b"interval", "mature", b"mature", "near_best", b"near_best", "rules", b"rules", "saving", b"saving", "slices", b"slices", "start", b"start", "version", b"version"]) -> None: ...
+    @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_saving", b"_saving"]) -> typing.Literal["saving"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_version", b"_version"]) -> typing.Literal["version"] | None: ...
 
 global___GetThresholdResponse = GetThresholdResponse
 
@@ -2768,6 +2854,7 @@ class CompareResponse(google.protobuf.message.Message):
     CANDIDATE_FIELD_NUMBER: builtins.int
     DIFFERENCES_FIELD_NUMBER: builtins.int
     ASSUMPTION_FIELD_NUMBER: builtins.int
+    PAIRING_FIELD_NUMBER: builtins.int
     assumption: builtins.str
     """What the intervals and p-values assume, for people to read."""
     @property
@@ -2782,6 +2869,10 @@ class CompareResponse(google.protobuf.message.Message):
     def differences(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Difference]:
         """One for each metric."""
 
+    @property
+    def pairing(self) -> global___Pairing:
+        """Present if the two sides are versions that scored the same ids, and were compared on those."""
+
     def __init__(
         self,
         *,
@@ -2789,11 +2880,51 @@ class CompareResponse(google.protobuf.message.Message):
         candidate: global___Slice | None = ...,
         differences: collections.abc.Iterable[global___Difference] | None = ...,
         assumption: builtins.str = ...,
+        pairing: global___Pairing | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["baseline", b"baseline", "candidate", b"candidate"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["assumption", b"assumption", "baseline", b"baseline", "candidate", b"candidate", "differences", b"differences"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["baseline", b"baseline", "candidate", b"candidate", "pairing", b"pairing"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["assumption", b"assumption", "baseline", b"baseline", "candidate", b"candidate", "differences", b"differences", "pairing", b"pairing"]) -> None: ...
 
 global___CompareResponse = CompareResponse
+
+@typing.final
+class Pairing(google.protobuf.message.Message):
+    """The ids that a paired comparison rests on."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SHARED_FIELD_NUMBER: builtins.int
+    USED_FIELD_NUMBER: builtins.int
+    LABELLED_FIELD_NUMBER: builtins.int
+    ONLY_BASELINE_RIGHT_FIELD_NUMBER: builtins.int
+    ONLY_CANDIDATE_RIGHT_FIELD_NUMBER: builtins.int
+    shared: builtins.float
+    """Ids that both sides scored. An estimate, if they are sampled."""
+    used: builtins.float
+    """Those of them that the comparison used. Fewer than `shared`, if they are sampled."""
+    labelled: builtins.float
+    """Those of the used ones that have a label."""
+    only_baseline_right: builtins.float
+    """Of the used ids, those that only the baseline decided rightly. Absent for ranked lists."""
+    only_candidate_right: builtins.float
+    """Those that only the candidate decided rightly."""
+    def __init__(
+        self,
+        *,
+        shared: builtins.float = ...,
+        used: builtins.float = ...,
+        labelled: builtins.float = ...,
+        only_baseline_right: builtins.float | None = ...,
+        only_candidate_right: builtins.float | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_only_baseline_right", b"_only_baseline_right", "_only_candidate_right", b"_only_candidate_right", "only_baseline_right", b"only_baseline_right", "only_candidate_right", b"only_candidate_right"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_only_baseline_right", b"_only_baseline_right", "_only_candidate_right", b"_only_candidate_right", "labelled", b"labelled", "only_baseline_right", b"only_baseline_right", "only_candidate_right", b"only_candidate_right", "shared", b"shared", "used", b"used"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_only_baseline_right", b"_only_baseline_right"]) -> typing.Literal["only_baseline_right"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_only_candidate_right", b"_only_candidate_right"]) -> typing.Literal["only_candidate_right"] | None: ...
+
+global___Pairing = Pairing
 
 @typing.final
 class Difference(google.protobuf.message.Message):
@@ -2807,12 +2938,17 @@ class Difference(google.protobuf.message.Message):
     DIFFERENCE_FIELD_NUMBER: builtins.int
     P_VALUE_FIELD_NUMBER: builtins.int
     UNTESTED_FIELD_NUMBER: builtins.int
+    TEST_FIELD_NUMBER: builtins.int
     metric: builtins.str
     """The metric."""
     p_value: builtins.float
-    """Two-sided, for no difference, taking the selections as independent samples."""
+    """Two-sided, for no difference."""
     untested: builtins.str
     """Why a difference that has a value has no p-value."""
+    test: builtins.str
+    """Where the interval and the p-value come from: "delong", "mcnemar" or "jackknife" for pairs, and
+    "independent" otherwise.
+    """
     @property
     def baseline(self) -> global___Value:
         """Its value in the baseline."""
@@ -2834,9 +2970,10 @@ class Difference(google.protobuf.message.Message):
         difference: global___Value | None = ...,
         p_value: builtins.float | None = ...,
         untested: builtins.str = ...,
+        test: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_p_value", b"_p_value", "baseline", b"baseline", "candidate", b"candidate", "difference", b"difference", "p_value", b"p_value"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_p_value", b"_p_value", "baseline", b"baseline", "candidate", b"candidate", "difference", b"difference", "metric", b"metric", "p_value", b"p_value", "untested", b"untested"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_p_value", b"_p_value", "baseline", b"baseline", "candidate", b"candidate", "difference", b"difference", "metric", b"metric", "p_value", b"p_value", "test", b"test", "untested", b"untested"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_p_value", b"_p_value"]) -> typing.Literal["p_value"] | None: ...
 
 global___Difference = Difference

@@ -13,6 +13,7 @@ STATUS = {
         "duplicates",
         "Predictions or lists whose id had been counted before.",
     ),
+    "rows_conflicting_total": ("conflicts", "Rejected for differing from the prediction held."),
     "rows_overflowed_total": ("overflowed", "Predictions or lists in the overflow segment."),
     "expired_labels_total": ("expired_labels", "Ids that expired with a label and no prediction."),
     "waiting_ids": ("waiting", "Ids that have a prediction and no label."),

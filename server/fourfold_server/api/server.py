@@ -11,6 +11,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
 from fourfold.v1 import metrics_pb2 as pb
+from fourfold_server import limits
 from fourfold_server.api import logs
 from fourfold_server.api.grpc_server import GrpcServer
 from fourfold_server.api.http_server import HttpServer
@@ -20,6 +21,7 @@ from fourfold_server.clock import Clock
 from fourfold_server.errors import RequestError, StartupError
 from fourfold_server.settings import Settings
 from fourfold_server.store import monitors, open_store
+from fourfold_server.store.ids.filters import FILTERS
 
 if sys.platform == "win32":
     from asyncio import run
@@ -42,6 +44,7 @@ async def running(settings: Settings, clock: Clock) -> AsyncIterator[Running]:
     """Open the store and serve both ports for the length of the block, then drain and close."""
     async with AsyncExitStack() as stack:
         ports = stack.enter_context(listening(settings))
+        FILTERS.budget = settings.id_filter_memory * limits.MIB
         database = open_store(settings.store)
         stack.callback(database.close)
         with database.read() as transaction:

@@ -13,22 +13,30 @@ from fourfold_server.store.database import Transaction
 from fourfold_server.store.segments import OVERFLOW_VALUE
 from fourfold_server.store_format import FIRST_SEGMENT, OVERFLOW, UNSEGMENTED
 from fourfold_server.tally.table import Array, Table, first_rows
+from fourfold_server.tasks.settings import version_key
+
+_FIXED = {(): UNSEGMENTED, (segments.OVERFLOW_MARK,): OVERFLOW}
+_NO_ROOM = -1
+_TOO_MANY_VERSIONS = (
+    f"the monitor already has {limits.EXTRA_VERSIONS:,} versions past its `max_segments`;"
+    " raise that, or set `version_key` to a key that has few values"
+)
 
 
 def event_times(batches: Batches, time: Time) -> Array:
-    """Each row's time in whole Unix seconds. Rejects those before 1970 or in the future."""
+    """Each row's time in Unix seconds. Rejects those before 1970 or in the future."""
     now = np.asarray(time.now)
     if time.system != time.now:  # The clock has just jumped. Senders can tell if that was right.
         sides_with_clock = abs(_senders_clocks(batches) - time.system) <= TOLERANCE_SECONDS
         now = np.where(sides_with_clock, time.system, now)
     if (times := batches.numbers("times", np.nan)) is None:
-        return now.astype(np.int64)
+        return now
     latest = max(time.latest, time.system)
     if (future := times > latest + limits.FUTURE_SECONDS).any():
         _check_clocks(batches, np.where(future, times, np.inf), time)
     bad = future | (times < 0)
     batches.reject(bad, lambda row: _time_problem(float(times[row]), latest))
-    return np.where(bad | np.isnan(times), now, times).astype(np.int64)
+    return np.where(bad | np.isnan(times), now, times)
 
 
 def _senders_clocks(batches: Batches) -> Array:
@@ -81,8 +89,10 @@ def segment_numbers(batches: Batches, transaction: Transaction, monitor: StoredM
         for row in zip(*values, strict=True)
     ]
     number_of_slot = np.zeros(slots, np.int16)
-    number_of_slot[index[firsts]] = _register(combinations, transaction, monitor)
+    number_of_slot[index[firsts]] = registered = _register(combinations, transaction, monitor)
     numbers[counted if len(rows) < batches.size else slice(None)] = number_of_slot.take(index)
+    if _NO_ROOM in registered:
+        batches.reject(numbers == _NO_ROOM, lambda _: _TOO_MANY_VERSIONS)
     return numbers
 
 
@@ -109,11 +119,24 @@ def _value_problem(key: str, value: str) -> str | None:
 def _register(
     combinations: list[segments.Combination], transaction: Transaction, monitor: StoredMonitor
 ) -> list[int]:
-    known = segments.load(transaction, monitor.id)
-    room = max(monitor.settings.max_segments - len(known), 0)
-    new = [pairs for pairs in combinations if pairs and pairs not in known][:room]
-    if new:
-        segments.save(transaction, monitor.id, [*known, *new])
-        known = {pairs: number for number, pairs in enumerate([*known, *new], FIRST_SEGMENT)}
+    """The number of each combination. Past the cap, a new one keeps only its version."""
+    known, cap, key = (
+        dict(segments.load(transaction, monitor.id)),
+        monitor.settings.max_segments,
+        version_key(monitor.settings),
+    )
+    held, numbers = len(known), []
+    for pairs in combinations:
+        if pairs not in known and len(known) >= cap and pairs:
+            version = tuple(pair for pair in pairs if pair[0] == key)
+            pairs = version if version == pairs else (segments.OVERFLOW_MARK, *version)
+        if pairs in _FIXED:
+            numbers.append(_FIXED[pairs])
+        elif pairs in known or len(known) < cap + limits.EXTRA_VERSIONS:
+            numbers.append(known.setdefault(pairs, FIRST_SEGMENT + len(known)))
+        else:
+            numbers.append(_NO_ROOM)
+    if len(known) > held:
+        segments.save(transaction, monitor.id, list(known))
         monitor.state.segment_combinations = len(known)
-    return [known.get(pairs, OVERFLOW) if pairs else UNSEGMENTED for pairs in combinations]
+    return numbers

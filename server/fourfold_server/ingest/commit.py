@@ -1,6 +1,5 @@
 """One monitor's share of a group commit: which batches count, and what they change."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from fourfold.v1 import metrics_pb2 as pb
@@ -10,7 +9,7 @@ from fourfold_server.clock import Time
 from fourfold_server.errors import Conflict, Invalid, OverLimit
 from fourfold_server.ingest.context import Context
 from fourfold_server.ingest.counting import count_batches
-from fourfold_server.ingest.declaring import adopted
+from fourfold_server.ingest.declaring import adopted, change_settings
 from fourfold_server.rows.batch import Batch
 from fourfold_server.rows.batches import Receipt
 from fourfold_server.state import State, StoredMonitor
@@ -101,7 +100,7 @@ class _Counter:
             if not receipt.resent:
                 producer.add(batch.sequence, batch.digest)
             self.producers[name] = producer
-        monitor.change(settings)
+        change_settings(monitor, settings)
         state.classes_named = basis.state.classes_named or names_classes(batch.declaration)
 
     def count_run(self) -> None:
@@ -109,9 +108,8 @@ class _Counter:
         if not run:
             return
         self._run, self._segment_keys, self._has_class_scores = [], set(), None
-        duplicates = Counter(count_batches(context, run).tolist())
+        count_batches(context, run)
         for receipt in run:
-            receipt.duplicates = duplicates[receipt.order]
             if not receipt.resent:
                 _note(self._monitor.state, receipt, context.now)
 
@@ -122,6 +120,7 @@ def _note(state: State, receipt: Receipt, now: float) -> None:
         state.reject(receipt.rejected, [error.reason for error in receipt.errors[:1]])
     state.dropped += batch.dropped
     state.duplicates += receipt.duplicates
+    state.conflicts += receipt.conflicts
     if accepted := batch.rows - receipt.rejected:
         state.accepted += accepted
         if batch.content in _PREDICTED:

@@ -10,50 +10,79 @@ from fourfold_server.ingest.join import join
 from fourfold_server.rows.batches import Batches, Receipt
 from fourfold_server.rows.records import NO_ID, salted
 from fourfold_server.rows.schema import check_declared
-from fourfold_server.tally.table import EMPTY, Array, Table
+from fourfold_server.store_format import BY_RECEIPT, LABEL_TIE_BITS
+from fourfold_server.tally.table import EMPTY, Table
 from fourfold_server.tasks.registry import task_of
-from fourfold_server.tasks.task import Predictions
+from fourfold_server.tasks.task import Predictions, Task
+
+_CONFLICT = (
+    "its id was already counted for this version, with another {};"
+    " to correct that, send it with `replace`"
+)
 
 
-def count_batches(context: Context, receipts: Sequence[Receipt]) -> Array:
-    """Count batches of one monitor. Returns the `order` of the batch of each duplicate."""
+def count_batches(context: Context, receipts: Sequence[Receipt]) -> None:
+    """Count batches of one monitor, and fill in their receipts."""
     monitor, task = context.monitor, task_of(context.monitor.settings)
     of_predictions, of_labels = (
-        [receipt for receipt in receipts if receipt.batch.content == each] for each in task.contents
+        Batches([receipt for receipt in receipts if receipt.batch.content == content])
+        for content in task.contents
     )
-    predictions, anonymous, labels = Predictions(EMPTY), EMPTY, EMPTY
-    if of_predictions:
-        batches = Batches(of_predictions)
-        predictions = task.read_predictions(monitor, batches)
-        read = {column.name: column.read(batches) for column in task.columns if column.read}
-        rows = predictions.rows.replace(**read, time=event_times(batches, context.time))
-        rows = rows.replace(segment=segment_numbers(batches, context.transaction, monitor))
-        check_declared(rows, task.columns)
-        anonymous, identified = _split_by_id(batches, rows, monitor.id)
-        predictions = predictions._replace(rows=identified)
-    if of_labels:
-        batches = Batches(of_labels)
-        labels = task.read_labels(monitor, batches)
-        batches.reject(
-            np.asarray(batches.numbers("ids", NO_ID) == NO_ID), lambda _: "the id is empty"
-        )
-        _, labels = _split_by_id(batches, labels, monitor.id)
+    predictions = labels = anonymous = EMPTY
+    details: tuple[Table, ...] = ()
+    if of_predictions.size:
+        rows, details = _read_predictions(context, task, of_predictions)
+        anonymous, predictions = _split_by_id(of_predictions, rows, monitor.id)
+    if of_labels.size:
+        _, labels = _split_by_id(of_labels, _read_labels(context, task, of_labels), monitor.id)
         labels = labels.take(labels.full("effective")).replace(effective=None) if labels else EMPTY
     if anonymous:
-        context.note_new(anonymous)
-        for counts in task.count(monitor, predictions._replace(rows=anonymous)):
+        context.note_rows(anonymous["time"], anonymous["segment"], new=len(anonymous))
+        for counts in task.count(monitor, Predictions(anonymous, details)):
             context.add(counts)
-    if predictions.rows or labels:
-        return join(context, task, predictions, labels)
-    return np.empty(0, int)
+    if not (predictions or labels):
+        return
+    joined = join(context, task, Predictions(predictions, details), labels)
+    for receipt, count in of_predictions.per_batch(joined.duplicates):
+        receipt.duplicates = count
+    for receipt, count in of_predictions.per_batch(joined.conflicts):
+        receipt.conflicts = count
+    for receipt, count in of_labels.per_batch(joined.changing_labels):
+        receipt.labels_changed = count
+    if len(joined.conflicts):
+        is_conflict = np.bincount(joined.conflicts, minlength=of_predictions.size) > 0
+        of_predictions.reject(is_conflict, lambda _: _CONFLICT.format(task.prediction_name))
+
+
+def _read_predictions(context: Context, task: Task, batches: Batches) -> Predictions:
+    rows, details = task.read_predictions(context.monitor, batches)
+    read = {column.name: column.read(batches) for column in task.columns if column.read}
+    rows = rows.replace(**read, time=event_times(batches, context.time).astype(np.int64))
+    rows = rows.replace(segment=segment_numbers(batches, context.transaction, context.monitor))
+    if rows["role"].any():
+        unversioned = (rows["role"] != 0) & (context.versions.rank[rows["segment"]] == 0)
+        batches.reject(unversioned, lambda _: "a shadow prediction needs a version")
+    check_declared(rows, task.columns)
+    return Predictions(rows, details)
+
+
+def _read_labels(context: Context, task: Task, batches: Batches) -> Table:
+    labels, state = task.read_labels(context.monitor, batches), context.monitor.state
+    batches.reject(np.asarray(batches.numbers("ids", NO_ID) == NO_ID), lambda _: "the id is empty")
+    times, given = event_times(batches, context.time), batches.numbers("times", np.nan)
+    by_receipt = np.isnan(np.nan if given is None else given)
+    if by_receipt.any():  # Replicas' clocks differ a little, but later receipts must still win.
+        state.last_label_receipt = state.not_before(state.last_label_receipt, context.now)
+        times = np.where(by_receipt, np.maximum(times, state.last_label_receipt), times)
+    microseconds = np.maximum(np.round(times * 1e6), 1).astype(np.int64)
+    return labels.replace(label_time=microseconds << LABEL_TIE_BITS | by_receipt * BY_RECEIPT)
 
 
 def _split_by_id(batches: Batches, rows: Table, monitor: int) -> tuple[Table, Table]:
-    """The rows to count: those without an id, and those with its `hash` and their `order`."""
+    """The rows to count: those without an id, and those with its `hash` and their `place`."""
     counted = batches.to_count()
     if (hashes := batches.numbers("ids", NO_ID)) is None:
         return rows.take(counted), EMPTY
     named = hashes != NO_ID
-    order = batches.each_batch([receipt.order for receipt in batches.receipts])
-    identified = rows.replace(order=order, hash=salted(hashes, monitor))
+    identified = rows.replace(place=np.arange(batches.size), hash=salted(hashes, monitor))
     return rows.take(counted & ~named), identified.take(counted & named)

@@ -1,18 +1,21 @@
 """How a monitor gets its settings: declared outright, or from its first batches."""
 
+import math
 from collections.abc import Callable
+
+import numpy as np
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import limits
 from fourfold_server.classes import names_classes
 from fourfold_server.errors import Conflict, OverLimit
 from fourfold_server.names import check_name, quoted
-from fourfold_server.rows.batch import Batch
+from fourfold_server.rows.batch import Batch, TextColumn
 from fourfold_server.state import StoredMonitor
 from fourfold_server.store import monitors
 from fourfold_server.store.database import Database, Raced
 from fourfold_server.tasks.registry import completed, first_settings, kind_name, task_of
-from fourfold_server.tasks.settings import copied
+from fourfold_server.tasks.settings import copied, version_key
 
 _SHOWN_CHARACTERS = 200  # Of a setting in a message. It may be a list of a thousand classes.
 
@@ -29,7 +32,7 @@ def apply_monitor(
             monitor = monitors.lock(transaction, declared.name)
             if not monitor.version:
                 monitors.check_room(transaction)
-            monitor.change(_applied(monitor, declared))
+            change_settings(monitor, _applied(monitor, declared))
             check(monitor.settings)
             state = monitor.state
             state.declared = True
@@ -41,6 +44,14 @@ def apply_monitor(
     return monitor.settings
 
 
+def change_settings(monitor: StoredMonitor, settings: pb.Monitor) -> None:
+    if settings is not monitor.settings:
+        # Only retractions can still be held, and another task could not read their records.
+        if task_of(settings).contents != task_of(monitor.settings).contents:
+            monitor.state.ids.expire(before=math.inf)
+        monitor.change(settings)
+
+
 def _applied(monitor: StoredMonitor, declared: pb.Monitor) -> pb.Monitor:
     """The settings after ApplyMonitor. What the counts already depend on cannot change."""
     old, state, new = monitor.settings, monitor.state, copied(declared)
@@ -49,7 +60,7 @@ def _applied(monitor: StoredMonitor, declared: pb.Monitor) -> pb.Monitor:
         new.kind = old.kind
         task.pass_on(new)
     new = completed(new)
-    if state.predictions or (state.unmatched_labels and task.contents != task_of(new).contents):
+    if state.predictions or (state.ids.unmatched_labels and task.contents != task_of(new).contents):
         fixed["kind"] = kind_name(old), kind_name(new)
     if state.predictions:
         fixed |= task.fixed_settings(new, state)
@@ -79,4 +90,9 @@ def adopted(monitor: StoredMonitor, batch: Batch) -> pb.Monitor:
             f"the batch says that {quoted(positive)} is positive, but monitor"
             f" {quoted(name)} has {quoted(task.settings.positive)}"
         )
+    if batch.declaration and batch.declaration.version and batch.content == task.contents[0]:
+        if not (key := version_key(task.settings)):
+            raise Conflict(f"the batch names a version, but {quoted(name)} has no `version_key`")
+        version = TextColumn([batch.declaration.version], np.zeros(batch.rows, np.uint8))
+        batch.segments.setdefault(key, version)
     return task.settings

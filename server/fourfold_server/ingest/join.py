@@ -1,74 +1,162 @@
-"""Predictions and labels meet in the record of their id, whichever comes first.
+"""Predictions and labels meet in the records of their id, whichever comes first.
 
-Whatever a commit does to a record, the counts change the same way: the row as it was is taken
-back, and the row as it is now is counted. What a record holds is its task's business.
+An id has a record for each version that scored it, or until then one for its label alone. Each of
+them carries the label. Whatever a commit does to a record, the counts change the same way: the row
+as it was is taken back, and the row as it is now is counted. What a record holds is its task's
+business.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from fourfold_server.ingest.context import Context
-from fourfold_server.rows.records import Records
-from fourfold_server.store import ids
-from fourfold_server.tally.table import Array, Table, concatenate, first_rows
-from fourfold_server.tasks.task import IdRecords, Predictions, Task, owned_by
+from fourfold_server.rows.records import Keys, Records
+from fourfold_server.store.ids import index
+from fourfold_server.store.ids.runs import Entries
+from fourfold_server.store_format import MARKED_SHADOW, NOT_SERVED
+from fourfold_server.tally.table import Array, Table, concatenate, stable_order, starts_of_runs
+from fourfold_server.tasks.task import IdRecords, Labelling, Predictions, Task, owned_by
+
+_VERSION_BITS = 15  # As many as a segment's number has.
 
 
-def join(context: Context, task: Task, predictions: Predictions, labels: Table) -> Array:
-    """Apply rows that have a `hash` and an `order` to their records and to the counts.
+class Joined(NamedTuple):
+    """The `place` of each row that its sender is told about."""
 
-    Returns the `order` of each prediction whose id already had one.
-    """
+    duplicates: Array
+    conflicts: Array
+    changing_labels: Array
+
+
+def join(context: Context, task: Task, predictions: Predictions, labels: Table) -> Joined:
+    """Apply rows that have a `hash` and a `place`, in order of arrival, to records and counts."""
     rows = predictions.rows
-    hashes = np.concatenate([table["hash"] for table in (rows, labels) if table])
-    keys, owners = np.unique(hashes, return_inverse=True)
+    keys, owners = Keys.distinct(
+        np.concatenate([table["hash"] for table in (rows, labels) if table])
+    )
     rows = rows.replace(hash=None, owner=owners[: len(rows)])
-    inline = task.inline_labels(predictions._replace(rows=rows)).replace(late=False)
-    labels = concatenate([inline, labels.replace(hash=None, owner=owners[len(rows) :], late=True)])
-    labels = labels.take(np.argsort(labels.full("order"), kind="stable"))
-    first_rows_of_keys, duplicate = first_rows(rows["owner"], len(keys)), np.ones(len(rows), bool)
-
-    for part, stored in ids.get(context.transaction, keys, task.ids_at_a_time, task.record_bytes):
-        old, first = task.records(context.monitor, stored), first_rows_of_keys[part]
-        fresh = (first >= 0) & ~old.predicted
-        duplicate[first[fresh]] = False
-        arrived = rows.take(first[fresh]).replace(owner=np.flatnonzero(fresh))
-        own_labels = owned_by(labels, part.start, len(first))
-        new, relabelled = old.joined(predictions._replace(rows=arrived), own_labels)
-        context.note_new(arrived)
-        _note_lags(context, old, new, own_labels)
-        context.note_held(old.predicted, old.labelled, -1)
-        context.note_held(new.predicted, new.labelled, 1)
-
-        # An id is kept from its prediction's arrival, and until there is one, from its label's.
-        renewed = fresh | (new.labelled & (old.received == 0))
-        new.received[renewed] = now = int(context.time.latest)
-        changed = renewed | (relabelled & (old.received > 0))
-        written = ids.Written(keys[part][changed], new.encoded(changed), renewed[changed])
-        ids.put(context.transaction, context.monitor.id, written, now, not old.received.any())
-        context.add(new.change_from(old, changed))
-    return rows.full("order")[duplicate]
+    labels = labels.replace(hash=None, owner=owners[len(rows) :])
+    count, results = len(keys.high), []
+    parts = min(
+        max(-(-count // task.ids_at_a_time), index.parts_for(context.monitor, count)), count
+    )
+    # Each part takes every so many keys, so that its run is spread evenly over all hashes.
+    for part in range(parts):
+        own_rows, own_labels = (owned_by(table, part, parts) for table in (rows, labels))
+        own_keys = keys.take(slice(part, None, parts))
+        results.append(
+            _join_part(context, task, own_keys, predictions._replace(rows=own_rows), own_labels)
+        )
+    return Joined(*map(np.concatenate, zip(*results, strict=True)))
 
 
-def _note_lags(context: Context, old: IdRecords, new: IdRecords, labels: Table) -> None:
+def _join_part(
+    context: Context, task: Task, keys: Keys, predictions: Predictions, labels: Table
+) -> Joined:
+    monitor, rows, ids = context.monitor, predictions.rows, len(keys.high)
+    stored, old_owner = index.get(context.transaction, monitor, keys)
+    old = task.records(monitor, stored)
+    # Every record that an id may end up with: those held, those that have arrived, and a blank one.
+    pool = old.plus(task.records_of(monitor, predictions), task.records(monitor, Records.absent(1)))
+    owner = np.concatenate([old_owner, rows.full("owner")])
+    first_held = np.full(ids, len(owner))
+    first_held[old_owner[::-1]] = np.arange(len(stored))[::-1]  # The last assignment wins.
+
+    replacing = np.pad(rows.full("replace") != 0, (len(stored), 0))
+    choice = _choose(pool, owner, context.versions.rank[pool.segment[:-1]], replacing)
+    is_conflict = np.zeros(len(rows), bool)
+    is_conflict[choice.conflicts - len(stored)] = True
+    predicted = np.zeros(ids, bool)
+    predicted[owner[choice.kept]] = True
+    inline = task.inline_labels(predictions._replace(rows=rows.take(~is_conflict)))
+    events = concatenate([inline.replace(label_time=0, place=-1), labels])
+    before = pool.take(first_held)
+    labelling = before.labelled_by(events, predicted)
+
+    # Only the ids that have changed are written again, each with all its records.
+    changed = labelling.touched.copy()
+    changed[owner[choice.kept[choice.kept >= len(stored)]]] = True
+    kept, waiting = choice.kept[changed[owner[choice.kept]]], np.flatnonzero(changed & ~predicted)
+    order = stable_order(new_owner := np.concatenate([owner[kept], waiting]))
+    source, new_owner = np.concatenate([kept, first_held[waiting]])[order], new_owner[order]
+    new = pool.take(source).with_labels(labelling.records, new_owner)
+    _mark_served(new, new_owner)
+    new.received[:] = _renew(context, before, labelling, predicted)[new_owner]
+    _note_lags(context, before, new, new_owner, labels)
+    index.put(
+        context.transaction, monitor, Entries(keys.take(new_owner), new.encoded()), int(context.now)
+    )
+
+    as_it_was = (
+        (source < len(stored)) & (new.role == pool.role[source]) & ~labelling.relabelled[new_owner]
+    )
+    taken_back = changed[old_owner] & old.predicted
+    taken_back[source[as_it_was]] = False
+    context.add(new.change_from(old, taken_back, new.predicted & ~as_it_was))
+    arrived = kept[kept >= len(stored)]
+    context.note_rows(pool.time[arrived], pool.segment[arrived], new=choice.new)
+    places = rows.full("place")
+    changing = events.full("place")[labelling.changing]
+    return Joined(
+        places[choice.duplicates - len(stored)], places[is_conflict], changing[changing >= 0]
+    )
+
+
+class _Choice(NamedTuple):
+    """What became of predictions, each named by its place in the pool."""
+
+    kept: Array  # By id, and then in the order in which the monitor first saw their versions.
+    duplicates: Array
+    conflicts: Array
+    new: int  # How many are the first of their id and version.
+
+
+def _choose(pool: IdRecords, owner: Array, version: Array, replacing: Array) -> _Choice:
+    """For each id and version, keep the first prediction or else the last that says `replace`."""
+    candidates = np.flatnonzero(pool.predicted)
+    order = stable_order(slot := owner[candidates] << _VERSION_BITS | version[candidates])
+    candidates, is_first = candidates[order], starts_of_runs(slot[order])
+    new = int(np.count_nonzero(pool.received[candidates[is_first]] == 0))
+    if is_first.all():
+        return _Choice(candidates, candidates[:0], candidates[:0], new)
+    takes_over = is_first | replacing[candidates]
+    holder = candidates[np.maximum.accumulate(np.arange(len(candidates)) * takes_over)]
+    repeats, fingerprints = candidates[~takes_over], pool.fingerprints()
+    same = fingerprints[repeats] == fingerprints[holder[~takes_over]]
+    return _Choice(holder[np.roll(is_first, -1)], repeats[same], repeats[~same], new)
+
+
+def _mark_served(records: IdRecords, owner: Array) -> None:
+    """Of each id's records, the first that its sender did not mark as a shadow is served."""
+    unmarked = np.flatnonzero(records.role & MARKED_SHADOW == 0)
+    records.role[:] |= NOT_SERVED
+    records.role[unmarked[starts_of_runs(owner[unmarked])]] = 0
+
+
+def _renew(context: Context, before: IdRecords, labelling: Labelling, predicted: Array) -> Array:
+    """Bring the ledger up to date. Returns when each id's retention began."""
+    state, after = context.monitor.state, labelling.records
+    # An id is kept from its first prediction's arrival, and until there is one, from its label's.
+    renewed = ~before.predicted & (predicted | (labelling.touched & ~before.labelled))
+    received = before.received.copy()
+    if renewed.any():
+        retention = context.monitor.settings.id_retention.seconds
+        received[renewed] = state.ids.admit(context.time.latest, retention)
+    state.ids.note_held(before.received, before.predicted, before.labelled, -1)
+    state.ids.note_held(received, predicted, after.labelled, 1)
+    return received
+
+
+def _note_lags(
+    context: Context, before: IdRecords, new: IdRecords, owner: Array, labels: Table
+) -> None:
     """Count the time from event to label, where the two have just met after coming apart."""
-    apart = old.labelled.copy()
-    apart[labels.full("owner")[labels.full("late") != 0]] = True
-    met = apart & new.predicted & new.labelled & ~(old.predicted & old.labelled)
-    labelled_at = np.where(old.labelled[met], old.received[met], float(context.now))
+    apart = before.labelled.copy()
+    apart[labels.full("owner")] = True
+    apart &= ~(before.predicted & before.labelled)
+    met = np.flatnonzero(starts_of_runs(owner) & apart[owner] & new.predicted & new.labelled)
+    labelled_at = np.where(
+        before.labelled[owner[met]], before.received[owner[met]], float(context.now)
+    )
     context.monitor.state.note_lags(labelled_at - new.time[met])
-
-
-def expire(context: Context, task: Task) -> bool:
-    """Forget some of the ids that are past their retention. Returns whether there may be more."""
-    monitor = context.monitor
-    before = int(context.time.earliest) - monitor.settings.id_retention.seconds
-
-    def note_expired(stored: Records) -> Array:
-        held = task.records(monitor, stored)
-        # An id whose prediction followed its label is looked at twice, and the first is too early.
-        expired: Array = (held.received > 0) & (held.received < before)
-        context.note_held(held.predicted & expired, held.labelled & expired, -1)
-        monitor.state.expired_labels += int((expired & held.labelled & ~held.predicted).sum())
-        return expired
-
-    return ids.expire(context.transaction, monitor.id, before, note_expired, task.record_bytes)

@@ -8,15 +8,14 @@ from fourfold_server import limits
 from fourfold_server.clock import Clock, Time
 from fourfold_server.errors import NotFound
 from fourfold_server.fault_log import FaultLog
-from fourfold_server.ingest.context import Context
-from fourfold_server.ingest.join import expire
+from fourfold_server.ingest.merger import Merger
 from fourfold_server.state import StoredMonitor
-from fourfold_server.store import deleted, ids, monitors, producers
+from fourfold_server.store import deleted, monitors, producers
 from fourfold_server.store.compaction import fold, merge
 from fourfold_server.store.database import Database, Raced
+from fourfold_server.store.ids import merging
 from fourfold_server.tally.buckets import Buckets
 from fourfold_server.tally.counts import CHUNK_ENTRIES
-from fourfold_server.tasks.registry import task_of
 
 _PERIOD_SECONDS = 5
 _BACKLOG_LIMIT = 24 * CHUNK_ENTRIES  # Every query reads the journal that is not folded yet.
@@ -29,6 +28,7 @@ class Upkeep:
         self._database, self._clock = database, clock
         self._faults = FaultLog(__name__)
         self._rolled_up: dict[int, Buckets] = {}
+        self._merger = Merger(database, clock)
         self._working = threading.Lock()
         self._wake = threading.Event()
         self._closing = False
@@ -39,22 +39,28 @@ class Upkeep:
         self._closing = True
         self._wake.set()
         self._thread.join()
+        self._merger.close()
 
     def keep_pace(self, monitor: StoredMonitor) -> None:
         """After a commit: start folding early if much is waiting, and help if far too much is."""
+        self._merger.keep_pace(monitor)
         if monitor.state.backlog > _BACKLOG_LIMIT // 2:
             self._wake.set()
         if (excess := monitor.state.backlog - _BACKLOG_LIMIT) > 0:
             for step in (fold, merge):
                 self._repeat(step, monitor.settings.name, excess // CHUNK_ENTRIES + 1)
 
-    def run(self) -> None:
-        """Do all that is due."""
+    def run(self, wait: bool = True) -> None:
+        """Do all that is due. Merges of ids can take minutes, and need not be waited for."""
         with self._database.read() as transaction:
             everyone = monitors.load_all(transaction)
             gone = deleted.monitor_ids(transaction)
         for monitor in everyone:
             self._tend(monitor)
+            if wait:
+                self._merger.finish(monitor.settings.name)
+            elif merging.due(monitor):
+                self._merger.look_at(monitor.settings.name)
         self._rolled_up = {m.id: self._rolled_up[m.id] for m in everyone if m.id in self._rolled_up}
         for monitor_id in gone:
             for _ in deleted.clear(self._database, monitor_id):
@@ -69,7 +75,7 @@ class Upkeep:
             if self._closing:
                 return
             with self._logged("the store"):
-                self.run()
+                self.run(wait=False)
 
     def _tend(self, monitor: StoredMonitor) -> None:
         name, buckets = monitor.settings.name, monitor.state.rolled_up(self._clock.read())
@@ -111,8 +117,9 @@ def _forget_producers(database: Database, name: str, time: Time) -> bool:
 def _expire(database: Database, name: str, time: Time) -> bool:
     with database.read() as transaction:
         seen = monitors.load(transaction, name)
-        before = int(time.earliest) - seen.settings.id_retention.seconds
-        if not ids.any_expired(transaction, seen.id, before):
-            return False
-    with monitors.changing(database, seen, time) as (transaction, monitor):
-        return expire(Context(transaction, monitor, time), task_of(monitor.settings))
+    if not seen.state.ids.any_expired(time.earliest - seen.settings.id_retention.seconds):
+        return False
+    with monitors.changing(database, seen, time) as (_, monitor):
+        before = time.earliest - monitor.settings.id_retention.seconds
+        monitor.state.expired_labels += monitor.state.ids.expire(before)
+    return True

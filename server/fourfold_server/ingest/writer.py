@@ -152,11 +152,11 @@ class Writer:
     def _commit_together(self, group: Group) -> None:
         """Commit the batches in one transaction and give each its reply, or raise."""
         counted, receipts = [], []
-        for order, (submission, batch) in enumerate(group):
+        for submission, batch in group:
             if not (sender := submission.sender).failure:
                 self._check_countable(sender, batch)
                 counted.append(submission)
-                receipts.append(Receipt(batch, order, sender.clock, batch.malformed))
+                receipts.append(Receipt(batch, sender.clock, batch.malformed))
         try:
             replies = self._write(receipts)
         except Raced:

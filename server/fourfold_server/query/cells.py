@@ -13,8 +13,8 @@ from fourfold_server.state import StoredMonitor
 from fourfold_server.store import counts as stored
 from fourfold_server.store import segments
 from fourfold_server.store.database import Transaction
-from fourfold_server.store.segments import OVERFLOW_VALUE
-from fourfold_server.store_format import MIXED_SHARD, POOLED_SHARD, UNSEGMENTED_SHARD
+from fourfold_server.store.segments import OVERFLOW_MARK, OVERFLOW_VALUE
+from fourfold_server.store_format import CELL, MIXED_SHARD, POOLED_SHARD, UNSEGMENTED_SHARD
 from fourfold_server.tally.counts import Counts, in_chunks, total
 from fourfold_server.tally.table import Array, Table
 
@@ -36,11 +36,13 @@ class Cells:
     def _number_combinations(self) -> None:
         plan = self._plan
         known = [dict(pairs) for pairs in segments.load(self._transaction, self._monitor.id)]
-        keys = {key for pairs in known for key in pairs}
+        keys = {key for pairs in known for key in pairs if key}
         asked = [*plan.by, *(key for key, _ in plan.where)]
         if (unknown := [key for key in asked if key not in keys]) and self._all_keys_are_known:
             has = f"its keys are {listed(sorted(keys))}" if keys else "its rows have none"
             raise Invalid(f"the monitor has no segment key {quoted(unknown[0])}; {has}")
+        overflow = dict.fromkeys(asked, OVERFLOW_VALUE)
+        known = [overflow | pairs if OVERFLOW_MARK in pairs.items() else pairs for pairs in known]
         numbers: dict[tuple[str, ...], int] = {}
         # By segment number: first the rows with no segment, then the overflow, then the known.
         self._combination_of = np.array(
@@ -48,7 +50,7 @@ class Cells:
                 numbers.setdefault(tuple(pairs.get(key, "") for key in plan.by), len(numbers))
                 if all(pairs.get(key, "") == value for key, value in plan.where)
                 else _LEFT_OUT
-                for pairs in ({}, dict.fromkeys(asked, OVERFLOW_VALUE), *known)
+                for pairs in ({}, overflow, *known)
             ],
             np.int16,
         )
@@ -98,6 +100,8 @@ class Cells:
     def _prepare(self, counts: Counts, plan: Plan) -> Counts:
         """Keep the plan's cells, apply silence and decay, and key each by its slice."""
         counts = counts.where(lambda t: (t["bucket"] >= plan.start) & (t["bucket"] < plan.end))
+        if not plan.shadows:
+            counts = counts.where(lambda t: t["shadow"] == 0)
         if (combination_of := self._combination_of) is not None:
             counts = counts.map(lambda t: t.replace(combination=combination_of[t["segment"]]))
             counts = counts.where(lambda t: t["combination"] != _LEFT_OUT)
@@ -108,4 +112,4 @@ class Cells:
             counts = counts.scaled(lambda t: decay.factor(t["bucket"]))
         if periods := plan.periods:
             counts = counts.map(lambda t: t.replace(period=periods.start(t["bucket"])))
-        return counts.map(lambda t: t.replace(bucket=None, segment=None))
+        return counts.map(lambda t: t.replace(**dict.fromkeys(CELL)))

@@ -15,6 +15,7 @@ from fourfold_server.store_format import DAY
 from fourfold_server.tally.buckets import Buckets, aged_before
 from fourfold_server.tally.table import Array, Floats
 from fourfold_server.tasks.registry import task_of
+from fourfold_server.tasks.settings import version_key
 
 FOREVER = 2**31 - 1  # As a bucket: the open end of a range.
 _FIRST_MONDAY = 4 * DAY  # The Unix epoch fell on a Thursday.
@@ -71,6 +72,7 @@ class Plan:
     end: int
     where: tuple[tuple[str, str], ...]
     by: tuple[str, ...]
+    shadows: bool  # Whether predictions that were not served are counted too.
     periods: Periods | None
     decay: Decay | None
     silent_class: int | None
@@ -83,6 +85,7 @@ def make_plan(
     by: Sequence[str],
     every: int | None,
     now: float,
+    served_only: bool = False,
 ) -> Plan:
     """Check a selection, and fix its range to the edges of buckets as they are at `now`."""
     settings, task = monitor.settings, task_of(monitor.settings)
@@ -99,14 +102,21 @@ def make_plan(
         raise OverLimit(f"a query takes at most {2 * limits.SEGMENT_KEYS} segment keys")
     if every is not None and (every <= 0 or every % 60 or every > FOREVER):
         raise Invalid("`every` must be a whole number of minutes, at least one")
+    where, key = dict(selection.where), version_key(settings) or None
+    if selection.HasField("version"):
+        if key is None:
+            raise Invalid("the monitor has no `version_key`, so no version can be selected")
+        if where.setdefault(key, selection.version) != selection.version:
+            raise Invalid("`version` and `where` name different versions")
     silent = task.class_finder()(settings.silence.label) if settings.HasField("silence") else None
     return Plan(
         monitor=monitor.id,
         shape=Shape(len(settings.classes), task.scored_classes, settings.max_bins),
         start=0 if since is None else int(buckets.start(_minute(since // 60))),
         end=FOREVER if until is None else int(buckets.end(_minute(-(-until // 60)) - 1)),
-        where=tuple(sorted(selection.where.items())),
+        where=tuple(sorted(where.items())),
         by=tuple(dict.fromkeys(by)),
+        shadows=key in where or (key in by and not served_only),
         periods=Periods(buckets, every // 60) if every else None,
         decay=_decay(selection, buckets, now if until is None else until),
         silent_class=silent,

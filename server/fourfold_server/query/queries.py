@@ -59,7 +59,7 @@ class Queries:
         with self._database.read() as transaction:
             monitor = monitors.load(transaction, name)
             for pairs in segments.load(transaction, monitor.id):
-                for key, value in pairs:
+                for key, value in set(pairs) - {segments.OVERFLOW_MARK}:
                     values[key].add(value)
         return pb.GetMonitorResponse(
             monitor=monitor.settings,
@@ -74,17 +74,24 @@ class Queries:
         return monitor.id, monitor.version, self._clock() // 60
 
     def select(
-        self, selection: pb.Selection, by: Sequence[str] = (), every: int | None = None
+        self,
+        selection: pb.Selection,
+        by: Sequence[str] = (),
+        every: int | None = None,
+        served_only: bool = False,
     ) -> Result:
         """The selected rows in total and, if asked, by segment keys and by periods of seconds."""
         rows = selection.SerializeToString(deterministic=True)
-        total_key, sliced_key = (rows, (), None), (rows, tuple(by), every)
+        total_key, sliced_key = (
+            (rows, (), None, False),
+            (rows, tuple(by), every, served_only and bool(by)),
+        )
         # Taken before the store is read, so that neither can be ahead of what is read.
         with self._cache_lock:
             cached_total, cached = self._cache.get(total_key), self._cache.get(sliced_key)
         with self._database.read() as transaction:
             monitor, now = monitors.load(transaction, selection.monitor), self._clock()
-            plan = make_plan(monitor, selection, by, every, now)
+            plan = make_plan(monitor, selection, by, every, now, served_only)
             slicer = _Slicer(monitor, plan, now)
             slices = []
             if sliced_key != total_key:
@@ -93,14 +100,18 @@ class Queries:
                     slicer.slice(tally, combinations[combination], period)
                     for (period, combination), tally in sums.tallies.items()
                 ]
-            whole = replace(plan, by=(), periods=None)
+            whole = make_plan(monitor, selection, (), None, now)
             sums, _ = self._sum(transaction, monitor, whole, total_key, cached_total)
-            keys = {key for pairs in segments.load(transaction, monitor.id) for key, _ in pairs}
+            keys = {
+                key for pairs in segments.load(transaction, monitor.id) for key, _ in pairs if key
+            }
+            versions = segments.versions(transaction, monitor).names[1:]
         return Result(
             monitor=monitor.settings,
             status=status(monitor.state),
             segment_keys=tuple(sorted(keys)),
             threshold_number=monitor.threshold_number,
+            versions=versions,
             total=slicer.slice(sums.tallies.get((0, 0)) or sums.empty_tally(), (), None),
             slices=sorted(slices, key=lambda each: (each.start, *each.segments.values())),
         )

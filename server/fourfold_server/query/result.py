@@ -20,6 +20,7 @@ class Result:
     monitor: pb.Monitor  # With defaults filled in.
     status: pb.MonitorStatus
     segment_keys: tuple[str, ...]
+    versions: tuple[str, ...]  # Those of the monitor, in the order in which it first saw them.
     # The `Decisions.decided_by` of rows that the monitor's present threshold decides.
     threshold_number: int
     total: SlicedTally

@@ -50,6 +50,7 @@ class Batch:
     rows: int = 0
     items: int = 0  # In all its lists.
     retract: bool = False
+    replace: bool = False
     numbers: dict[str, Array] = field(default_factory=dict)
     texts: dict[str, TextColumn] = field(default_factory=dict)
     segments: dict[str, TextColumn] = field(default_factory=dict)
@@ -115,8 +116,8 @@ def _unpack(message: pb.Batch, size: int, batch: Batch) -> None:
 def _read_columns(rows: Any, batch: Batch) -> None:
     for descriptor, value in rows.ListFields():
         name = descriptor.name
-        if name == "retract":
-            batch.retract = True
+        if name in ("retract", "replace"):
+            setattr(batch, name, True)
         elif name == "ids":
             batch.numbers[name] = hash_ids(value[:])
         elif name == "segments":
@@ -180,7 +181,7 @@ def _check_lengths(content: str, batch: Batch) -> None:
 
 def check_label_fields(batch: Batch, needed: set[str], values: str) -> None:
     """Raises unless a batch of labels has the needed fields, and either one more or `retract`."""
-    given = batch.numbers.keys() | batch.texts.keys()
+    given = (batch.numbers.keys() | batch.texts.keys()) - {"times"}
     if not needed <= given:
         raise Invalid(f"{batch.content} need {' and '.join(sorted(needed))}")
     if len(given - needed) + batch.retract != 1:

@@ -1,7 +1,7 @@
 """Many batches read as one, so that small batches cost little more for each row than large ones."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -30,12 +30,13 @@ class Receipt:
     """What one attempt at a commit has made of a batch."""
 
     batch: Batch
-    order: int  # Its place in the order of arrival.
     sender_clock: Callable[[], float] | None
     refusal: RequestError | None = None
     resent: bool = False
     rejected: int = 0
     duplicates: int = 0
+    conflicts: int = 0
+    labels_changed: int = 0
     errors: list[pb.RowError] = field(default_factory=list)
 
     def reply(self) -> Reply:
@@ -51,6 +52,8 @@ class Receipt:
             accepted=self.batch.rows - self.rejected,
             rejected=self.rejected,
             duplicates=self.duplicates,
+            conflicts=self.conflicts,
+            labels_changed=self.labels_changed,
             errors=sorted(self.errors, key=lambda error: error.row),
             resent=self.resent,
         )
@@ -145,6 +148,13 @@ class Batches:
             for row in own[: _ERRORS_IN_AN_ACK - len(receipt.errors)].tolist():
                 error = pb.RowError(row=row - self._starts[batch], reason=reason(row))
                 receipt.errors.append(error)
+
+    def per_batch(self, rows: Array) -> Iterator[tuple[Receipt, int]]:
+        """The receipts of the batches that these rows are in, each with its count of them."""
+        counts = np.bincount(np.searchsorted(self._starts, rows, "right") - 1)
+        return (
+            (self.receipts[batch], int(counts[batch])) for batch in np.flatnonzero(counts).tolist()
+        )
 
     def to_count(self) -> Array:
         """The rows that are valid and new. A resent batch is only checked, to repeat its errors."""

@@ -8,10 +8,11 @@ import numpy as np
 
 from fourfold_server import limits
 from fourfold_server.rows.batches import Batches
+from fourfold_server.store_format import MARKED_SHADOW, NOT_SERVED
 from fourfold_server.tally.table import Array, Table
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Column:
     name: str
     dtype: str | None  # In the id record. None if it serves only on the way there.
@@ -27,6 +28,22 @@ class Column:
 RECEIVED = Column("received", "<u4")
 TIME = Column("time", "<u4")
 SEGMENT = Column("segment", "<i2")
+
+
+def _read_role(batches: Batches) -> Array:
+    shadows = [bool(batch.declaration and batch.declaration.shadow) for batch in batches.batches]
+    return batches.each_batch(shadows) * np.uint8(MARKED_SHADOW | NOT_SERVED)
+
+
+def is_shadow(role: Array) -> Array | None:
+    """The `shadow` key of the counts of rows with these roles. None if they are all served."""
+    return (role & NOT_SERVED != 0).view(np.int8) if role.any() else None
+
+
+ROLE = Column("role", "u1", read=_read_role)
+REPLACE = Column(
+    "replace", None, read=lambda each: each.each_batch([b.replace for b in each.batches])
+)
 
 
 def amount_column(
@@ -48,8 +65,11 @@ def amount_column(
 
 
 def record_type(columns: Iterable[Column]) -> np.dtype[np.void]:
-    """The stored columns, packed in their order."""
-    return np.dtype([(column.name, column.dtype) for column in columns if column.dtype])
+    """The stored columns, packed in their order and padded to whole 64-bit words."""
+    packed = np.dtype([(column.name, column.dtype) for column in columns if column.dtype])
+    names = packed.names or ()
+    formats, size = [packed[name] for name in names], -(-packed.itemsize // 8) * 8
+    return np.dtype({"names": names, "formats": formats, "itemsize": size})
 
 
 def check_declared(rows: Table, columns: Iterable[Column]) -> None:

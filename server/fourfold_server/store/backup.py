@@ -3,7 +3,7 @@
 Damage costs only what it touches: the rest is copied, and the caller is told what was left out.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,10 +11,13 @@ from typing import Any
 
 from fourfold_server import store_format
 from fourfold_server.errors import DamagedData, StartupError, Unavailable
+from fourfold_server.id_state import IdIndex
 from fourfold_server.names import quoted
-from fourfold_server.store import connect, deleted, monitors, open_store, schema
+from fourfold_server.state import StoredMonitor
+from fourfold_server.store import connect, monitors, open_store, schema
 from fourfold_server.store.database import Transaction
-from fourfold_server.store.migrations import PROGRESS_TABLE
+from fourfold_server.store.ids.pages import keys_of_space
+from fourfold_server.store.migrations.steps import PROGRESS_TABLE
 from fourfold_server.store_format import ID_BYTES
 from fourfold_server.tally import codec
 
@@ -66,9 +69,8 @@ def _reading(source: str) -> Iterator[tuple[Transaction, int]]:
         with closing(connect(source, read_only=True)) as origin, origin.read() as reading:
             if not (format_ := schema.format_of(reading, origin.name)):
                 raise StartupError(f"{origin.name} is empty")
-            if (PROGRESS_TABLE,) in reading.all("{tables}"):
-                raise StartupError(f"{origin.name} is half migrated; start a server to finish that")
-            yield reading, format_
+            is_half_migrated = (PROGRESS_TABLE,) in reading.all("{tables}")
+            yield reading, format_ - is_half_migrated
     except (DamagedData, Unavailable) as error:
         raise StartupError(f"nothing was copied: {error}") from error
 
@@ -89,28 +91,38 @@ class _Copier:
     def __init__(self, reading: Transaction, writing: Transaction) -> None:
         self._reading, self._writing = reading, writing
 
-    def copy_all(self, tables: Iterable[str]) -> list[str]:
+    def copy_all(self, tables: Collection[str]) -> list[str]:
         for table in tables:
             self._writing.run(f"DELETE FROM {table}")
-        readable = {m.settings.name: m.id for m in monitors.load_all(self._reading)}
-        gone, left_out = deleted.monitor_ids(self._reading), []
+        readable = {m.settings.name: m for m in monitors.load_all(self._reading)}
+        left_out = []
         for name in monitors.names(self._reading):
-            if name not in readable or not self._copy_monitor(name, readable[name]):
+            if name not in readable or not self._copy_monitor(readable[name], tables):
                 left_out.append(f"monitor {quoted(name)}")
-                gone += [readable[name]] if name in readable else []
-        for monitor in gone:  # Their arrivals say which ids to clear away from the copy.
-            self._writing.run("INSERT INTO deleted VALUES (?)", monitor)
-            self._copy(("arrivals", "monitor = ?", monitor))
-        if lost := self._copy_ids(0, _HASHES):
+            elif "id_pages" in tables and not self._copy_runs(readable[name]):
+                left_out.append(f"the ids of monitor {quoted(name)}")
+        if "ids" in tables and (lost := self._copy_ids(0, _HASHES)):
             left_out.append(f"{100 * lost / _HASHES:.2g}% of the ids of every monitor")
         return left_out
 
-    def _copy_monitor(self, name: str, monitor: int) -> bool:
-        others = [(table, "monitor = ?", monitor) for table in schema.MONITOR_TABLES]
-        return self._copy(("monitors", "name = ?", name), *others)
+    def _copy_monitor(self, monitor: StoredMonitor, tables: Collection[str]) -> bool:
+        own = [table for table in (*schema.MONITOR_TABLES, "arrivals") if table in tables]
+        rows = [(table, "monitor = ?", monitor.id) for table in own]
+        return self._copy(("monitors", "name = ?", monitor.settings.name), *rows)
+
+    def _copy_runs(self, monitor: StoredMonitor) -> bool:
+        """Older runs alone would bring back outdated records, so it is all of them or none."""
+        if (space := monitor.state.ids.space) is None or self._copy(
+            ("id_spaces", "space = ?", space),
+            ("id_pages", "key BETWEEN ? AND ? ORDER BY key", *keys_of_space(space)),
+        ):
+            return True
+        monitor.state.ids = IdIndex()
+        monitors.save(self._writing, monitor)
+        return False
 
     def _copy_ids(self, start: int, stop: int) -> int:
-        """Copy a range of hashes, narrowing in on any damage. Returns how much of it is lost."""
+        """Copy a range of format 1's ids, narrowing in on any damage. Returns how much is lost."""
         first, last = (number.to_bytes(ID_BYTES) for number in (start, stop - 1))
         if self._copy(("ids", "hash BETWEEN ? AND ?", first, last)):
             return 0

@@ -101,9 +101,10 @@ def _as_blocks(
     counts = counts.map(lambda table: table.replace(bucket=buckets.start(table["bucket"])))
     for (bucket,), whole in counts.split("bucket").items():
         segmented = whole.where(lambda table: table["segment"] != UNSEGMENTED)
+        served = segmented.where(lambda table: table["shadow"] == 0)
         by_shard = {
             UNSEGMENTED_SHARD: whole.where(lambda table: table["segment"] == UNSEGMENTED),
-            POOLED_SHARD: segmented.map(lambda table: table.replace(segment=None)),
+            POOLED_SHARD: served.map(lambda table: table.replace(segment=None, shadow=None)),
             **stored.spread(monitor, segmented),
         }
         for shard, piece in by_shard.items():

@@ -24,11 +24,12 @@ class Transaction(ABC):
     """Runs SQL that marks parameters with `?`, and what differs between databases with braces:
 
     {numbers}   a table of (key, value): position and number, from a JSON array parameter
-    {joined_records}  the values of `record` end to end, in hexadecimal
     {listed}    numbers as a JSON array
     {bytes}     the type of bytes
     {locked}    ends a SELECT whose rows no other writer may touch until the commit
-    {keyed}     ends a CREATE TABLE whose small rows are found by key and often changed
+    {row_key}   the type of a 64-bit primary key by which rows are found fastest
+    {fence}     statements after which replicas of an earlier format can no longer write
+    {retire}    begins a statement that does away with a table of an earlier format
     {tables}    a query for the names of the tables
     {as_is}     a statement that stops the database from compressing counts, which already are
     {impatient} a statement after which the transaction waits only a moment for any lock
@@ -50,6 +51,10 @@ class Transaction(ABC):
     @abstractmethod
     def each(self, sql: str, *parameters: object) -> Iterator[Any]:
         """The rows, without holding them all in memory."""
+
+    @abstractmethod
+    def joined(self, rows: str, *parameters: object) -> bytes:
+        """The bytes in the column `data` of these rows, as they follow FROM, end to end."""
 
     @abstractmethod
     def attempt(self) -> AbstractContextManager[None]:

@@ -1,6 +1,5 @@
 """Loading, locking and saving a monitor's row."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -19,12 +18,12 @@ _SELECT = "SELECT name, settings, state, id, version FROM monitors"
 
 def _parse(name: str, settings: bytes, state: str, id_: int, version: int) -> StoredMonitor:
     try:
-        monitor = StoredMonitor(pb.Monitor.FromString(settings), State(), id_, version)
-        # Fields that a later version has added are kept, for the replicas that run it.
-        vars(monitor.state).update(json.loads(state))
+        monitor = StoredMonitor(
+            pb.Monitor.FromString(settings), State.from_json(state), id_, version
+        )
         if monitor.settings.name == name:
             return monitor
-    except (DecodeError, TypeError, ValueError):
+    except (AttributeError, DecodeError, TypeError, ValueError):
         pass
     raise DamagedData(f"monitor {quoted(name)} is damaged; delete it, or restore a backup")
 
@@ -97,7 +96,7 @@ def save(transaction: Transaction, monitor: StoredMonitor) -> None:
         monitor.id,
         monitor.version + 1,
         monitor.settings.SerializeToString(),
-        json.dumps(vars(monitor.state)),
+        monitor.state.as_json(),
     )
     if not saved:
         raise Raced("another replica created the monitor at the same moment")

@@ -12,8 +12,10 @@ from psycopg_pool import ConnectionPool
 
 from fourfold_server.errors import DamagedData, StartupError
 from fourfold_server.store.database import Database, StoreFailed, StoreTimedOut, Transaction
+from fourfold_server.store_format import FORMAT
 
-_SESSION = """
+_SESSION = f"""
+    SET fourfold.format = {FORMAT};
     -- An ack must mean durable. `remote_apply` already waits for more than that.
     SELECT set_config('synchronous_commit', 'on', false)
         WHERE current_setting('synchronous_commit') <> 'remote_apply';
@@ -31,16 +33,28 @@ _ENCODINGS = ("UTF8", "SQL_ASCII")
 
 class _Transaction(Transaction):
     dialect = {  # noqa: RUF012
-        "numbers": "(SELECT n - 1 AS key, v::bigint AS value"
-        " FROM json_array_elements_text(?::json) WITH ORDINALITY AS e(v, n))",
-        "joined_records": "encode(string_agg(record, ''), 'hex')",
+        "numbers": "(SELECT n - 1 AS key, value FROM "
+        "unnest(translate(?, '[]', '{}')::bigint[]) WITH ORDINALITY AS e(value, n))",
         "listed": "json_agg",
         "bytes": "BYTEA",
         "locked": "FOR UPDATE",
-        "keyed": "WITH (fillfactor = 70)",
+        "row_key": "BIGINT",
+        # The first release takes this error for an outage, and a missing table for a bad batch.
+        "fence": f"""CREATE OR REPLACE FUNCTION fourfold_fence() RETURNS trigger AS $$ BEGIN
+                IF current_setting('fourfold.format', true) IS DISTINCT FROM '{FORMAT}' THEN
+                    RAISE insufficient_privilege USING MESSAGE = 'the store has format {FORMAT}';
+                END IF;
+                RETURN NULL;
+            END $$ LANGUAGE plpgsql;
+            DROP TRIGGER IF EXISTS fence ON monitors;
+            CREATE TRIGGER fence BEFORE INSERT OR UPDATE OR DELETE ON monitors
+                EXECUTE FUNCTION fourfold_fence()""",
+        "retire": "TRUNCATE",
         "tables": "SELECT tablename::text FROM pg_tables WHERE schemaname = current_schema()",
         "as_is": "ALTER TABLE journal ALTER counts SET STORAGE EXTERNAL;"
-        "ALTER TABLE blocks ALTER counts SET STORAGE EXTERNAL",
+        "ALTER TABLE blocks ALTER counts SET STORAGE EXTERNAL;"
+        "ALTER TABLE IF EXISTS id_pages ALTER data SET STORAGE EXTERNAL,"
+        " SET (toast_tuple_target = 8160)",
         "impatient": "SET LOCAL lock_timeout = '50ms'",
         "alone": "SELECT pg_advisory_xact_lock(hashtext('fourfold'))",
     }
@@ -71,6 +85,9 @@ class _Transaction(Transaction):
                     break
                 size = sum(len(v) if isinstance(v, bytes) else 8 for row in rows for v in row)
                 count = max(1, min(count * 4, count * (8 << 20) // size, 20_000))
+
+    def joined(self, rows: str, *parameters: object) -> bytes:
+        return self.one(f"SELECT string_agg(data, '') FROM {rows}", *parameters)[0] or b""
 
     @contextmanager
     def attempt(self) -> Iterator[None]:

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from fourfold_server import store_format
 from fourfold_server.errors import DamagedData, StartupError, Unavailable
 from fourfold_server.store.database import Database, Transaction
-from fourfold_server.store.migrations import MIGRATIONS, migrate
+from fourfold_server.store.migrations.steps import MIGRATIONS, migrate
 
 # The tables in which each row is one monitor's, and is found by its id.
-MONITOR_TABLES = ("segments", "producers", "journal", "blocks", "arrivals")
+MONITOR_TABLES = ("segments", "producers", "journal", "blocks")
 
 
 def tables_of(format_: int) -> Mapping[str, str]:

@@ -20,12 +20,12 @@ _OLDEST_VERSION = (3, 34)  # That of RHEL 9, and the oldest that is tested.
 class _Transaction(Transaction):
     dialect = {  # noqa: RUF012
         "numbers": "json_each(?)",
-        # Before SQLite 3.37, group_concat cuts bytes short at their first zero.
-        "joined_records": "group_concat(hex(record), '')",
         "listed": "json_group_array",
         "bytes": "BLOB",
         "locked": "",
-        "keyed": "WITHOUT ROWID",
+        "row_key": "INTEGER",
+        "fence": "SELECT 1",
+        "retire": "DROP TABLE",
         "tables": "SELECT name FROM sqlite_master WHERE type = 'table'",
         "as_is": "SELECT 1",
         "impatient": "SELECT 1",
@@ -46,6 +46,15 @@ class _Transaction(Transaction):
 
     def each(self, sql: str, *parameters: object) -> sqlite3.Cursor:
         return self._connection.execute(sql.format_map(self.dialect), parameters)
+
+    def joined(self, rows: str, *parameters: object) -> bytes:
+        if sqlite3.sqlite_version_info < (3, 37):  # Its group_concat stops at the first zero byte.
+            (text,) = self.one(f"SELECT group_concat(hex(data), '') FROM {rows}", *parameters)
+            return bytes.fromhex(text or "")
+        return (
+            self.one(f"SELECT CAST(group_concat(data, '') AS BLOB) FROM {rows}", *parameters)[0]
+            or b""
+        )
 
     @contextmanager
     def attempt(self) -> Iterator[None]:

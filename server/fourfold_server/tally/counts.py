@@ -118,7 +118,7 @@ def outcomes(actual: Array, of_class: Array | int) -> Array:
 
 
 def _sampled(cell: Table) -> Table:
-    return groups.thinned(cell).replace(bucket=None, segment=None).netted()
+    return groups.thinned(cell).replace(**dict.fromkeys(CELL)).netted()
 
 
 def _shrunk(

@@ -252,6 +252,48 @@ def spans(starts: Array, lengths: Array) -> Array:
     return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())  # type: ignore[no-any-return]
 
 
+def take_ragged(values: Array, lengths: Array, index: Array) -> Array:
+    """Of groups of values that lie end to end and have these lengths, the chosen ones."""
+    return values[spans((np.cumsum(lengths) - lengths)[index], lengths[index])]
+
+
+def starts_of_runs(values: Array) -> Array:
+    """Which values differ from the one before."""
+    starts = np.ones(len(values), bool)
+    np.not_equal(values[1:], values[:-1], out=starts[1:])
+    return starts
+
+
+def running_max(values: Array, starts: Array) -> Array:
+    """The greatest value so far, beginning anew at each of `starts`.
+
+    >>> running_max(np.array([2, 1, 3, 1, 0]), np.array([1, 0, 0, 1, 0]) == 1).tolist()
+    [2, 2, 3, 1, 1]
+    """
+    run, greatest, reach = np.cumsum(starts), values.copy(), 1
+    while (same := run[reach:] == run[:-reach]).any():  # Each pass doubles how far back it sees.
+        greatest[reach:] = np.where(
+            same, np.maximum(greatest[reach:], greatest[:-reach]), greatest[reach:]
+        )
+        reach *= 2
+    return greatest
+
+
+def stable_order(numbers: Array) -> Array:
+    """A stable argsort of integers from 0 to 2**39. Sorting values is several times faster."""
+    bits = len(numbers).bit_length()
+    return np.sort(numbers << bits | np.arange(len(numbers))) & (1 << bits) - 1
+
+
+def mixed(words: Array, places: Array) -> Array:
+    """A hash of each 64-bit word with its place. Their sum is a hash of the sequence."""
+    words = (words ^ words >> np.uint64(32)) + (places + 1).astype(np.uint64) * _GOLDEN_RATIO
+    for _ in range(2):
+        words *= _GOLDEN_RATIO
+        words ^= words >> np.uint64(29)
+    return words  # type: ignore[no-any-return]
+
+
 def first_rows(index: Array, slots: int) -> Array:
     """For each slot, the first row that is in it; -1 if there is none."""
     if slots <= _FEW_SLOTS and len(index):

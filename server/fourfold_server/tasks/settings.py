@@ -10,7 +10,7 @@ from fourfold_server.errors import Invalid
 from fourfold_server.names import check_name, check_range, listed, quoted
 
 COMMON_SETTINGS = {"name", "kind", "label_delay", "id_retention", "max_segments", "gauges"}
-COMMON_SETTINGS |= {"composites", "gates", "reference"}
+COMMON_SETTINGS |= {"composites", "gates", "reference", "version_key"}
 
 _CENTURY = 100 * 365 * 86_400  # Longer than anyone means, and still within a 32-bit time.
 _DEFAULT_RETENTION = 90 * 86_400  # Most chargebacks come within it.
@@ -20,6 +20,11 @@ _UNITS = {"m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
 
 def copied(settings: pb.Monitor) -> pb.Monitor:
     return pb.Monitor.FromString(settings.SerializeToString())
+
+
+def version_key(settings: pb.Monitor) -> str:
+    """The segment key that names the model. Empty if the monitor knows no versions."""
+    return settings.version_key if settings.HasField("version_key") else "version"
 
 
 def window_seconds(window: str) -> int | None:
@@ -61,6 +66,8 @@ def complete_common(settings: pb.Monitor, find_class: Callable[[str], int | None
         settings.id_retention.seconds = max(_DEFAULT_RETENTION, min(2 * delay, _CENTURY))
     check_range("id_retention, in seconds,", settings.id_retention.seconds, 1, _CENTURY)
     _complete_gauges(settings.gauges)
+    if settings.version_key:
+        check_name("the version key", settings.version_key)
     settings.max_segments = settings.max_segments or _DEFAULT_SEGMENTS
     check_range("max_segments", settings.max_segments, 1, limits.SEGMENT_COMBINATIONS)
 

@@ -31,30 +31,60 @@ class Predictions(NamedTuple):
     details: tuple[Table, ...] = ()
 
 
+class Labelling(NamedTuple):
+    """What some labels made of some records."""
+
+    records: "IdRecords"
+    touched: Array  # Which must be stored again, if only for a label's time.
+    relabelled: Array  # Which must be counted again.
+    changing: Array  # For each label, whether it changed or took back one that was there.
+
+
 class IdRecords(ABC):
-    """What is held for some ids: for each, perhaps a prediction and perhaps a label.
+    """What is held for some ids. Each record may have one version's prediction, and a label."""
 
-    In the tables that it is given, `owner` is the position of a row's record.
-    """
+    # Of its prediction, but for the first. The join writes to `received` and `role`.
+    received: Array  # When its id began its retention, or 0 if it has never been stored.
+    time: Array
+    segment: Array
+    role: Array
 
-    received: Array  # When each began its retention, or 0. The join writes to this.
-    time: Array  # Of its prediction.
-    predicted: Array
-    labelled: Array
+    @property
+    @abstractmethod
+    def predicted(self) -> Array: ...
+
+    @property
+    @abstractmethod
+    def labelled(self) -> Array: ...
 
     @abstractmethod
-    def joined(self, predictions: Predictions, labels: Table) -> tuple[Self, Array]:
-        """The records once these have arrived, and which of them the labels may have changed.
+    def take(self, index: Array) -> Self:
+        """Copies of the records at these positions."""
 
-        No prediction's record has one yet. The labels are in order of arrival.
+    @abstractmethod
+    def plus(self, *others: Self) -> Self: ...
+
+    @abstractmethod
+    def fingerprints(self) -> Array:
+        """A hash of each prediction. A repeat that has another is a conflict."""
+
+    @abstractmethod
+    def labelled_by(self, labels: Table, predicted: Array) -> Labelling:
+        """Apply labels, in order of arrival, that have a `label_time` and the `owner` record.
+
+        `predicted` says which of the records' ids have a prediction by now.
         """
 
     @abstractmethod
-    def change_from(self, old: Self, changed: Array) -> Counts:
-        """Counts that take the changed rows back as they were, and count them as they are."""
+    def with_labels(self, source: Self, index: Array) -> Self:
+        """Give each record the label of the one at `index` in `source`."""
 
     @abstractmethod
-    def encoded(self, chosen: Array) -> Records: ...
+    def change_from(self, old: Self, taken_back: Array, counted: Array) -> Counts:
+        """Counts that take some of the old records back, and count some of these."""
+
+    @abstractmethod
+    def encoded(self) -> Records: ...
 
 
 class Task(ABC):
@@ -62,6 +92,7 @@ class Task(ABC):
 
     name: ClassVar[str]  # As in "a binary monitor".
     row_name: ClassVar[str] = "predictions"
+    prediction_name: ClassVar[str]  # As in "already counted, with another score".
     # Which of `Batch.rows` hold its predictions, and its labels.
     contents: ClassVar[tuple[str, str]]
     # The fields of `Monitor` and of `GetReportRequest` that not every task has.
@@ -75,10 +106,9 @@ class Task(ABC):
     positive_class: ClassVar[int | None] = None  # Whose metrics are also those of the whole.
     checks: ClassVar[Sequence[FindingCheck]] = ()  # Most serious first.
 
-    columns: Sequence[Column]  # Of a prediction. Their order is part of the store's format.
+    columns: tuple[Column, ...]  # Of a prediction. Their order is part of the store's format.
     is_settled = True  # False while the settings still wait for the first predictions.
     scored_classes = range(0)  # Those that have a score histogram.
-    record_bytes: int | None = None  # The most that an id record takes, if it has such a limit.
     ids_at_a_time = 1 << 20
 
     def __init__(self, settings: pb.Monitor) -> None:
@@ -128,10 +158,18 @@ class Task(ABC):
 
     @abstractmethod
     def inline_labels(self, predictions: Predictions) -> Table:
-        """The labels that came with predictions, with the `owner` and `order` of those."""
+        """The labels that came with predictions, with the `owner` of those."""
 
     @abstractmethod
     def records(self, monitor: StoredMonitor, stored: Records) -> IdRecords: ...
+
+    @abstractmethod
+    def records_of(self, monitor: StoredMonitor, predictions: Predictions) -> IdRecords:
+        """A record for each prediction, without the label that may have come with it."""
+
+    def upgraded(self, lengths: Array, data: Array) -> Records:
+        """Records of store format 1, which only the tasks of that time have."""
+        raise NotImplementedError
 
     @abstractmethod
     def count(self, monitor: StoredMonitor, predictions: Predictions) -> Iterator[Counts]:
@@ -173,10 +211,12 @@ class Task(ABC):
         """Add what a slice shows beside its metrics."""
 
 
-def owned_by(table: Table, start: int, size: int) -> Table:
-    """The rows that belong to a run of records, with `owner` counted from the first of those."""
-    owner = table.full("owner").astype(np.int64, copy=False) - start
-    return table.replace(owner=owner).take((owner >= 0) & (owner < size))
+def owned_by(table: Table, part: int, parts: int) -> Table:
+    """The rows of every so many records, from number `part`, with `owner` counted among those."""
+    if parts == 1 or not table:
+        return table
+    owner, remainder = np.divmod(table["owner"], parts)
+    return table.replace(owner=owner).take(remainder == part)
 
 
 def put_value(out: pb.Value, measured: MetricValue) -> None:

@@ -10,7 +10,15 @@ from fourfold_server.errors import Invalid
 from fourfold_server.names import listed, name_problem
 from fourfold_server.rows.batch import Batch
 from fourfold_server.rows.batches import Batches
-from fourfold_server.rows.schema import RECEIVED, SEGMENT, TIME, Column, amount_column
+from fourfold_server.rows.schema import (
+    RECEIVED,
+    REPLACE,
+    ROLE,
+    SEGMENT,
+    TIME,
+    Column,
+    amount_column,
+)
 from fourfold_server.state import StoredMonitor
 from fourfold_server.store_format import GIVEN, NO_CLASS
 from fourfold_server.tally.table import Array, Table
@@ -36,6 +44,9 @@ DECISION_COLUMNS: tuple[Column, ...] = (
     TIME,
     SEGMENT,
     Column("decided_by", "<i2", GIVEN),
+    Column("label_time", "<i8"),
+    ROLE,
+    REPLACE,
     Column("unscored", None),
 )
 MEASURE_COLUMNS = (

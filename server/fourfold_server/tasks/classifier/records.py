@@ -4,19 +4,27 @@ A record is stored as its XOR with the columns' defaults, less the zeros at the 
 that is not used takes no room, and one can be added at the end without a migration.
 """
 
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
 
 from fourfold_server import limits
 from fourfold_server.classes import unknown_class
-from fourfold_server.rows.records import Records
-from fourfold_server.rows.schema import record_type
+from fourfold_server.rows.records import WORD, Records
+from fourfold_server.rows.schema import Column, record_type
 from fourfold_server.state import State, StoredMonitor
-from fourfold_server.store_format import NO_CLASS
+from fourfold_server.store_format import BY_RECEIPT, NO_CLASS
 from fourfold_server.tally.counts import Counts, total
-from fourfold_server.tally.table import Array, Table
-from fourfold_server.tasks.task import IdRecords, Predictions, Task
+from fourfold_server.tally.table import (
+    Array,
+    Table,
+    mixed,
+    running_max,
+    stable_order,
+    starts_of_runs,
+)
+from fourfold_server.tasks.task import IdRecords, Labelling, Predictions, Task
 
 _FIRST_EARLY = -2  # Labels sent before any prediction are kept by name, and count down from here.
 
@@ -30,67 +38,115 @@ def early_label(state: State, name: str) -> int | None:
     return _FIRST_EARLY - state.early_labels[name]
 
 
-def _blank(task: Task) -> Array:
-    """The bytes of the record of an id about which nothing is known."""
-    defaults = tuple(column.default for column in task.columns if column.dtype)
-    return np.array([defaults], record_type(task.columns)).view(np.uint8)
+@cache
+def _blank(columns: tuple[Column, ...]) -> tuple[Array, np.dtype[np.void]]:
+    """The words of the record of an id about which nothing is known, and their type."""
+    layout = record_type(columns)
+    record = np.zeros(1, layout)
+    record[0] = tuple(column.default for column in columns if column.dtype)
+    return record.view(WORD), layout
 
 
 class RowRecords(IdRecords):
-    def __init__(self, task: Task, monitor: StoredMonitor, records: Array) -> None:
-        self._task, self._monitor, self._records = task, monitor, records
+    def __init__(self, task: Task, monitor: StoredMonitor, words: Array) -> None:
+        """`words` has a row for each record."""
+        self._task, self._monitor, self._words = task, monitor, words
+        self._records = records = words.view(_blank(task.columns)[1]).ravel()
         self.received, self.time = records["received"], records["time"]
-        self.predicted, self.labelled = (
-            records["decided"] != NO_CLASS,
-            records["actual"] != NO_CLASS,
-        )
+        self.segment, self.role = records["segment"], records["role"]
+
+    @property
+    def predicted(self) -> Array:
+        return self._records["decided"] != NO_CLASS  # type: ignore[no-any-return]
+
+    @property
+    def labelled(self) -> Array:
+        return self._records["actual"] != NO_CLASS  # type: ignore[no-any-return]
 
     @classmethod
     def decoded(cls, task: Task, monitor: StoredMonitor, stored: Records) -> Self:
-        blank = _blank(task)
-        records = (stored.padded(len(blank)) ^ blank).view(record_type(task.columns))
-        return cls(task, monitor, records.ravel())
+        blank, _ = _blank(task.columns)
+        words = stored.matrix(len(blank))
+        return cls(task, monitor, np.bitwise_xor(words, blank, out=words))
 
-    def encoded(self, chosen: Array) -> Records:
-        width = self._records.itemsize
-        data = self._records[chosen].view(np.uint8).reshape(-1, width) ^ _blank(self._task)
-        lengths = width - (data[:, ::-1] != 0).argmax(axis=1)
-        return Records(lengths, data[np.arange(width) < lengths[:, None]])
+    @classmethod
+    def of_rows(cls, task: Task, monitor: StoredMonitor, rows: Table) -> Self:
+        new = cls(task, monitor, np.tile(_blank(task.columns)[0], (len(rows), 1)))
+        for name in rows.columns.keys() & set(new._records.dtype.names or ()) - {"actual"}:
+            new._records[name] = rows[name]
+        return new
 
-    def joined(self, predictions: Predictions, labels: Table) -> tuple[Self, Array]:
-        new, rows = self._records.copy(), predictions.rows
-        for name in rows.columns.keys() & set(new.dtype.names or ()) - {"actual"}:
-            new[name][rows["owner"]] = rows[name]
-        new["actual"][labels.full("owner")] = labels["actual"]  # The last assignment wins.
-        self._name_early_labels(new)
-        return type(self)(self._task, self._monitor, new), new["actual"] != self._records["actual"]
+    def encoded(self) -> Records:
+        return Records.of_matrix(self._words ^ _blank(self._task.columns)[0])
 
-    def _name_early_labels(self, records: Array) -> None:
+    def take(self, index: Array) -> Self:
+        return type(self)(self._task, self._monitor, self._words.take(index, axis=0))
+
+    def plus(self, *others: Self) -> Self:
+        words = np.concatenate([each._words for each in (self, *others)])
+        return type(self)(self._task, self._monitor, words)
+
+    def fingerprints(self) -> Array:
+        """Of the scores, or where there are none, of the predicted class."""
+        scores = self._records["score"].reshape(len(self._records), -1) + 0.0  # Makes -0 into 0.
+        of_scores = mixed(scores.view(WORD), np.arange(scores.shape[1])).sum(axis=1)
+        return np.where(np.isnan(scores[:, 0]), self._records["decided"].astype(WORD), of_scores)
+
+    def labelled_by(self, labels: Table, predicted: Array) -> Labelling:
+        old, new = self._records, self.take(np.arange(len(self._records)))
+        changing = np.zeros(len(labels), bool)
+        if labels:
+            order = stable_order(labels["owner"])
+            owner, actual = labels["owner"][order], labels.full("actual")[order]
+            # Of labels that were given the very same time, the order of arrival must not decide.
+            times, is_first = labels.full("label_time")[order], starts_of_runs(owner)
+            times = np.where(times > 0, times | actual % (BY_RECEIPT - 1), 0)
+            wins = times >= np.maximum(running_max(times, is_first), old["label_time"][owner])
+            order, owner, actual = order[wins], owner[wins], actual[wins]
+            replaced = np.where(starts_of_runs(owner), old["actual"][owner], np.roll(actual, 1))
+            changing[order] = (replaced != NO_CLASS) & (replaced != actual)
+            new._records["actual"][owner] = actual  # The last assignment wins.
+            new._records["label_time"][owner] = times[wins]
+        new._name_early_labels(predicted)
+        relabelled = new._records["actual"] != old["actual"]
+        touched = relabelled | (new._records["label_time"] != old["label_time"])
+        return Labelling(new, touched, relabelled, changing)
+
+    def _name_early_labels(self, predicted: Array) -> None:
         """Give the early labels that now have a prediction their classes' numbers."""
-        early = np.flatnonzero(
-            (records["actual"] <= _FIRST_EARLY) & (records["decided"] != NO_CLASS)
-        )
-        if not len(early):
+        actual = self._records["actual"]
+        if not len(early := np.flatnonzero((actual <= _FIRST_EARLY) & predicted)):
             return
         state, classes = self._monitor.state, self._monitor.settings.classes
         found = map(self._task.class_finder(), state.early_labels)
         numbers = np.array([NO_CLASS if number is None else number for number in found])
-        names = _FIRST_EARLY - records["actual"][early]
-        records["actual"][early] = numbers[names]
+        names = _FIRST_EARLY - actual[early]
+        actual[early] = numbers[names]
         unknown = names[numbers[names] == NO_CLASS]
+        self._records["label_time"][early[numbers[names] == NO_CLASS]] = 0
         state.classes_used |= len(unknown) < len(early)
         reasons = [unknown_class(list(state.early_labels)[name], classes) for name in unknown[:1]]
         state.reject_accepted(len(unknown), reasons)
 
-    def change_from(self, old: Self, changed: Array) -> Counts:
-        both = [each._records[changed & each.predicted] for each in (old, self)]
-        if not len(records := np.concatenate(both)):
+    def with_labels(self, source: Self, index: Array) -> Self:
+        for name in ("actual", "label_time"):
+            self._records[name] = source._records[name][index]
+        return self
+
+    def change_from(self, old: Self, taken_back: Array, counted: Array) -> Counts:
+        both = old.take(np.flatnonzero(taken_back)), self.take(np.flatnonzero(counted))
+        signs = np.repeat(np.array([-1, 1], np.int8), [len(each._records) for each in both])
+        if not len(signs):
             return Counts()
-        columns: dict[str, Any] = {"rows": np.repeat(np.array([-1, 1], np.int8), [*map(len, both)])}
+        rows = both[0].plus(both[1]).rows().replace(rows=signs)
+        return total([*self._task.count(self._monitor, Predictions(rows))])
+
+    def rows(self) -> Table:
+        """The records as a table of their task's columns."""
+        columns: dict[str, Any] = {}
         for column in (column for column in self._task.columns if column.dtype):
-            values = np.ascontiguousarray(records[column.name])
+            values = np.ascontiguousarray(self._records[column.name])
             if not (column.optional and (values == column.default).all()):
                 columns[column.name] = values
-        unscored = np.isnan(columns["score"].reshape(len(records), -1)[:, 0])
-        rows = Table(len(records), unscored=unscored, **columns)
-        return total([*self._task.count(self._monitor, Predictions(rows))])
+        unscored = np.isnan(columns["score"].reshape(len(self._records), -1)[:, 0])
+        return Table(len(self._records), unscored=unscored, **columns)

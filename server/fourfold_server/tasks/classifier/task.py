@@ -17,11 +17,12 @@ from fourfold_server.names import check_range, name_problem
 from fourfold_server.rows.batch import Batch, check_label_fields
 from fourfold_server.rows.batches import Batches
 from fourfold_server.rows.records import Records
-from fourfold_server.rows.schema import record_type
+from fourfold_server.rows.schema import is_shadow, record_type
 from fourfold_server.state import State, StoredMonitor
 from fourfold_server.store_format import GIVEN, NO_CLASS
 from fourfold_server.tally.counts import Counts, total
-from fourfold_server.tally.table import Table
+from fourfold_server.tally.table import Array, Table
+from fourfold_server.tasks.classifier import format_1
 from fourfold_server.tasks.classifier.columns import class_columns, read_classes
 from fourfold_server.tasks.classifier.records import RowRecords, early_label
 from fourfold_server.tasks.task import IdRecords, Predictions, Task
@@ -36,6 +37,7 @@ _CHUNK_BYTES = 16 << 20  # Of id records in memory at once.
 
 class Classifier(Task):
     contents = ("predictions", "labels")
+    prediction_name = "score or predicted class"
     own_settings = frozenset({"classes", "silence", "max_bins"})
 
     def complete_own(self) -> None:
@@ -99,26 +101,28 @@ class Classifier(Task):
 
     def inline_labels(self, predictions: Predictions) -> Table:
         rows = predictions.rows
-        labels = Table(len(rows), **{name: rows[name] for name in ("owner", "order", "actual")})
+        labels = Table(len(rows), **{name: rows[name] for name in ("owner", "actual")})
         return labels.take(rows.full("actual") != NO_CLASS)
 
     @property
-    def record_bytes(self) -> int:  # type: ignore[override]
-        return record_type(self.columns).itemsize
-
-    @property
     def ids_at_a_time(self) -> int:  # type: ignore[override]
-        return _CHUNK_BYTES // self.record_bytes
+        return _CHUNK_BYTES // record_type(self.columns).itemsize
 
     def records(self, monitor: StoredMonitor, stored: Records) -> IdRecords:
         return RowRecords.decoded(self, monitor, stored)
+
+    def records_of(self, monitor: StoredMonitor, predictions: Predictions) -> IdRecords:
+        return RowRecords.of_rows(self, monitor, predictions.rows)
+
+    def upgraded(self, lengths: Array, data: Array) -> Records:
+        return format_1.upgraded(lengths, data)
 
     def count(self, monitor: StoredMonitor, predictions: Predictions) -> Iterator[Counts]:
         """Where the column `rows` is -1, the row is taken back."""
         rows = predictions.rows
         sign, unsigned = rows["rows"], rows.replace(rows=None)
         base = Table(len(rows), rows=sign, bucket=monitor.bucket(rows["time"]))
-        base = base.replace(segment=rows["segment"])
+        base = base.replace(segment=rows["segment"], shadow=is_shadow(rows["role"]))
         for column in self.columns:
             if column.sums and column.name in rows:
                 sums = column.sums(unsigned).items()

@@ -9,7 +9,7 @@ from fourfold_server import limits
 from fourfold_server.classes import plain
 from fourfold_server.names import listed, quoted
 from fourfold_server.rows.batches import Batches
-from fourfold_server.rows.schema import RECEIVED, SEGMENT, TIME, Column
+from fourfold_server.rows.schema import RECEIVED, REPLACE, ROLE, SEGMENT, TIME, Column
 from fourfold_server.store_format import ITEM_BITS
 from fourfold_server.tally.table import EMPTY, Array, Table
 from fourfold_server.tasks.task import Predictions
@@ -19,8 +19,11 @@ LIST_COLUMNS = (
     TIME,
     SEGMENT,
     # 0 until the list is served, then one more than the `ADDED` statistics that it has.
-    Column("generation", "<i2"),
+    Column("generation", "u1"),
+    ROLE,
     Column("served", "<i4"),  # How many items.
+    Column("judged", "<i4"),  # How many judgements.
+    REPLACE,
     Column("start", None),  # Where they begin among those of its batches.
     Column("row", None),
 )

@@ -1,29 +1,41 @@
-"""A ranking monitor's id record: a list as it was served, and the grades of its items.
+"""A ranking monitor's id record: a list as it was served, and the judgements of its items.
 
-A record is a run of 64-bit words: two for the stored `LIST_COLUMNS`, the hash of each served item
-in order, and a hash and a grade for each item that has a grade.
+A record is a run of 64-bit words: the stored `LIST_COLUMNS`, the hash of each served item in order,
+and three words for each judgement that can still matter: its item, its grade and its time.
 """
 
+from collections.abc import Iterator, Sequence
 from typing import Self
 
 import numpy as np
 
 from fourfold_server import limits
-from fourfold_server.rows.records import Records
-from fourfold_server.rows.schema import record_type
+from fourfold_server.rows.records import WORD, Records
+from fourfold_server.rows.schema import is_shadow, record_type
 from fourfold_server.state import StoredMonitor
 from fourfold_server.store_format import ITEM_BITS
 from fourfold_server.tally.counts import Counts
-from fourfold_server.tally.table import EMPTY, Array, Table, concatenate, spans
+from fourfold_server.tally.table import (
+    Array,
+    Table,
+    concatenate,
+    mixed,
+    running_max,
+    spans,
+    starts_of_runs,
+    take_ragged,
+)
 from fourfold_server.tasks.ranking.columns import LIST_COLUMNS
 from fourfold_server.tasks.ranking.statistics import ADDED, JudgedLists, list_entries, ranks_within
-from fourfold_server.tasks.task import IdRecords, Predictions
+from fourfold_server.tasks.task import IdRecords, Labelling, Predictions
 
 # A list's place among so many makes one 63-bit key with the hash of an item.
 LISTS_AT_A_TIME = 1 << 63 - ITEM_BITS
 
 _HEAD = record_type(LIST_COLUMNS)
-_HEAD_WORDS = _HEAD.itemsize // 8
+_HEAD_WORDS = _HEAD.itemsize // WORD.itemsize
+_JUDGEMENT = np.dtype([("item", "<i8"), ("grade", "<f8"), ("time", "<i8")])  # Grade 0 retracts.
+_JUDGEMENT_WORDS = _JUDGEMENT.itemsize // WORD.itemsize
 
 
 def _keys(counts: Array, items: Array) -> Array:
@@ -32,95 +44,173 @@ def _keys(counts: Array, items: Array) -> Array:
 
 class ListRecords(IdRecords):
     def __init__(
-        self, monitor: StoredMonitor, head: Array, served: Array, graded: Array, grades: Array
+        self, monitor: StoredMonitor, head: Array, served: Array, judgements: Array
     ) -> None:
-        """`served` has item hashes by list and rank. `graded` has the sorted keys of `grades`."""
-        self._monitor, self._head, self._served = monitor, head, served
-        self._graded, self._grades = graded, grades
-        self._graded_counts = np.bincount(graded >> ITEM_BITS, minlength=len(head))
+        """Items come by list and rank. Judgements come by list, item and time."""
+        self._monitor, self._head, self._served, self._judgements = (
+            monitor,
+            head,
+            served,
+            judgements,
+        )
         self.received, self.time = head["received"], head["time"]
-        self.predicted, self.labelled = head["generation"] > 0, self._graded_counts > 0
+        self.segment, self.role = head["segment"], head["role"]
+
+    @property
+    def predicted(self) -> Array:
+        return self._head["generation"] > 0
+
+    @property
+    def labelled(self) -> Array:
+        owner = np.arange(len(self._head)).repeat(self._head["judged"])
+        return np.bincount(owner[self._judgements["grade"] > 0], minlength=len(self._head)) > 0
 
     @classmethod
     def decoded(cls, monitor: StoredMonitor, stored: Records) -> Self:
-        head = stored.padded(_HEAD.itemsize).view(_HEAD).ravel()
-        # A class label that was retracted before the monitor had a kind leaves only `received`.
-        if (short := stored.lengths % 8 > 0).any():
-            stored = Records(stored.lengths * ~short, stored.data[~short.repeat(stored.lengths)])
-        words, served = stored.data.view("<i8"), head["served"]
-        starts = stored.starts // 8 + _HEAD_WORDS
-        graded = np.maximum(stored.lengths // 8 - _HEAD_WORDS - served, 0) // 2
-        items, grades = words[spans(starts + served, 2 * graded)].reshape(-1, 2).T
+        starts, words = stored.end_to_end()
+        head = words[starts[:, None] + np.arange(_HEAD_WORDS)].view(_HEAD).ravel()
+        served, judged = head["served"], head["judged"] * _JUDGEMENT_WORDS
+        judgements = words[spans(starts + _HEAD_WORDS + served, judged)].view(_JUDGEMENT)
         return cls(
-            monitor, head, words[spans(starts, served)], _keys(graded, items), grades.view("<f8")
+            monitor, head, words[spans(starts + _HEAD_WORDS, served)].view("<i8"), judgements
         )
 
-    def encoded(self, chosen: Array) -> Records:
-        served, graded = self._head["served"], self._graded_counts
-        lengths = _HEAD_WORDS + served + 2 * graded
-        starts = np.cumsum(lengths) - lengths
-        words = np.empty(lengths.sum(), "<i8")
-        words[spans(starts, np.full(len(starts), _HEAD_WORDS))] = self._head.view("<i8")
-        words[spans(starts + _HEAD_WORDS, served)] = self._served
-        pairs = np.column_stack([self._graded % (1 << ITEM_BITS), self._grades.view("<i8")])
-        words[spans(starts + _HEAD_WORDS + served, 2 * graded)] = pairs.ravel()
-        return Records(8 * lengths[chosen], words[chosen.repeat(lengths)].view(np.uint8))
+    @classmethod
+    def of_rows(cls, monitor: StoredMonitor, predictions: Predictions) -> Self:
+        lists, served = predictions.rows, np.empty(0, np.int64)
+        head = np.zeros(len(lists), _HEAD)
+        if lists:
+            head["generation"] = 1 + len(ADDED)
+            for name in ("time", "segment", "role", "served"):
+                head[name] = lists[name]
+            served = predictions.details[0]["item"][spans(lists["start"], lists["served"])]
+        return cls(monitor, head, served, np.empty(0, _JUDGEMENT))
 
-    def joined(self, predictions: Predictions, labels: Table) -> tuple[Self, Array]:
-        head, served = self._head.copy(), self._served
-        if lists := predictions.rows:
-            head["generation"][lists["owner"]] = 1 + len(ADDED)
-            for name in ("time", "segment", "served"):
-                head[name][lists["owner"]] = lists[name]
-            is_new = (head["generation"] != self._head["generation"]).repeat(head["served"])
-            served = np.empty(len(is_new), np.int64)
-            served[~is_new] = self._served
-            served[is_new] = predictions.details[0]["item"][spans(lists["start"], lists["served"])]
-        judged = np.bincount(labels.full("owner"), minlength=len(head)) > 0
-        return type(self)(self._monitor, head, served, *self._with_grades(labels)), judged
+    def encoded(self) -> Records:
+        served, judged = self._head["served"], self._head["judged"] * _JUDGEMENT_WORDS
+        lengths = _HEAD_WORDS + served.astype(np.int64) + judged
+        starts, words = np.cumsum(lengths) - lengths, np.empty(lengths.sum(), WORD)
+        words[starts[:, None] + np.arange(_HEAD_WORDS)] = self._head.view(WORD).reshape(
+            -1, _HEAD_WORDS
+        )
+        words[spans(starts + _HEAD_WORDS, served)] = self._served.view(WORD)
+        words[spans(starts + _HEAD_WORDS + served, judged)] = self._judgements.view(WORD)
+        return Records.of_lengths(lengths, words)
 
-    def _with_grades(self, judgements: Table) -> tuple[Array, Array]:
-        """For each item, its highest grade since it was last retracted."""
-        if not judgements:
-            return self._graded, self._grades
-        keys = np.concatenate([self._graded, judgements["owner"] << ITEM_BITS | judgements["item"]])
-        order = np.argsort(keys, kind="stable")
-        keys, grades = keys[order], np.concatenate([self._grades, judgements["grade"]])[order]
-        retracts = np.pad(judgements.full("retract"), (len(self._graded), 0))[order]
-        # A run of one item's grades ends with the item, or at a retraction. Only the last counts.
-        runs = np.flatnonzero(np.r_[True, keys[1:] != keys[:-1]] | retracts)
-        keys, grades = keys[runs], np.maximum.reduceat(grades, runs)
-        kept = np.r_[keys[1:] != keys[:-1], True] & (grades > 0)
-        keys, grades = keys[kept], grades[kept]
+    def take(self, index: Array) -> Self:
+        served = take_ragged(self._served, self._head["served"], index)
+        judgements = take_ragged(self._judgements, self._head["judged"], index)
+        return type(self)(self._monitor, _joined_heads([self._head], index), served, judgements)
+
+    def plus(self, *others: Self) -> Self:
+        parts = (self, *others)
+        served = np.concatenate([part._served for part in parts])
+        judgements = np.concatenate([part._judgements for part in parts])
+        return type(self)(
+            self._monitor, _joined_heads([p._head for p in parts]), served, judgements
+        )
+
+    def fingerprints(self) -> Array:
+        """Of the served items in their order."""
+        counts = self._head["served"]
+        ranks = ranks_within(np.arange(len(counts)).repeat(counts))
+        running = np.cumsum(np.pad(mixed(self._served.view(WORD), ranks), (1, 0)))
+        return np.diff(running[np.r_[0, np.cumsum(counts)]])  # type: ignore[no-any-return]
+
+    def labelled_by(self, labels: Table, predicted: Array) -> Labelling:
+        """An item's grade is its highest since it was last retracted.
+
+        A judgement is kept for as long as some retraction could make it the highest.
+        """
+        count, held = len(self._head), len(self._judgements)
+        if not labels:
+            return Labelling(self, np.zeros(count, bool), np.zeros(count, bool), np.zeros(0, bool))
+        new, retract = np.empty(len(labels), _JUDGEMENT), labels["retract"]
+        new["item"], new["grade"] = labels["item"], np.where(retract, 0, labels["grade"])
+        new["time"] = labels["label_time"] | retract  # It follows the grades of its own time.
+        both, old_keys = np.concatenate([self._judgements, new]), self._judgement_keys()
+        keys = np.concatenate([old_keys, labels["owner"] << ITEM_BITS | new["item"]])
+        # Latest first within each item, so that what outdoes a judgement comes before it.
+        order = np.lexsort((both["time"], keys))[::-1]
+        is_first, grade = starts_of_runs(keys[order]), both["grade"][order]
+        so_far = running_max(np.where(grade > 0, grade, np.inf), is_first)
+        order = order[is_first | (so_far > np.roll(so_far, 1))][::-1]
+        order = self._within_limit(order, keys[order], old_keys)
+        owner, head = keys[order] >> ITEM_BITS, _joined_heads([self._head])
+        head["judged"] = np.bincount(owner, minlength=count)
+        records = type(self)(self._monitor, head, self._served, both[order])
+        touched = np.bincount(owner[order >= held], minlength=count) > 0
+        changing = np.zeros(len(labels), bool)
+        if held:
+            was, now = (each._grade_of(keys[held:]) for each in (self, records))
+            changing[order[order >= held] - held] = True
+            changing &= (was > 0) & (was != now)
+        return Labelling(records, touched, touched, changing)
+
+    def _within_limit(self, order: Array, keys: Array, old_keys: Array) -> Array:
         if (too_many := np.bincount(keys >> ITEM_BITS) > limits.GRADED_ITEMS).any():
-            excess = too_many[keys >> ITEM_BITS] & ~np.isin(keys, self._graded)
+            excess = too_many[keys >> ITEM_BITS] & ~np.isin(keys, old_keys)
             reason = f"a list has over {limits.GRADED_ITEMS:,} items with grades"
             self._monitor.state.reject_accepted(int(excess.sum()), [reason])
-            return keys[~excess], grades[~excess]
-        return keys, grades
+            return order[~excess]  # type: ignore[no-any-return]
+        return order
 
-    def change_from(self, old: Self, changed: Array) -> Counts:
-        return Counts(
-            lists=concatenate([old._entries(changed).negated(), self._entries(changed)]).netted()
-        )
+    def _judgement_keys(self) -> Array:
+        return _keys(self._head["judged"], self._judgements["item"])
 
-    def _entries(self, chosen: Array) -> Table:
-        """The counts of those of the chosen lists that have been served."""
-        if not (chosen := chosen & self.predicted).any():
-            return EMPTY
-        rank = np.zeros(len(self._graded), np.int64)
+    def _grades(self) -> tuple[Array, Array]:
+        """The ascending keys of the items that have a grade, and their grades."""
+        graded = self._judgements["grade"] > 0
+        keys, grades = self._judgement_keys()[graded], self._judgements["grade"][graded]
+        is_highest = starts_of_runs(keys)  # A later one is kept only if it is lower.
+        return keys[is_highest], grades[is_highest]
+
+    def _grade_of(self, keys: Array) -> Array:
+        graded, grades = self._grades()
+        place = np.searchsorted(graded, keys)
+        return np.where(np.append(graded, -1)[place] == keys, np.append(grades, 0)[place], 0)
+
+    def with_labels(self, source: Self, index: Array) -> Self:
+        self._judgements = take_ragged(source._judgements, source._head["judged"], index)
+        self._head["judged"] = source._head["judged"][index]
+        return self
+
+    def change_from(self, old: Self, taken_back: Array, counted: Array) -> Counts:
+        terms = [entries.negated() for entries in old._entries(taken_back)] + [
+            *self._entries(counted)
+        ]
+        return Counts(lists=concatenate(terms).netted())
+
+    def _entries(self, chosen: Array) -> Iterator[Table]:
+        """The counts of the chosen lists."""
+        places = np.flatnonzero(chosen)
+        for start in range(0, len(places), LISTS_AT_A_TIME):
+            whole = len(places) == len(chosen) <= LISTS_AT_A_TIME
+            some = self if whole else self.take(places[start : start + LISTS_AT_A_TIME])
+            head = some._head
+            cells = Table(
+                len(head), bucket=self._monitor.bucket(head["time"]), segment=head["segment"]
+            )
+            cells = cells.replace(shadow=is_shadow(head["role"]), generation=head["generation"])
+            yield list_entries(cells, some.judged(), self._monitor.settings.ranking.cutoffs)
+
+    def judged(self) -> JudgedLists:
+        """What the statistics are taken of. There may be at most `LISTS_AT_A_TIME` lists."""
+        graded, grades = self._grades()
+        rank = np.zeros(len(graded), np.int64)
         if len(rank):
             keys = _keys(self._head["served"], self._served)
-            place = np.searchsorted(self._graded, keys)
+            place = np.searchsorted(graded, keys)
             # Backwards, so that an item that is served twice keeps its first rank.
-            hits = np.flatnonzero(self._graded.take(place, mode="clip") == keys)[::-1]
+            hits = np.flatnonzero(graded.take(place, mode="clip") == keys)[::-1]
             rank[place[hits]] = ranks_within(keys >> ITEM_BITS)[hits]
-        owner = self._graded >> ITEM_BITS
+        owner, served = graded >> ITEM_BITS, self._head["served"].astype(np.intp)
         order = np.argsort(owner << 32 | rank, kind="stable")
-        order = order[chosen[owner[order]]]
-        head, ranking = self._head[chosen], self._monitor.settings.ranking
-        owner, served = (np.cumsum(chosen) - 1)[owner[order]], head["served"].astype(np.intp)
-        cells = Table(len(head), segment=head["segment"], generation=head["generation"])
-        cells = cells.replace(bucket=self._monitor.bucket(head["time"]))
-        lists = JudgedLists(ranking, served, owner, rank[order], self._grades[order])
-        return list_entries(cells, lists, ranking.cutoffs)
+        ranking = self._monitor.settings.ranking
+        return JudgedLists(ranking, served, owner[order], rank[order], grades[order])
+
+
+def _joined_heads(heads: Sequence[Array], index: Array | None = None) -> Array:
+    """Copied as words, since NumPy would drop the padding at the end of each."""
+    words = np.concatenate([head.view(WORD).reshape(-1, _HEAD_WORDS) for head in heads])
+    return (words if index is None else words.take(index, axis=0)).view(_HEAD).ravel()

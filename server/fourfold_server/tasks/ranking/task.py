@@ -16,7 +16,8 @@ from fourfold_server.rows.batches import Batches
 from fourfold_server.rows.records import Records
 from fourfold_server.state import State, StoredMonitor
 from fourfold_server.tally.counts import Counts
-from fourfold_server.tally.table import EMPTY, Table
+from fourfold_server.tally.table import EMPTY, Array, Table
+from fourfold_server.tasks.ranking import format_1
 from fourfold_server.tasks.ranking.columns import (
     LIST_COLUMNS,
     highest_grade,
@@ -38,7 +39,7 @@ _LEADING_DEPTH = 10  # About a page of results.
 
 class Ranking(Task):
     name = "ranking"
-    row_name = "lists"
+    row_name, prediction_name = "lists", "order of items"
     contents = ("lists", "judgements")
     own_settings = frozenset({"ranking"})
     columns = LIST_COLUMNS
@@ -72,7 +73,7 @@ class Ranking(Task):
         return {f"ranking.{n}": (getattr(old, n), getattr(new.ranking, n)) for n in _FIXED}
 
     def check_batch(self, monitor: StoredMonitor, batch: Batch) -> None:
-        if monitor.state.early_labels and monitor.state.unmatched_labels:
+        if monitor.state.early_labels and monitor.state.ids.unmatched_labels:
             name = quoted(self.settings.name)
             raise Conflict(f"{name} holds class labels, and takes no {batch.content}")
         if batch.content == "judgements":
@@ -96,21 +97,28 @@ class Ranking(Task):
         place[lists["row"]] = np.arange(len(lists))
         grades = grades.take(place[grades["row"]] >= 0)
         of_list = lists.take(place[grades["row"]])
-        return grades.replace(row=None, owner=of_list["owner"], order=of_list["order"])
+        return grades.replace(row=None, owner=of_list["owner"])
 
     def records(self, monitor: StoredMonitor, stored: Records) -> IdRecords:
         return ListRecords.decoded(monitor, stored)
 
+    def records_of(self, monitor: StoredMonitor, predictions: Predictions) -> IdRecords:
+        return ListRecords.of_rows(monitor, predictions)
+
+    def upgraded(self, lengths: Array, data: Array) -> Records:
+        return format_1.upgraded(lengths, data)
+
     def count(self, monitor: StoredMonitor, predictions: Predictions) -> Iterator[Counts]:
         """Lists without ids go through the same steps, as records that are never stored."""
-        lists = predictions.rows.replace(owner=np.arange(len(predictions.rows)), order=0)
-        grades = self.inline_labels(predictions._replace(rows=lists))
-        for start in range(0, len(lists), LISTS_AT_A_TIME):
-            some = owned_by(lists, start, LISTS_AT_A_TIME)
-            blank = ListRecords.decoded(monitor, Records.absent(len(some)))
-            own_grades = owned_by(grades, start, LISTS_AT_A_TIME)
-            joined, _ = blank.joined(predictions._replace(rows=some), own_grades)
-            yield joined.change_from(blank, joined.predicted)
+        lists = predictions.rows.replace(owner=np.arange(len(predictions.rows)))
+        grades = self.inline_labels(predictions._replace(rows=lists)).replace(label_time=0)
+        for part in range(parts := -(-len(lists) // LISTS_AT_A_TIME)):
+            some = ListRecords.of_rows(
+                monitor, predictions._replace(rows=owned_by(lists, part, parts))
+            )
+            everyone = some.predicted
+            judged = some.labelled_by(owned_by(grades, part, parts), everyone).records
+            yield judged.change_from(some, ~everyone, everyone)
 
     @property
     def metrics(self) -> Sequence[Metric]:

@@ -2,6 +2,7 @@
 
 The first transaction raises the format's number, so that no earlier release opens a store that is
 half migrated, and makes a table for the progress. Replicas that start together take turns at steps.
+A migration leaves the earlier format whole until its last step, so a backup can be made meanwhile.
 """
 
 import json
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 
 from fourfold_server import store_format
 from fourfold_server.store.database import Database, Transaction
+from fourfold_server.store.migrations import from_format_1
 
 _log = logging.getLogger(__name__)
 
@@ -26,7 +28,8 @@ class Migration(NamedTuple):
     step: Callable[[Transaction, Any], Any]
 
 
-MIGRATIONS: dict[int, Migration] = {}  # By the format that each starts from.
+# By the format that each starts from.
+MIGRATIONS = {1: Migration(from_format_1.TABLES, from_format_1.step)}
 
 
 def migrate(database: Database) -> None:
