@@ -3,6 +3,7 @@
 import uuid
 
 import numpy as np
+from xxhash import xxh3_128_digest
 
 
 def fraud(count, seed=0, prevalence=0.02):
@@ -32,3 +33,10 @@ def segments(count, countries=20, channels=5, seed=0):
 def uuids(count, seed=0):
     data = np.random.default_rng(seed).bytes(16 * count)
     return [str(uuid.UUID(bytes=data[n : n + 16], version=4)) for n in range(0, len(data), 16)]
+
+
+def uuids_at(numbers):
+    """Random-looking UUIDs, each always the same for its number, so that none need be kept."""
+    digests = b"".join(map(xxh3_128_digest, numbers.astype("<i8").view("V8").tolist()))
+    digits = np.frombuffer(digests.hex().encode(), np.uint8).reshape(-1, 32)
+    return np.insert(digits, [8, 12, 16, 20, 32], [*b"---- "], axis=1).tobytes().decode().split()

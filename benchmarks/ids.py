@@ -1,72 +1,232 @@
-"""Predictions and labels joined by random UUID, beside the bare cost of storing the ids."""
+"""Predictions and labels joined by random UUID, beside RocksDB in process.
 
-import sqlite3
+Every clock of ours runs until the merges that its rows set off have finished.
+"""
+
+import io
+import statistics
+import subprocess
+import tarfile
 import tempfile
 import time
-import uuid
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+import psutil
+import rocksdict
+from tests import support
 
+import fourfold
 from benchmarks import data
-from benchmarks.harness import Row, faster, memory, peak_megabytes, rate, serving, timed, verdict
+from benchmarks.harness import (
+    Row,
+    duration,
+    faster,
+    memory,
+    peak_megabytes,
+    rate,
+    serving,
+    timed,
+    verdict,
+)
+from fourfold_server.store import connect, monitors
+from fourfold_server.store.ids import merging
 
-STEP = 500_000
-PER_COMMIT = 50_000
+HELD, LABELS = 20_000_000, 2_000_000
+STEP = 5_000_000  # Ids are made so many at a time, off the clock and with no merge under way.
+RELEASED, RELEASED_HELD = "e037263", 5_000_000
 
 
-def sorted_commits(ids):
-    keys = [uuid.UUID(id_).bytes for id_ in ids]
-    return [sorted(keys[n : n + PER_COMMIT]) for n in range(0, len(keys), PER_COMMIT)]
+class Rates(NamedTuple):
+    predictions: float  # Over the second half of the ids.
+    labels: float  # For ids drawn from all that are held.
 
 
-def join_rates(client, bare_insert, sizes):
-    """For each number of ids held: the rates of predictions, labels and `bare_insert`.
+def measure(predict, label, held, already=0, between=lambda: None):
+    """Send ids up to `held`, and then labels. The functions return when their work is all done."""
+    seconds = 0
+    for start in range(already, held, STEP):
+        ids = data.uuids_at(np.arange(start, start + STEP))
+        spent = timed(lambda: predict(ids))  # noqa: B023
+        seconds += spent if start >= held // 2 else 0
+    between()
+    ids = data.uuids_at(np.random.default_rng(held).choice(held, LABELS, replace=False))
+    return Rates(held / 2 / seconds, LABELS / timed(lambda: label(ids)))
 
-    The predictions are the last half million to arrive. The labels are for half a million ids
-    drawn from all that are held.
-    """
-    monitor, (scores, labels) = client.monitor("joined"), data.fraud(STEP)
-    random, unlabelled = np.random.default_rng(0), []
-    for held in range(STEP, max(sizes) + 1, STEP):
-        ids = data.uuids(STEP, seed=held)
-        unlabelled += ids
-        commits = sorted_commits(ids)
-        bare = timed(lambda: [bare_insert(keys) for keys in commits])  # noqa: B023
-        predicted = timed(lambda: monitor.send(scores, ids=ids))  # noqa: B023
-        if held in sizes:
-            random.shuffle(unlabelled)
-            late, unlabelled = unlabelled[:STEP], unlabelled[STEP:]
-            labelled = timed(lambda: monitor.send_labels(late, labels))  # noqa: B023
-            assert monitor.report().status.waiting == len(unlabelled)
-            yield held, STEP / predicted, STEP / labelled, STEP / bare
+
+class Joined:
+    """A binary monitor on a server of ours."""
+
+    def __init__(self, client, store):
+        self.monitor, self._store = client.monitor("joined"), str(store)
+        self._scores, self._labels = data.fraud(STEP)
+
+    def predict(self, ids):
+        result = self.monitor.send(self._scores[: len(ids)], ids=ids)
+        assert (result.accepted, result.duplicates) == (len(ids), 0)
+        self._wait_for_merges()
+
+    def label(self, ids):
+        self.monitor.send_labels(ids, self._labels[: len(ids)])
+        self._wait_for_merges()
+        assert self.monitor.report().status.unmatched_labels == 0
+
+    def _wait_for_merges(self):
+        with closing(connect(self._store, read_only=True)) as database:
+            while True:
+                with database.read() as transaction:
+                    if not merging.due(monitors.load(transaction, "joined")):
+                        return
+                time.sleep(0.05)
+
+
+def small_commits(client, held, fresh_from, commits=300):
+    """The mean seconds to a durable ack for 200 new predictions, and for 200 scattered labels."""
+    monitor, (scores, labels), random = (
+        client.monitor("joined"),
+        data.fraud(200),
+        np.random.default_rng(fresh_from),
+    )
+    new = [data.uuids_at(fresh_from + 200 * commit + np.arange(200)) for commit in range(commits)]
+    old = [data.uuids_at(random.integers(held, size=200)) for _ in range(commits)]
+    return (
+        statistics.mean(timed(lambda: monitor.send(scores, ids=ids)) for ids in new),  # noqa: B023
+        statistics.mean(timed(lambda: monitor.send_labels(ids, labels)) for ids in old),  # noqa: B023
+    )
+
+
+def rocksdb_rates():
+    """Get and then put, 50,000 ids to a synced batch, with a Bloom filter and a 256 MB cache."""
+    options, table, durable = (
+        rocksdict.Options(raw_mode=True),
+        rocksdict.BlockBasedOptions(),
+        rocksdict.WriteOptions(),
+    )
+    table.set_bloom_filter(10, False)
+    table.set_block_cache(rocksdict.Cache(256 << 20))
+    options.set_block_based_table_factory(table)
+    durable.sync = True
+    records = [row.tobytes() for row in np.random.default_rng(0).random((50_000, 3))]
+
+    def get_then_put(ids, are_held):
+        for start in range(0, len(ids), len(records)):
+            keys, batch = (
+                [*map(str.encode, ids[start : start + len(records)])],
+                rocksdict.WriteBatch(raw_mode=True),
+            )
+            assert database[keys].count(None) == (0 if are_held else len(keys))
+            for key, record in zip(keys, records, strict=True):
+                batch.put(key, record)
+            database.write(batch, durable)
+
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(rocksdict.Rdict(folder, options)) as database,
+    ):
+        return measure(
+            lambda ids: get_then_put(ids, False), lambda ids: get_then_put(ids, True), HELD
+        )
+
+
+@contextmanager
+def released_server():
+    archive = subprocess.run(["git", "archive", RELEASED], capture_output=True, check=True).stdout
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        tarfile.open(fileobj=io.BytesIO(archive)) as files,
+    ):
+        files.extractall(folder, filter="data")
+        # It reads its charts' file from this package, and only asks where that is.
+        Path(folder, "server/plotly-0.dist-info").mkdir()
+        Path(folder, "server/plotly-0.dist-info/METADATA").write_text("Name: plotly\nVersion: 0")
+        environment = {"PYTHONPATH": f"{folder}/client:{folder}/server"}
+        with (
+            support.ServerProcess(folder, environment=environment) as server,
+            fourfold.Client(server.address, timeout=300) as client,
+        ):
+            yield client
+
+
+def footprint(name, written, size):
+    yield Row(
+        f"{name}: written for an id",
+        f"{written / HELD:.0f} B",
+        "",
+        "1 kB",
+        verdict(written < 1_000 * HELD),
+    )
+    yield Row(
+        f"{name}: on disk for an id", f"{size / HELD:.1f} B", "", "45 B", verdict(size < 45 * HELD)
+    )
+
+
+def on_sqlite():
+    with serving() as (server, client):
+        joined, process, sizes = (
+            Joined(client, server.store),
+            psutil.Process(server.process.pid),
+            [],
+        )
+
+        def note_sizes():
+            files = server.store.parent.glob(f"{server.store.name}*")
+            sizes[:] = process.io_counters().write_bytes, sum(file.stat().st_size for file in files)
+
+        rates = measure(joined.predict, joined.label, HELD, between=note_sizes)
+        peak, small = peak_megabytes(server), [small_commits(client, HELD, HELD)]
+        server.stop()
+        server.command += ["--id-filter-memory", str(2 * HELD // 20 >> 20)]
+        server.start()
+        with fourfold.Client(server.address) as again:
+            small.append(small_commits(again, HELD, 2 * HELD))
+    return rates, sizes, peak, small
+
+
+def on_postgres():
+    with (
+        support.Postgres() as cluster,
+        serving("--store", url := cluster.new_database()) as (_, client),
+    ):
+        joined, sizes = Joined(client, url), []
+
+        def note_sizes():
+            support.run_sql(url, "CHECKPOINT")
+            (size,) = support.run_sql(url, "SELECT pg_database_size(current_database())")[0]
+            ((backend,),) = support.run_sql(url, "SELECT min(pid) FROM pg_stat_activity")
+            postmaster = psutil.Process(backend).parent()
+            writers = [postmaster, *postmaster.children()]
+            sizes[:] = sum(process.io_counters().write_bytes for process in writers), size
+
+        rates = measure(joined.predict, joined.label, HELD, between=note_sizes)
+    return rates, sizes
 
 
 def run():
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        closing(sqlite3.connect(Path(folder, "bare.db"))) as bare,
-        serving() as (server, client),
-    ):
-        bare.executescript(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -64000;"
-            "CREATE TABLE ids (id BLOB PRIMARY KEY) WITHOUT ROWID"
-        )
+    held = f"{HELD // 1_000_000} M ids held"
+    (ours, sizes, peak, small), theirs = on_sqlite(), rocksdb_rates()
+    for name, our_rate, their_rate in zip(("Predictions", "Labels"), ours, theirs, strict=True):
+        yield faster(f"{name}, {held}", our_rate, "RocksDB", their_rate, 1)
+        yield faster("The same, against the further goal", our_rate, "RocksDB", their_rate, 2)
+    yield memory(f"Server memory, {held}", peak, 700)
+    yield from footprint("SQLite", *sizes)
 
-        def insert(keys):
-            with bare:
-                bare.executemany("INSERT INTO ids VALUES (?)", zip(keys))
+    shared, sizes = on_postgres()
+    for name, our_rate, their_rate in zip(("predictions", "labels"), shared, ours, strict=True):
+        yield faster(f"PostgreSQL: {name}, {held}", our_rate, "SQLite", their_rate, 0.5)
+    yield from footprint("PostgreSQL", *sizes)
 
-        for held, predictions, labels, floor in join_rates(client, insert, [1_000_000, 10_000_000]):
-            size = f"{held // 1_000_000} M ids held"
-            yield faster(f"Predictions, {size}", predictions, "bare sqlite3", floor, 0.5)
-            yield faster(f"Labels, {size}", labels, "bare sqlite3", floor, 0.5)
-            yield memory(f"Server memory, {size}", peak_megabytes(server), 500)
-    slowest = min(predictions, labels)
-    yield Row(
-        "The same, against the long-run goal", rate(slowest), "", "1 M/s", verdict(slowest >= 1e6)
-    )
+    with released_server() as client:
+        ids = data.uuids_at(np.arange(RELEASED_HELD))
+        client.monitor("joined").send(data.fraud(RELEASED_HELD)[0], ids=ids)
+        before = small_commits(client, RELEASED_HELD, RELEASED_HELD)
+    peer = f"release 0.1.0 with {RELEASED_HELD // 1_000_000} M"
+    for case, times in zip((held, "a twentieth of the filters kept"), small, strict=True):
+        for name, our_time, their_time in zip(
+            ("predictions", "labels"), times, before, strict=True
+        ):
+            yield faster(f"A commit of 200 {name}, {case}", our_time, peer, their_time, 1, duration)
     yield _sustained_logging()
 
 
