@@ -57,22 +57,18 @@ class Merger:
 
     def _step(self, name: str) -> bool:
         """Returns whether there was a step to take."""
-        with self._working:
-            try:
+        try:
+            with self._working:
                 with self._database.read() as transaction:
                     seen = monitors.load(transaction, name)
                     if (step := merging.work_out(transaction, seen)) is None:
                         return False
-                with monitors.changing(self._database, seen, self._clock.read()) as (
-                    writing,
-                    locked,
-                ):
-                    merging.apply(writing, locked, step)
-            except (Raced, NotFound):
-                return False
-            except Exception as error:
-                self._faults.report(
-                    f"merging the ids of {name!r} failed, and will be tried again", error
-                )
-                return False
+                with monitors.changing(self._database, seen, self._clock.read()) as locked:
+                    merging.apply(*locked, step)
+            self._database.reclaim(len(step.stretch.heads[1]) + len(step.stretch.tails[1]))
+        except (Raced, NotFound):
+            return False
+        except Exception as error:
+            self._faults.report(f"merging the ids of {name!r} will be tried again", error)
+            return False
         return True

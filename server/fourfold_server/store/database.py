@@ -87,4 +87,8 @@ class Database(ABC):
         """Housekeeping that the database does not do by itself."""
 
     @abstractmethod
+    def reclaim(self, size: int) -> None:
+        """Hear that pages of ids of about so many bytes were deleted, and can be used again."""
+
+    @abstractmethod
     def close(self) -> None: ...

@@ -27,6 +27,8 @@ _SESSION = f"""
     SET enable_hashjoin = off; SET enable_mergejoin = off; SET enable_seqscan = off; SET jit = off
 """
 _NETWORK = {"connect_timeout": 5, "keepalives_idle": 10, "tcp_user_timeout": 30_000}
+# The table of ids is vacuumed once so much of it is dead. A large one is left to autovacuum.
+_FEWEST_DEAD_BYTES, _DEAD_SHARE, _LARGEST_VACUUMED = 16 << 20, 0.05, 8 << 30
 # Only these can hold every name. SQL_ASCII keeps the bytes that it is given.
 _ENCODINGS = ("UTF8", "SQL_ASCII")
 
@@ -54,7 +56,7 @@ class _Transaction(Transaction):
         "as_is": "ALTER TABLE journal ALTER counts SET STORAGE EXTERNAL;"
         "ALTER TABLE blocks ALTER counts SET STORAGE EXTERNAL;"
         "ALTER TABLE IF EXISTS id_pages ALTER data SET STORAGE EXTERNAL,"
-        " SET (toast_tuple_target = 8160)",
+        " SET (toast_tuple_target = 8160, autovacuum_vacuum_scale_factor = 0.05)",
         "impatient": "SET LOCAL lock_timeout = '50ms'",
         "alone": "SELECT pg_advisory_xact_lock(hashtext('fourfold'))",
     }
@@ -135,6 +137,7 @@ class Postgres(Database):
             raise StartupError(f"cannot connect to PostgreSQL: {_first_line(error)}") from None
         if is_new and encoding not in _ENCODINGS:
             raise StartupError(f"{self.name} is in {encoding}; create it with ENCODING 'UTF8'")
+        self._dead_bytes = 0
         self._pool = ConnectionPool(
             connection_class=connection_class,
             kwargs=options,
@@ -174,6 +177,17 @@ class Postgres(Database):
 
     def tidy(self) -> None:
         """Autovacuum does it."""
+
+    def reclaim(self, size: int) -> None:
+        """Autovacuum looks once a minute, in which a bulk load rewrites a small table twice."""
+        self._dead_bytes += size
+        if self._dead_bytes < _FEWEST_DEAD_BYTES:
+            return
+        with _failures(), self._pool.connection() as connection:
+            (table,) = _Transaction(connection).one("SELECT pg_relation_size('id_pages')")
+            if table < _LARGEST_VACUUMED and self._dead_bytes > table * _DEAD_SHARE:
+                self._dead_bytes = 0
+                connection.execute("VACUUM (SKIP_LOCKED, TRUNCATE false) id_pages")
 
     def close(self) -> None:
         self._pool.close()

@@ -141,6 +141,9 @@ class Sqlite(Database):
             if self._writer and log.exists() and log.stat().st_size > _LOG_BYTES:
                 self._writer.execute("PRAGMA wal_checkpoint(RESTART)").fetchall()
 
+    def reclaim(self, size: int) -> None:
+        """SQLite uses free pages again by itself."""
+
     def close(self) -> None:
         while not self._readers.empty():
             self._readers.get().close()
