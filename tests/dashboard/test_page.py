@@ -249,3 +249,21 @@ def test_an_outage_is_shown_and_the_page_recovers(page, store):
     with LocalServer(store, http=http):
         expect(page.get_by_role("alert")).to_be_hidden()
         expect(page.get_by_role("link", name="fraud")).to_contain_text("1.000")
+
+
+def test_the_page_names_the_version_and_says_why_scores_are_not_pooled(
+    page, fraud, shared_client, shared_server
+):
+    name = support.unique_name()
+    shared_client.apply_monitor(name, threshold=0.5, gates=["roc_auc>=0.7"])
+    for version, scale in (("1", 1), ("2", 1_000)):
+        segments = {"version": version, "country": fraud.country}
+        shared_client.monitor(name).send(scale * fraud.scores, fraud.labels, segments=segments)
+    url = f"{shared_server.http_url}/#monitor={name}"
+    page.goto(url)
+    expect(tile(page, "roc_auc")).to_have_text("undefined")
+    for title in ("Headline metrics", "Gates"):
+        expect(panel(page, title)).to_contain_text("the versions score on different scales")
+    expect(page.locator(".version")).to_have_text(["For version 2."] * 5)
+    page.goto(f"{url}&where.version=1")
+    expect(page.locator(".version")).to_have_text(["For version 1."] * 5)

@@ -42,7 +42,8 @@ def test_gauges_equal_the_reports_and_cover_the_catalogue(server, client, stub):
     names = {sample.name.removeprefix("fourfold_") for sample in scrape.samples}
     assert {f"class_{m.name}" if m.per_class else m.name for m in all_metrics()} <= names
     assert gauge_names.OF_MONITOR.keys() | gauge_names.OF_SLICE.keys() <= names | {
-        "gauges_age_seconds"
+        "gauges_age_seconds",
+        "threshold_version",
     }
 
 
@@ -244,3 +245,45 @@ def test_the_services_own_health(server, client, clock):
     assert scrape.value("request_duration_seconds_count", method="GetMonitor") == 2
     assert scrape.value("requests_total", method="GetMonitor", code="NOT_FOUND") == 1
     assert (scrape.value("in_flight_bytes"), scrape.value("store_up")) == (0, 1)
+
+
+def test_versions_get_gauges_and_thresholds_are_for_the_one_in_service(server, client, clock):
+    client.apply_monitor("m", costs={"fp": 1, "fn": 5}, gauges={"segments": ["shop"]})
+    scores = np.linspace(0, 1, 301)
+    labels, ids = scores >= 0.25, [str(i) for i in range(301)]
+
+    def send(version, scale, age, **columns):
+        segments, times = {"version": version, "shop": "a"}, [clock() - age] * 301
+        client.monitor("m").send(scale * scores, labels, segments=segments, times=times, **columns)
+
+    send("1", 1, 7_200)
+    assert not Scrape(server).find(segment_key="version")
+    send("2", 1_000, 0, ids=ids)
+    send("shadow", -1, 0, ids=ids)
+    scrape = Scrape(server)
+
+    def by_version(name):
+        found = scrape.find(name, window="all", segment_key="version")
+        return {sample.labels["segment"]: sample.value for sample in found}
+
+    assert by_version("segment_roc_auc") == {"1": 1, "2": 1, "shadow": 0}
+    assert [by_version("segment_best_threshold")[version] for version in "12"] == [0.25, 250]
+    assert scrape.value("roc_auc_stratified", window="all", segment_key="version") == 1
+    for found in (scrape.find("roc_auc"), scrape.find("segment_roc_auc", segment="a")):
+        assert [sample.labels["window"] for sample in found] == ["1h"]
+    assert scrape.value("best_threshold", window="all") == 250
+    assert scrape.value("segment_best_threshold", window="all", segment="a") == 250
+    assert scrape.value("threshold_version", window="all", version="2") == 1
+
+
+@pytest.mark.parametrize(("budget", "idle"), [(2_000, {"0", "38", "39"}), (150, set())])
+def test_dead_versions_do_not_spend_the_budget(server, client, clock, budget, idle):
+    client.apply_monitor("m", gauges={"windows": ["all"], "max_series": budget})
+    ages = {"0": 7_200} | {str(i): 400 * 86_400 for i in range(1, 40)} | {"live": 0}
+    versions, times = np.repeat([*ages], 2), clock() - np.repeat([*ages.values()], 2)
+    client.monitor("m").send(
+        [0.1, 0.9] * 41, [0, 1] * 41, segments={"version": versions}, times=times
+    )
+    scrape = Scrape(server)
+    assert {s.labels["segment"] for s in scrape.find("segment_roc_auc")} == {"live", *idle}
+    assert scrape.value("gauges_cut") == 0

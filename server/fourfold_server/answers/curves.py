@@ -6,6 +6,7 @@ from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import limits
 from fourfold_server.answers import options
 from fourfold_server.answers.messages import finite, point_messages, put_range
+from fourfold_server.answers.versions import of_one_version
 from fourfold_server.cancellation import stop_if_abandoned
 from fourfold_server.errors import OverLimit
 from fourfold_server.metrics import curves as shapes
@@ -23,7 +24,8 @@ _CURVES = ("roc", "precision_recall", "distribution", "reliability", "deciles")
 @np.errstate(all="ignore")
 def curves(queries: Queries, request: pb.GetCurvesRequest) -> pb.GetCurvesResponse:
     count = options.points_of(request)
-    result = queries.select(request.selection, tuple(request.by))
+    by = tuple(request.by)
+    result, version = of_one_version(queries, request.selection, by, request.pool_versions)
     monitor = result.monitor
     number = task_of(monitor).class_against_rest(request.class_name, "curves") or 0
     if (len(result.slices) + 1) * count > limits.POINTS_IN_ALL_SLICES:
@@ -35,6 +37,7 @@ def curves(queries: Queries, request: pb.GetCurvesRequest) -> pb.GetCurvesRespon
     return pb.GetCurvesResponse(
         total=_curves(result.total, number, count, costs),
         slices=[_curves(rows, number, count, costs) for rows in result.slices],
+        version=version,
     )
 
 
@@ -44,6 +47,9 @@ def _curves(rows: SlicedTally, number: int, count: int, costs: Costs | None) -> 
     put_range(out, rows)
     if not rows.tally.histograms or not len((histogram := rows.tally.histograms[number]).edges):
         out.undefined.update(dict.fromkeys(_CURVES, NO_SCORES))
+        return out
+    if rows.clash:
+        out.undefined.update(dict.fromkeys(_CURVES, rows.clash))
         return out
     points = sweep(histogram)
     makers = (

@@ -60,6 +60,7 @@ OF_SLICE = {
     "best_cost": "The total cost at the best threshold.",
     "current_threshold": "The threshold in use.",
     "current_cost": "The total cost at the threshold in use.",
+    "threshold_version": "1 for the version that the best and the current threshold are for.",
     "confusion": "Labelled rows by their actual and their predicted class.",
 }
 

@@ -1,7 +1,8 @@
 """A monitor's series for Prometheus, the most important first, until its budget is spent."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import chain, zip_longest
 from typing import NamedTuple, TypeVar
@@ -13,8 +14,10 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.answers.gates import put_gates, worst
 from fourfold_server.answers.gauge_names import STATUS
+from fourfold_server.answers.options import outcome_costs
 from fourfold_server.answers.slices import Reporter
 from fourfold_server.answers.threshold import best_threshold
+from fourfold_server.answers.versions import of_one_version
 from fourfold_server.errors import OverLimit
 from fourfold_server.metrics import confusion
 from fourfold_server.metrics.estimate import Undefined
@@ -23,7 +26,7 @@ from fourfold_server.metrics.sample import Sample
 from fourfold_server.query.queries import Queries
 from fourfold_server.query.result import Result, SlicedTally
 from fourfold_server.tasks.registry import all_metrics
-from fourfold_server.tasks.settings import window_seconds
+from fourfold_server.tasks.settings import version_key, window_seconds
 
 T = TypeVar("T")
 
@@ -35,6 +38,8 @@ _VERDICTS = {
 _FIRST_OF_CLASSES = ("recall", "precision", "support", "f1")
 # Drift is metric against a reference, and needs no labels.
 _DRIFT = {m.name for m in all_metrics() if not m.needs_labels} - {"coverage", "flag_rate"}
+_LIVE_SECONDS, _LATELY_SECONDS = 3_600, 86_400  # How lately a version has had rows.
+_IDLE_VERSIONS = 3  # Enough to set a new version beside those that it replaced.
 
 
 class Series(NamedTuple):
@@ -51,15 +56,19 @@ def gauges(queries: Queries, summary: pb.MonitorSummary) -> list[Series]:
     """All of a monitor's series that fit its `max_series`, and whether any were cut."""
     monitor, labels = summary.monitor, {"monitor": summary.monitor.name}
     kept, cut = [Series("monitor_up", labels, 1)], True
-    try:
-        for block in _blocks(queries, summary):
+
+    def fit(blocks: Iterable[Block]) -> bool:
+        for block in blocks:
             if len(kept) + len(block) >= monitor.gauges.max_series:
-                break
-            kept += block
-        else:
-            cut = False
-    except OverLimit:
-        pass  # More segment values than a query takes.
+                return False
+            kept.extend(block)
+        return True
+
+    with suppress(OverLimit):  # More segment values than a query takes.
+        windows = _Windows(queries, monitor)
+        cut = not fit(windows.blocks(status(summary)))
+        if not cut:
+            fit(windows.spare_blocks())
     return [*kept, Series("gauges_cut", labels, cut)]
 
 
@@ -75,41 +84,90 @@ def status(summary: pb.MonitorSummary) -> Block:
     return block
 
 
-def _blocks(queries: Queries, summary: pb.MonitorSummary) -> Iterator[Block]:
-    """The monitor's series by falling importance. Those past the budget are never evaluated."""
-    monitor, reporters = summary.monitor, _Reporters(queries)
-    views: list[tuple[type[_Rows], pb.Selection, str]] = []
-    for window in monitor.gauges.windows:
-        last = Duration(seconds=length) if (length := window_seconds(window)) else None
-        views.append((_Rows, pb.Selection(monitor=monitor.name, last=last, mature=True), window))
-        if monitor.HasField("reference"):
-            views.append((_DriftRows, pb.Selection(monitor=monitor.name, last=last), window))
-    totals = []
-    for view, selection, window in views:
-        result, labels = queries.select(selection), {"monitor": monitor.name, "window": window}
-        totals.append(view(reporters.of(result), result, result.total, labels))
-    yield from map(_gates, _by_labels(totals))
-    yield status(summary)
-    yield from ([series] for total in totals for series in total.metrics())
-    yield from _interleaved([total.classes() for total in totals])
+class _Windows:
+    """A monitor's windows, and their segments. Series past the budget are never evaluated."""
 
-    divisions = []
-    for (view, selection, _), total in zip(views, totals, strict=True):
-        for key in (key for key in monitor.gauges.segments if key in total.result.segment_keys):
-            result = queries.select(selection, [key])
-            reporter, labels = reporters.of(result), {**total.labels, "segment_key": key}
-            parts = [
-                view(reporter, result, rows, {**labels, "segment": rows.segments[key]}, "segment_")
-                for rows in sorted(result.slices, key=lambda rows: -rows.tally.predictions)
-            ]
-            divisions.append(parts)
-            if view is _Rows:
-                yield _stratified(reporter, result, parts, labels)
-    segments = _interleaved(divisions)
+    def __init__(self, queries: Queries, monitor: pb.Monitor) -> None:
+        self._queries, self._monitor, self._reporters = queries, monitor, _Reporters(queries)
+        self._totals: list[_Rows] = []
+        self._idle: list[list[_Rows]] = []  # For each total, the versions that are not live.
+        for window in monitor.gauges.windows:
+            last = Duration(seconds=length) if (length := window_seconds(window)) else None
+            self._add(_Rows, pb.Selection(monitor=monitor.name, last=last, mature=True), window)
+            if monitor.HasField("reference"):
+                self._add(_DriftRows, pb.Selection(monitor=monitor.name, last=last), window)
+
+    def _add(self, view: "type[_Rows]", selection: pb.Selection, window: str) -> None:
+        source = _Source(self._queries, selection)
+        labels = {"monitor": self._monitor.name, "window": window}
+        reporter = self._reporters.of(source.result)
+        self._totals.append(view(reporter, source, source.result.total, labels))
+
+    def blocks(self, of_monitor: Block) -> Iterator[Block]:
+        """The series that the monitor should have, by falling importance."""
+        totals, asked = self._totals, self._monitor.gauges.segments
+        yield from map(_gates, _by_labels(totals))
+        yield of_monitor
+        yield from ([series] for total in totals for series in total.metrics())
+        yield from _interleaved([total.classes() for total in totals])
+
+        divisions = []
+        for total in totals:
+            if total.result.has_many_versions and (key := version_key(self._monitor)) not in asked:
+                live, idle = self._by_activity(total, self._divided(total, key))
+                divisions.append(live)
+                self._idle.append(idle)
+                yield total.stratified(key, [])
+            for key in (key for key in asked if key in total.result.segment_keys):
+                divisions.append(parts := self._divided(total, key))
+                yield total.stratified(key, parts)
+        segments = _interleaved(divisions)
+        yield from _of_segments(segments)
+        yield from (total.confusion() for total in totals)
+        yield from _interleaved([segment.classes() for segment in segments])
+
+    def spare_blocks(self) -> Iterator[Block]:
+        """After `blocks`, the series of idle versions, which only take the room that is left."""
+        segments = _interleaved(self._idle)
+        yield from _of_segments(segments)
+        yield from _interleaved([segment.classes() for segment in segments])
+
+    def _divided(self, total: "_Rows", key: str) -> list["_Rows"]:
+        """The total's segments, the largest first."""
+        source = _Source(self._queries, total.source.selection, [key])
+        reporter, labels = self._reporters.of(source.result), {**total.labels, "segment_key": key}
+        return [
+            type(total)(
+                reporter, source, rows, labels | {"segment": rows.segments[key]}, "segment_"
+            )
+            for rows in sorted(source.result.slices, key=lambda rows: -rows.tally.predictions)
+        ]
+
+    def _by_activity(
+        self, total: "_Rows", versions: list["_Rows"]
+    ) -> tuple[list["_Rows"], list["_Rows"]]:
+        """The versions that have rows in the window's last hour, and the latest few others."""
+
+        def active(seconds: int) -> set[str]:
+            key, mature = version_key(self._monitor), total.source.selection.mature
+            last = Duration(seconds=seconds)
+            selection = pb.Selection(monitor=self._monitor.name, last=last, mature=mature)
+            return {rows.segments[key] for rows in self._queries.select(selection, [key]).slices}
+
+        by_name = {view.labels["segment"]: view for view in versions}
+        live = active(_LIVE_SECONDS)
+        idle = [n for n in ("", *total.result.versions) if n in by_name and n not in live]
+        if len(idle) > _IDLE_VERSIONS:
+            idle.sort(key=active(_LATELY_SECONDS).__contains__)
+        return (
+            [view for name, view in by_name.items() if name in live],
+            [by_name[name] for name in idle[::-1][:_IDLE_VERSIONS]],
+        )
+
+
+def _of_segments(segments: Sequence["_Rows"]) -> Iterator[Block]:
     for same in _by_labels(segments):
         yield _gates(same) + [series for view in same for series in view.metrics()]
-    yield from (total.confusion() for total in totals)
-    yield from _interleaved([segment.classes() for segment in segments])
 
 
 def _by_labels(views: Sequence["_Rows"]) -> list[list["_Rows"]]:
@@ -155,18 +213,43 @@ class _Reporters:
         return self._last
 
 
+class _Source:
+    """One window's rows, in total or by one segment key."""
+
+    def __init__(self, queries: Queries, selection: pb.Selection, by: Sequence[str] = ()) -> None:
+        self._queries, self.selection, self._by = queries, selection, by
+        self.result = queries.select(selection, by)
+
+    def thresholds(self, rows: SlicedTally) -> tuple[pb.SliceThreshold | None, str | None]:
+        """What GetThreshold says of these rows by the declared costs, and the version it names."""
+        monitor = self.result.monitor
+        may_mix = self.result.has_many_versions and version_key(monitor) not in self._by
+        if not may_mix or outcome_costs(monitor.costs) is None:
+            return best_threshold(self.result, rows), None
+        result, version, slices = self._in_service
+        if (own := slices.get(tuple(rows.segments.values()))) is None:
+            return None, None
+        return best_threshold(result, own), version
+
+    @cached_property
+    def _in_service(self) -> tuple[Result, str | None, dict[tuple[str, ...], SlicedTally]]:
+        result, version = of_one_version(self._queries, self.selection, self._by)
+        slices = {tuple(rows.segments.values()): rows for rows in (result.total, *result.slices)}
+        return result, version, slices
+
+
 class _Rows:
     """One window, or one segment of it. Segments have names of their own, apart from totals."""
 
     def __init__(
         self,
         reporter: Reporter,
-        result: Result,
+        source: _Source,
         rows: SlicedTally,
         labels: dict[str, str],
         prefix: str = "",
     ) -> None:
-        self.result, self.labels = result, labels
+        self.source, self.result, self.labels = source, source.result, labels
         self._formulas, self._rows, self._prefix = reporter.formulas, rows, prefix
         self.sample = reporter.sample(rows)
 
@@ -210,12 +293,27 @@ class _Rows:
         tally = self._rows.tally
         block = self.one("predictions", tally.predictions) + self.one("labelled", tally.labelled)
         block += chain(self._of_catalogue(), self._composites())
-        if choice := best_threshold(self.result, self._rows):
-            for name, point in (("best", choice.best), ("current", choice.current)):
-                for field, value in point.ListFields():
-                    if field.name in ("threshold", "cost"):
-                        block += self.one(f"{name}_{field.name}", value)
+        choice, version = self.source.thresholds(self._rows)
+        if choice is None:
+            return block
+        for name, point in (("best", choice.best), ("current", choice.current)):
+            for field, value in point.ListFields():
+                if field.name in ("threshold", "cost"):
+                    block += self.one(f"{name}_{field.name}", value)
+        if version and not self._prefix:
+            block += self.one("threshold_version", 1, version=version)
         return block
+
+    def stratified(self, key: str, parts: Sequence["_Rows"]) -> Block:
+        """The mean AUC of a key's segments. Versions enter it by their served rows alone."""
+        tally, options = self._rows.tally, self.sample.options
+        samples = [part.sample for part in parts]
+        if key == version_key(self.result.monitor) and self.result.has_many_versions:
+            samples = [Sample(each, options) for each in self._rows.by_version.values()]
+        strata = [stratum for sample in samples for stratum in sample.as_strata()]
+        metrics = self._formulas.metrics_for(["roc_auc_stratified"])
+        values = evaluate(Sample(tally, options, strata=strata), metrics, spans=False).of_slice()
+        return [s for name, v in values.items() for s in self.one(name, v.value, segment_key=key)]
 
     def classes(self) -> list[Block]:
         of_classes, names = self._evaluation.of_classes(), self.sample.options.classes
@@ -264,15 +362,8 @@ class _DriftRows(_Rows):
     def confusion(self) -> Block:
         return []
 
-
-def _stratified(
-    reporter: Reporter, result: Result, parts: Sequence[_Rows], labels: dict[str, str]
-) -> Block:
-    strata = [stratum for part in parts for stratum in part.sample.as_strata()]
-    sample = Sample(result.total.tally, reporter.options, strata=strata)
-    metrics = reporter.formulas.metrics_for(["roc_auc_stratified"])
-    values = evaluate(sample, metrics, spans=False).of_slice()
-    return [Series(name, labels, v.value) for name, v in values.items() if v.value is not None]
+    def stratified(self, key: str, parts: Sequence[_Rows]) -> Block:
+        return []
 
 
 def _written(gate: pb.Gate) -> str:

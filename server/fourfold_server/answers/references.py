@@ -11,11 +11,13 @@ from fourfold_server.answers.options import declared_options
 from fourfold_server.errors import Conflict, Invalid, NotFound, OverLimit
 from fourfold_server.metrics.sample import Sample
 from fourfold_server.names import quoted
+from fourfold_server.query.plan import selected_version
 from fourfold_server.query.queries import Queries
-from fourfold_server.query.result import Result
+from fourfold_server.query.result import Result, SlicedTally
 from fourfold_server.store_format import NO_CLASS
 from fourfold_server.tally.tally import Tally
 from fourfold_server.tasks.registry import task_of
+from fourfold_server.tasks.settings import version_key
 
 
 class References:
@@ -53,13 +55,14 @@ class References:
             return whole
         if keys not in self._by_keys:
             self._by_keys[keys] = {
-                tuple(part.segments[key] for key in keys): self._sample(part.tally)
+                tuple(part.segments[key] for key in keys): self._sample(part)
                 for part in self._queries.select(self._selection, keys).slices
             }
         return self._by_keys[keys].get(tuple(segments[key] for key in keys), whole)
 
     def _shared(self, segments: Mapping[str, str], result: Result) -> list[str]:
-        return sorted(segments.keys() & set(result.segment_keys) - set(self._selection.where))
+        fixed = _filter(result.monitor, self._selection)
+        return sorted(segments.keys() & set(result.segment_keys) - set(fixed))
 
     @cached_property
     def _result(self) -> Result:
@@ -72,7 +75,7 @@ class References:
         if not result.total.tally.predictions:
             return result
         # A passed reference is taken at its word. A declared one follows the request's filter.
-        where = {} if self._passed else dict(self._request.selection.where)
+        where = {} if self._passed else _filter(self._monitor, self._request.selection)
         if keys := self._shared(where, result):
             narrow = pb.Selection(where={key: where[key] for key in keys})
             narrow.MergeFrom(self._selection)
@@ -83,9 +86,10 @@ class References:
 
     @cached_property
     def _whole(self) -> Sample:
-        return self._sample(self._result.total.tally)
+        return self._sample(self._result.total)
 
-    def _sample(self, tally: Tally) -> Sample:
+    def _sample(self, rows: SlicedTally) -> Sample:
+        tally = rows.tally
         ours, theirs = task_of(self._monitor), task_of(self._result.monitor)
         for task in (ours, theirs):
             if not task.is_settled:
@@ -93,7 +97,14 @@ class References:
         if (places := theirs.class_order_in(ours) or []) != sorted(places):
             tally = _reordered(tally, places)
         threshold = self._request.threshold if self._request.HasField("threshold") else None
-        return Sample(tally, replace(declared_options(theirs), threshold=threshold))
+        options = replace(declared_options(theirs), threshold=threshold)
+        return Sample(tally, options, clash=rows.clash)
+
+
+def _filter(monitor: pb.Monitor, selection: pb.Selection) -> dict[str, str]:
+    """The segment values that a selection keeps, its version among them."""
+    version = selected_version(monitor, selection)
+    return dict(selection.where) | ({} if version is None else {version_key(monitor): version})
 
 
 def _reordered(tally: Tally, places: list[int]) -> Tally:

@@ -9,6 +9,7 @@ from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import limits
 from fourfold_server.answers import options
 from fourfold_server.answers.slices import Reporter
+from fourfold_server.answers.versions import version_findings
 from fourfold_server.errors import Invalid, OverLimit
 from fourfold_server.metrics.evaluation import Evaluation
 from fourfold_server.metrics.findings import AUCS, Finding, Segment, find
@@ -17,6 +18,7 @@ from fourfold_server.metrics.scores import Stratum
 from fourfold_server.query.queries import Queries
 from fourfold_server.query.result import Result, SlicedTally
 from fourfold_server.store.segments import OVERFLOW_VALUE
+from fourfold_server.tasks.settings import version_key
 
 
 @np.errstate(all="ignore")
@@ -39,17 +41,20 @@ def report(queries: Queries, request: pb.GetReportRequest) -> pb.GetReportRespon
     # One slice's sums are held at a time. Findings are taken before any resampling, so that a
     # seed cannot change them.
     segments = _Segments()
+    may_hold_shadows = bool(result.versions) and version_key(monitor) in by
+    slices_divide_total = not every and not may_hold_shadows
     for rows in result.slices:
         evaluation = reporter.evaluate(rows, only=brief and [*brief, *AUCS])
-        if not every:
+        if slices_divide_total:
             segments.add(rows, evaluation)
         response.slices.append(reporter.message(rows, evaluation, bootstrap, brief))
-    if by and every:
-        for rows in queries.select(request.selection, by).slices:
+    if by and not slices_divide_total:
+        for rows in queries.select(request.selection, by, served_only=True).slices:
             segments.add(rows, reporter.evaluate(rows, only=AUCS))
     total = reporter.evaluate(result.total, segments.strata)
     found = (
         _lost_rows(result, request),
+        version_findings(queries, request.selection, by, result),
         find(task.checks, total, segments.by_name),
         _immature(result),
     )
@@ -67,7 +72,7 @@ class _Segments:
 
     def __init__(self) -> None:
         self.by_name: dict[str, Segment] = {}
-        self.strata: list[Stratum] = []
+        self.strata: list[Stratum | str] = []
 
     def add(self, rows: SlicedTally, evaluation: Evaluation) -> None:
         name = " ".join(f"{key}={value!r}" for key, value in rows.segments.items())

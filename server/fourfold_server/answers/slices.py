@@ -47,11 +47,12 @@ class Reporter:
         self._gates = request.gates or monitor.gates
         self._references = References(queries, monitor, request)
 
-    def sample(self, rows: SlicedTally, strata: Sequence[Stratum] = ()) -> Sample:
-        return Sample(rows.tally, self.options, self._references.of(rows.segments), strata)
+    def sample(self, rows: SlicedTally, strata: Sequence[Stratum | str] = ()) -> Sample:
+        reference = self._references.of(rows.segments)
+        return Sample(rows.tally, self.options, reference, strata, rows.clash)
 
     def evaluate(
-        self, rows: SlicedTally, strata: Sequence[Stratum] = (), only: Sequence[str] = ()
+        self, rows: SlicedTally, strata: Sequence[Stratum | str] = (), only: Sequence[str] = ()
     ) -> Evaluation:
         """The slice's metrics: all of them, or those that the names in `only` need."""
         metrics = self.formulas.metrics_for(only) if only else self.formulas.metrics

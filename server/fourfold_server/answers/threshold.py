@@ -7,6 +7,7 @@ import numpy as np
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.answers import options
 from fourfold_server.answers.messages import point_messages, put_range
+from fourfold_server.answers.versions import of_one_version, version_findings
 from fourfold_server.cancellation import stop_if_abandoned
 from fourfold_server.errors import Conflict, Invalid
 from fourfold_server.metrics import decided
@@ -15,6 +16,7 @@ from fourfold_server.metrics.estimate import Undefined
 from fourfold_server.metrics.memo import remembered
 from fourfold_server.metrics.points import Points, point_of
 from fourfold_server.metrics.thresholds import Candidates, Constraints, Goal, Rule
+from fourfold_server.names import quoted
 from fourfold_server.query.queries import Queries
 from fourfold_server.query.result import Result, SlicedTally
 from fourfold_server.tasks.registry import task_of
@@ -32,16 +34,21 @@ _RULES = {
 def threshold(queries: Queries, request: pb.GetThresholdRequest) -> pb.GetThresholdResponse:
     count = options.points_of(request)
     bootstrap = options.bootstrap_of(request.bootstrap) if request.HasField("bootstrap") else None
-    result = queries.select(request.selection, tuple(request.by))
+    by = tuple(request.by)
+    result, version = of_one_version(queries, request.selection, by, request.pool_versions)
     chooser = _Chooser(result, request)
     goal, current = chooser.goal, chooser.current(result.total)
     try:
         candidates = chooser.candidates(result.total, current)
         position, best = candidates.best(goal)
     except Undefined as error:
-        raise Conflict(f"there is no best threshold: {error}") from None
+        empty = not result.total.tally.predictions
+        shadows = version_findings(queries, request.selection, (), result) if empty else ()
+        hint = "".join(f". {finding.text}" for finding in shadows)
+        whose = f" for version {quoted(version)}" if version else ""
+        raise Conflict(f"there is no best threshold{whose}: {error}{hint}") from None
 
-    out = pb.GetThresholdResponse(mature=result.total.mature)
+    out = pb.GetThresholdResponse(mature=result.total.mature, version=version)
     put_range(out, result.total)
     chooser.put(out, best, current)
     points = candidates.points
@@ -72,7 +79,7 @@ def best_threshold(result: Result, rows: SlicedTally) -> pb.SliceThreshold | Non
     def choose() -> pb.SliceThreshold:
         return _Chooser(result, pb.GetThresholdRequest()).slice(rows)
 
-    inputs = result.monitor, result.threshold_number, rows.segments
+    inputs = result.monitor, result.threshold_number, rows.segments, rows.clash
     return remembered(rows.tally, best_threshold, inputs, choose)
 
 
@@ -98,11 +105,15 @@ class _Chooser:
     def candidates(self, rows: SlicedTally, current: Points | None) -> Candidates:
         if not rows.tally.histograms:
             raise Undefined(decided.NO_SCORES)
+        if rows.clash:
+            raise Undefined(rows.clash)
         return Candidates(rows.tally.histograms[self._class or 0], self.goal.prevalence, current)
 
     def current(self, rows: SlicedTally) -> Points | None:
         tally, monitor, taken = rows.tally, self._result.monitor, self._taken_as_current
         if not tally.histograms or not len((histogram := tally.histograms[self._class or 0]).edges):
+            return None
+        if rows.clash:
             return None
         try:
             if taken is not None:

@@ -33,10 +33,16 @@ def at_threshold(histogram: Histogram, threshold: float) -> Decisions:
     return Decisions(2, _ACTUAL, _DECIDED, np.full(len(_ACTUAL), GIVEN), sums)
 
 
+def stand_as_made(tally: Tally) -> bool:
+    """False if some decisions rest on 0.5, and the scores are no probabilities."""
+    by_default = DEFAULT_THRESHOLD in tally.decisions.decided_by
+    return not by_default or tally.histograms[0].holds_probabilities
+
+
 def as_made(tally: Tally, declared: float | None) -> Decisions:
-    """The decisions of the time, unless they rest on 0.5 and the scores are no probabilities."""
+    """The decisions of the time, or where those do not stand, the declared threshold's."""
     decisions = tally.decisions
-    if DEFAULT_THRESHOLD not in decisions.decided_by or tally.histograms[0].holds_probabilities:
+    if stand_as_made(tally):
         return decisions
     histogram = tally.histograms[0]
     if declared is None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from fourfold_server.metrics import decided, drift, resampling
+from fourfold_server.metrics import decided, drift, resampling, scales
 from fourfold_server.metrics.calibration import Probabilities
 from fourfold_server.metrics.confusion import Confusion
 from fourfold_server.metrics.costs import Costs
@@ -47,21 +47,24 @@ class Sample:
         tally: Tally,
         options: MetricOptions,
         reference: "Sample | str | None" = None,  # Or why the reference cannot be read.
-        strata: Sequence[Stratum] = (),  # The same rows, by segment.
+        strata: Sequence[Stratum | str] = (),  # The same rows by segment, from `as_strata`.
+        clash: str = "",  # Why the scores cannot be pooled, if their versions' scales differ.
     ) -> None:
-        self.tally, self.options, self.strata = tally, options, strata
-        self._reference = reference
+        self.tally, self.options, self.clash = tally, options, clash
+        self._reference, self._strata = reference, strata
 
     @property
     def cache_key(self) -> tuple[object, ...]:
         """All that metrics depend on besides the tally."""
         reference: object = self._reference
         if isinstance(reference, Sample):
-            reference = weakref.ref(reference.tally), reference.options
-        return self.options, reference, object() if self.strata else None
+            reference = weakref.ref(reference.tally), reference.options, reference.clash
+        return self.options, self.clash, reference, object() if self._strata else None
 
     @cached_property
     def decisions(self) -> Decisions:
+        if self.options.threshold is not None or not decided.stand_as_made(self.tally):
+            self._require_one_scale()
         if self.options.threshold is not None:
             return decided.at_threshold(self.tally.histograms[0], self.options.threshold)
         return decided.as_made(self.tally, self.options.declared_threshold)
@@ -81,6 +84,7 @@ class Sample:
     @cached_property
     def histograms(self) -> tuple[Histogram, ...]:
         if self.tally.histograms and len(self.tally.histograms[0].edges):
+            self._require_one_scale()
             return self.tally.histograms
         raise (NotApplicable if self.tally.predictions else Undefined)(decided.NO_SCORES)
 
@@ -93,10 +97,20 @@ class Sample:
         """Those of the positive class."""
         return self.class_scores[0]
 
-    def as_strata(self) -> list[Stratum]:
-        """These rows as one segment of a stratified AUC, or as none if they have no such AUC."""
+    def as_strata(self) -> list[Stratum | str]:
+        """These rows as one segment of a stratified AUC, or as the reason why it has no value.
+
+        Empty if they have no such AUC.
+        """
         scored = self.options.positive_class and len(self.tally.histograms[0].edges)
-        return [Stratum.of(self.scores)] if scored else []
+        return [self.clash or Stratum.of(self.scores)] if scored else []
+
+    @property
+    def strata(self) -> list[Stratum]:
+        for stratum in self._strata:
+            if isinstance(stratum, str):
+                raise Undefined(f"in a segment, {stratum}")
+        return [stratum for stratum in self._strata if isinstance(stratum, Stratum)]
 
     @cached_property
     def probabilities(self) -> list[Probabilities]:
@@ -118,6 +132,7 @@ class Sample:
     def groups(self) -> GroupedAuc:
         if not len(self.tally.groups.group) and self.tally.groups.rate == 1:
             raise NotApplicable("no rows have a group")
+        self._require_one_scale()
         return remembered(self.tally, GroupedAuc, None, lambda: grouped_auc(self.tally.groups))
 
     @property
@@ -136,6 +151,11 @@ class Sample:
     @cached_property
     def calibration_bands(self) -> drift.Bands:
         reference = self._reference_histograms[0]
+        if scales.ranges_differ(self.histograms[0], reference):
+            raise Undefined(
+                "the reference scores on another scale, as only one of the two keeps to [0, 1]; "
+                "choose a reference of the same version"
+            )
         return drift.calibration_bands(self.histograms[0], reference)
 
     @property
@@ -144,7 +164,13 @@ class Sample:
         try:
             return reference.histograms
         except Undefined:
+            if reference.clash:
+                raise Undefined(f"in the reference, {reference.clash}") from None
             raise Undefined("the reference has no rows with scores") from None
+
+    def _require_one_scale(self) -> None:
+        if self.clash:
+            raise Undefined(self.clash)
 
     def _redrawn(self, decisions: Decisions) -> Decisions:
         return decisions
@@ -154,7 +180,7 @@ class Merged(Sample):
     """The same rows in few enough bins to resample quickly."""
 
     def __init__(self, whole: Sample) -> None:
-        super().__init__(whole.tally, whole.options, whole._reference, whole.strata)
+        super().__init__(whole.tally, whole.options, whole._reference, whole._strata, whole.clash)
         self.whole = whole
 
     @cached_property

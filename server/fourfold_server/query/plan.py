@@ -124,6 +124,13 @@ def make_plan(
     )
 
 
+def selected_version(settings: pb.Monitor, selection: pb.Selection) -> str | None:
+    """The version that a selection keeps, by its `version` or by its `where`."""
+    if selection.HasField("version"):
+        return selection.version
+    return selection.where.get(key) if (key := version_key(settings)) else None
+
+
 def _seconds(time: Timestamp | Duration) -> float:
     return time.seconds + time.nanos / 1e9
 

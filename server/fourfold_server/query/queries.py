@@ -2,33 +2,55 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar
 
 from cachetools import LRUCache
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.cancellation import stop_if_abandoned
+from fourfold_server.errors import OverLimit
+from fourfold_server.metrics.scales import clash
 from fourfold_server.query.cells import Cells
-from fourfold_server.query.plan import FOREVER, Plan, make_plan
+from fourfold_server.query.plan import FOREVER, Plan, make_plan, selected_version
 from fourfold_server.query.result import Result, SlicedTally
+from fourfold_server.query.serving import Served, serving_plan
 from fourfold_server.query.status import status
 from fourfold_server.query.sums import RunningSum
+from fourfold_server.query.versioned import Versioned
 from fourfold_server.state import StoredMonitor
 from fourfold_server.store import monitors, segments
 from fourfold_server.store.counts import leads_on_from
 from fourfold_server.store.database import Database, Transaction
 from fourfold_server.tally.buckets import Buckets, aged_before
+from fourfold_server.tally.counts import Counts
 from fourfold_server.tally.tally import Tally
+from fourfold_server.tasks.settings import version_key
+
+S = TypeVar("S", RunningSum, Served)
+_Place = tuple[int, tuple[str, ...]]  # Of a slice: its period, and its segment values.
 
 _CACHE_BYTES = 384 << 20
+_UNCHECKED = (
+    "the rows have too many versions to check that they share a scale; select one version or a "
+    "shorter range, or set `version_key` to a key that has few values"
+)
 
 
 @dataclass(frozen=True)
-class _Summed:
+class _Summed(Generic[S]):
     plan: Plan
     position: int  # In the journal.
-    sums: RunningSum
+    sums: S
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """A place in the cache, and what it held before the store was read, so not ahead of that."""
+
+    key: Hashable
+    cached: _Summed[Any] | None
 
 
 class Queries:
@@ -36,8 +58,9 @@ class Queries:
 
     def __init__(self, database: Database, clock: Callable[[], float]) -> None:
         self._database, self._clock = database, clock
-        self._cache = LRUCache[Hashable, _Summed](_CACHE_BYTES, lambda summed: summed.sums.size)
+        self._cache = LRUCache[Hashable, _Summed[Any]](_CACHE_BYTES, lambda kept: kept.sums.size)
         self._cache_lock = threading.Lock()
+        self._versioned = Versioned()
 
     def monitor(self, name: str) -> pb.Monitor:
         with self._database.read() as transaction:
@@ -80,28 +103,35 @@ class Queries:
         every: int | None = None,
         served_only: bool = False,
     ) -> Result:
-        """The selected rows in total and, if asked, by segment keys and by periods of seconds."""
-        rows = selection.SerializeToString(deterministic=True)
-        total_key, sliced_key = (
-            (rows, (), None, False),
-            (rows, tuple(by), every, served_only and bool(by)),
-        )
-        # Taken before the store is read, so that neither can be ahead of what is read.
-        with self._cache_lock:
-            cached_total, cached = self._cache.get(total_key), self._cache.get(sliced_key)
+        """The selected rows in total and, if asked, by segment keys and by periods of seconds.
+
+        Slices by the version key hold shadow predictions too, unless `served_only` is set.
+        """
+        slicing = tuple(by), every, served_only and bool(by)
+        of_total, of_total_versions = (self._entry(selection, p) for p in ("total", "versions"))
+        of_slices, of_versions = (self._entry(selection, p, slicing) for p in ("total", "versions"))
         with self._database.read() as transaction:
             monitor, now = monitors.load(transaction, selection.monitor), self._clock()
             plan = make_plan(monitor, selection, by, every, now, served_only)
-            slicer = _Slicer(monitor, plan, now)
-            slices = []
-            if sliced_key != total_key:
-                sums, combinations = self._sum(transaction, monitor, plan, sliced_key, cached)
-                slices = [
-                    slicer.slice(tally, combinations[combination], period)
-                    for (period, combination), tally in sums.tallies.items()
-                ]
             whole = make_plan(monitor, selection, (), None, now)
-            sums, _ = self._sum(transaction, monitor, whole, total_key, cached_total)
+            slicer, slices = _Slicer(monitor, plan, now), {}
+            if by or every:
+                tallies = self._tallies(transaction, monitor, plan, of_slices)
+                slices = {place: slicer.slice(tally, *place) for place, tally in tallies.items()}
+            tallies = self._tallies(transaction, monitor, whole, of_total)
+            tally = tallies.get((0, ())) or RunningSum(whole.shape).empty_tally()
+            total = slicer.slice(tally, None, ())
+
+            many = self._versioned.has_many(transaction, monitor)
+            if many and selected_version(monitor.settings, selection) is None:
+                total = self._with_scales(
+                    transaction, monitor, whole, of_total_versions, {(0, ()): total}, _UNCHECKED
+                )[0, ()]
+                may_mix = len(total.by_version) > 1 or total.clash
+                if slices and may_mix and version_key(monitor.settings) not in by:
+                    slices = self._with_scales(
+                        transaction, monitor, plan, of_versions, slices, total.clash
+                    )
             keys = {
                 key for pairs in segments.load(transaction, monitor.id) for key, _ in pairs if key
             }
@@ -112,20 +142,84 @@ class Queries:
             segment_keys=tuple(sorted(keys)),
             threshold_number=monitor.threshold_number,
             versions=versions,
-            total=slicer.slice(sums.tallies.get((0, 0)) or sums.empty_tally(), (), None),
-            slices=sorted(slices, key=lambda each: (each.start, *each.segments.values())),
+            has_many_versions=many,
+            total=total,
+            slices=sorted(slices.values(), key=lambda each: (each.start, *each.segments.values())),
         )
+
+    def version_in_service(self, selection: pb.Selection) -> str | None:
+        """The version that served most of the selection's latest rows; on a tie, the later seen.
+
+        It is "" for the rows that have no version, and None where there is nothing to choose.
+        """
+        entry = self._entry(selection, "served")
+        with self._database.read() as transaction:
+            monitor, now = monitors.load(transaction, selection.monitor), self._clock()
+            is_selected = selected_version(monitor.settings, selection) is not None
+            if is_selected or not self._versioned.has_many(transaction, monitor):
+                return None
+            whole = make_plan(monitor, selection, (), None, now)
+            plan = serving_plan(whole, version_key(monitor.settings))
+            served, combinations = self._sum(transaction, monitor, plan, entry, Served())
+            seen = {name: i for i, name in enumerate(segments.versions(transaction, monitor).names)}
+        leaders = [combinations[number][0] for number in served.leaders(monitor.state.buckets(now))]
+        return max(leaders, key=lambda name: seen.get(name, -1), default=None)
+
+    def _with_scales(
+        self,
+        transaction: Transaction,
+        monitor: StoredMonitor,
+        plan: Plan,
+        entry: _Entry,
+        slices: dict[_Place, SlicedTally],
+        if_too_many: str,
+    ) -> dict[_Place, SlicedTally]:
+        """The plan's slices, each with its versions' scores and any clash among them."""
+        classes = [monitor.settings.classes[number] for number in plan.shape.scored_classes]
+        if not classes:
+            return slices
+        finer = replace(plan, by=(*plan.by, version_key(monitor.settings)))
+        try:
+            tallies = self._tallies(transaction, monitor, finer, entry, only="scores")
+        except OverLimit:
+            return {place: replace(rows, clash=if_too_many) for place, rows in slices.items()}
+        parts: defaultdict[_Place, dict[str, Tally]] = defaultdict(dict)
+        for (period, values), tally in sorted(tallies.items(), key=lambda pair: pair[0]):
+            parts[period, values[:-1]][values[-1]] = tally
+        return {
+            at: replace(rows, by_version=parts[at], clash=clash(rows.tally, parts[at], classes))
+            for at, rows in slices.items()
+        }
+
+    def _entry(self, selection: pb.Selection, *purpose: Hashable) -> _Entry:
+        key = selection.SerializeToString(deterministic=True), *purpose
+        with self._cache_lock:
+            return _Entry(key, self._cache.get(key))
+
+    def _tallies(
+        self,
+        transaction: Transaction,
+        monitor: StoredMonitor,
+        plan: Plan,
+        entry: _Entry,
+        only: str | None = None,
+    ) -> Mapping[_Place, Tally]:
+        empty = RunningSum(plan.shape)
+        sums, combinations = self._sum(transaction, monitor, plan, entry, empty, only)
+        return {(period, combinations[i]): tally for (period, i), tally in sums.tallies.items()}
 
     def _sum(
         self,
         transaction: Transaction,
         monitor: StoredMonitor,
         plan: Plan,
-        key: Hashable,
-        cached: _Summed | None,
-    ) -> tuple[RunningSum, list[tuple[str, ...]]]:
+        entry: _Entry,
+        empty: S,
+        only: str | None = None,  # The one part of the counts that is wanted.
+    ) -> tuple[S, list[tuple[str, ...]]]:
         """The plan's sum, caught up from a cached one if possible, and its segment values."""
-        cells = Cells(transaction, monitor, plan)
+        cells, cached = Cells(transaction, monitor, plan), entry.cached
+        sums: S
         if (
             cached
             and _only_edges_moved(cached.plan, plan, monitor)
@@ -133,13 +227,13 @@ class Queries:
         ):
             sums, terms = cached.sums, cells.since(cached.position, cached.plan)
         else:
-            sums, terms = RunningSum(plan.shape), cells.everything()
+            sums, terms = empty, cells.everything()
         for counts in terms:
             stop_if_abandoned()
-            sums = sums.plus(counts)
+            sums = sums.plus(Counts(**{only: counts[only]}) if only else counts)
         if sums.size < _CACHE_BYTES:
             with self._cache_lock:
-                self._cache[key] = _Summed(plan, monitor.state.journaled, sums)
+                self._cache[entry.key] = _Summed(plan, monitor.state.journaled, sums)
         return sums, cells.combinations
 
 
@@ -166,7 +260,7 @@ class _Slicer:
             if self._end is None:
                 self._end = max(int(buckets.end(state.last_bucket)), plan.start)
 
-    def slice(self, tally: Tally, values: tuple[str, ...], period: int | None) -> SlicedTally:
+    def slice(self, tally: Tally, period: int | None, values: tuple[str, ...]) -> SlicedTally:
         start, end, plan = self._start, self._end, self._plan
         if plan.periods and period is not None:
             start, end = max(period, plan.start), min(plan.periods.end(period), plan.end)

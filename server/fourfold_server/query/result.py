@@ -1,6 +1,7 @@
 """What a query returns: the tallies of the selected rows, and what they belong to."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.tally.tally import Tally
@@ -13,6 +14,9 @@ class SlicedTally:
     start: int | None  # Unix seconds; None if the range is open and the monitor has no rows.
     end: int | None
     mature: bool
+    # The rows' scores alone, by version. Empty where there cannot be two versions among them.
+    by_version: Mapping[str, Tally] = field(default_factory=dict)
+    clash: str = ""  # Why the rows' scores cannot be pooled, if their versions' scales differ.
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,7 @@ class Result:
     status: pb.MonitorStatus
     segment_keys: tuple[str, ...]
     versions: tuple[str, ...]  # Those of the monitor, in the order in which it first saw them.
+    has_many_versions: bool  # Two or more, where the rows that have none count as one.
     # The `Decisions.decided_by` of rows that the monitor's present threshold decides.
     threshold_number: int
     total: SlicedTally

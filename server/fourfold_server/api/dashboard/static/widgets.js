@@ -82,6 +82,13 @@ export function reasons(pairs) {
   });
 }
 
+/** Which version a threshold or a curve is for. Nothing if the monitor has no versions. */
+export function versionNote({ version }, { monitor, segments }) {
+  if (version !== undefined) return ["For version ", h("strong", version), "."];
+  const hasVersions = segments.some(({ name }) => name === (monitor.version_key ?? "version"));
+  return hasVersions && "For the rows that have no version.";
+}
+
 const VERDICTS = {
   VERDICT_PASS: ["pass", "Pass"],
   VERDICT_FAIL: ["fail", "Fail"],

@@ -3,9 +3,9 @@
 import * as address from "../address.js";
 import { call } from "../api.js";
 import { chart, color, line } from "../chart.js";
-import { h } from "../dom.js";
+import { h, show } from "../dom.js";
 import * as format from "../format.js";
-import { panel } from "../widgets.js";
+import { panel, versionNote } from "../widgets.js";
 
 const UNIT = { range: [-0.02, 1.02] };
 
@@ -20,18 +20,23 @@ const CURVES = {
 export function curvePanels(signal, monitor) {
   const parts = Object.entries(CURVES).map(([field, [title, figure]]) => {
     const plot = chart(`${title} chart`, signal);
-    return { field, figure, plot, card: panel(title, { size: "quarter" }, plot.element) };
+    const note = h("p.note.version");
+    const card = panel(title, { size: "quarter" }, plot.element);
+    card.element.append(note); // Outside the body, so that it also stands under a reason.
+    return { field, figure, plot, note, card };
   });
 
-  async function update({ selection }, signal) {
+  async function update({ selection, segments }, signal) {
     const request = call(
       "GetCurves",
       { selection, class_name: address.className(monitor) },
       signal,
     );
     await Promise.all(
-      parts.map(async ({ field, figure, plot, card }) => {
-        const curves = (await card.answer(request))?.total;
+      parts.map(async ({ field, figure, plot, note, card }) => {
+        const answer = await card.answer(request);
+        const curves = answer?.total;
+        show(note, answer && versionNote(answer, { monitor, segments }));
         if (curves?.[field]?.length) plot.draw(() => figure(curves[field]));
         else if (curves)
           card.explain(curves.undefined?.[field] ?? "There are no rows in this selection");

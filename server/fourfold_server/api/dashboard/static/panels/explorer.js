@@ -6,7 +6,7 @@ import { numberField } from "../controls.js";
 import { h, show } from "../dom.js";
 import * as format from "../format.js";
 import { keepLive } from "../live.js";
-import { panel, table } from "../widgets.js";
+import { panel, table, versionNote } from "../widgets.js";
 import { matrix } from "./confusion.js";
 import { costCurve } from "./cost-curve.js";
 import { costForm } from "./cost-form.js";
@@ -35,6 +35,7 @@ export function explorerPanel(signal, monitor) {
   // The form stays outside the body, so that a refused cost can be corrected.
   card.element.firstChild.after(form.element);
   let answer;
+  let segments = [];
 
   const question = () => ({
     selection: address.selection(monitor.name),
@@ -55,10 +56,20 @@ export function explorerPanel(signal, monitor) {
     if (!answers || curve.isHeld()) return;
     answer = answers[0];
     const chosen = answers[1] ? answers[1].current : undefined;
-    show(advice, advise(answer));
+    showAdvice();
     curve.update(answer, chosen ?? answer.best);
     field.update(answer.best.threshold);
     render(chosen);
+  }
+
+  function showAdvice() {
+    const note = versionNote(answer, { monitor, segments });
+    show(advice, note && [h("span.version", note), " "], advise(answer));
+  }
+
+  function update(view) {
+    segments = view.segments;
+    if (answer) showAdvice();
   }
 
   function render(chosen) {
@@ -92,7 +103,7 @@ export function explorerPanel(signal, monitor) {
   address.onChange(showAddress, signal);
   showAddress();
   keepLive({ element: card.element, question, load, signal });
-  return { element: card.element };
+  return { element: card.element, update };
 }
 
 function advise({ best, current, saving, infeasible, near_best, mature }) {

@@ -32,7 +32,7 @@ export function segmentsPanel() {
     show(
       card.body,
       report.findings
-        .filter(({ code }) => code === "weak_segment")
+        .filter(({ code }) => ["weak_segment", "shadows_left_out"].includes(code))
         .map(({ text }) => h("p.finding", text)),
       table([key, metricName(metric), hasIntervals && "95% interval", "Labelled"], rows),
       slices.length > MOST_ROWS &&

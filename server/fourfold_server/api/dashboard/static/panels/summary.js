@@ -42,7 +42,8 @@ export function findingsPanel() {
 
   function update({ report }) {
     gates.explain(report.total.gates?.length ? null : "This monitor declares no gates");
-    show(gates.body, h("ul.gates", report.total.gates?.map(gate)));
+    const values = report.total.gates?.map(({ gate, value = {} }) => [gate.metric, value]);
+    show(gates.body, h("ul.gates", report.total.gates?.map(gate)), reasons(values ?? []));
     findings.explain(report.findings?.length ? null : "Nothing in these rows calls for attention");
     show(
       findings.body,
