@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from fourfold import children, hosts, process
 from fourfold.connection import Connection
 from fourfold.errors import Error
+from fourfold.label_clock import LABEL_CLOCK
 from fourfold.producer import TOO_LARGE, Producer, cut
 from fourfold.rows import Row, to_column_sets
 from fourfold.stream import IngestStream
@@ -27,6 +28,7 @@ _BYTES_PER_BATCH = 512  # The Python objects around a batch, which outweigh one 
 _MAX_DROPS_PER_BATCH = 2**32 - 1  # Batch.dropped is a uint32.
 _QUIET_SECONDS = 10.0  # Between warnings of one kind, so that a fault cannot flood a log.
 _OUTAGE_SECONDS = 5.0  # A server's restart takes less, and needs no warning.
+_TIME_IS_AHEAD = "in the future"  # In the server's reason for rejecting a row.
 
 logger = logging.getLogger("fourfold")
 
@@ -37,7 +39,7 @@ class Delivery:
 
     accepted: int
     rejected: int
-    """Rows that the server found invalid."""
+    """Rows that the server found invalid, or in conflict with one that it holds."""
     dropped: int
     """Rows that were never sent: the buffer was full, or they could not be encoded."""
     pending: int
@@ -367,6 +369,8 @@ class Buffer:
         if ack.refused:
             self._warn(monitor, "refused", f"the server refused {rows:,} rows", ack.refused)
         elif ack.rejected:
+            if any(_TIME_IS_AHEAD in error.reason for error in ack.errors):
+                LABEL_CLOCK.forget_future()
             reason = ack.errors[0].reason if ack.errors else "no reason given"
             self._warn(monitor, "rejected", f"the server rejected {ack.rejected:,} rows", reason)
         account.acks += 1

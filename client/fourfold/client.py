@@ -72,13 +72,20 @@ class Client:
         classes: Any = None,
         positive: Any = None,
         threshold: float | None = None,
+        version: Any = None,
+        shadow: bool = False,
     ) -> Monitor:
         """Names a monitor, with no network call.
 
         The settings apply if its first batch is ours. `threshold` always decides our own rows.
+        `version` tags our rows, and selects them in queries. `shadow` says that they were not
+        acted on, so that totals leave them out.
         """
         settings = {"classes": classes, "positive": positive, "threshold": threshold}
-        return Monitor(name, to_message(pb.Declaration, settings), self._buffer)
+        declaration = to_message(pb.Declaration, settings | {"version": version, "shadow": shadow})
+        if declaration.shadow and not declaration.version:
+            raise InvalidInput("a shadow needs a version, such as version='2'")
+        return Monitor(name, declaration, self._buffer)
 
     def flush(self, timeout: float | None = None) -> Delivery:
         """Waits until the rows logged so far are durable, and says what became of them."""
@@ -116,7 +123,10 @@ class Client:
         *,
         bootstrap: Any = None,
     ) -> Comparison:
-        """How two selections differ. Each is a `monitor.select(...)`, or a whole monitor."""
+        """How two selections differ. Each is a `monitor.select(...)`, or a whole monitor.
+
+        Two versions that scored the same ids are compared in pairs, on those ids.
+        """
         fields = {
             "baseline": baseline.select() if isinstance(baseline, Monitor) else baseline,
             "candidate": candidate.select() if isinstance(candidate, Monitor) else candidate,

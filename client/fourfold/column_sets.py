@@ -81,9 +81,10 @@ class ColumnSet:
         self.has_ids = ids is not None
         self.add_repeated(name, ids, columns.names)
 
-    def add_flag(self, name: str) -> None:
-        flag = self._message(**{name: True}).SerializeToString()
-        self.encoders.append(lambda start, stop: [flag])
+    def add_flag(self, name: str, is_set: bool) -> None:
+        if is_set:
+            flag = self._message(**{name: True}).SerializeToString()
+            self.encoders.append(lambda start, stop: [flag])
 
     def add_class_scores(self, name: str, by_class: Any) -> None:
         for key, values in () if by_class is None else _named_columns(name, by_class):
@@ -175,7 +176,7 @@ def _by_class(class_scores: Any, classes: Sequence[str]) -> Any:
         raise InvalidInput(f"class_scores: each row needs {len(classes)} scores") from None
 
 
-def predictions(classes: Sequence[str], **given: Any) -> ColumnSet:
+def predictions(classes: Sequence[str], *, replace: bool = False, **given: Any) -> ColumnSet:
     """Checks and binds any of `PREDICTION_COLUMNS`. `classes` are those that were declared.
 
     >>> column_set = predictions([], predicted=["cat", "dog"], labels=["cat", "fox"])
@@ -191,6 +192,7 @@ def predictions(classes: Sequence[str], **given: Any) -> ColumnSet:
     column_set = ColumnSet(pb.Predictions, pb.Batch.PREDICTIONS_FIELD_NUMBER)
     for name, column in PREDICTION_COLUMNS.items():
         column.add(column_set, name, given.get(name))
+    column_set.add_flag("replace", replace)
     if not (has_scores or classes):
         named = [
             column_set.texts[name] for name in ("predicted", "labels") if name in column_set.texts
@@ -199,20 +201,26 @@ def predictions(classes: Sequence[str], **given: Any) -> ColumnSet:
     return column_set
 
 
-def labels(*, ids: Any, labels: Any = None, retract: bool = False) -> ColumnSet:
+def labels(*, ids: Any, labels: Any = None, times: Any = None, retract: bool = False) -> ColumnSet:
     """Checks and binds labels by id, or their withdrawal."""
     if ids is None or (labels is None and not retract):
         raise InvalidInput("labels need both ids and labels")
     column_set = ColumnSet(pb.Labels, pb.Batch.LABELS_FIELD_NUMBER)
     column_set.add_ids("ids", ids)
     column_set.add_texts("labels", labels)
-    if retract:
-        column_set.add_flag("retract")
+    column_set.add_flag("retract", retract)
+    column_set.add_times("times", times)
     return column_set
 
 
 def judgements(
-    *, ids: Any, items: Any, relevance: Any = None, events: Any = None, retract: bool = False
+    *,
+    ids: Any,
+    items: Any,
+    relevance: Any = None,
+    events: Any = None,
+    times: Any = None,
+    retract: bool = False,
 ) -> ColumnSet:
     """Checks and binds grades by list id and item, or their withdrawal."""
     if (relevance is not None) + (events is not None) + bool(retract) != 1:
@@ -222,8 +230,8 @@ def judgements(
     column_set.add_texts("items", items)
     column_set.add_numbers("relevance", relevance)
     column_set.add_texts("events", events)
-    if retract:
-        column_set.add_flag("retract")
+    column_set.add_flag("retract", retract)
+    column_set.add_times("times", times)
     return column_set
 
 
@@ -237,6 +245,7 @@ def lists(
     times: Any = None,
     segments: Any = None,
     lengths: Any = None,
+    replace: bool = False,
 ) -> ColumnSet:
     """Checks and binds ranked lists. A row is one list, so a batch never divides one."""
     given = {"items": items, "relevance": relevance, "scores": scores, "unserved": unserved}
@@ -261,6 +270,7 @@ def lists(
     column_set.add_ids("ids", ids)
     column_set.add_times("times", times)
     column_set.add_segments("segments", segments)
+    column_set.add_flag("replace", replace)
     return column_set
 
 

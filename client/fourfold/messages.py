@@ -39,11 +39,12 @@ def selection(
     half_life: Any = None,
     log_decay: bool | None = None,
     mature: bool | None = None,
+    version: Any = None,
 ) -> pb.Selection:
     """Some of a monitor's rows. `since` is a time, or a duration to look back."""
     fields = {"since": since, "until": until, "where": where, "half_life": half_life}
     flags = {"log_decay": log_decay or None, "mature": mature or None}
-    return to_message(pb.Selection, {"monitor": monitor, **fields, **flags})
+    return to_message(pb.Selection, {"monitor": monitor, "version": version, **fields, **flags})
 
 
 def enum_name(enum: Any, number: int) -> str:

@@ -9,11 +9,13 @@ from fourfold import rows
 from fourfold.buffer import Buffer
 from fourfold.column_sets import ColumnSet
 from fourfold.errors import InvalidInput, Unavailable
+from fourfold.label_clock import LABEL_CLOCK
 from fourfold.producer import Producer
 from fourfold.queries import Queries
 from fourfold.snapshots import IMMUTABLE, snapshot, snapshot_all, snapshot_mapping
 from fourfold.upload import BulkMethods, SendResult, Upload
 from fourfold.v1 import metrics_pb2 as pb
+from fourfold.values import is_missing
 
 _MAX_NAME_LENGTH = 128
 
@@ -29,17 +31,21 @@ class Monitor(BulkMethods[SendResult], Queries):
         if not (isinstance(name, str) and 0 < len(name) <= _MAX_NAME_LENGTH and name.isprintable()):
             raise InvalidInput(f"a monitor's name is 1 to {_MAX_NAME_LENGTH} printable characters")
         self.name = name
+        self.version = declaration.version or None
         self._declaration = declaration
         self._connection = buffer.connection
         self._buffer = buffer
         self._predictions = rows.Route(name, declaration, rows.PREDICTION)
         self._lists = rows.Route(name, declaration, rows.LIST)
+        self._replacing_predictions = rows.Route(name, declaration, rows.PREDICTION, replace=True)
+        self._replacing_lists = rows.Route(name, declaration, rows.LIST, replace=True)
         self._labels = rows.Route(name, declaration, rows.LABEL)
         self._retractions = rows.Route(name, declaration, rows.RETRACTION)
         self._judgements = rows.Route(name, declaration, rows.JUDGEMENT)
 
     def __repr__(self) -> str:
-        return f"<fourfold.Monitor {self.name!r} at {self._connection.address}>"
+        version = f" version {self.version!r}" if self.version else ""
+        return f"<fourfold.Monitor {self.name!r}{version} at {self._connection.address}>"
 
     def log(
         self,
@@ -54,13 +60,14 @@ class Monitor(BulkMethods[SendResult], Queries):
         weight: float | None = None,
         amount: float | None = None,
         group: Any = None,
+        replace: bool = False,
     ) -> None:
-        """Records one prediction. With an `id`, it can be labelled later."""
+        """Records one prediction. With an `id`, it can be labelled later, or replaced."""
         buffer = self._buffer
         try:
             # In the order of PREDICTION_COLUMNS. A loop over them would double the call's cost.
             row = (
-                self._predictions,
+                self._replacing_predictions if replace else self._predictions,
                 score if type(score) in IMMUTABLE else snapshot(score),
                 None if class_scores is None else snapshot_all(class_scores),
                 None if predicted is None else snapshot(predicted),
@@ -81,13 +88,13 @@ class Monitor(BulkMethods[SendResult], Queries):
         else:
             buffer.admit(row)
 
-    def label(self, id: Any, label: Any) -> None:
-        """Records the true class of a prediction. A later label replaces an earlier one."""
-        self._add(self._labels, map(snapshot, (id, label)))
+    def label(self, id: Any, label: Any, *, time: Any = None) -> None:
+        """Records the true class of a prediction, as of `time` or now. The latest label counts."""
+        self._add(self._labels, map(snapshot, (id, label, _label_time(time))))
 
-    def retract(self, id: Any) -> None:
-        """Takes a prediction's label back."""
-        self._add(self._retractions, map(snapshot, (id,)))
+    def retract(self, id: Any, *, time: Any = None) -> None:
+        """Takes a prediction's label back, as of `time` or now."""
+        self._add(self._retractions, map(snapshot, (id, _label_time(time))))
 
     def log_list(
         self,
@@ -98,17 +105,25 @@ class Monitor(BulkMethods[SendResult], Queries):
         relevance: Any = None,
         time: Any = None,
         segments: Mapping[str, Any] | None = None,
+        replace: bool = False,
     ) -> None:
         """Records one served list. `relevance` has a grade for each item, or maps items to them."""
         values = id, items, scores, relevance, now() if time is None else time, segments
         copiers = snapshot, snapshot_all, snapshot_all, snapshot_all, snapshot, snapshot_mapping
-        self._add(self._lists, (copy(value) for copy, value in zip(copiers, values, strict=True)))
+        route = self._replacing_lists if replace else self._lists
+        self._add(route, (copy(value) for copy, value in zip(copiers, values, strict=True)))
 
     def judge(
-        self, id: Any, item: Any, relevance: float | None = None, *, event: str | None = None
+        self,
+        id: Any,
+        item: Any,
+        relevance: float | None = None,
+        *,
+        event: str | None = None,
+        time: Any = None,
     ) -> None:
         """Grades an item of a list, by number or by an event that the monitor has a gain for."""
-        self._add(self._judgements, map(snapshot, (id, item, relevance, event)))
+        self._add(self._judgements, map(snapshot, (id, item, relevance, event, _label_time(time))))
 
     @contextlib.contextmanager
     def upload(self, key: str | None = None) -> Iterator[Upload]:
@@ -153,3 +168,7 @@ class Monitor(BulkMethods[SendResult], Queries):
             buffer.rows.append(row)
         else:
             buffer.admit(row)
+
+
+def _label_time(given: Any) -> Any:
+    return LABEL_CLOCK.read() if is_missing(given) else given

@@ -13,6 +13,7 @@ from fourfold.v1 import metrics_pb2 as pb
 class Rows(TypedDict, total=False):
     """Which rows to answer about. `since` is a time, or a duration such as "6h" to look back."""
 
+    version: Any
     since: Any
     until: Any
     where: Mapping[str, Any] | None
@@ -57,6 +58,7 @@ class CurveOptions(Rows, total=False):
     by: str | Sequence[str] | None
     class_name: Any
     points: int | None
+    pool_versions: bool | None
 
 
 class ThresholdOptions(CostOptions, CurveOptions, total=False):
@@ -85,10 +87,13 @@ class Queries:
     """Answers cover every row that has been acknowledged; `client.flush()` waits for that."""
 
     name: str
+    version: str | None
     _connection: Connection
 
     def select(self, **rows: Unpack[Rows]) -> pb.Selection:
         """Some of this monitor's rows, for `client.compare` or as a `reference`."""
+        if rows.get("version") is None:
+            rows["version"] = self.version
         return selection(self.name, **rows)
 
     def report(self, **options: Unpack[ReportOptions]) -> Report:
@@ -114,7 +119,7 @@ class Queries:
         return check
 
     def curves(self, **options: Unpack[CurveOptions]) -> pb.GetCurvesResponse:
-        """ROC, precision-recall, score distribution, reliability and lift."""
+        """ROC, precision-recall, score distribution, reliability and lift, for one `version`."""
         request = to_message(pb.GetCurvesRequest, self._fields(options))
         response: pb.GetCurvesResponse = self._connection.call("GetCurves", request)
         return response

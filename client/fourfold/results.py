@@ -146,6 +146,8 @@ class Threshold(_Result[pb.GetThresholdResponse]):
     current: pb.Point | None
     saving: float | None
     infeasible: str
+    version: str | None
+    """The version that it is for. None if the rows have none, or if versions are pooled."""
 
     def __repr__(self) -> str:
         points = [("best", self.best), ("current", self.current)]
@@ -159,11 +161,15 @@ class Threshold(_Result[pb.GetThresholdResponse]):
                 numbers = [*counts, *(_optional(point, field) for field in rows[0][6:])]
                 rows.append([name, threshold, *map(_number, numbers)])
         saving = "" if self.saving is None else f"saving: {_number(self.saving)}"
-        return "\n".join(filter(None, [_table(rows), saving, _printable(self.infeasible)]))
+        version = "" if self.version is None else _printable(f"version: {self.version or '(none)'}")
+        return "\n".join(filter(None, [version, _table(rows), saving, _printable(self.infeasible)]))
 
 
 class Comparison(_Result[pb.CompareResponse]):
     """How two selections differ: `comparison["roc_auc"].p_value`."""
+
+    pairing: pb.Pairing | None
+    """The ids that both sides scored, if they were compared in pairs."""
 
     def __getitem__(self, metric: str) -> pb.Difference:
         return {one.metric: one for one in self.message.differences}[metric]
@@ -172,12 +178,31 @@ class Comparison(_Result[pb.CompareResponse]):
         return (one.metric for one in self.message.differences)
 
     def __repr__(self) -> str:
-        rows = [["", "baseline", "candidate", "p", "difference", ""]]
+        rows = [["", "baseline", "candidate", "test", "p", "difference", ""]]
         for one in self.message.differences:
             sides = [_optional(side, "value") for side in (one.baseline, one.candidate)]
-            numbers = map(_number, [*sides, _optional(one, "p_value")])
-            rows.append([one.metric, *numbers, *_value_cells(one.difference)])
-        return f"{_table(rows)}\n{_printable(self.message.assumption)}"
+            test = [one.test or "-", _number(_optional(one, "p_value"))]
+            rows.append([one.metric, *map(_number, sides), *test, *_value_cells(one.difference)])
+        pairing = [] if self.pairing is None else describe_pairing(self.pairing)
+        return "\n".join([*pairing, _table(rows), _printable(self.message.assumption)])
+
+
+def describe_pairing(pairing: pb.Pairing) -> list[str]:
+    """What a paired comparison rests on, in sentences.
+
+    >>> describe_pairing(pb.Pairing(shared=9000, used=4000, labelled=300))
+    ['Paired on a sample of 4,000 of about 9,000 shared ids; 300 are labelled.']
+    """
+    sample = f"a sample of {pairing.used:,.0f} of about " if pairing.used < pairing.shared else ""
+    lines = [
+        f"Paired on {sample}{pairing.shared:,.0f} shared ids; {pairing.labelled:,.0f} are labelled."
+    ]
+    if pairing.HasField("only_baseline_right"):
+        lines.append(
+            f"Only the baseline got {pairing.only_baseline_right:,.0f} right, "
+            f"and only the candidate {pairing.only_candidate_right:,.0f}."
+        )
+    return lines
 
 
 def _optional(message: Any, field: str) -> float | None:

@@ -22,19 +22,16 @@ Row = tuple[Any, ...]
 OnBadRow = Callable[[Row, Exception], None]
 
 _PLACES = {name: place for place, name in enumerate(PREDICTION_COLUMNS, 1)}  # In a prediction.
-_ID, _LABEL = _PLACES["ids"], _PLACES["labels"]
 
 
 @dataclass(frozen=True)
 class RowType:
     """One type of row."""
 
-    stage: int
-    """Lower stages are sent first: predictions, then their labels, then withdrawals."""
     shape: Mapping[int, Callable[[Any], Hashable]]
     """Functions of the values at some places in a row. Rows share a batch only if these agree, so
     that none can spoil another's columns."""
-    build: Callable[[Sequence[Row], Sequence[str]], ColumnSet]
+    build: Callable[[Sequence[Row], "Route"], ColumnSet]
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,37 +41,39 @@ class Route:
     monitor: str
     declaration: pb.Declaration
     row_type: RowType
+    replace: bool = False
 
 
 def to_column_sets(rows: list[Row], on_bad_row: OnBadRow) -> Iterator[tuple[Route, ColumnSet]]:
-    """Groups rows into as few column sets as keep each id's labels in the order of logging."""
-    for groups in _rounds(rows, on_bad_row):
-        for group in sorted(groups, key=lambda group: group[0][0].row_type.stage):
+    """Groups rows into few column sets. Labels have times, so only replacements need an order."""
+    has_replacements = any(route.replace for route in set(map(itemgetter(0), rows)))
+    for part in _without_repeats(rows, on_bad_row) if has_replacements else [rows]:
+        by_route: dict[Route, list[Row]] = defaultdict(list)
+        for row in part:
+            by_route[row[0]].append(row)
+        for route, group in by_route.items():
             for alike in _by_shape(group):
-                yield from (
-                    (group[0][0], column_set) for column_set in _column_sets(alike, on_bad_row)
-                )
+                yield from ((route, column_set) for column_set in _column_sets(alike, on_bad_row))
 
 
-def _rounds(rows: list[Row], on_bad_row: OnBadRow) -> Iterator[list[list[Row]]]:
-    """Groups rows by route, and starts a new round where one would overtake its id's label."""
-    groups: dict[Route, list[Row]] = defaultdict(list)
-    stages: dict[tuple[str, str], int] = {}
+def _without_repeats(rows: list[Row], on_bad_row: OnBadRow) -> list[list[Row]]:
+    """Cuts the rows before each prediction or list that repeats an id and version in its part."""
+    parts: list[list[Row]] = [[]]
+    seen: set[tuple[str, str, str]] = set()
     for row in rows:
         route = row[0]
-        row_type = route.row_type
         try:
-            if row_type.stage or (stages and row_type is PREDICTION and row[_LABEL] is not None):
-                key = route.monitor, to_name(row[_ID if row_type is PREDICTION else 1])
-                if stages.get(key, 0) > row_type.stage:
-                    yield list(groups.values())
-                    groups.clear()
-                    stages.clear()
-                stages[key] = row_type.stage
-            groups[route].append(row)
+            id = to_name(row[_PLACES["ids"] if route.row_type is PREDICTION else 1])
         except Exception as error:
             on_bad_row(row, error)
-    yield list(groups.values())
+            continue
+        if id and (route.row_type is PREDICTION or route.row_type is LIST):
+            if (key := (route.monitor, route.declaration.version, id)) in seen:
+                parts.append([])
+                seen.clear()
+            seen.add(key)
+        parts[-1].append(row)
+    return parts
 
 
 def _by_shape(rows: list[Row]) -> list[list[Row]]:
@@ -89,7 +88,7 @@ def _by_shape(rows: list[Row]) -> list[list[Row]]:
 
 def _build(rows: Sequence[Row]) -> ColumnSet:
     route: Route = rows[0][0]
-    return route.row_type.build(rows, route.declaration.classes)
+    return route.row_type.build(rows, route)
 
 
 def _column_sets(rows: list[Row], on_bad_row: OnBadRow) -> list[ColumnSet]:
@@ -141,14 +140,16 @@ def _keys(mapping: Any) -> Hashable:
     return tuple(mapping) if isinstance(mapping, dict) else mapping is None
 
 
-def _predictions(rows: Sequence[Row], classes: Sequence[str]) -> ColumnSet:
+def _predictions(rows: Sequence[Row], route: Route) -> ColumnSet:
     by_name = zip(PREDICTION_COLUMNS, map(_by_key, _columns(rows)), strict=True)
-    column_set = column_sets.predictions(classes, **dict(by_name))
+    column_set = column_sets.predictions(
+        route.declaration.classes, replace=route.replace, **dict(by_name)
+    )
     column_set.classes = []  # Which rows share a batch is chance, so they must not fix the classes.
     return column_set
 
 
-def _lists(rows: Sequence[Row], classes: Sequence[str]) -> ColumnSet:
+def _lists(rows: Sequence[Row], route: Route) -> ColumnSet:
     ids, items, scores, relevance, times, segments = _columns(rows)
     unserved = None
     if relevance and isinstance(relevance[0], dict):
@@ -163,6 +164,7 @@ def _lists(rows: Sequence[Row], classes: Sequence[str]) -> ColumnSet:
         ids=ids,
         times=times,
         segments=_by_key(segments),
+        replace=route.replace,
     )
 
 
@@ -179,25 +181,29 @@ def _with_unserved(items: Any, scores: Any, grades: Mapping[Any, float]) -> tupl
     )
 
 
-def _labels(rows: Sequence[Row], classes: Sequence[str]) -> ColumnSet:
-    return column_sets.labels(ids=[row[1] for row in rows], labels=[row[2] for row in rows])
+def _labels(rows: Sequence[Row], route: Route) -> ColumnSet:
+    _, ids, labels, times = zip(*rows, strict=True)
+    return column_sets.labels(ids=ids, labels=labels, times=times)
 
 
-def _retractions(rows: Sequence[Row], classes: Sequence[str]) -> ColumnSet:
-    return column_sets.labels(ids=[row[1] for row in rows], retract=True)
+def _retractions(rows: Sequence[Row], route: Route) -> ColumnSet:
+    _, ids, times = zip(*rows, strict=True)
+    return column_sets.labels(ids=ids, times=times, retract=True)
 
 
-def _judgements(rows: Sequence[Row], classes: Sequence[str]) -> ColumnSet:
-    ids, items, relevance, events = _columns(rows)
+def _judgements(rows: Sequence[Row], route: Route) -> ColumnSet:
+    ids, items, relevance, events, times = _columns(rows)
     if ids is None or items is None:
         raise InvalidInput("a judgement needs a list's id and an item")
-    return column_sets.judgements(ids=ids, items=items, relevance=relevance, events=events)
+    return column_sets.judgements(
+        ids=ids, items=items, relevance=relevance, events=events, times=times
+    )
 
 
 _GAPLESS = [_PLACES[name] for name, one in PREDICTION_COLUMNS.items() if not one.may_have_gaps]
 
-PREDICTION = RowType(0, dict.fromkeys(_GAPLESS, _keys), _predictions)
-LIST = RowType(0, {2: type, 3: type, 4: type, 6: _keys}, _lists)  # Items, scores, grades, segments.
-LABEL = RowType(1, {}, _labels)
-JUDGEMENT = RowType(1, {3: _keys, 4: _keys}, _judgements)  # Relevance and event.
-RETRACTION = RowType(2, {}, _retractions)
+PREDICTION = RowType(dict.fromkeys(_GAPLESS, _keys), _predictions)
+LIST = RowType({2: type, 3: type, 4: type, 6: _keys}, _lists)  # Items, scores, grades, segments.
+LABEL = RowType({}, _labels)
+JUDGEMENT = RowType({3: _keys, 4: _keys}, _judgements)  # Relevance and event.
+RETRACTION = RowType({}, _retractions)

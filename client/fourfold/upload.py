@@ -41,14 +41,24 @@ class SendResult:
     """Valid rows, `duplicates` and `resent` included."""
     rejected: int = 0
     duplicates: int = 0
-    """Predictions or lists whose id had been counted before."""
+    """Predictions or lists that had been counted before, under the same id and version."""
     resent: int = 0
     """Rows in batches that the server already had, and did not count again."""
     errors: list[RowError] = field(default_factory=list)
     """The first few rejected rows."""
+    conflicts: int = 0
+    """Those of `rejected` whose id and version had been counted with other scores or items."""
+    labels_changed: int = 0
+    """Rows that changed or took back a label or a grade."""
 
     def __str__(self) -> str:
-        counts = {"rejected": self.rejected, "duplicates": self.duplicates, "resent": self.resent}
+        counts = {
+            "rejected": self.rejected,
+            "of them conflicts": self.conflicts,
+            "duplicates": self.duplicates,
+            "resent": self.resent,
+            "labels changed": self.labels_changed,
+        }
         text = f"{self.accepted:,} accepted"
         text += "".join(f", {count:,} {name}" for name, count in counts.items() if count)
         return text + "".join(f"; row {row}: {reason}" for row, reason in self.errors[:3])
@@ -75,18 +85,25 @@ class BulkMethods(ABC, Generic[Outcome]):
         weights: Any = None,
         amounts: Any = None,
         groups: Any = None,
+        replace: bool = False,
     ) -> Outcome:
-        """Sends predictions. `segments` maps each key to a column, or to one value for all."""
+        """Sends predictions. `segments` maps each key to a column, or to one value for all.
+
+        With `replace`, a row takes the place of the one held for its id and version.
+        """
         given = _arguments(locals())
         return self._send(column_sets.predictions(self._declaration.classes, **given))
 
-    def send_labels(self, ids: Any, labels: Any) -> Outcome:
-        """Labels predictions by id, whether or not they have been sent yet."""
-        return self._send(column_sets.labels(ids=ids, labels=labels))
+    def send_labels(self, ids: Any, labels: Any, *, times: Any = None) -> Outcome:
+        """Labels predictions by id, whether or not they have been sent yet.
 
-    def retract_labels(self, ids: Any) -> Outcome:
-        """Takes labels back."""
-        return self._send(column_sets.labels(ids=ids, retract=True))
+        An id's latest label counts, by `times` or else by the time of receipt.
+        """
+        return self._send(column_sets.labels(ids=ids, labels=labels, times=times))
+
+    def retract_labels(self, ids: Any, *, times: Any = None) -> Outcome:
+        """Takes labels back, as of `times` or else of the time of receipt."""
+        return self._send(column_sets.labels(ids=ids, times=times, retract=True))
 
     def send_lists(
         self,
@@ -99,6 +116,7 @@ class BulkMethods(ABC, Generic[Outcome]):
         times: Any = None,
         segments: Any = None,
         lengths: Any = None,
+        replace: bool = False,
     ) -> Outcome:
         """Sends ranked lists: nested lists or 2-D arrays, or flat columns with `lengths`."""
         return self._send(column_sets.lists(**_arguments(locals())))
@@ -110,6 +128,7 @@ class BulkMethods(ABC, Generic[Outcome]):
         relevance: Any = None,
         *,
         events: Any = None,
+        times: Any = None,
         retract: bool = False,
     ) -> Outcome:
         """Grades items by list id and item id, or takes their grades back."""
@@ -165,7 +184,7 @@ class Upload(BulkMethods[None]):
 
     def _send(self, column_set: column_sets.ColumnSet) -> None:
         if column_set.has_ids:
-            self._flush_logged()  # A label that was logged earlier must not replace one of these.
+            self._flush_logged()  # What was logged earlier for these ids must arrive first.
         self._rows += column_set.rows
         self._send_rows(column_set, self._rows - column_set.rows, 0)
 
@@ -238,6 +257,8 @@ class Upload(BulkMethods[None]):
         result.accepted += ack.accepted
         result.rejected += ack.rejected
         result.duplicates += ack.duplicates
+        result.conflicts += ack.conflicts
+        result.labels_changed += ack.labels_changed
         result.resent += rows if ack.resent else 0
         room = _MAX_ERRORS - len(result.errors)
         result.errors += [RowError(first_row + e.row, e.reason) for e in ack.errors[:room]]

@@ -203,10 +203,10 @@ def test_classes_are_declared_only_when_nothing_else_tells_them(columns, declare
 
 def test_the_message_and_both_methods_have_exactly_the_declared_columns():
     declared = set(column_sets.PREDICTION_COLUMNS)
-    assert set(pb.Predictions.DESCRIPTOR.fields_by_name) == declared
-    assert set(inspect.signature(Monitor.send).parameters) == {"self", *declared}
+    assert set(pb.Predictions.DESCRIPTOR.fields_by_name) == {*declared, "replace"}
+    assert set(inspect.signature(Monitor.send).parameters) == {"self", *declared, "replace"}
 
-    _, *keywords = inspect.signature(Monitor.log).parameters
+    _, *keywords, _ = inspect.signature(Monitor.log).parameters
     names = {keyword: keyword if keyword in declared else f"{keyword}s" for keyword in keywords}
     assert set(names.values()) == declared
     logged, sent = {}, {}
@@ -215,9 +215,9 @@ def test_the_message_and_both_methods_have_exactly_the_declared_columns():
         logged[keyword] = {"key": number} if has_keys else number
         sent[name] = {"key": [number]} if has_keys else [number]
     buffer = SimpleNamespace(connection=None, rows=[], room=1)
-    Monitor("m", pb.Declaration(), buffer).log(**logged)
+    Monitor("m", pb.Declaration(), buffer).log(**logged, replace=True)
     ((_, table),) = to_column_sets(buffer.rows, on_bad_row=None)
-    assert batches(table)[0].predictions == predictions(**sent)
+    assert batches(table)[0].predictions == predictions(**sent, replace=True)
 
 
 def test_rows_that_grow_are_still_cut_to_fit():
