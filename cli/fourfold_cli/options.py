@@ -134,6 +134,7 @@ def rows(prefix: str = "") -> Decorator:
         of_range("since", "From a time (UTC unless it says), or 6h ago.", metavar="TIME"),
         of_range("until", "Up to a time, or 1d ago.", metavar="TIME"),
         of_range("where", "Only this segment value. Repeatable.", **pairs()),
+        of_range("version", "Only this version, served or not.", metavar="VERSION"),
     ]
     if not prefix:
         options += [
@@ -274,6 +275,9 @@ by = click.option(
 )
 beta = click.option("--beta", type=float, help="Recall's weight in F-beta. [default: 2]")
 class_name = click.option("--class", "class_name", help="Multi-class: this class against the rest.")
+pool_versions = click.option(
+    "--pool-versions", is_flag=True, help="Take all served versions together, on one scale."
+)
 points = click.option("--points", type=click.IntRange(min=2), help="The most points on a curve.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the whole response as JSON.")
 show_all = click.option("--all", "show_all", is_flag=True, help="Leave nothing out of the tables.")

@@ -19,6 +19,8 @@ def assert_tells_its_story(output):
     assert "All data is made up" in " ".join(output.split())
     assert re.search(r"^ *BR .* fail ", output, re.MULTILINE)
     assert re.search(r"That saves [\d,]+ \(", output)
+    assert "Paired on" in output
+    assert "Yes: version 2 ranks fraud better" in output
     assert "/metrics" in output
 
 

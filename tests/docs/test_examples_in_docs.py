@@ -90,6 +90,23 @@ def test_a_guide(server, tmp_path, page, expected):
     assert expected in run(script, tmp_path, FOURFOLD_SERVER=server.address)
 
 
+def test_the_guide_to_versions(server, tmp_path):
+    """Its Python runs as one program, which calls each shell block where it stands."""
+    program, shown = "import subprocess\n", []
+    for language, code in blocks("docs/versions.md"):
+        if language == "text":
+            shown += code.splitlines()
+        else:
+            call = f"subprocess.run(['bash', '-ec', {code!r}], check=True)\n"
+            program += code if language == "python" else call
+    script = as_shell("python", program.replace("localhost:50051", server.address))
+    printed = run(script, tmp_path, FOURFOLD_SERVER=server.address, PYTHONUNBUFFERED="1")
+    promised = re.findall(r"print\(.*# (.*)", program)
+    assert [line for line in printed.splitlines() if line in promised] == promised
+    for line in shown:
+        assert " ".join(line.split()) in " ".join(printed.split())
+
+
 def test_every_link_leads_somewhere():
     for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
         for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):

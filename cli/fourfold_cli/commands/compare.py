@@ -13,6 +13,7 @@ from fourfold_cli.output import print_json
 @click.command()
 @click.argument("baseline")
 @click.argument("candidate", required=False)
+@click.option("--versions", nargs=2, metavar="BASELINE CANDIDATE", help="Compare two versions.")
 @options.rows("baseline")
 @options.rows("candidate")
 @options.rows()
@@ -24,6 +25,7 @@ def compare(
     client: Client,
     baseline: str,
     candidate: str | None,
+    versions: tuple[str, str] | None,
     rows: dict[str, Any],
     baseline_rows: dict[str, Any],
     candidate_rows: dict[str, Any],
@@ -33,13 +35,18 @@ def compare(
 ) -> None:
     """Show how two monitors differ, or two parts of one.
 
-    Options without a side, such as --since, apply to both.
+    Options without a side, such as --since, apply to both. Versions that scored the same ids are
+    compared in pairs.
 
     \b
       fourfold compare offline-test live
-      fourfold compare fraud --baseline-where version=v1 --candidate-where version=v2
+      fourfold compare fraud --versions 1 2
       fourfold compare fraud --baseline-since 14d --baseline-until 7d --candidate-since 7d
     """
+    if versions:
+        if "version" in rows | baseline_rows | candidate_rows:
+            raise click.UsageError("--versions already names both sides' versions")
+        baseline_rows["version"], candidate_rows["version"] = versions
 
     def side(monitor: str, own: dict[str, Any]) -> dict[str, Any]:
         where = rows.get("where", {}) | own.get("where", {})
@@ -49,7 +56,7 @@ def compare(
     if sides[0] == sides[1]:
         raise click.UsageError(
             "both sides are the same rows; name a second monitor, "
-            "or add options such as --baseline-where and --candidate-where"
+            "or add options such as --versions, or --baseline-where and --candidate-where"
         )
     request = pb.CompareRequest(
         baseline=options.select(**sides[0]),

@@ -25,6 +25,7 @@ CURVES = ["deciles", "reliability", "distribution", "roc", "precision-recall"]
 @options.class_name
 @options.points
 @options.rows()
+@options.pool_versions
 @options.by
 @options.as_json
 @options.connection

@@ -70,6 +70,11 @@ gauges = options.group(
     help="Unlabelled rows take CLASS at this age.",
 )
 @click.option("--id-retention", metavar="SPAN", help="How long ids are kept. [default: 90d]")
+@click.option(
+    "--version-key",
+    metavar="KEY",
+    help='The segment key that names the model, or "" for none. [default: version]',
+)
 @click.option("--reference", metavar="MONITOR", help="Measure drift against this monitor.")
 @options.rows("reference")
 @ranking

@@ -46,7 +46,7 @@ prediction_columns = options.group(
         column("label", "The true class. Empty means not yet known. [default: label]"),
         column("predicted", "The class that was decided. [default: predicted]"),
         option("--class-score", **options.pairs("CLASS=COLUMN"), help="Once for each class."),
-        column("id", "Counts a row once, and lets `fourfold label` find it."),
+        column("id", "Counts a row once for its version, and lets `fourfold label` find it."),
         column("time", "When the prediction was made. [default: the time of receipt]"),
         option("--segment", multiple=True, metavar="COLUMN", help="To filter and group by."),
         column("weight", "How much the row counts."),
@@ -68,11 +68,22 @@ label_columns = options.group(
         column("item", "Ranking: the item's id."),
         column("relevance", "Ranking: the item's grade. [default: relevance]"),
         column("event", "Ranking: an event that the monitor has a gain for."),
+        column("time", "When it became known. The latest counts. [default: the time of receipt]"),
     ],
 )
 encoding = click.option("--encoding", callback=_encoding, help="As cp1252. [default: UTF-8]")
 decimal = click.option(
     "--decimal", type=click.Choice(["point", "comma"]), help="If the file leaves it open."
+)
+date_order = click.option(
+    "--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="If the file leaves it open."
+)
+timezone = click.option(
+    "--timezone",
+    default="UTC",
+    callback=_timezone,
+    metavar="ZONE",
+    help="Of times that name none. [default: UTC]",
 )
 again = click.option("--again", is_flag=True, help="Count a file that has been sent before.")
 file = click.argument("file", type=click.Path(exists=True, dir_okay=False, allow_dash=True))
@@ -82,22 +93,18 @@ file = click.argument("file", type=click.Path(exists=True, dir_okay=False, allow
 @options.monitor
 @file
 @prediction_columns
-@click.option("--tag", "tags", **options.pairs(), help="A segment value for every row.")
+@click.option(
+    "--tag", "tags", **options.pairs(), help="A segment value for every row, as version=2."
+)
+@click.option("--shadow", is_flag=True, help="The tagged version was not acted on.")
+@click.option("--replace", is_flag=True, help="Correct the rows held for these ids and version.")
 @click.option("--positive", metavar="CLASS", help="A new monitor's positive class.")
 @click.option("--threshold", type=float, help="Decides this file's rows. [default: the monitor's]")
 @click.option("--class", "classes", multiple=True, metavar="NAME", help="A new monitor's classes.")
 @encoding
 @decimal
-@click.option(
-    "--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="If the file leaves it open."
-)
-@click.option(
-    "--timezone",
-    default="UTC",
-    callback=_timezone,
-    metavar="ZONE",
-    help="Of times that name none. [default: UTC]",
-)
+@date_order
+@timezone
 @again
 @options.connection
 def send(client: Client, **job: Any) -> None:
@@ -118,6 +125,8 @@ def send(client: Client, **job: Any) -> None:
 @click.option("--retract", is_flag=True, help="Take these labels or grades back.")
 @encoding
 @decimal
+@date_order
+@timezone
 @again
 @options.connection
 def label(client: Client, **job: Any) -> None:

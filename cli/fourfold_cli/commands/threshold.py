@@ -36,6 +36,7 @@ constraints = options.group(
 @click.option("--threshold", type=float, help="Take this as the threshold in use.")
 @options.class_name
 @options.rows()
+@options.pool_versions
 @options.by
 @options.bootstrap
 @options.points

@@ -11,8 +11,9 @@ from rich.padding import Padding
 from fourfold import Client
 from fourfold.messages import to_message
 from fourfold.v1 import metrics_pb2 as pb
-from fourfold_cli.demo.traffic import BROKEN_COUNTRY, Traffic
+from fourfold_cli.demo.traffic import BROKEN_COUNTRY, CHALLENGER, CHAMPION, Traffic
 from fourfold_cli.terminal import Cell, console, table, text
+from fourfold_cli.views.compare import render_differences
 from fourfold_cli.views.layout import sections
 from fourfold_cli.views.report import ReportView
 from fourfold_cli.views.threshold import advice, best_and_current
@@ -21,6 +22,7 @@ from fourfold_server.errors import StartupError
 from fourfold_server.settings import Settings
 
 INDENT = 2
+COMPARED = ("roc_auc", "accuracy")
 
 
 def run(stay: bool | None) -> None:
@@ -79,6 +81,22 @@ def _show_answers(out: Console, client: Client) -> None:
     best = client.monitor("fraud").threshold().message
     answer = sections([best_and_current(best, width), advice(best)])
     _step(out, "Where should the threshold be?", "threshold fraud", answer)
+    champion, challenger = (client.monitor("fraud", version=v) for v in (CHAMPION, CHALLENGER))
+    comparison = client.compare(champion, challenger, COMPARED)
+    _step(
+        out,
+        f"Version {CHALLENGER} scored the same payments in shadow. Is it better?",
+        f"compare fraud --versions {CHAMPION} {CHALLENGER} --metric {' --metric '.join(COMPARED)}",
+        sections([render_differences(comparison.message, width), _verdict(comparison["roc_auc"])]),
+    )
+
+
+def _verdict(auc: pb.Difference) -> Cell:
+    if auc.difference.ci_low > 0:
+        return text(f"Yes: version {CHALLENGER} ranks fraud better, beyond chance.", "bold green")
+    if auc.difference.ci_high < 0:
+        return text(f"No: version {CHALLENGER} ranks fraud worse, beyond chance.", "bold red")
+    return text("These payments cannot tell the two apart.", "bold")
 
 
 def _show_addresses(out: Console, address: str, http_url: str, stay: bool) -> None:

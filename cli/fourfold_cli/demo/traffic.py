@@ -17,6 +17,10 @@ COUNTRIES = {"US": 0.35, "DE": 0.25, "GB": 0.2, "BR": 0.2}
 BROKEN_COUNTRY, BROKEN_FOR = "BR", 3 * DAY
 LONGEST_LABEL_DELAY = HOUR // 2
 FRAUD_RATE = 0.03
+# How far each version of the fraud model sets fraud apart, in standard deviations.
+CHAMPION, CHALLENGER = "1", "2"
+SEPARATIONS = {CHAMPION: 2.6, CHALLENGER: 2.8}
+SHARED_NOISE = 0.9  # The share of their noise's variance that the versions have in common.
 TEAMS = {"billing": 0.45, "delivery": 0.3, "returns": 0.2, "security": 0.05}
 SHELF = 10
 
@@ -74,18 +78,23 @@ class Traffic:
         country = self._pick(COUNTRIES, size)
         is_fraud = random.random(size) < FRAUD_RATE
         broken = (country == BROKEN_COUNTRY) & (times > self.started - BROKEN_FOR)
-        separation = 2.6
-        signal = random.normal(is_fraud * np.where(broken, 0.3, separation))
-        log_odds = np.log(FRAUD_RATE / (1 - FRAUD_RATE)) + separation * (signal - separation / 2)
         ids = [f"payment-{n}" for n in range(self.payments, self.payments + size)]
         self.payments += size
-        self.client.monitor("fraud").send(
-            scores=np.round(1 / (1 + np.exp(-log_odds)), 4),
-            ids=ids,
-            times=times,
-            amounts=np.round(random.lognormal(4 + 0.5 * is_fraud, 0.8), 2),
-            segments={"country": country},
-        )
+        amounts = np.round(random.lognormal(4 + 0.5 * is_fraud, 0.8), 2)
+        shared = random.normal(0, np.sqrt(SHARED_NOISE), size)
+        for version, separation in SEPARATIONS.items():
+            noise = random.normal(shared, np.sqrt(1 - SHARED_NOISE))
+            signal = is_fraud * np.where(broken, 0.3, separation) + noise
+            log_odds = np.log(FRAUD_RATE / (1 - FRAUD_RATE)) + separation * (
+                signal - separation / 2
+            )
+            self.client.monitor("fraud", version=version, shadow=version == CHALLENGER).send(
+                scores=np.round(1 / (1 + np.exp(-log_odds)), 4),
+                ids=ids,
+                times=times,
+                amounts=amounts,
+                segments={"country": country},
+            )
         due = times + random.uniform(0.1, 1, size) * label_delay
         labels = np.where(is_fraud, "fraud", "legit")
         self.labels_due += zip(due.tolist(), ids, labels.tolist(), strict=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -49,10 +49,24 @@ def family(role: str) -> str:
     return role.partition(":")[0]
 
 
+def _is_pending(columns: Mapping[str, Any]) -> Any:
+    """Which rows of a label file have no label or grade yet, and so need no time."""
+    if "label" in columns:
+        return np.asarray(pc.equal(columns["label"], ""))
+    return np.isnan(columns.get("relevance", 0.0))
+
+
 class Reader:
     """Settles what is ambiguous about the file when it is made, so before any row is sent."""
 
-    def __init__(self, source: Source, positions: Mapping[str, int], spelling: Spelling) -> None:
+    def __init__(
+        self,
+        source: Source,
+        positions: Mapping[str, int],
+        spelling: Spelling,
+        labels_only: bool = False,
+    ) -> None:
+        self.labels_only = labels_only
         self.source = source
         self.positions = dict(positions)
         self.timezone = spelling.timezone
@@ -101,6 +115,8 @@ class Reader:
             if role == "relevance" and bad.any():
                 unjudged = pc.is_in(as_text(raw), pa.array(["", *MISSING]))
                 bad &= ~np.asarray(unjudged)
+            if role == "time" and self.labels_only and bad.any():
+                bad &= ~_is_pending(columns)
             if (bad := np.flatnonzero(bad & readable)).size:
                 readable[bad] = False
                 name = self.source.format.names[position]

@@ -6,6 +6,7 @@ from typing import Literal
 
 import click
 
+from fourfold.v1 import metrics_pb2 as pb
 from fourfold_cli.files.reader import family
 from fourfold_cli.files.source import Source
 
@@ -19,6 +20,8 @@ class SendJob:
     """The columns that the user named, by role."""
     again: bool = False
     retract: bool = False
+    shadow: bool = False
+    replace: bool = False
     tags: Mapping[str, str] = field(default_factory=dict)
     classes: tuple[str, ...] = ()
     positive: str | None = None
@@ -45,6 +48,19 @@ class SendJob:
             raise click.UsageError(f"--retract takes no --{min(needless)}")
         if both := [key for key in self.tags if f"segment:{key}" in self.columns]:
             raise click.UsageError(f"{both[0]} is both a --tag and a --segment")
+        if self.replace and not used & {"id", "list"}:
+            raise click.UsageError("--replace needs --id, to find the rows that it replaces")
+
+    def shadow_version(self, existing: pb.Monitor) -> str | None:
+        """With --shadow, the version that a tag names."""
+        if not self.shadow:
+            return None
+        key = existing.version_key if existing.HasField("version_key") else "version"
+        if not key:
+            raise click.UsageError(f"{self.monitor} has no version key, and so takes no --shadow")
+        if not self.tags.get(key):
+            raise click.UsageError(f"--shadow needs a version, such as --tag {key}=2")
+        return self.tags[key]
 
     @property
     def ranked(self) -> bool:

@@ -32,6 +32,8 @@ def notes(
         yield f"Read {listed(sorted(names.seen_missing))} as empty, since no class has that name."
     if not (job.labels_only or job.ranked or {"label", "id"} & set(reader.positions)):
         yield "With neither --label nor --id, these rows can never be labelled."
+    if job.shadow and not {"id", "list"} & set(reader.positions):
+        yield "With no --id, this version cannot be compared with another in pairs."
     if job.ranked and not job.labels_only and "relevance" not in reader.positions:
         yield "With no --relevance, these lists score 0 until `fourfold label` grades their items."
     if job.threshold is not None and "predicted" in reader.positions:
@@ -71,6 +73,9 @@ def print_summary(
             outcome += f" An earlier run had sent {result.resent:,}; those count once."
         if result.duplicates:
             outcome += f" {result.duplicates:,} had an id seen before, and count once."
+        if result.labels_changed:
+            held = "grade" if job.ranked else "label"
+            outcome += f" That changed {plural(result.labels_changed, f'earlier {held}')}."
     click.echo(printable(outcome))
 
     lines = list(notes)
@@ -82,5 +87,11 @@ def print_summary(
         how = ", a whole list at a time" if noun == "list" else ""
         lines.append(f"Rejected {rejected}{how}:")
         lines += [f"  row {row}: {reason}" for row, reason in unread.first]
+    if result.conflicts:
+        lines.append(
+            f"{plural(result.conflicts, 'conflict')}: the monitor keeps the {noun} that it first "
+            "got for an id and version. If this file corrects those, add --replace. If it comes "
+            "from another model, name that with a tag such as --tag version=2."
+        )
     for line in lines:
         click.echo(printable(line), err=True)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import xxhash
 from rich.progress import Progress
 
@@ -47,10 +48,15 @@ def send_file(client: Client, job: SendJob) -> Exit:
     names, rejections, numbers = ClassNames(job, existing), Rejections(), RowNumbers()
     with open_source(job.file, [*job.columns.values(), *job.defaults()], job.encoding) as source:
         spelling = Spelling(job.decimal, job.date_order, job.timezone)
-        reader = Reader(source, job.locate(source), spelling)
+        reader = Reader(source, job.locate(source), spelling, job.labels_only)
         classes = classes_to_declare(job, reader, names, is_new=not existing.kind)
         monitor = client.monitor(
-            job.monitor, classes=classes, positive=job.positive, threshold=job.threshold
+            job.monitor,
+            classes=classes,
+            positive=job.positive,
+            threshold=job.threshold,
+            version=job.shadow_version(existing),
+            shadow=job.shadow,
         )
         with (
             _advice_on_failure(job),
@@ -64,7 +70,7 @@ def send_file(client: Client, job: SendJob) -> Exit:
                     _send_lists(upload, job, lists.lengths, lists.items, lists.heads)
             else:
                 for rows in chunks:
-                    if len((wanted := _wanted(job, rows)).numbers):
+                    if len((wanted := _wanted(job, rows, rejections)).numbers):
                         numbers.extend(wanted.numbers)
                         _send_rows(upload, job, wanted.columns)
                     advance(len(rows.numbers))
@@ -87,7 +93,7 @@ def _describe(client: Client, monitor: str) -> pb.GetMonitorResponse | None:
 
 def _key(job: SendJob, reader: Reader) -> str:
     """The upload's key, from the file's content and how it is read, but not from its name."""
-    if job.again:
+    if job.again or job.replace:  # Replacing counts nothing twice, and may undo a later file.
         return uuid.uuid4().hex
     how = [job.labels_only, job.retract, job.tags, job.timezone]
     how += [reader.positions, reader.marks, reader.date_order]
@@ -95,8 +101,13 @@ def _key(job: SendJob, reader: Reader) -> str:
     return "file-" + xxhash.xxh3_128_hexdigest(identity.encode())
 
 
-def _wanted(job: SendJob, rows: ParsedRows) -> ParsedRows:
-    """The readable rows, less judgements that have no grade yet."""
+def _wanted(job: SendJob, rows: ParsedRows, rejections: Rejections) -> ParsedRows:
+    """The readable rows, less judgements that have no grade yet and replacements with no id."""
+    if job.replace:
+        nameless = rows.readable & np.asarray(pc.equal(rows.columns["id"], ""))
+        reasons = ["--replace needs an id, and this row has none"] * Rejections.NAMED
+        rejections.add_many(rows.numbers[nameless], reasons[: nameless.sum()])
+        return rows.only(rows.readable & ~nameless)
     if job.labels_only and "relevance" in rows.columns.column_names:
         return rows.only(rows.readable & ~np.isnan(rows.columns["relevance"].to_numpy()))
     return rows.only(rows.readable)
@@ -117,7 +128,7 @@ def _arguments(columns: pa.RecordBatch, job: SendJob) -> dict[str, Any]:
 def _send_rows(upload: Upload, job: SendJob, columns: pa.RecordBatch) -> None:
     arguments = _arguments(columns, job)
     if not job.labels_only:
-        upload.send(**arguments)
+        upload.send(**arguments, replace=job.replace)
     elif job.ranked:
         upload.send_judgements(**arguments, retract=job.retract)
     elif job.retract:
@@ -133,7 +144,7 @@ def _send_lists(
     arguments = _arguments(heads, job) | {KEYWORDS[role]: items[role] for role in of_items}
     if "relevance" in arguments:
         arguments["relevance"] = np.nan_to_num(arguments["relevance"].to_numpy())
-    upload.send_lists(lengths=lengths, **arguments)
+    upload.send_lists(lengths=lengths, **arguments, replace=job.replace)
 
 
 @contextmanager
@@ -158,7 +169,7 @@ def _advice_on_failure(job: SendJob) -> Iterator[None]:
         if "already used sequence" not in str(error):
             raise
         raise Error(
-            f"this file has already been sent to {job.monitor}, with another --class, --positive "
-            "or --threshold; repeat those to finish it, or add --again to count it twice. To see "
-            "its rows at another threshold, use `fourfold report --threshold`"
+            f"this file has already been sent to {job.monitor}, with another --class, --positive, "
+            "--shadow or --threshold; repeat those to finish it, or add --again to count it twice. "
+            "To see its rows at another threshold, use `fourfold report --threshold`"
         ) from error

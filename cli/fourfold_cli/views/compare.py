@@ -2,11 +2,13 @@
 
 from rich.console import Group, RenderableType
 
+from fourfold.results import describe_pairing
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_cli.terminal import ABSENT, Cell, bullets, figure, interval, period, table, text
 from fourfold_cli.views.layout import coverage, sections, title
 
 ROOMY = 90  # The terminal width from which the table fits with its usual padding.
+TESTS = {"delong": "DeLong's test", "mcnemar": "McNemar's test", "jackknife": "Jackknife"}
 
 
 def render_comparison(
@@ -17,9 +19,6 @@ def render_comparison(
         selection, part = getattr(request, side), getattr(response, side)
         rows = title(selection, period(part.start, part.end))
         heading.add_row(side, Group(rows, text(coverage(part))))
-    headers = ["metric", "baseline", "candidate", "change", "95% interval", "p"]
-    differences = table(headers, map(_row, response.differences))
-    differences.collapse_padding = width < ROOMY
     by_reason: dict[str, list[str]] = {}
     for row in response.differences:
         if reason := row.difference.undefined or row.untested:
@@ -28,11 +27,27 @@ def render_comparison(
     return sections(
         [
             heading,
-            differences,
+            render_differences(response, width),
             bullets(undefined) if undefined else None,
             text(response.assumption, "dim"),
         ]
     )
+
+
+def render_differences(response: pb.CompareResponse, width: int) -> RenderableType:
+    """The table of differences. For pairs, it comes with what they rest on and with the tests."""
+    headers = ["metric", "baseline", "candidate", "change", "95% interval", "p"]
+    differences = table(headers, map(_row, response.differences))
+    differences.collapse_padding = width < ROOMY
+    if not response.HasField("pairing"):
+        return differences
+    by_test: dict[str, list[str]] = {}
+    for row in response.differences:
+        if row.test:
+            by_test.setdefault(TESTS.get(row.test, row.test), []).append(row.metric)
+    tests = [f"{test}: {', '.join(metrics)}" for test, metrics in by_test.items()]
+    pairing = Group(*map(text, describe_pairing(response.pairing)))
+    return sections([pairing, differences, bullets(tests) if tests else None])
 
 
 def _row(row: pb.Difference) -> list[Cell]:

@@ -6,7 +6,7 @@ from rich.console import Group, RenderableType
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_cli.terminal import count, fitted, optional, period, rate, score, segment_name, text
-from fourfold_cli.views.layout import sections, title
+from fourfold_cli.views.layout import chosen_version, sections, title
 
 HEADINGS = {"roc": "ROC", "precision_recall": "Precision and recall"}
 COUNTS = ["positives", "negatives"]
@@ -29,7 +29,8 @@ def render_curves(
 ) -> RenderableType:
     def parts() -> Iterator[RenderableType]:
         total = response.total
-        yield title(request.selection, request.class_name, period(total.start, total.end))
+        version = chosen_version(request, response)
+        yield title(request.selection, version, request.class_name, period(total.start, total.end))
         for curves in (total, *response.slices):
             whose = "" if curves is total else f" of {segment_name(curves.segments, request.by)}"
             for name in names:

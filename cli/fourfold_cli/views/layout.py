@@ -21,8 +21,25 @@ def sections(parts: Iterable[RenderableType | None]) -> Group:
 
 def title(selection: pb.Selection, *details: str) -> Text:
     where = [f"{key}={value}" for key, value in sorted(selection.where.items())]
-    rest = "".join(f"  {detail}" for detail in (*where, *details) if detail)
+    rest = "".join(f"  {detail}" for detail in (version_of(selection), *where, *details) if detail)
     return Text.assemble(text(selection.monitor, "bold"), text(rest, "dim"))
+
+
+def version_of(message: pb.Selection | pb.GetThresholdResponse | pb.GetCurvesResponse) -> str:
+    """Names the version that a selection or an answer is for, if there is one."""
+    if not message.HasField("version"):
+        return ""
+    return f"version {message.version}" if message.version else "rows without a version"
+
+
+def chosen_version(
+    request: pb.GetThresholdRequest | pb.GetCurvesRequest,
+    response: pb.GetThresholdResponse | pb.GetCurvesResponse,
+) -> str:
+    """For a title: which versions the answer is for, unless the selection says so."""
+    if request.selection.HasField("version"):
+        return ""
+    return version_of(response) or ("versions pooled" if request.pool_versions else "")
 
 
 def coverage(part: pb.Slice, kind: int = pb.KIND_BINARY) -> str:

@@ -51,6 +51,7 @@ def render_monitor(response: pb.GetMonitorResponse) -> RenderableType:
         "rows rejected": count(status.rejected),
         "rows dropped by clients": count(status.dropped),
         "duplicate ids": count(status.duplicates),
+        "conflicts (among rejected)": count(status.conflicts),
         "ids waiting for a label": count(status.waiting),
         "labels without a prediction": count(status.unmatched_labels),
         "labels that expired unmatched": count(status.expired_labels),

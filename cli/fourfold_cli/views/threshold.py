@@ -8,7 +8,7 @@ from fourfold.messages import enum_name
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_cli import terminal
 from fourfold_cli.terminal import ABSENT, Cell, bullets, count, fitted, optional, period, text
-from fourfold_cli.views.layout import ROW_LIMIT, left_out, sections, title
+from fourfold_cli.views.layout import ROW_LIMIT, chosen_version, left_out, sections, title
 
 RATES = ("precision", "recall", "flag_rate")
 
@@ -81,7 +81,12 @@ def render_threshold(
     undefined = [f"{name}: {choice.undefined}" for name, choice in rules if choice.undefined]
     return sections(
         [
-            title(request.selection, request.class_name, period(response.start, response.end)),
+            title(
+                request.selection,
+                chosen_version(request, response),
+                request.class_name,
+                period(response.start, response.end),
+            ),
             advice(response),
             best_and_current(response, width),
             point_table("by rule", chosen, width) if chosen else None,
