@@ -67,16 +67,20 @@ def test_the_printed_threshold_does_what_the_table_says(fourfold, name, rows):
         flagged = rows.score >= threshold
         return (flagged & ~rows.label).sum() + 5 * (~flagged & rows.label).sum()
 
-    output = fourfold("threshold", name, *COSTS, "--by", "version", "--bootstrap").stdout
+    output = fourfold(
+        "threshold", name, "--pool-versions", *COSTS, "--by", "version", "--bootstrap"
+    ).stdout
     printed = float(output.partition("score >= ")[2].split()[0])
     assert cost(printed) == min(map(cost, rows.score))
     assert f"saves {cost(0.5) - cost(printed)} " in output
 
 
 def test_constraints(fourfold, name, rows):
-    best = fourfold.json("threshold", name, "--min-recall", 0.9)["best"]
+    best = fourfold.json("threshold", name, "--pool-versions", "--min-recall", 0.9)["best"]
     assert 0.9 <= recall_score(rows.label, rows.score >= best["threshold"]) < 0.91
-    result = fourfold("threshold", name, "--min-recall", 0.9, "--max-flag-rate", 0.1, exit=1)
+    result = fourfold(
+        "threshold", name, "--pool-versions", "--min-recall", 0.9, "--max-flag-rate", 0.1, exit=1
+    )
     assert "No threshold fits" in result.stdout
 
 
@@ -113,8 +117,10 @@ def test_compare(fourfold, name, rows):
 
 def test_curves(fourfold, name, rows):
     top = rows.nlargest(60, "score")
-    assert f"{top.label.mean():.4f}" in fourfold("curves", name).stdout
-    assert len(fourfold.json("curves", name, "--points", 20)["total"]["roc"]) <= 20
+    assert f"{top.label.mean():.4f}" in fourfold("curves", name, "--pool-versions").stdout
+    assert (
+        len(fourfold.json("curves", name, "--pool-versions", "--points", 20)["total"]["roc"]) <= 20
+    )
 
 
 def test_watch_prints_a_line_for_each_change(fourfold, name, rows):

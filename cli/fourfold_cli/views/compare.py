@@ -8,7 +8,12 @@ from fourfold_cli.terminal import ABSENT, Cell, bullets, figure, interval, perio
 from fourfold_cli.views.layout import coverage, sections, title
 
 ROOMY = 90  # The terminal width from which the table fits with its usual padding.
-TESTS = {"delong": "DeLong's test", "mcnemar": "McNemar's test", "jackknife": "Jackknife"}
+TESTS = {
+    "delong": "DeLong's test",
+    "mcnemar": "McNemar's test",
+    "jackknife": "Jackknife",
+    "independent": "Not in pairs",
+}
 
 
 def render_comparison(
