@@ -117,7 +117,9 @@ def _choose(pool: IdRecords, owner: Array, version: Array, replacing: Array) -> 
     candidates = np.flatnonzero(pool.predicted)
     order = stable_order(slot := owner[candidates] << _VERSION_BITS | version[candidates])
     candidates, is_first = candidates[order], starts_of_runs(slot[order])
-    new = int(np.count_nonzero(pool.received[candidates[is_first]] == 0))
+    is_held = pool.received[candidates] > 0
+    is_first |= is_held  # Held versions look alike once the monitor's `version_key` has changed.
+    new = int(np.count_nonzero(is_first & ~is_held))
     if is_first.all():
         return _Choice(candidates, candidates[:0], candidates[:0], new)
     takes_over = is_first | replacing[candidates]
