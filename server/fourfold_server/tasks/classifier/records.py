@@ -38,6 +38,11 @@ def early_label(state: State, name: str) -> int | None:
     return _FIRST_EARLY - state.early_labels[name]
 
 
+def _turns(times: Array, ranks: Array) -> Array:
+    """The order of labels. Of those given the very same time, arrival must not decide."""
+    return np.where(times > 0, times | np.minimum(ranks, BY_RECEIPT - 1), 0)
+
+
 @cache
 def _blank(columns: tuple[Column, ...]) -> tuple[Array, np.dtype[np.void]]:
     """The words of the record of an id about which nothing is known, and their type."""
@@ -98,19 +103,33 @@ class RowRecords(IdRecords):
         if labels:
             order = stable_order(labels["owner"])
             owner, actual = labels["owner"][order], labels.full("actual")[order]
-            # Of labels that were given the very same time, the order of arrival must not decide.
             times, is_first = labels.full("label_time")[order], starts_of_runs(owner)
-            times = np.where(times > 0, times | actual % (BY_RECEIPT - 1), 0)
-            wins = times >= np.maximum(running_max(times, is_first), old["label_time"][owner])
+            rank = self._ranks_by_name()
+            turns = _turns(times, rank[actual])
+            held = _turns(old["label_time"][owner], rank[old["actual"][owner]])
+            wins = turns >= np.maximum(running_max(turns, is_first), held)
             order, owner, actual = order[wins], owner[wins], actual[wins]
             replaced = np.where(starts_of_runs(owner), old["actual"][owner], np.roll(actual, 1))
-            changing[order] = (replaced != NO_CLASS) & (replaced != actual)
+            changing[order] = (replaced != NO_CLASS) & (rank[replaced] != rank[actual])
             new._records["actual"][owner] = actual  # The last assignment wins.
             new._records["label_time"][owner] = times[wins]
         new._name_early_labels(predicted)
         relabelled = new._records["actual"] != old["actual"]
         touched = relabelled | (new._records["label_time"] != old["label_time"])
         return Labelling(new, touched, relabelled, changing)
+
+    def _ranks_by_name(self) -> Array:
+        """For each value of `actual`, its name's place in sorted order. A retraction comes last.
+
+        Numbers would not do: a label that waits by name has another number than its class.
+        """
+        classes, find = self._monitor.settings.classes, self._task.class_finder()
+        early = [
+            name if (number := find(name)) is None else classes[number]
+            for name in reversed(self._monitor.state.early_labels)
+        ]
+        names, ranks = np.unique([*classes, *early], return_inverse=True)
+        return np.append(ranks, len(names))
 
     def _name_early_labels(self, predicted: Array) -> None:
         """Give the early labels that now have a prediction their classes' numbers."""
