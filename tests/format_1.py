@@ -3,6 +3,9 @@
 It has blocks, a journal, waiting ids and unmatched labels for each kind of monitor.
 """
 
+import gzip
+from pathlib import Path
+
 import numpy as np
 import pytest
 from sklearn import metrics
@@ -11,6 +14,7 @@ import fourfold
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import LocalServer
 
+STORE = Path(__file__).with_name("store") / "format-1.db.gz"
 START, DAY = 1_800_000_000, 86_400
 
 ROW = np.arange(120)
@@ -33,6 +37,12 @@ class Clock:
 
     def __call__(self):
         return self.now
+
+
+def unpacked(fixture, folder):
+    path = folder / fixture.stem
+    path.write_bytes(gzip.decompress(fixture.read_bytes()))
+    return path
 
 
 def _predict(client, rows):

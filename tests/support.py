@@ -68,6 +68,13 @@ class Clock:
         self._skipped += seconds
 
 
+def environment_running(folder, code):
+    """The environment in which a child Python runs this code first. It is kept in the folder."""
+    Path(folder, "sitecustomize.py").write_text(code)
+    paths = [str(folder), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return {"PYTHONPATH": os.pathsep.join(paths)}
+
+
 class SystemClock:
     """`time.time` as a child process sees it, which can be set wrong while the child runs."""
 
@@ -79,9 +86,7 @@ time.time = lambda: right() + int(error.read_text())
 
     def __init__(self, folder):
         self._file = Path(tempfile.mkdtemp(dir=folder), "error")
-        self._file.with_name("sitecustomize.py").write_text(self._PATCH)
-        paths = [str(self._file.parent), *filter(None, [os.environ.get("PYTHONPATH")])]
-        self.environment = {"PYTHONPATH": os.pathsep.join(paths)}
+        self.environment = environment_running(self._file.parent, self._PATCH)
         self.set_wrong_by(0)
 
     def set_wrong_by(self, seconds):

@@ -8,10 +8,13 @@ import grpc
 import numpy as np
 import pytest
 
+import format_1_wide
 import fourfold
 import support
+from format_1 import unpacked
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import LocalServer
+from fourfold_server.errors import StartupError
 from operations.rig import Scrape
 
 ROWS, PAGE = 20_000, 8_192
@@ -33,7 +36,7 @@ def overwrite(path, content, place, junk):
     with closing(sqlite3.connect(path)) as connection:
         (value,) = connection.execute(content).fetchone()
     data = bytearray(path.read_bytes())
-    sample = value if len(value) < 32 else value[len(value) // 2 :][:16]
+    sample = value if len(value) < 100 else value[len(value) // 2 :][:16]
     start = data.rindex(sample) // PAGE * PAGE + place
     data[start : start + len(junk)] = junk
     path.write_bytes(data)
@@ -76,12 +79,34 @@ def test_a_damaged_page_of_one_monitor_costs_no_other(store, place):
     assert labelled_after_labelling(partial) == labelled_after_labelling(whole) == (ROWS, 1)
 
 
-def test_a_backup_saves_the_ids_around_a_damaged_page(store):
-    with closing(sqlite3.connect(store, isolation_level=None)) as connection:
-        connection.execute("DELETE FROM arrivals")  # So that each hash stands in the file once.
-        connection.execute("VACUUM")
-    overwrite(store, f"SELECT hash FROM ids ORDER BY hash LIMIT 1 OFFSET {ROWS // 2}", 0, b"\xff")
+def test_a_damaged_page_of_ids_costs_a_backup_only_that_monitors_ids(store):
+    with LocalServer(store) as server, fourfold.Client(server.address) as client:
+        client.monitor("bad").send(np.full(ROWS, 0.9), ids=IDS)
+    overwrite(store, "SELECT data FROM id_pages ORDER BY key DESC LIMIT 1 OFFSET 400", 0, b"\xff")
+    copy, outcome = back_up(store)
+    assert outcome.returncode == 2
+    assert "left out: the ids of monitor 'bad'" in outcome.stderr
+    assert labelled_after_labelling(copy) == (ROWS, 2)
+    with LocalServer(copy) as server, fourfold.Client(server.address) as client:
+        assert client.monitor("bad").send([0.9], ids=[0]).duplicates == 0
+        report = client.monitor("bad").report()
+    assert (report.predictions, report.status.waiting) == (2 * ROWS + 1, 1)
+
+
+def test_damaged_ids_of_format_1_stop_the_migration_and_a_backup_saves_the_rest(tmp_path, tmp_path_factory):
+    def waiting(store):
+        with (
+            LocalServer(store, clock=lambda: format_1_wide.END) as server,
+            fourfold.Client(server.address) as client,
+        ):
+            return sum(client.monitor(m).report().status.waiting for m in format_1_wide.MONITORS)
+
+    before = waiting(unpacked(format_1_wide.STORE, tmp_path_factory.mktemp("whole")))
+    store = unpacked(format_1_wide.STORE, tmp_path)
+    overwrite(store, "SELECT CAST(hash || record AS BLOB) FROM ids LIMIT 1 OFFSET 999", 0, b"\xff")
+    with pytest.raises(StartupError, match=r"damaged.*`fourfold backup`"):
+        waiting(store)
     copy, outcome = back_up(store)
     assert outcome.returncode == 2
     assert "% of the ids of every monitor" in outcome.stderr
-    assert 0.97 * ROWS < labelled_after_labelling(copy)[0] < ROWS
+    assert 0.8 * before < waiting(copy) < before

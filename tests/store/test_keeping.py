@@ -1,6 +1,5 @@
 """Backups, and stores from other versions."""
 
-import gzip
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -15,10 +14,10 @@ from fourfold_server.store import connect
 from fourfold_server.store.backup import backup, restore
 
 
-def test_a_store_of_format_1_opens_whole(store, tmp_path):
-    kept = tmp_path / "kept.db"
-    kept.write_bytes(gzip.decompress(Path(__file__).with_name("format-1.db.gz").read_bytes()))
-    restore(kept, store)
+def test_a_store_of_format_1_and_its_backup_open_whole(store, tmp_path):
+    kept = format_1.unpacked(format_1.STORE, tmp_path)
+    backup(str(kept), tmp_path / "backup.db")
+    restore(tmp_path / "backup.db", store)
     for location in (kept, store):
         format_1.finish_and_check(location)
 
@@ -47,13 +46,13 @@ def test_a_newer_format_is_refused_untouched(store):
     with LocalServer(store):
         pass
     with closing(connect(store)) as database, database.write() as transaction:
-        transaction.run("UPDATE fourfold SET format = 2")
-        transaction.run("DROP TABLE ids")
+        transaction.run("UPDATE fourfold SET format = 3")
+        transaction.run("DROP TABLE id_pages")
     before = Path(store).read_bytes() if "://" not in store else None
-    with pytest.raises(StartupError, match="store format 2"), LocalServer(store):
+    with pytest.raises(StartupError, match="store format 3"), LocalServer(store):
         pass
     with closing(connect(store, read_only=True)) as database, database.read() as transaction:
-        assert ("ids",) not in transaction.all("{tables}")
+        assert ("id_pages",) not in transaction.all("{tables}")
     assert before is None or Path(store).read_bytes() == before
 
 

@@ -58,7 +58,7 @@ def test_census_equals_a_pandas_join_across_a_kill(reference_data, store, tmp_pa
 def test_a_repeated_id_counts_once_and_the_last_label_wins(client):
     fraud = client.monitor("fraud")
     assert fraud.send([0.9, 0.9], ids=["tx", "tx"]).duplicates == 1
-    assert fraud.send([0.1], ids=["tx"]).duplicates == 1
+    assert fraud.send([0.9], ids=["tx"]).duplicates == 1
     fraud.label("tx", 0)
     fraud.label("tx", 1)
     client.flush()

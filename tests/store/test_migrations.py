@@ -157,14 +157,11 @@ def test_an_old_store_is_backed_up_in_its_own_format(old_store, tmp_path):
     check_served(str(tmp_path / "copy.db"), times_migrated=0)
 
 
-def test_a_half_migrated_store_is_neither_backed_up_nor_opened_by_the_old_release(
-    old_store, tmp_path
-):
-    with next_release(failing_at=3):
+def test_a_half_migrated_store_is_backed_up_in_the_earlier_format(old_store, tmp_path):
+    with next_release(failing_at=2):
         with pytest.raises(Killed):
             open_store(old_store)
-        with pytest.raises(StartupError, match="half migrated"):
-            backup(old_store, tmp_path / "copy.db")
-    assert not (tmp_path / "copy.db").exists()
+        assert backup(old_store, tmp_path / "copy.db") == []
     with pytest.raises(StartupError, match=f"has store format {PRESENT + 1}"):
         open_store(old_store)
+    check_served(str(tmp_path / "copy.db"), times_migrated=0)

@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 import support
-from format_1 import Clock
+from format_1 import Clock, unpacked
 from format_1_wide import ANSWERS, STORE, ask
 from fourfold_server import LocalServer
 from fourfold_server.store.backup import restore
@@ -17,9 +17,7 @@ from fourfold_server.store.backup import restore
 
 @pytest.fixture
 def kept(tmp_path):
-    path = tmp_path / "kept.db"
-    path.write_bytes(gzip.decompress(STORE.read_bytes()))
-    return path
+    return unpacked(STORE, tmp_path)
 
 
 def differences(recorded, given, path=""):
@@ -40,6 +38,21 @@ def differences(recorded, given, path=""):
         yield f"{path} was {recorded!r:.200} and is {given!r:.200}"
 
 
+def with_conflicts_as_duplicates(answer):
+    """The release took a repeat with other scores for a duplicate, and accepted it."""
+    if isinstance(answer, list):
+        return [with_conflicts_as_duplicates(each) for each in answer]
+    if not isinstance(answer, dict):
+        return answer
+    answer = {key: with_conflicts_as_duplicates(value) for key, value in answer.items()}
+    if conflicts := answer.get("conflicts"):
+        for name, sign in {"accepted": 1, "duplicates": 1, "rejected": -1}.items():
+            answer[name] += sign * conflicts
+        for name in answer.keys() & {"errors", "recentErrors"}:
+            answer[name] = [error for error in answer[name] if "`replace`" not in str(error)]
+    return answer
+
+
 def test_the_store_gives_its_recorded_answers(store, kept):
     if "://" in store:
         restore(kept, store)
@@ -53,7 +66,9 @@ def test_the_store_gives_its_recorded_answers(store, kept):
                 server.run_upkeep()
             wrong = []
             for method, request, recorded in stage["calls"]:
-                if found := list(differences(recorded, ask(server, stub, method, request))):
+                answer = with_conflicts_as_duplicates(ask(server, stub, method, request))
+                if found := list(differences(recorded, answer)):
+                    print(*found, sep="\n")
                     wrong.append(f"{method} {request!s:.200}: {len(found)} such as {found[0]}")
             assert not wrong, "\n".join([stage["name"], *wrong])
 
