@@ -31,6 +31,7 @@ class _Filter:
     words: Array
     loaded: int  # In pages of the filter. A run that a merge is still writing goes on growing.
     used: float = 0.0
+    first: int = 0  # A merge had taken the pages before this one when loading began.
 
 
 class FilterCache:
@@ -56,8 +57,10 @@ class FilterCache:
         count = run.pages * FILTER_WORDS
         wanted, first = places(keys, count), (run.start * count >> 32) // _PAGE_WORDS
         with self._lock:
+            if run.token in self._filters and first < self._filters[run.token].first:
+                self._drop(run.token)  # The store has been put back, and its merge with it.
             if run.token not in self._filters and self._make_room(count * WORD.itemsize):
-                self._add(run.token, _Filter(monitor, np.zeros(count, WORD), first))
+                self._add(run.token, _Filter(monitor, np.zeros(count, WORD), first, first=first))
             kept = self._filters.get(run.token)
         if kept is None:
             is_new = starts_of_runs(page := wanted // _PAGE_WORDS)
