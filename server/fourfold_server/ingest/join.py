@@ -144,7 +144,9 @@ def _renew(context: Context, before: IdRecords, labelling: Labelling, predicted:
     received = before.received.copy()
     if renewed.any():
         retention = context.monitor.settings.id_retention.seconds
-        received[renewed] = state.ids.admit(context.time.latest, retention)
+        # Never earlier than before, or an outdated record would outlive the one that hides it.
+        now = state.ids.admit(context.time.latest, retention)
+        received[renewed] = np.maximum(received[renewed], now)
     state.ids.note_held(before.received, before.predicted, before.labelled, -1)
     state.ids.note_held(received, predicted, after.labelled, 1)
     return received
