@@ -19,7 +19,12 @@ def prepare(database: Database) -> None:
     """Create the tables, or migrate them. Change nothing in a store that is not ours."""
     try:
         create_if_empty(database, store_format.FORMAT)
-        migrate(database)
+        try:
+            migrate(database)
+        except DamagedData as error:
+            raise DamagedData(
+                f"{error}; `fourfold backup` saves all that can be read, so serve or restore that"
+            ) from error
     except (DamagedData, Unavailable) as error:
         raise StartupError(f"cannot open {database.name}: {error}") from error
 
