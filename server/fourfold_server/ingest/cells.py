@@ -96,6 +96,12 @@ def segment_numbers(batches: Batches, transaction: Transaction, monitor: StoredM
     return numbers
 
 
+def lack_version(batches: Batches, monitor: StoredMonitor) -> Array:
+    """Which rows name no version."""
+    values, codes = _coded(batches, version_key(monitor.settings))
+    return np.array([not value for value in values]).take(codes)
+
+
 def _coded(batches: Batches, key: str) -> tuple[list[str], Array]:
     """One key's distinct values and each row's index into them. Rejects bad values."""
     memo: Memo = Memo(lambda _: len(memo))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fourfold_server.ingest.cells import event_times, segment_numbers
+from fourfold_server.ingest.cells import event_times, lack_version, segment_numbers
 from fourfold_server.ingest.context import Context
 from fourfold_server.ingest.join import join
 from fourfold_server.rows.batches import Batches, Receipt
@@ -58,10 +58,10 @@ def _read_predictions(context: Context, task: Task, batches: Batches) -> Predict
     rows, details = task.read_predictions(context.monitor, batches)
     read = {column.name: column.read(batches) for column in task.columns if column.read}
     rows = rows.replace(**read, time=event_times(batches, context.time).astype(np.int64))
-    rows = rows.replace(segment=segment_numbers(batches, context.transaction, context.monitor))
     if rows["role"].any():
-        unversioned = (rows["role"] != 0) & (context.versions.rank[rows["segment"]] == 0)
+        unversioned = (rows["role"] != 0) & lack_version(batches, context.monitor)
         batches.reject(unversioned, lambda _: "a shadow prediction needs a version")
+    rows = rows.replace(segment=segment_numbers(batches, context.transaction, context.monitor))
     check_declared(rows, task.columns)
     return Predictions(rows, details)
 
