@@ -50,7 +50,9 @@ class _Transaction(Transaction):
             END $$ LANGUAGE plpgsql;
             DROP TRIGGER IF EXISTS fence ON monitors;
             CREATE TRIGGER fence BEFORE INSERT OR UPDATE OR DELETE ON monitors
-                EXECUTE FUNCTION fourfold_fence()""",
+                EXECUTE FUNCTION fourfold_fence();
+            DROP TRIGGER IF EXISTS fence ON deleted;
+            CREATE TRIGGER fence BEFORE DELETE ON deleted EXECUTE FUNCTION fourfold_fence()""",
         "retire": "TRUNCATE",
         "tables": "SELECT tablename::text FROM pg_tables WHERE schemaname = current_schema()",
         "as_is": "ALTER TABLE journal ALTER counts SET STORAGE EXTERNAL;"
