@@ -108,11 +108,14 @@ class ServerProcess:
         self.command = [FOURFOLD, "serve", *map(str, places), *map(str, arguments)]
         self.process = None
 
-    def start(self):
+    def launch(self):
         with self.log.open("a") as log:
             self.process = subprocess.Popen(
                 self.command, stdout=log, stderr=log, env=self._environment
             )
+
+    def start(self):
+        self.launch()
         wait_until(self._is_ready)
         return self
 

@@ -4,6 +4,7 @@ The seed fixes the kinds and lengths of the faults. Which rows they strike is up
 """
 
 import argparse
+import json
 import logging
 import random
 import signal
@@ -12,6 +13,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -29,21 +31,25 @@ class Producer:
     """Logs simulated rows without pause, and keeps its own ledger of them.
 
     Labels go by a second client, and so often to another replica, before or after their rows.
+    A challenger scores some of the same ids in the shadow, and some labels are corrected.
     """
 
     def __init__(self, address, seed):
         self._random, self._name = random.Random(seed), f"p{seed}"
         # A short timeout makes the clients give up on a silent stream within a fault.
         self.clients = [fourfold.Client(address, timeout=3) for _ in range(2)]
-        self._rows, self._labels = (client.monitor(MONITOR) for client in self.clients)
+        self._rows = self.clients[0].monitor(MONITOR, version="champion")
+        self._labels = self.clients[1].monitor(MONITOR)
+        self._shadows = self.clients[1].monitor(MONITOR, version="challenger", shadow=True)
         self._later = []
         self.cells = Counter()  # By country, label and decision.
+        self.shadow_cells = Counter()  # By label and decision.
         self.logged = self.late_labels = self.recent = 0
 
     def run(self, stop):
         while not stop.wait(0.02):
             self._random.shuffle(self._later)
-            due, self._later = self._later[:8], self._later[8:]
+            due, self._later = self._later[:12], self._later[12:]
             for action in due:
                 action()
             for _ in range(10):
@@ -63,16 +69,19 @@ class Producer:
         self.cells[country, None if story == "no label" else label, int(score >= 0.5)] += 1
         if story == "labelled":  # With no id, only its batch's number keeps it from counting twice.
             self._rows.log(score, label=label, **row)
-        elif story == "no label":
-            self._rows.log(score, id=id_, **row)
-        else:
-            self.late_labels += 1
-            steps = [
-                lambda: self._rows.log(score, id=id_, **row),
-                lambda: self._labels.label(id_, label),
-            ]
-            steps.pop(story == "label first")()
-            self._later += steps
+            return
+        steps = [partial(self._rows.log, score, id=id_, **row)]
+        if story != "no label":
+            steps.append(partial(self._labels.label, id_, label, time=row["time"]))
+            if draw.random() < 0.3:  # The label that it corrects, which may well arrive after it.
+                wrong = partial(self._rows.label, id_, 1 - label, time=row["time"] - 1)
+                steps.append(wrong)
+        self.late_labels += len(steps) - 1
+        if draw.random() < 0.5:
+            steps.append(partial(self._shadows.log, other := draw.random(), id=id_, **row))
+            self.shadow_cells[None if story == "no label" else label, int(other >= 0.5)] += 1
+        steps.pop(story == "label first")()
+        self._later += steps
 
 
 class Cluster:
@@ -158,7 +167,7 @@ class Cluster:
     def inject_errors(self):
         """Errors that the server cannot know the meaning of, or that look like damage."""
         code = self.random.choice(["division_by_zero", "data_corrupted", "undefined_table"])
-        table = self.random.choice(["journal", "ids", "producers"])
+        table = self.random.choice(["journal", "id_pages", "producers"])
         support.run_sql(
             self.url,
             f"""CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
@@ -180,20 +189,29 @@ class Cluster:
         """Every replica's counts equal those of the producers. Returns the number of rows."""
         self.wait_for_acks()
         cells = sum((producer.cells for producer in self.producers), Counter())
-        rows = cells.total() + sum(producer.late_labels for producer in self.producers)
+        shadows = sum((producer.shadow_cells for producer in self.producers), Counter())
+        predictions = cells.total() + shadows.total()
+        rows = predictions + sum(producer.late_labels for producer in self.producers)
         waiting = sum(count for (_, label, _), count in cells.items() if label is None)
         for replica in self.replicas:
             support.wait_until(lambda r=replica: fetch(f"{r.http_url}/readyz").status == 200)
             request = pb.GetReportRequest(selection={"monitor": MONITOR}, by=["country"])
             report = support.stub_for(replica.address).GetReport(request)
             status = report.status
-            assert (status.predictions, status.accepted) == (cells.total(), rows), status
+            assert (status.predictions, status.accepted) == (predictions, rows), status
+            assert report.total.predictions == cells.total()
             assert (status.waiting, status.unmatched_labels) == (waiting, 0), status
             assert (status.duplicates, status.rejected, status.dropped) == (0, 0, 0), status
             for country, found in zip(COUNTRIES, report.slices, strict=True):
                 matrix = [[cells[country, actual, flag] for flag in (0, 1)] for actual in (0, 1)]
                 assert [row.counts for row in found.confusion.rows] == matrix, country
                 assert found.predictions == sum(n for key, n in cells.items() if key[0] == country)
+            challenger = support.stub_for(replica.address).GetReport(
+                pb.GetReportRequest(selection={"monitor": MONITOR, "version": "challenger"})
+            )
+            matrix = [[shadows[actual, flag] for flag in (0, 1)] for actual in (0, 1)]
+            assert [row.counts for row in challenger.total.confusion.rows] == matrix
+            assert challenger.total.predictions == shadows.total()
             recent = support.stub_for(replica.address).GetReport(
                 pb.GetReportRequest(selection={"monitor": MONITOR, "last": {"seconds": 86_400}})
             )
@@ -226,6 +244,9 @@ def run(faults, seed):
                 fault(cluster)
                 cluster.wait_for_acks()
         rows = cluster.check_ledger()
+        ((state,),) = support.run_sql(cluster.url, "SELECT state FROM monitors")
+        ids = json.loads(state)["ids"]
+        assert len(ids["runs"]) < ids["last_number"] / 2, "the ids were hardly merged"
     print(f"After {faults} faults, all replicas count the {rows:,} rows of the ledger once each.")
 
 

@@ -407,7 +407,8 @@ class Lists(History):
                 row.of.grades[item].append(((), grade))
 
     def take_label(self, known, time, retract, item, grade):
-        order, before = (self.now, math.inf) if time is None else (time, retract), known.grade_of(item)
+        order = (self.now, math.inf) if time is None else (time, retract)
+        before = known.grade_of(item)
         if order < known.retracted.get(item, ()):
             return False, False
         if retract:

@@ -93,7 +93,9 @@ def test_a_damaged_page_of_ids_costs_a_backup_only_that_monitors_ids(store):
     assert (report.predictions, report.status.waiting) == (2 * ROWS + 1, 1)
 
 
-def test_damaged_ids_of_format_1_stop_the_migration_and_a_backup_saves_the_rest(tmp_path, tmp_path_factory):
+def test_damaged_ids_of_format_1_stop_the_migration_and_a_backup_saves_the_rest(
+    tmp_path, tmp_path_factory
+):
     def waiting(store):
         with (
             LocalServer(store, clock=lambda: format_1_wide.END) as server,

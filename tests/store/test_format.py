@@ -1,8 +1,10 @@
-"""What stored data depends on, as the first release computed it.
+"""What stored data depends on.
 
 A value here changes only with a new `store_format.FORMAT` and its migration.
 """
 
+import json
+import struct
 from contextlib import closing
 
 import numpy as np
@@ -14,10 +16,12 @@ from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import LocalServer
 from fourfold_server.rows.batch import Batch, TextColumn
 from fourfold_server.rows.batches import Batches, Receipt
-from fourfold_server.rows.records import hash_ids, salted
+from fourfold_server.rows.records import WORD, Keys, Records, hash_ids, salted
 from fourfold_server.state import StoredMonitor
-from fourfold_server.store import connect
+from fourfold_server.store import connect, open_store
 from fourfold_server.store import counts as stored
+from fourfold_server.store.ids import index
+from fourfold_server.store.ids.runs import Entries
 from fourfold_server.store_format import GROUP_BITS, ITEM_BITS
 from fourfold_server.tally import codec
 from fourfold_server.tally.bins import bin_numbers
@@ -28,7 +32,8 @@ from fourfold_server.tasks.classifier import task as classifier
 from fourfold_server.tasks.classifier.records import RowRecords
 from fourfold_server.tasks.ranking import records as list_records
 from fourfold_server.tasks.ranking import statistics
-from fourfold_server.tasks.registry import completed
+from fourfold_server.tasks.registry import completed, task_of
+from store import wire
 
 NOW, DAY = 1_800_000_000, 86_400
 
@@ -49,17 +54,26 @@ def test_the_hashes_of_groups_and_items():
 
 PLACED = {"ids": ["x"], "times": [NOW - 90], "segments": {"shop": ["north"]}}
 MEASURED = {"weights": [2], "amounts": [30], **PLACED}
+# Each has settings, what is sent, and the record in format 1 and in format 2.
 RECORDS = {
     "a bare score": (
         {},
         lambda monitor: monitor.send([0.25], ids=["x"]),
         "00d2496b 0000 ffff 00d2496b 0000 0100 0000000000002840",
+        "00d2496b 0000 ffff 00d2496b 0000 0100 0000000000000000 00 0000000000002840",
     ),
-    "an early label": ({}, lambda monitor: monitor.send_labels(["x"], ["cat"]), "00d2496b 01"),
+    "an early label": (
+        {},
+        lambda monitor: monitor.send_labels(["x"], ["cat"]),
+        "00d2496b 01",
+        "00d2496b 0100 0000 00000000 0000 0000 ff0f008889725166",
+    ),
     "binary": (
         {},
         lambda monitor: monitor.send([0.75], [0], groups=["user-1"], **MEASURED),
         "00d2496b ffff feff a6d1496b 0200 0100"
+        "0000000000001040 000000000000f07f 0000000000003e40 e4721c8ae00a3b3e",
+        "00d2496b ffff feff a6d1496b 0200 0100 0000000000000000 00"
         "0000000000001040 000000000000f07f 0000000000003e40 e4721c8ae00a3b3e",
     ),
     "multi-class": (
@@ -69,18 +83,27 @@ RECORDS = {
         ),
         "00d2496b feff fdff a6d1496b 0200 0000 fdff 000000000000f07f 0000000000003e40"
         "0000000000002840 0000000000003840 0000000000001c40",
+        "00d2496b feff fdff a6d1496b 0200 0000 0000000000000000 00 fdff"
+        "000000000000f07f 0000000000003e40 0000000000002840 0000000000003840 0000000000001c40",
     ),
     "ranking": (
         {},
         lambda monitor: monitor.send_lists([["item-1", "item-2"]], [[0, 3]], **PLACED),
         "00d2496b a6d1496b 0200 0100 02000000"
         "c080d6aeda510100 597ee271a49c0100 597ee271a49c0100 0000000000000840",
+        "00d2496b a6d1496b 0200 01 00 02000000 01000000 00000000"
+        "c080d6aeda510100 597ee271a49c0100 597ee271a49c0100 0000000000000840 0000000000000000",
     ),
 }
 
 
-@pytest.mark.parametrize(("settings", "send", "expected"), RECORDS.values(), ids=RECORDS)
-def test_the_bytes_of_an_id_record(settings, send, expected, monkeypatch):
+def trimmed(records):
+    """The bytes of one record, less the zeros at its end."""
+    return records.end_to_end()[1].tobytes().rstrip(b"\0")
+
+
+@pytest.mark.parametrize(("settings", "send", "old", "expected"), RECORDS.values(), ids=RECORDS)
+def test_the_bytes_of_an_id_record(settings, send, old, expected, monkeypatch):
     written = []
 
     def watch(records):
@@ -96,7 +119,54 @@ def test_the_bytes_of_an_id_record(settings, send, expected, monkeypatch):
     with LocalServer(clock=lambda: NOW) as server, fourfold.Client(server.address) as client:
         client.apply_monitor("m", **settings)
         send(client.monitor("m"))
-    assert [records.data.tobytes() for records in written] == [bytes.fromhex(expected)]
+        settings = client.call("GetMonitor", pb.GetMonitorRequest(name="m")).monitor
+    assert [trimmed(records) for records in written] == [bytes.fromhex(expected).rstrip(b"\0")]
+
+    # A label of format 1 gets the time 1: before any that is sent on its own, and after a replay.
+    expected, old = bytearray.fromhex(expected), np.frombuffer(bytes.fromhex(old), np.uint8)
+    if settings.kind == pb.KIND_RANKING:
+        expected[-8] = 1
+    elif old[4]:
+        expected[16:24] = (1).to_bytes(8, "little")
+    assert trimmed(task_of(settings).upgraded(np.array([len(old)]), old)) == expected.rstrip(b"\0")
+
+
+def test_the_pages_of_a_run(store):
+    """Forty entries fill two pages. Only the last is long enough to have a tail."""
+    keys = Keys(np.arange(40, dtype=WORD) * (2**64 // 40), np.arange(40, dtype=WORD))
+    words = np.zeros((40, 10), WORD)
+    words[:, 0], words[:, 1], words[-1, 8:] = NOW, np.arange(40) << 8, (7, 9)
+    monitor = StoredMonitor(pb.Monitor(name="m"))
+    with closing(open_store(store)) as database, database.write() as transaction:
+        index.put(transaction, monitor, Entries(keys, Records.of_matrix(words)), NOW)
+        pages = dict(transaction.all("SELECT key, data FROM id_pages"))
+
+    # An entry is its hash and the bytes that vary: the length of its tail, and one of its head.
+    halves = zip(keys.high.tolist(), keys.low.tolist(), strict=True)
+    entries, bloom = [[], []], [0] * 16
+    for high, low in halves:
+        entries[high >> 63].append(struct.pack("<QIBB", high, low, 2 * (low == 39), low))
+        for shift in range(0, 30, 6):
+            bloom[high >> 60] |= 1 << (low >> shift & 63)
+    run, tails, filters = 1 << 28, 1 << 26, 2 << 26
+    assert pages == {
+        run: b"".join(entries[0]),
+        run + 1: b"".join(entries[1]),
+        run + tails + 1: struct.pack("<2Q", 7, 9),
+        run + filters: struct.pack("<16Q", *bloom),
+    }
+    ((_, *described),) = json.loads(monitor.state.as_json())["ids"]["runs"]
+    template, varying = "00" * 16 + "00d2496b" + "00" * 60, "fff80040" + "00" * 6
+    assert described == [2, template, varying, 1, 40, 16, 16, NOW, NOW, 0, 2**32, 0]
+
+
+def test_the_role_of_a_shadow_and_a_given_label_time_in_a_record(stub, monkeypatch):
+    written, put = [], index.put
+    monkeypatch.setattr(index, "put", lambda *given: written.append(given[2]) or put(*given))
+    rows = {"ids": ["x"], "scores": [0.25]}
+    wire.send(stub, "m", {"version": "2", "shadow": True}, predictions=rows)
+    wire.send(stub, "m", labels={"ids": ["x"], "labels": wire.text([1]), "times": [1.5]})
+    assert trimmed(written[-1].records)[16:25] == struct.pack("<qB", 1_500_000 << 12, 3)
 
 
 @pytest.mark.parametrize(

@@ -69,12 +69,14 @@ def test_batching_labelling_and_roll_ups_leave_binned_results_identical(store, c
 def test_expiry_and_deletion_give_the_room_back(store, server, client, clock):
     for name in ("kept", "deleted"):
         client.monitor(name).send(np.full(30_000, 0.5), ids=np.arange(30_000))
+    pages = stored(store, "SELECT count(*) FROM id_pages")
     client.delete_monitor("deleted")
     server.run_upkeep()
-    assert stored(store, "SELECT count(*) FROM ids") == 30_000
+    assert stored(store, "SELECT count(*) FROM id_pages") == pages / 2 > 0
+    assert stored(store, "SELECT count(*) FROM id_spaces") == 1
     clock.advance(91 * DAY)
     server.run_upkeep()
-    for table in ("ids", "arrivals", "producers", "deleted"):
+    for table in ("id_pages", "producers", "deleted"):
         assert stored(store, f"SELECT count(*) FROM {table}") == 0
     assert client.monitor("kept").report().predictions == 30_000
 

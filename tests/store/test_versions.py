@@ -90,6 +90,13 @@ def test_a_shadow_needs_a_version(model):
     assert (ack.rejected, ack.errors[0].reason) == (1, "a shadow prediction needs a version")
 
 
+def test_a_resent_batch_of_shadows_gets_the_ack_that_was_lost(stub):
+    rows = {"scores": [0.9] * 2, "segments": wire.segments(version=["2", ""])}
+    batch = {"predictions": rows, "producer": "p", "sequence": 1}
+    acks = [wire.send(stub, "m", {"shadow": True}, **batch) for _ in range(2)]
+    assert [(ack.resent, ack.accepted, ack.rejected) for ack in acks] == [(0, 1, 1), (1, 1, 1)]
+
+
 def test_a_replay_does_not_undo_a_correction(model):
     model.predict({"a": 1}, {"a": 0})
     assert model.label("a", 0, retract=True).labels_changed == 1

@@ -12,14 +12,23 @@ from fourfold_server import LocalServer
 from fourfold_server.errors import Invalid
 from fourfold_server.metrics.estimate import Estimate
 from fourfold_server.metrics.metric import NOT_NEGATIVE, Direction, Metric
-from fourfold_server.rows.records import Records
-from fourfold_server.rows.schema import RECEIVED, SEGMENT, TIME, Column, record_type
+from fourfold_server.rows.records import WORD, Records
+from fourfold_server.rows.schema import (
+    RECEIVED,
+    REPLACE,
+    ROLE,
+    SEGMENT,
+    TIME,
+    Column,
+    is_shadow,
+    record_type,
+)
 from fourfold_server.tally.counts import Counts, total
 from fourfold_server.tally.table import Table
 from fourfold_server.tasks import registry
 from fourfold_server.tasks.ranking import metrics as ranking
 from fourfold_server.tasks.ranking.statistics import ADDED
-from fourfold_server.tasks.task import IdRecords, Predictions, Task
+from fourfold_server.tasks.task import IdRecords, Labelling, Predictions, Task
 
 ITEMS = ["u", "v", "w"]
 
@@ -72,10 +81,14 @@ class Regression(Task):
     """Scores are estimates of a number, and labels spell out the true one."""
 
     name, contents = "regression", ("predictions", "labels")
+    prediction_name = "estimate"
     columns = (
         RECEIVED,
         TIME,
         SEGMENT,
+        ROLE,
+        REPLACE,
+        Column("label_time", "<i8"),
         Column("estimate", "<f8", np.nan),
         Column("truth", "<f8", np.nan),
     )
@@ -100,14 +113,20 @@ class Regression(Task):
 
     def inline_labels(self, predictions):
         rows = predictions.rows
-        labels = Table(len(rows), **{name: rows[name] for name in ("owner", "order", "truth")})
+        labels = Table(len(rows), **{name: rows[name] for name in ("owner", "truth")})
         return labels.take(~np.isnan(rows.full("truth")))
 
     def records(self, monitor, stored):
-        layout = record_type(self.columns)
-        records = stored.padded(layout.itemsize).view(layout).ravel()
-        records[stored.lengths == 0] = tuple(column.default for column in self.columns)
+        records = stored.matrix(_RECORD.itemsize // 8).view(_RECORD).ravel()
+        for name in ("estimate", "truth"):
+            records[name][records["received"] == 0] = np.nan
         return Estimates(monitor, records)
+
+    def records_of(self, monitor, predictions):
+        new = self.records(monitor, Records.absent(len(predictions.rows)))
+        for name in ("time", "segment", "role", "estimate"):
+            new.records[name] = predictions.rows.full(name)
+        return new
 
     def count(self, monitor, predictions):
         yield _errors(monitor, predictions.rows.full)
@@ -116,34 +135,62 @@ class Regression(Task):
         return ["mae"]
 
 
+_RECORD = record_type(Regression.columns)
+
+
 def _errors(monitor, column):
     error = abs(column("estimate") - column("truth"))
     totals = np.column_stack([~np.isnan(error), np.nan_to_num(error)])
-    bucket = monitor.bucket(column("time"))
-    return Counts(lists=Table(len(error), bucket=bucket, segment=column("segment"), totals=totals))
+    cells = {"bucket": monitor.bucket(column("time")), "segment": column("segment")}
+    table = Table(len(error), totals=totals, **cells)
+    return Counts(lists=table.replace(shadow=is_shadow(column("role"))))
 
 
 class Estimates(IdRecords):
     def __init__(self, monitor, records):
-        self._monitor, self._records = monitor, records
+        self._monitor, self.records = monitor, records
         self.received, self.time = records["received"], records["time"]
-        self.predicted, self.labelled = ~np.isnan(records["estimate"]), ~np.isnan(records["truth"])
+        self.segment, self.role = records["segment"], records["role"]
 
-    def joined(self, predictions, labels):
-        new, rows = self._records.copy(), predictions.rows
-        for name in ("time", "segment", "estimate"):
-            new[name][rows["owner"]] = rows[name]
-        new["truth"][labels.full("owner")] = labels["truth"]
-        return Estimates(self._monitor, new), np.isin(np.arange(len(new)), labels["owner"])
+    @property
+    def predicted(self):
+        return ~np.isnan(self.records["estimate"])
 
-    def change_from(self, old, changed):
-        before, after = (each._records[changed & each.predicted] for each in (old, self))
-        taken_back = _errors(self._monitor, before.__getitem__).map(Table.negated)
-        return total([taken_back, _errors(self._monitor, after.__getitem__)])
+    @property
+    def labelled(self):
+        return ~np.isnan(self.records["truth"])
 
-    def encoded(self, chosen):
-        records = self._records[chosen]
-        return Records(np.full(len(records), records.itemsize), records.view(np.uint8))
+    def take(self, index):
+        return Estimates(self._monitor, self.records[index])
+
+    def plus(self, *others):
+        parts = [each.records for each in (self, *others)]
+        return Estimates(self._monitor, np.concatenate(parts, dtype=_RECORD))
+
+    def fingerprints(self):
+        return self.records["estimate"]
+
+    def labelled_by(self, labels, predicted):
+        new, touched = self.take(np.arange(len(predicted))), np.zeros(len(predicted), bool)
+        changing = np.zeros(len(labels), bool)
+        columns = (labels.full(name) for name in ("owner", "truth", "label_time"))
+        for row, (owner, truth, time) in enumerate(zip(*columns, strict=True)):
+            if time >= (record := new.records[owner])["label_time"]:
+                changing[row] = abs(record["truth"] - truth) > 0
+                record["truth"], record["label_time"], touched[owner] = truth, time, True
+        return Labelling(new, touched, touched, changing)
+
+    def with_labels(self, source, index):
+        for name in ("truth", "label_time"):
+            self.records[name] = source.records[name][index]
+        return self
+
+    def change_from(self, old, taken_back, counted):
+        before = _errors(self._monitor, old.records[taken_back].__getitem__).map(Table.negated)
+        return total([before, _errors(self._monitor, self.records[counted].__getitem__)])
+
+    def encoded(self):
+        return Records.of_matrix(self.records.view(WORD).reshape(-1, _RECORD.itemsize // 8))
 
 
 def test_a_new_task_needs_only_its_entry_in_the_registry(server, client, stub, clock, monkeypatch):
