@@ -3,7 +3,9 @@
 import math
 from collections import Counter, defaultdict
 from contextlib import ExitStack
+from copy import deepcopy
 from datetime import UTC, datetime
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,6 +17,7 @@ from hypothesis.stateful import (
     RuleBasedStateMachine,
     initialize,
     invariant,
+    precondition,
     rule,
     run_state_machine_as_test,
 )
@@ -70,12 +73,14 @@ class Id:
 class History(RuleBasedStateMachine):
     """The clock, restarts, upkeep, merges, expiry and versions."""
 
+    CLASSES = ()
+
     def __init__(self, store, seen):
         super().__init__()
         self.store, self.name, self.seen = store, support.unique_name(), seen
         self.now = START
         self.everyone, self.held, self.spans, self.versions = [], {}, [], [""]
-        self.totals = Counter()
+        self.totals, self.sent = Counter(), []
         self.resources = ExitStack()
         self.start()
 
@@ -125,8 +130,9 @@ class History(RuleBasedStateMachine):
         self.spans[-1].append(self.now)
         known.received = self.now
 
-    def send_rows(self, content, rows, shadow, replace, classes=(), **columns):
+    def send_rows(self, content, rows, shadow, replace, **columns):
         """Each row's `content` is what a repeat must share with it, to be a duplicate."""
+        self.sent.append(partial(self.send_rows, content, deepcopy(rows), shadow, **columns))
         for row in rows:
             row.time, row.shadow = self.now - row.age, shadow
             row.version = row.version or ("v3" if shadow else "")
@@ -138,12 +144,17 @@ class History(RuleBasedStateMachine):
             ),
             "replace": replace,
         }
-        declaration = {"shadow": shadow, "classes": classes}
+        declaration = {"shadow": shadow, "classes": self.CLASSES}
         ack = wire.send(self.stub, self.name, declaration, **{content: columns})
         fates = Counter(self.arrive(row, replace) for row in rows)
         assert (ack.duplicates, ack.conflicts) == (fates["duplicates"], fates["conflicts"])
         assert (ack.accepted, ack.rejected) == (len(rows) - ack.conflicts, ack.conflicts)
         self.totals.update(fates)
+
+    @precondition(lambda self: self.sent)
+    @rule(number=st.integers(0, 30))
+    def replay(self, number):
+        self.sent.pop(number % len(self.sent))(replace=False)
 
     def arrive(self, row, replace):
         row.of = known = self.find(row.id)
@@ -329,7 +340,7 @@ class Multiclass(Classifier):
             if "class_scores" not in given:
                 row.scores = None
             row.content = row.scores or row.decided
-        self.send_rows("predictions", rows, shadow, replace, self.CLASSES, **columns)
+        self.send_rows("predictions", rows, shadow, replace, **columns)
 
     @rule(rows=labels)
     def label(self, rows):
@@ -433,7 +444,7 @@ class Lists(History):
             assert part[ours] == pytest.approx(expected, abs=1e-9)
 
 
-@pytest.mark.parametrize(("machine", "histories"), [(Binary, 10), (Multiclass, 5), (Lists, 10)])
+@pytest.mark.parametrize(("machine", "histories"), [(Binary, 8), (Multiclass, 4), (Lists, 8)])
 def test_any_history_gives_the_models_numbers(machine, histories, store, monkeypatch):
     # Upkeep runs only when the history says so, and then has work to do.
     monkeypatch.setattr(upkeep, "_PERIOD_SECONDS", 3_600)

@@ -12,17 +12,9 @@ from fourfold_server import LocalServer
 from fourfold_server.errors import Invalid
 from fourfold_server.metrics.estimate import Estimate
 from fourfold_server.metrics.metric import NOT_NEGATIVE, Direction, Metric
+from fourfold_server.rows import schema
 from fourfold_server.rows.records import WORD, Records
-from fourfold_server.rows.schema import (
-    RECEIVED,
-    REPLACE,
-    ROLE,
-    SEGMENT,
-    TIME,
-    Column,
-    is_shadow,
-    record_type,
-)
+from fourfold_server.rows.schema import RECEIVED, REPLACE, ROLE, SEGMENT, TIME, Column
 from fourfold_server.tally.counts import Counts, total
 from fourfold_server.tally.table import Table
 from fourfold_server.tasks import registry
@@ -135,7 +127,7 @@ class Regression(Task):
         return ["mae"]
 
 
-_RECORD = record_type(Regression.columns)
+_RECORD = schema.record_type(Regression.columns)
 
 
 def _errors(monitor, column):
@@ -143,7 +135,7 @@ def _errors(monitor, column):
     totals = np.column_stack([~np.isnan(error), np.nan_to_num(error)])
     cells = {"bucket": monitor.bucket(column("time")), "segment": column("segment")}
     table = Table(len(error), totals=totals, **cells)
-    return Counts(lists=table.replace(shadow=is_shadow(column("role"))))
+    return Counts(lists=table.replace(shadow=schema.is_shadow(column("role"))))
 
 
 class Estimates(IdRecords):
