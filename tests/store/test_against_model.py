@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import pytrec_eval
-from hypothesis import Phase, settings
+from hypothesis import Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -46,10 +46,10 @@ flags = st.sampled_from([False, False, True])
 
 def rows_of(**fields):
     common = {
-        "id": ids | st.just(""),
+        "id": st.sampled_from(["a", "a", "b", "b", "c", "d", ""]),
         "age": ages,
         "country": st.sampled_from(["", "DE", "FR"]),
-        "version": st.sampled_from(["", "v1", "v2", "v3"]),
+        "version": st.sampled_from(["v1", "v1", "v2", ""]),
     }
     return st.lists(st.builds(SimpleNamespace, **common, **fields), min_size=1, max_size=6)
 
@@ -444,7 +444,7 @@ class Lists(History):
             assert part[ours] == pytest.approx(expected, abs=1e-9)
 
 
-@pytest.mark.parametrize(("machine", "histories"), [(Binary, 8), (Multiclass, 4), (Lists, 8)])
+@pytest.mark.parametrize(("machine", "histories"), [(Binary, 6), (Multiclass, 4), (Lists, 6)])
 def test_any_history_gives_the_models_numbers(machine, histories, store, monkeypatch):
     # Upkeep runs only when the history says so, and then has work to do.
     monkeypatch.setattr(upkeep, "_PERIOD_SECONDS", 3_600)
@@ -455,7 +455,12 @@ def test_any_history_gives_the_models_numbers(machine, histories, store, monkeyp
     monkeypatch.setattr(Merger, "finish", Merger._step)
     monkeypatch.setattr(Merger, "keep_pace", lambda self, m: self._step(m.settings.name))
     quick = settings(max_examples=histories, stateful_step_count=30, phases=[Phase.generate])
+    wanted = {"duplicates", "conflicts", "replaced", "labels_changed", "expired_labels"}
+    wanted |= {"restarts in a merge", "expiries in a merge"}
     seen = Counter()
-    run_state_machine_as_test(lambda: machine(store, seen), settings=quick)
-    wanted = {"duplicates", "conflicts", "replaced", "labels_changed"}
-    assert wanted | {"restarts in a merge", "expiries in a merge"} <= set(+seen)
+    # Hypothesis leaves some rules out of each history, so go on until everything has happened.
+    for number in range(12):
+        run_state_machine_as_test(seed(number)(lambda: machine(store, seen)), settings=quick)
+        if wanted <= set(+seen):
+            break
+    assert wanted <= set(+seen)
