@@ -37,6 +37,10 @@ PARTS = {
     "scores": (*CELL, "of_class", "outcome", "score", "coarseness"),
     "groups": (*CELL, "group", "outcome", "score", "halvings"),
     "lists": CELL,
+    # An entry for each prediction of an id that has several. `values` is a vector of the task's.
+    "pairs": (*CELL, "id", "stratum", "actual", "decided", "decided_by", "cheapest", "values"),
+    # Where a bucket keeps only a sample of a stratum's pairs: how often its rate was halved.
+    "pair_rates": ("bucket", "stratum", "halvings"),
 }
 # The sums that say how much, each with the power of the weight in it. Adding one changes no format.
 SUMS = {
@@ -63,14 +67,16 @@ MINUTES_KEPT, HOURS_KEPT = 3 * HOUR, 7 * DAY
 UNSEGMENTED, OVERFLOW, FIRST_SEGMENT = range(3)
 
 # Each shard from 1 on holds a run of segments, so that a filter reads little and a block fits in
-# memory. These three are special.
+# memory. These four are special.
 UNSEGMENTED_SHARD = 0
 POOLED_SHARD = -1  # A second copy of the rows that have segments, summed over them.
 MIXED_SHARD = -2  # Any segments, until a bucket has enough entries to be worth spreading.
+PAIRS_SHARD = -3  # The pairs of all segments and their rates, which only comparisons read.
 
 # Texts are stored as the first bits of their XXH3 hashes.
 ID_BYTES = 12  # Among ten billion ids, the odds that any two collide are under one in a billion.
 GROUP_BITS = 63
+PAIR_BITS = 52  # Of an id among the pairs. A sample's rate takes up the first of them.
 ITEM_BITS = 49  # An item's hash need only differ within its list.
 
 HEAD_WORDS = 8  # Of an id record, which lie beside its hash. The rest are on a page of their own.

@@ -11,8 +11,16 @@ import pytest
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.state import StoredMonitor
-from fourfold_server.store_format import CELL, GROUP_BITS, NO_CLASS, PARTS, UNLABELLED
-from fourfold_server.tally import codec, groups
+from fourfold_server.store_format import (
+    CELL,
+    GROUP_BITS,
+    NO_CLASS,
+    NOT_SERVED,
+    PAIR_BITS,
+    PARTS,
+    UNLABELLED,
+)
+from fourfold_server.tally import codec, groups, pairs
 from fourfold_server.tally.bins import bin_numbers, lower_edges
 from fourfold_server.tally.counts import Counts, total
 from fourfold_server.tally.histogram import Histogram
@@ -47,6 +55,7 @@ class Classified:
             "rows": 1,
             "time": pick([60, 120][: self._spread]),
             "segment": pick([2, 0][: self._spread]),
+            "role": pick([0, NOT_SERVED][: self._spread]),
             "actual": self.label(),
             "decided": pick(classes),
             "decided_by": pick(2),
@@ -71,7 +80,8 @@ class Classified:
         """Each part's keys and measures, row by row."""
         parts = defaultdict(list)
         for row in rows:
-            cell, actual, weight = (row["time"] // 60, row["segment"]), row["actual"], row["weight"]
+            cell = row["time"] // 60, row["segment"], int(row["role"] == NOT_SERVED)
+            actual, weight = row["actual"], row["weight"]
             amount = weight * row["amount"]
             sums = [1, weight, weight**2, amount, amount**2]
             parts["decisions"].append(((*cell, actual, row["decided"], row["decided_by"]), sums))
@@ -93,13 +103,13 @@ class Classified:
         assert_same(self._histograms(counts["scores"]), self._binned(expected["scores"]))
 
         def sampled(halvings):
-            return [(k, s) for k, s in expected["groups"] if k[2] < 2 ** (GROUP_BITS - halvings)]
+            return [(k, s) for k, s in expected["groups"] if k[3] < 2 ** (GROUP_BITS - halvings)]
 
         halvings = next(h for h in count() if len(sampled(h)) <= groups.MAX_ROWS)
         sample = groups.thinned(counts["groups"]) if counts["groups"] else Table(0)
         assert sample["halvings"].max(initial=0) == halvings
         found = entries_of(sample, (*CELL, "group", "outcome", "score"))
-        assert_same([(key, sums) for key, sums in found if key[2]], sampled(halvings))
+        assert_same([(key, sums) for key, sums in found if key[3]], sampled(halvings))
 
     def _histograms(self, scores):
         for place, entries in scores.split(*CELL, "of_class"):
@@ -109,8 +119,8 @@ class Classified:
 
     def _binned(self, entries):
         """Each score at the lower edge of the finest bins that fit its histogram."""
-        for place in {key[:3] for key, _ in entries}:
-            own = [(key, sums) for key, sums in entries if key[:3] == place]
+        for place in {key[:4] for key, _ in entries}:
+            own = [(key, sums) for key, sums in entries if key[:4] == place]
             scores = np.array([key[-1] for key, _ in own])
             fitting = (d for d in range(52) if len(set(bin_numbers(scores, d))) <= self.max_bins)
             coarseness = next(fitting, 52)
@@ -188,13 +198,13 @@ def test_counts_and_their_negation_take_no_room(seed, classes):
 def test_lists_add_and_are_taken_back_though_older_vectors_are_shorter(seed):
     random = np.random.default_rng(seed)
     rows = [
-        {"rows": 1, "cell": tuple(random.integers(3, size=2)), "totals": random.random(width)}
+        {"rows": 1, "cell": tuple(random.integers([3, 3, 2])), "totals": random.random(width)}
         for width in random.integers(VECTOR - 2, VECTOR + 1, 40)
     ]
 
     def as_counts(row):
-        (bucket, segment), sign = row["cell"], row["rows"]
-        entry = Table(1, bucket=bucket, segment=segment, totals=[row["totals"]])
+        (bucket, segment, shadow), sign = row["cell"], row["rows"]
+        entry = Table(1, bucket=bucket, segment=segment, shadow=shadow, totals=[row["totals"]])
         return Counts(lists=entry if sign > 0 else entry.negated())
 
     changes = [[row] for row in (*rows, *map(taken_back, rows[: 2 * seed]))]
@@ -204,3 +214,42 @@ def test_lists_add_and_are_taken_back_though_older_vectors_are_shorter(seed):
         for row in rows[2 * seed :]
     ]
     assert_same(entries_of(counts["lists"], CELL), expected)
+
+
+@pytest.mark.parametrize("room", [ROOMY, 30], ids=["exact", "sampled"])
+def test_pairs_add_up_to_the_final_entries_of_the_ids_that_their_rates_name(
+    seed, room, monkeypatch
+):
+    monkeypatch.setattr(pairs, "MAX_ENTRIES", room)
+    random = np.random.default_rng(seed)
+    keys = ("bucket", "id", "stratum", "segment", "score")
+
+    def entry(id, version):
+        row = {"rows": 1, "bucket": random.integers(2), "id": id, "segment": version}
+        return {**row, "stratum": 0, "score": random.random(), "weight": random.choice([1, 0.1])}
+
+    def as_counts(row):
+        columns = {name: row[name] for name in (*keys[:-1], "weight")}
+        values = [[row["score"], np.nan][: random.integers(1, 3)]]  # Older vectors are shorter.
+        table = Table(1, **columns, values=values)
+        return Counts(pairs=table if row["rows"] > 0 else table.negated())
+
+    rows = [entry(id, v) for id in random.integers(1 << PAIR_BITS, size=60) for v in (2, 3)]
+    changes = [[row] for row in rows]
+    corrections = [{"stratum": 1}] * 4 + [{"stratum": 2}] * 40 + [{"score": 0.5}, {"weight": 7}] * 9
+    for index, correction in zip(random.integers(len(rows), size=62), corrections, strict=True):
+        old, rows[index] = rows[index], {**rows[index], **correction}
+        changes.append([taken_back(old), rows[index]])
+    counts = summed_anyhow(random, changes, lambda some: total([*map(as_counts, some)]), ROOMY)
+    sample = pairs.PairSample().plus(counts["pairs"], counts["pair_rates"])
+    halvings = np.pad(sample.halvings, (0, 3))
+    expected = [
+        (tuple(row[key] for key in keys), [1, row["weight"], 1, 0, 0])
+        for row in rows
+        if row["id"] < 2 ** (PAIR_BITS - halvings[row["stratum"]])
+    ]
+    found = sample.entries.replace(score=sample.entries["values"][:, 0])
+    assert_same(entries_of(found, keys), expected)
+    assert 4 <= len(expected) <= room
+    assert halvings.any() == (room < ROOMY)
+    assert halvings[1] == 0  # The rare stratum is whole.

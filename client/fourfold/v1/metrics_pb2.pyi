@@ -2905,7 +2905,9 @@ class Pairing(google.protobuf.message.Message):
     labelled: builtins.float
     """Those of the used ones that have a label."""
     only_baseline_right: builtins.float
-    """Of the used ids, those that only the baseline decided rightly. Absent for ranked lists."""
+    """Of the shared ids, those that only the baseline decided rightly. An estimate, if they are
+    sampled. Absent for ranked lists, and where decisions are undefined.
+    """
     only_candidate_right: builtins.float
     """Those that only the candidate decided rightly."""
     def __init__(
@@ -2947,7 +2949,7 @@ class Difference(google.protobuf.message.Message):
     """Why a difference that has a value has no p-value."""
     test: builtins.str
     """Where the interval and the p-value come from: "delong", "mcnemar" or "jackknife" for pairs, and
-    "independent" otherwise.
+    "independent" otherwise. Empty for a count of paired rows, which is not tested.
     """
     @property
     def baseline(self) -> global___Value:

@@ -7,20 +7,31 @@ import numpy as np
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import limits
 from fourfold_server.answers import options
+from fourfold_server.answers.formulas import Formulas
 from fourfold_server.answers.messages import slice_header
+from fourfold_server.answers.paired import PairedComparison
 from fourfold_server.answers.slices import Reporter
-from fourfold_server.errors import Conflict
+from fourfold_server.errors import Conflict, Invalid
 from fourfold_server.metrics.difference import difference
-from fourfold_server.metrics.evaluation import MetricValue, resample
+from fourfold_server.metrics.evaluation import Evaluation, MetricValue, resample
 from fourfold_server.metrics.resampling import cells
 from fourfold_server.query.queries import Queries
+from fourfold_server.query.shared_ids import SharedIds
 from fourfold_server.tasks.task import put_value
 
-ASSUMPTION = (
-    "The two selections are treated as independent samples. If they share rows, as when two "
-    "models score the same traffic, the intervals are usually too wide and the p-values too "
-    "large. No correction is made for comparing several metrics."
+_INDEPENDENT = (
+    "The two selections are treated as independent samples{why}. If they share rows, as when two "
+    "models score the same traffic, the intervals are usually too wide and the p-values too large."
 )
+_PAIRED = (
+    "The two versions are compared in pairs, on {ids} that both scored. Their other rows are left "
+    "out, and ids are taken to be independent of each other."
+)
+_UNPAIRED = " A metric whose test is `independent` has no paired value, and rests on all the rows."
+_UNCORRECTED = " No correction is made for comparing several metrics."
+# With less than this, all the rows say more than the pairs do.
+_LEAST_SHARED = 0.1  # Of the smaller side's rows.
+_FEWEST_SAMPLED = 1_000
 _COUNT = "it is a count, which has no sampling error"
 _NO_SPREAD = "the rows of a selection are too few, or too much alike, to show how it varies"
 
@@ -39,19 +50,28 @@ def compare(queries: Queries, request: pb.CompareRequest) -> pb.CompareResponse:
     if not names:
         offered = candidate.comparable()
         names = [name for name in baseline.comparable() if name in offered]
-    out = pb.CompareResponse(
-        baseline=baseline.header, candidate=candidate.header, assumption=ASSUMPTION
-    )
-    sides = [side.values(names, request.bootstrap) for side in (baseline, candidate)]
-    for name, before, after in zip(names, *sides, strict=True):
-        change, p_value = difference(before, after)
-        entry = out.differences.add(metric=name, p_value=p_value)
-        put_value(entry.baseline, before)
-        put_value(entry.candidate, after)
-        put_value(entry.difference, change)
-        if change.value is not None and p_value is None:
+    out = pb.CompareResponse(baseline=baseline.header, candidate=candidate.header)
+    ids = queries.shared_ids(request.baseline, request.candidate)
+    entries: dict[str, pb.Difference] = {}
+    if ids is None or not (ids.baseline or ids.is_sampled):
+        out.assumption = _INDEPENDENT.format(why="")
+    elif why := _why_not_paired(ids, min(out.baseline.predictions, out.candidate.predictions)):
+        out.assumption = _INDEPENDENT.format(why=f", since {why}")
+    else:
+        pairing, entries = _paired(baseline, candidate, ids, names, request.bootstrap)
+        out.pairing.CopyFrom(pairing)
+        used = f"a sample of {pairing.used:,.0f} of about" if ids.is_sampled else "the"
+        out.assumption = _PAIRED.format(ids=f"{used} {pairing.shared:,.0f} ids")
+        out.assumption += _UNPAIRED if len(entries) < len(names) else ""
+    out.assumption += _UNCORRECTED
+    rest = [name for name in names if name not in entries]
+    entries |= _independent(baseline, candidate, rest, request.bootstrap)
+    for name in names:
+        entry = entries[name]
+        if entry.difference.HasField("value") and not entry.HasField("p_value"):
             is_count = all(metric.is_count for metric in baseline.formulas.metrics_for([name]))
             entry.untested = _COUNT if is_count else _NO_SPREAD
+        out.differences.append(entry)
     return out
 
 
@@ -60,20 +80,87 @@ class _Side:
         result = queries.select(selection)
         reporter = Reporter(queries, result.monitor, pb.GetReportRequest(selection=selection))
         self.header, self.formulas = slice_header(result.total), reporter.formulas
-        self._evaluation = reporter.evaluate(result.total)
+        self.evaluation = reporter.evaluate(result.total)
 
     def comparable(self) -> list[str]:
         counts = {metric.name for metric in self.formulas.metrics if metric.is_count}
-        names = [name for name in self._evaluation.of_slice() if name not in counts]
+        names = [name for name in self.evaluation.of_slice() if name not in counts]
         return [*names, *self.formulas.composites]
 
-    def values(self, names: Sequence[str], message: pb.Bootstrap) -> list[MetricValue]:
-        """The named metrics, each with an interval from its formula, or else by resampling."""
-        evaluation = self._evaluation
-        found = {name: self.formulas.value(name, evaluation) for name in names}
-        unsure = [n for n in names if n in self.formulas.composites or not found[n].interval]
-        wanted = self.formulas.metrics_for(unsure)
-        bootstrap = options.bootstrap_of(message, cells(evaluation.sample.tally) if wanted else 1)
-        resample(evaluation, bootstrap, wanted)
-        found.update((name, self.formulas.value(name, evaluation)) for name in unsure)
-        return list(found.values())
+
+def _why_not_paired(ids: SharedIds, smaller_side: float) -> str | None:
+    used, shared = len(ids.baseline), ids.stands_for.sum()
+    if ids.is_sampled and used < _FEWEST_SAMPLED:
+        return f"the stored sample of ids that several versions scored holds {used:,} of theirs"
+    if shared < _LEAST_SHARED * smaller_side:
+        return f"they share only {shared:,.0f} ids, and the smaller has {smaller_side:,.0f} rows"
+    return None
+
+
+def _independent(
+    baseline: _Side, candidate: _Side, names: Sequence[str], bootstrap: pb.Bootstrap
+) -> dict[str, pb.Difference]:
+    sides = (_values(s.formulas, s.evaluation, names, bootstrap) for s in (baseline, candidate))
+    return {
+        name: _entry(name, before, after, *difference(before, after), "independent")
+        for name, before, after in zip(names, *sides, strict=True)
+    }
+
+
+def _paired(
+    baseline: _Side, candidate: _Side, ids: SharedIds, names: Sequence[str], bootstrap: pb.Bootstrap
+) -> tuple[pb.Pairing, dict[str, pb.Difference]]:
+    """The differences in those metrics that have a value on the shared ids and on all rows."""
+    formulas, chosen = baseline.formulas, baseline.evaluation.sample.options
+    comparison = PairedComparison(formulas.monitor, chosen, ids, formulas.metrics_for(names))
+    evaluations = baseline.evaluation, candidate.evaluation, *comparison.evaluations
+    defined = {
+        name: formula
+        for name in names
+        if not isinstance(formula := formulas.find(name), Invalid)
+        and all(each.combined(formula).value is not None for each in evaluations)
+    }
+    tests = comparison.tests(
+        {
+            name: formula
+            for name, formula in defined.items()
+            if any(term.metric.is_cost or not term.metric.is_count for term in formula)
+        }
+    )
+    sides = (_values(formulas, each, [*defined], bootstrap) for each in comparison.evaluations)
+    entries = {}
+    for name, before, after in zip(defined, *sides, strict=True):
+        if tested := tests.get(name):
+            change = MetricValue(tested.difference, tested.interval)
+            entries[name] = _entry(name, before, after, change, tested.p_value, tested.test)
+        else:
+            entries[name] = _entry(name, before, after, *difference(before, after), test="")
+    return comparison.message(), entries
+
+
+def _values(
+    formulas: Formulas, evaluation: Evaluation, names: Sequence[str], message: pb.Bootstrap
+) -> list[MetricValue]:
+    """The named metrics, each with an interval from its formula, or else by resampling."""
+    found = {name: formulas.value(name, evaluation) for name in names}
+    unsure = [n for n in names if n in formulas.composites or not found[n].interval]
+    wanted = formulas.metrics_for(unsure)
+    bootstrap = options.bootstrap_of(message, cells(evaluation.sample.tally) if wanted else 1)
+    resample(evaluation, bootstrap, wanted)
+    found.update((name, formulas.value(name, evaluation)) for name in unsure)
+    return list(found.values())
+
+
+def _entry(
+    name: str,
+    before: MetricValue,
+    after: MetricValue,
+    change: MetricValue,
+    p_value: float | None,
+    test: str,
+) -> pb.Difference:
+    entry = pb.Difference(metric=name, p_value=p_value, test=test)
+    put_value(entry.baseline, before)
+    put_value(entry.candidate, after)
+    put_value(entry.difference, change)
+    return entry

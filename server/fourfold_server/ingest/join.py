@@ -11,10 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fourfold_server.ingest.context import Context
+from fourfold_server.ingest.pairs import Held, change_of_pairs
 from fourfold_server.rows.records import Keys, Records
 from fourfold_server.store.ids import index
 from fourfold_server.store.ids.runs import Entries
 from fourfold_server.store_format import MARKED_SHADOW, NOT_SERVED
+from fourfold_server.tally.counts import total
 from fourfold_server.tally.table import Array, Table, concatenate, stable_order, starts_of_runs
 from fourfold_server.tasks.task import IdRecords, Labelling, Predictions, Task, owned_by
 
@@ -93,7 +95,9 @@ def _join_part(
     )
     taken_back = changed[old_owner] & old.predicted
     taken_back[source[as_it_was]] = False
-    context.add(new.change_from(old, taken_back, new.predicted & ~as_it_was))
+    counted = new.predicted & ~as_it_was
+    pairs = change_of_pairs(keys, Held(old, old_owner, taken_back), Held(new, new_owner, counted))
+    context.add(total([new.change_from(old, taken_back, counted), pairs]))
     arrived = kept[kept >= len(stored)]
     context.note_rows(pool.time[arrived], pool.segment[arrived], new=choice.new)
     places = rows.full("place")

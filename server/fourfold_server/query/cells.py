@@ -15,6 +15,7 @@ from fourfold_server.store import segments
 from fourfold_server.store.database import Transaction
 from fourfold_server.store.segments import OVERFLOW_MARK, OVERFLOW_VALUE
 from fourfold_server.store_format import CELL, MIXED_SHARD, POOLED_SHARD, UNSEGMENTED_SHARD
+from fourfold_server.tally import pairs
 from fourfold_server.tally.counts import Counts, in_chunks, total
 from fourfold_server.tally.table import Array, Table
 
@@ -78,10 +79,14 @@ class Cells:
             added = replace(plan, start=earlier.end)
             yield from self._prepared(self._stored(added.start, added.end), added)
 
+    def own(self, counts: Counts) -> Counts:
+        """The plan's share of counts that were read elsewhere."""
+        return self._prepare(counts, self._plan)
+
     def _journal(self, after: int) -> Iterator[Counts]:
-        return stored.read_journal(
-            self._transaction, self._monitor.id, after, self._monitor.state.journaled
-        )
+        monitor = self._monitor
+        commits = stored.read_journal(self._transaction, monitor.id, after, monitor.state.journaled)
+        return (counts.without(pairs.PARTS) for counts in commits)
 
     def _stored(self, start: int, end: int) -> Iterable[Counts]:
         shards = [POOLED_SHARD, UNSEGMENTED_SHARD]

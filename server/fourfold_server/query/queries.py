@@ -16,6 +16,7 @@ from fourfold_server.query.cells import Cells
 from fourfold_server.query.plan import FOREVER, Plan, make_plan, selected_version
 from fourfold_server.query.result import Result, SlicedTally
 from fourfold_server.query.serving import Served, serving_plan
+from fourfold_server.query.shared_ids import SharedIds, read_shared_ids
 from fourfold_server.query.status import status
 from fourfold_server.query.sums import RunningSum
 from fourfold_server.query.versioned import Versioned
@@ -207,6 +208,11 @@ class Queries:
         empty = RunningSum(plan.shape)
         sums, combinations = self._sum(transaction, monitor, plan, entry, empty, only)
         return {(period, combinations[i]): tally for (period, i), tally in sums.tallies.items()}
+
+    def shared_ids(self, baseline: pb.Selection, candidate: pb.Selection) -> SharedIds | None:
+        """The ids that two versions both scored. None unless the selections are of two such."""
+        with self._database.read() as transaction:
+            return read_shared_ids(transaction, baseline, candidate, self._clock())
 
     def _sum(
         self,

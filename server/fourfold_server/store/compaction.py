@@ -15,7 +15,14 @@ from fourfold_server.store import counts as stored
 from fourfold_server.store import monitors
 from fourfold_server.store.counts import Block
 from fourfold_server.store.database import Database, Raced
-from fourfold_server.store_format import MIXED_SHARD, POOLED_SHARD, UNSEGMENTED, UNSEGMENTED_SHARD
+from fourfold_server.store_format import (
+    MIXED_SHARD,
+    PAIRS_SHARD,
+    POOLED_SHARD,
+    UNSEGMENTED,
+    UNSEGMENTED_SHARD,
+)
+from fourfold_server.tally import pairs
 from fourfold_server.tally.buckets import Buckets
 from fourfold_server.tally.counts import CHUNK_ENTRIES, Counts, total
 
@@ -99,12 +106,14 @@ def _as_blocks(
 ) -> Iterator[tuple[Block, bytes]]:
     max_bins = monitor.settings.max_bins
     counts = counts.map(lambda table: table.replace(bucket=buckets.start(table["bucket"])))
-    for (bucket,), whole in counts.split("bucket").items():
+    for (bucket,), parts in counts.split("bucket").items():
+        whole = parts.without(pairs.PARTS)
         segmented = whole.where(lambda table: table["segment"] != UNSEGMENTED)
         served = segmented.where(lambda table: table["shadow"] == 0)
         by_shard = {
             UNSEGMENTED_SHARD: whole.where(lambda table: table["segment"] == UNSEGMENTED),
             POOLED_SHARD: served.map(lambda table: table.replace(segment=None, shadow=None)),
+            PAIRS_SHARD: parts.only(pairs.PARTS),
             **stored.spread(monitor, segmented),
         }
         for shard, piece in by_shard.items():

@@ -4,12 +4,12 @@ A cell is one time bucket of one segment. Working on all cells in one table keep
 batch the same whether its rows fall in one cell or each in its own.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 
 import numpy as np
 
 from fourfold_server.store_format import CELL, NO_CLASS, SUMS, UNLABELLED
-from fourfold_server.tally import groups
+from fourfold_server.tally import groups, pairs
 from fourfold_server.tally.histogram import Histogram
 from fourfold_server.tally.table import EMPTY, Array, Table, concatenate
 
@@ -26,11 +26,18 @@ class Counts:
         self.parts = {name: table for name, table in parts.items() if table}
 
     def __len__(self) -> int:
-        """The number of entries, in which a row of list totals counts for the room it takes."""
-        return sum(len(table) + table["totals"].size // 2 for table in self.parts.values())
+        """The number of entries, in which one with a vector counts for the room it takes."""
+        entries = sum(len(table) + table["totals"].size // 2 for table in self.parts.values())
+        return entries + self["pairs"]["values"].size // pairs.NUMBERS_PER_ENTRY
 
     def __getitem__(self, name: str) -> Table:
         return self.parts.get(name, EMPTY)
+
+    def only(self, names: Container[str]) -> "Counts":
+        return Counts(**{name: table for name, table in self.parts.items() if name in names})
+
+    def without(self, names: Iterable[str]) -> "Counts":
+        return self.only(self.parts.keys() - names)
 
     def map(self, change: Callable[[Table], Table]) -> "Counts":
         return Counts(**{name: change(table) for name, table in self.parts.items()})
@@ -48,7 +55,7 @@ class Counts:
 
     def compacted(self, max_bins: int, thorough: bool = False) -> "Counts":
         """The same counts in less room. Cells with few entries are left alone unless thorough."""
-        bulky = ("scores", "groups")
+        bulky = ("scores", "groups", *pairs.PARTS)
         parts = {name: t.collapse() for name, t in self.parts.items() if name not in bulky}
         # A bin is an entry for each of three outcomes, so binning fewer may save nothing.
         parts["scores"] = _shrunk(
@@ -59,7 +66,8 @@ class Counts:
             thorough,
         )
         parts["groups"] = _shrunk(self["groups"], CELL, groups.MAX_ROWS, _sampled, thorough)
-        return Counts(**parts)
+        by_bucket = self.only(pairs.PARTS).split("bucket").items()
+        return total([Counts(**parts), *(_sampled_pairs(c, bucket) for (bucket,), c in by_bucket)])
 
     def with_silence(self, label: int, silent: Callable[[Table], Array]) -> "Counts":
         """The counts with `label` given to the unlabelled rows of the cells that are `silent`."""
@@ -119,6 +127,11 @@ def outcomes(actual: Array, of_class: Array | int) -> Array:
 
 def _sampled(cell: Table) -> Table:
     return groups.thinned(cell).replace(**dict.fromkeys(CELL)).netted()
+
+
+def _sampled_pairs(counts: Counts, bucket: int) -> Counts:
+    sample = pairs.PairSample().plus(counts["pairs"], counts["pair_rates"])
+    return Counts(pairs=sample.entries, pair_rates=sample.rates.replace(bucket=np.int32(bucket)))
 
 
 def _shrunk(

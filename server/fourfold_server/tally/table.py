@@ -19,6 +19,8 @@ Floats = NDArray[np.float64]
 
 # Counts may leave out any of these, which is then 0. A query adds the last two.
 _ZERO_IF_ABSENT = {*SUMS, *chain(*PARTS.values()), "period", "combination"}
+# The columns that hold vectors, each with what stands for the end of one that is shorter.
+_PADDING = {"totals": 0.0, "values": np.nan}
 
 DIRECT_RANGE = 1 << 17  # Numbers this close together serve as their own indices.
 _FEW_SLOTS = 8  # Up to this many, a pass for each slot is faster than one pass that scatters.
@@ -159,6 +161,8 @@ class Table:
         for column in (self[key] for key in keys):
             if not column.ndim:
                 continue
+            if column.ndim == 2:  # A vector is known by its hash.
+                column = mixed(column.view(np.uint64), np.arange(column.shape[1])).sum(axis=1)
             values, digits = factorize(column.view(np.int64) if column.itemsize == 8 else column)
             if len(values) > 1:
                 slots *= len(values)
@@ -219,6 +223,12 @@ class Table:
 EMPTY = Table(0)
 
 
+def widened(vectors: Floats, width: int, padding: float) -> Floats:
+    """A matrix with columns of `padding` added, up to this width."""
+    missing = width - vectors.shape[1]
+    return np.pad(vectors, ((0, 0), (0, missing)), constant_values=padding) if missing else vectors
+
+
 def concatenate(tables: Sequence[Table]) -> Table:
     """The sum of the tables."""
     tables = [table for table in tables if table.size]
@@ -228,13 +238,9 @@ def concatenate(tables: Sequence[Table]) -> Table:
     columns = {}
     for name in dict.fromkeys(name for table in tables for name in table.columns):
         parts = [table[name] for table in tables]
-        if name == "totals":  # Older counts have shorter vectors.
+        if name in _PADDING:
             width = max(part.shape[1] for part in parts)
-            parts = [
-                np.pad(p, ((0, 0), (0, width - p.shape[1]))) if p.shape[1] < width else p
-                for p in parts
-            ]
-            columns[name] = np.vstack(parts)
+            columns[name] = np.vstack([widened(part, width, _PADDING[name]) for part in parts])
         elif any(part.ndim for part in parts):
             columns[name] = np.concatenate([table.full(name) for table in tables])
         else:

@@ -84,6 +84,13 @@ class IdRecords(ABC):
         """Counts that take some of the old records back, and count some of these."""
 
     @abstractmethod
+    def pair_entries(self) -> Table:
+        """An entry of the part "pairs" for each record, but for its `id`.
+
+        Its `stratum` must follow from the label alone, so that an id is sampled whole.
+        """
+
+    @abstractmethod
     def encoded(self) -> Records: ...
 
 
@@ -174,6 +181,10 @@ class Task(ABC):
     @abstractmethod
     def count(self, monitor: StoredMonitor, predictions: Predictions) -> Iterator[Counts]:
         """The counts of predictions that have no id, in parts that each fit in memory."""
+
+    @abstractmethod
+    def count_pairs(self, entries: Table) -> Counts:
+        """The counts of the predictions that some entries of the part "pairs" stand for."""
 
     # Answers
 

@@ -12,7 +12,7 @@ import numpy as np
 from fourfold_server import limits
 from fourfold_server.classes import unknown_class
 from fourfold_server.rows.records import WORD, Records
-from fourfold_server.rows.schema import Column, record_type
+from fourfold_server.rows.schema import Column, is_shadow, record_type
 from fourfold_server.state import State, StoredMonitor
 from fourfold_server.store_format import BY_RECEIPT, NO_CLASS
 from fourfold_server.tally.counts import Counts, total
@@ -41,6 +41,18 @@ def early_label(state: State, name: str) -> int | None:
 def _turns(times: Array, ranks: Array) -> Array:
     """The order of labels. Of those given the very same time, arrival must not decide."""
     return np.where(times > 0, times | np.minimum(ranks, BY_RECEIPT - 1), 0)
+
+
+def cells_and_sums(task: Task, monitor: StoredMonitor, rows: Table) -> Table:
+    """Each row's cell, and what it adds to the sums. Where `rows` is -1, it is taken back."""
+    sign, unsigned = rows["rows"], rows.replace(rows=None)
+    base = Table(len(rows), rows=sign, bucket=monitor.bucket(rows["time"]))
+    base = base.replace(segment=rows["segment"], shadow=is_shadow(rows["role"]))
+    for column in task.columns:
+        if column.sums and column.name in rows:
+            sums = column.sums(unsigned).items()
+            base = base.replace(**{n: each * sign if sign.ndim else each for n, each in sums})
+    return base
 
 
 @cache
@@ -159,6 +171,17 @@ class RowRecords(IdRecords):
             return Counts()
         rows = both[0].plus(both[1]).rows().replace(rows=signs)
         return total([*self._task.count(self._monitor, Predictions(rows))])
+
+    def pair_entries(self) -> Table:
+        """The values are the scores. Each class is a stratum, and so are the unlabelled."""
+        rows = self.rows()
+        scores = rows["score"].reshape(len(rows), -1)
+        return cells_and_sums(self._task, self._monitor, rows).replace(
+            **{key: rows[key] for key in ("actual", "decided", "decided_by")},
+            cheapest=rows.columns.get("cheapest", np.int16(NO_CLASS)),
+            stratum=rows["actual"] - NO_CLASS,
+            values=scores[:, :1] if rows["unscored"].all() else scores,
+        )
 
     def rows(self) -> Table:
         """The records as a table of their task's columns."""

@@ -17,14 +17,14 @@ from fourfold_server.names import check_range, name_problem
 from fourfold_server.rows.batch import Batch, check_label_fields
 from fourfold_server.rows.batches import Batches
 from fourfold_server.rows.records import Records
-from fourfold_server.rows.schema import is_shadow, record_type
+from fourfold_server.rows.schema import record_type
 from fourfold_server.state import State, StoredMonitor
 from fourfold_server.store_format import GIVEN, NO_CLASS
 from fourfold_server.tally.counts import Counts, total
-from fourfold_server.tally.table import Array, Table
+from fourfold_server.tally.table import Array, Table, widened
 from fourfold_server.tasks.classifier import format_1
 from fourfold_server.tasks.classifier.columns import class_columns, read_classes
-from fourfold_server.tasks.classifier.records import RowRecords, early_label
+from fourfold_server.tasks.classifier.records import RowRecords, cells_and_sums, early_label
 from fourfold_server.tasks.task import IdRecords, Predictions, Task
 
 DEFAULT_BINS = 16_384
@@ -120,16 +120,18 @@ class Classifier(Task):
     def count(self, monitor: StoredMonitor, predictions: Predictions) -> Iterator[Counts]:
         """Where the column `rows` is -1, the row is taken back."""
         rows = predictions.rows
-        sign, unsigned = rows["rows"], rows.replace(rows=None)
-        base = Table(len(rows), rows=sign, bucket=monitor.bucket(rows["time"]))
-        base = base.replace(segment=rows["segment"], shadow=is_shadow(rows["role"]))
-        for column in self.columns:
-            if column.sums and column.name in rows:
-                sums = column.sums(unsigned).items()
-                base = base.replace(**{n: each * sign if sign.ndim else each for n, each in sums})
+        yield self._counted(rows, cells_and_sums(self, monitor, rows))
+
+    def count_pairs(self, entries: Table) -> Counts:
+        scores = widened(entries["values"], len(self.scored_classes), np.nan)
+        shape = record_type(self.columns)["score"].shape
+        rows = entries.replace(score=scores.reshape(-1, *shape), unscored=np.isnan(scores[:, 0]))
+        return self._counted(rows, Table(len(rows), **{n: rows[n] for n in rows.measures}))
+
+    def _counted(self, rows: Table, base: Table) -> Counts:
         decided = base.replace(**{key: rows[key] for key in ("actual", "decided", "decided_by")})
         decisions = Counts(decisions=decided).compacted(self.settings.max_bins)
-        yield total([decisions, *self.count_scores(rows, base)])
+        return total([decisions, *self.count_scores(rows, base)])
 
     def count_scores(self, rows: Table, base: Table) -> list[Counts]:
         """Compacted counts of all but the decisions. `base` has each row's cell and sums."""

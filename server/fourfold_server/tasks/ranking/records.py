@@ -26,7 +26,13 @@ from fourfold_server.tally.table import (
     take_ragged,
 )
 from fourfold_server.tasks.ranking.columns import LIST_COLUMNS
-from fourfold_server.tasks.ranking.statistics import ADDED, JudgedLists, list_entries, ranks_within
+from fourfold_server.tasks.ranking.statistics import (
+    ADDED,
+    JudgedLists,
+    entry_for_each,
+    list_entries,
+    ranks_within,
+)
 from fourfold_server.tasks.task import IdRecords, Labelling, Predictions
 
 # A list's place among so many makes one 63-bit key with the hash of an item.
@@ -183,6 +189,16 @@ class ListRecords(IdRecords):
 
     def _entries(self, chosen: Array) -> Iterator[Table]:
         """The counts of the chosen lists."""
+        for cells, lists in self._judged_in_parts(chosen):
+            yield list_entries(cells, lists, self._monitor.settings.ranking.cutoffs)
+
+    def pair_entries(self) -> Table:
+        cutoffs = self._monitor.settings.ranking.cutoffs
+        parts = self._judged_in_parts(self.predicted)
+        return concatenate([entry_for_each(cells, lists, cutoffs) for cells, lists in parts])
+
+    def _judged_in_parts(self, chosen: Array) -> Iterator[tuple[Table, JudgedLists]]:
+        """The chosen lists, some at a time, with each one's cell and `generation`."""
         places = np.flatnonzero(chosen)
         for start in range(0, len(places), LISTS_AT_A_TIME):
             whole = len(places) == len(chosen) <= LISTS_AT_A_TIME
@@ -192,7 +208,7 @@ class ListRecords(IdRecords):
                 len(head), bucket=self._monitor.bucket(head["time"]), segment=head["segment"]
             )
             cells = cells.replace(shadow=is_shadow(head["role"]), generation=head["generation"])
-            yield list_entries(cells, some.judged(), self._monitor.settings.ranking.cutoffs)
+            yield cells, some.judged()
 
     def judged(self) -> JudgedLists:
         """What the statistics are taken of. There may be at most `LISTS_AT_A_TIME` lists."""

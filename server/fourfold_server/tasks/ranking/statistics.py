@@ -14,7 +14,7 @@ import numpy as np
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import limits
 from fourfold_server.store_format import CELL
-from fourfold_server.tally.table import Array, Floats, Table
+from fourfold_server.tally.table import Array, Floats, Table, widened
 from fourfold_server.tally.tally import Totals
 
 POSITIONS = 100  # How deep the relevance rate by position goes.
@@ -115,10 +115,7 @@ def list_entries(cells: Table, lists: JudgedLists, cutoffs: Sequence[int]) -> Ta
     """Sum lists into their cells. `cells` has each one's `bucket`, `segment` and `generation`."""
     numbers, _ = cells.number(CELL)
     _, examples, cell = np.unique(numbers, return_index=True, return_inverse=True)
-    depths = (*cutoffs, _WHOLE_LIST)
-    statistics = [of(lists, depth) for depth in depths for of in _AT_EACH_DEPTH.values()]
-    statistics += [of(lists) for of in _OF_WHOLE_LIST.values()]
-    added = []
+    statistics, added = _statistics(lists, cutoffs), []
     for place, of in enumerate(ADDED.values()):
         has, values = cells["generation"] > place + 1, of(lists)
         added += [has, has * values, has * values * values]
@@ -139,6 +136,36 @@ def list_entries(cells: Table, lists: JudgedLists, cutoffs: Sequence[int]) -> Ta
     ]
     rows, totals_of_cell = np.bincount(cell).astype(float), np.column_stack(totals)
     return cells.take(examples).replace(generation=None, rows=rows, totals=totals_of_cell)
+
+
+def entry_for_each(cells: Table, lists: JudgedLists, cutoffs: Sequence[int]) -> Table:
+    """The lists as pairs' entries, whose values are their statistics.
+
+    Lists that have a relevant item are a stratum of their own, since all others score 0.
+    """
+    added = [
+        np.where(cells["generation"] > place + 1, of(lists), np.nan)
+        for place, of in enumerate(ADDED.values())
+    ]
+    values = np.column_stack([*_statistics(lists, cutoffs), *added])
+    return cells.replace(generation=None, stratum=np.minimum(lists.relevant, 1), values=values)
+
+
+def sum_of_entries(entries: Table, cutoffs: Sequence[int]) -> Table:
+    """The sums of the lists that `entry_for_each` gave these entries, with no positions."""
+    count = len(_AT_EACH_DEPTH) * (len(cutoffs) + 1) + len(_OF_WHOLE_LIST)
+    values, weight = widened(entries["values"], count + len(ADDED), np.nan), entries.full("weight")
+    has, values = ~np.isnan(values), np.nan_to_num(values)
+    moments = np.array([np.einsum("i,ij->j", weight, each) for each in (has, values, values**2)])
+    totals = [*moments[1:, :count], np.zeros(2 * POSITIONS), moments[:, count:].T.ravel()]
+    sums = {name: entries.full(name).sum() for name in entries.measures}
+    return Table(1, **sums, totals=np.concatenate(totals)[None])
+
+
+def _statistics(lists: JudgedLists, cutoffs: Sequence[int]) -> list[Array]:
+    depths = (*cutoffs, _WHOLE_LIST)
+    at_depths = [of(lists, depth) for depth in depths for of in _AT_EACH_DEPTH.values()]
+    return at_depths + [of(lists) for of in _OF_WHOLE_LIST.values()]
 
 
 def ranks_within(owner: Array) -> Array:

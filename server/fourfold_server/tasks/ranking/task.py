@@ -31,6 +31,7 @@ from fourfold_server.tasks.ranking.metrics import (
     relevance_by_position,
 )
 from fourfold_server.tasks.ranking.records import LISTS_AT_A_TIME, ListRecords
+from fourfold_server.tasks.ranking.statistics import sum_of_entries
 from fourfold_server.tasks.task import IdRecords, Predictions, Task, owned_by, put_value
 
 _FIXED = ("cutoffs", "exponential_gain", "min_relevance")
@@ -119,6 +120,9 @@ class Ranking(Task):
             everyone = some.predicted
             judged = some.labelled_by(owned_by(grades, part, parts), everyone).records
             yield judged.change_from(some, ~everyone, everyone)
+
+    def count_pairs(self, entries: Table) -> Counts:
+        return Counts(lists=sum_of_entries(entries, self.settings.ranking.cutoffs))
 
     @property
     def metrics(self) -> Sequence[Metric]:
