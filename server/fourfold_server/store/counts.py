@@ -49,7 +49,8 @@ def spread(monitor: StoredMonitor, segmented: Counts) -> dict[int, Counts]:
     if len(segmented) < min(last_shard * _ENTRIES_PER_SHARD, _MOST_MIXED_ENTRIES):
         return {MIXED_SHARD: segmented}
     sharded = segmented.map(lambda table: table.replace(shard=shards(monitor, table["segment"])))
-    return {shard: piece for (shard,), piece in sharded.split("shard").items()}
+    pieces = sharded.split("shard").items()
+    return {shard: piece.map(lambda table: table.replace(shard=None)) for (shard,), piece in pieces}
 
 
 def append(transaction: Transaction, monitor: StoredMonitor, counts: Counts, now: float) -> None:
@@ -114,7 +115,7 @@ def read_block(transaction: Transaction, monitor: int, block: Block) -> Counts:
 
 
 def new_block(shard: int, bucket: int, counts: Counts, lasting: bool) -> tuple[Block, bytes]:
-    data = codec.encode(counts.map(lambda table: table.replace(bucket=None, shard=None)), lasting)
+    data = codec.encode(counts.map(lambda table: table.replace(bucket=None)), lasting)
     return Block(shard, bucket, new_id(), len(counts)), data
 
 
