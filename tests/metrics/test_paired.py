@@ -57,7 +57,7 @@ def send(monitor, scores, labels=None, versions="abc", segments=(), **columns):
 def compare(client, monitor, metrics=("roc_auc", "accuracy"), versions="ab", where=(), **rows):
     filters = [dict(where, **({"version": version} if version else {})) for version in versions]
     sides = [monitor.select(where=each, **rows) for each in filters]
-    return client.compare(*sides, metrics, bootstrap={"resamples": 40})
+    return client.compare(*sides, metrics)
 
 
 def assert_exact(comparison, truth, scores):
@@ -138,6 +138,9 @@ def test_every_metric_that_can_be_paired_is_and_has_the_reports_value(shared_cli
         assert (entry.baseline.value, entry.candidate.value) == approx((before, after))
         assert entry.difference.value == approx(after - before, abs=1e-9)
         assert (entry.p_value < 0.05) == (entry.difference.ci_low * entry.difference.ci_high > 0)
+    sides = [monitor.select(where={"version": version}) for version in "ab"]
+    resampled = shared_client.compare(*sides, ["ks"], bootstrap={"resamples": 40})["ks"]
+    assert resampled.baseline.HasField("ci_low") and not found["ks"].baseline.HasField("ci_low")
     # With weights, McNemar's statistic is the sum of the differences over the root of its squares.
     gains = np.diff(weights * ((scores >= 0.5) == truth), axis=0)
     z = gains.sum() / np.linalg.norm(gains)
@@ -254,6 +257,18 @@ def test_rows_from_before_their_threshold_are_decided_by_it(shared_client, rando
     assert not compare(shared_client, monitor).message.pairing.HasField("only_baseline_right")
     shared_client.apply_monitor(monitor.name, kind="binary", threshold=50)
     assert_exact(compare(shared_client, monitor), truth, scores)
+
+
+def test_served_rows_of_two_scales_have_no_paired_auc(shared_client, random):
+    truth, scores = simulated(random, 2_000)
+    monitor = declared(shared_client, kind="binary")
+    for version, first, factor in (("a", 0, 1), ("b", 1_000, 1_000)):
+        ids = first + np.arange(1_000)
+        send(monitor, [factor * scores[0, ids]], truth[ids], versions=version, ids=ids)
+    send(monitor, scores[1:], versions="c")
+    found = compare(shared_client, monitor, versions=["", "c"])
+    assert found.message.pairing.used == 2_000
+    assert "in the baseline" in found["roc_auc"].difference.undefined
 
 
 def test_sides_that_share_few_ids_or_a_version_stay_independent(shared_client, random):

@@ -58,7 +58,8 @@ def compare(queries: Queries, request: pb.CompareRequest) -> pb.CompareResponse:
     elif why := _why_not_paired(ids, min(out.baseline.predictions, out.candidate.predictions)):
         out.assumption = _INDEPENDENT.format(why=f", since {why}")
     else:
-        pairing, entries = _paired(baseline, candidate, ids, names, request.bootstrap)
+        asked = request.bootstrap if request.HasField("bootstrap") else None
+        pairing, entries = _paired(baseline, candidate, ids, names, asked)
         out.pairing.CopyFrom(pairing)
         used = f"a sample of {pairing.used:,.0f} of about" if ids.is_sampled else "the"
         out.assumption = _PAIRED.format(ids=f"{used} {pairing.shared:,.0f} ids")
@@ -108,7 +109,11 @@ def _independent(
 
 
 def _paired(
-    baseline: _Side, candidate: _Side, ids: SharedIds, names: Sequence[str], bootstrap: pb.Bootstrap
+    baseline: _Side,
+    candidate: _Side,
+    ids: SharedIds,
+    names: Sequence[str],
+    bootstrap: pb.Bootstrap | None,
 ) -> tuple[pb.Pairing, dict[str, pb.Difference]]:
     """The differences in those metrics that have a value on the shared ids and on all rows."""
     formulas, chosen = baseline.formulas, baseline.evaluation.sample.options
@@ -120,6 +125,13 @@ def _paired(
         if not isinstance(formula := formulas.find(name), Invalid)
         and all(each.combined(formula).value is not None for each in evaluations)
     }
+    # The tests need no interval of either side, so the sides are resampled only on request.
+    sides = [
+        [formulas.value(name, each) for name in defined]
+        if bootstrap is None
+        else _values(formulas, each, [*defined], bootstrap)
+        for each in comparison.evaluations
+    ]
     tests = comparison.tests(
         {
             name: formula
@@ -127,7 +139,6 @@ def _paired(
             if any(term.metric.is_cost or not term.metric.is_count for term in formula)
         }
     )
-    sides = (_values(formulas, each, [*defined], bootstrap) for each in comparison.evaluations)
     entries = {}
     for name, before, after in zip(defined, *sides, strict=True):
         if tested := tests.get(name):

@@ -9,7 +9,7 @@ import numpy as np
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.cancellation import stop_if_abandoned
 from fourfold_server.query.cells import Cells
-from fourfold_server.query.plan import Plan, make_plan
+from fourfold_server.query.plan import Plan, make_plan, selected_version
 from fourfold_server.state import StoredMonitor
 from fourfold_server.store import counts as stored
 from fourfold_server.store import monitors
@@ -19,7 +19,6 @@ from fourfold_server.tally import pairs
 from fourfold_server.tally.counts import Counts, in_chunks
 from fourfold_server.tally.pairs import PairSample
 from fourfold_server.tally.table import Floats, Sums, Table, concatenate
-from fourfold_server.tasks.settings import version_key
 
 
 class SharedIds(NamedTuple):
@@ -52,7 +51,7 @@ def read_shared_ids(
         return None
     monitor = monitors.load(transaction, baseline.monitor)
     plans = [make_plan(monitor, selection, (), None, now) for selection in (baseline, candidate)]
-    if len({dict(plan.where).get(version_key(monitor.settings)) for plan in plans}) == 1:
+    if len({selected_version(monitor.settings, each) for each in (baseline, candidate)}) == 1:
         return None
     sides, sample = [Cells(transaction, monitor, plan) for plan in plans], PairSample()
     for counts in in_chunks(_stored_pairs(transaction, monitor, plans)):

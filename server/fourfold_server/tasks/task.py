@@ -20,7 +20,7 @@ from fourfold_server.rows.records import Records
 from fourfold_server.rows.schema import Column
 from fourfold_server.state import State, StoredMonitor
 from fourfold_server.tally.counts import Counts
-from fourfold_server.tally.table import Array, Table
+from fourfold_server.tally.table import EMPTY, Array, Table
 from fourfold_server.tasks.settings import COMMON_SETTINGS, check_classes, complete_common
 
 
@@ -83,12 +83,13 @@ class IdRecords(ABC):
     def change_from(self, old: Self, taken_back: Array, counted: Array) -> Counts:
         """Counts that take some of the old records back, and count some of these."""
 
-    @abstractmethod
     def pair_entries(self) -> Table:
         """An entry of the part "pairs" for each record, but for its `id`.
 
-        Its `stratum` must follow from the label alone, so that an id is sampled whole.
+        Its `stratum` must follow from the label alone, so that an id is sampled whole. If a task
+        gives none, its versions are compared as independent samples.
         """
+        return EMPTY
 
     @abstractmethod
     def encoded(self) -> Records: ...
@@ -182,9 +183,9 @@ class Task(ABC):
     def count(self, monitor: StoredMonitor, predictions: Predictions) -> Iterator[Counts]:
         """The counts of predictions that have no id, in parts that each fit in memory."""
 
-    @abstractmethod
     def count_pairs(self, entries: Table) -> Counts:
-        """The counts of the predictions that some entries of the part "pairs" stand for."""
+        """The counts of the predictions that some of its records' `pair_entries` stand for."""
+        raise NotImplementedError
 
     # Answers
 
