@@ -47,7 +47,6 @@ class State:
     recent_errors: list[str] = field(default_factory=list)
     last_prediction: float | None = None
     last_label: float | None = None
-    last_label_receipt: float = 0.0  # The latest time that a label got for want of its own.
     ids: IdIndex = field(default_factory=IdIndex)
 
     first_bucket: int | None = None
@@ -61,12 +60,11 @@ class State:
 
     def advance_clock(self, time: Time) -> None:
         """Record the time, and move on the one that roll-ups go by."""
-        self.trusted_time, self.clock = time.trusted, self.not_before(self.clock, time.earliest)
+        self.trusted_time, self.clock = time.trusted, self._bucket_time(time.earliest)
 
-    @staticmethod
-    def not_before(earlier: float, now: float) -> float:
-        """The time, kept from running back unless one of the two is plainly wrong."""
-        return earlier if now < earlier < now + _PLAINLY_WRONG_SECONDS else now
+    def _bucket_time(self, now: float) -> float:
+        """It never runs back, unless one of the two times is plainly wrong."""
+        return self.clock if now < self.clock < now + _PLAINLY_WRONG_SECONDS else now
 
     def as_json(self) -> str:
         return json.dumps(vars(self) | {"ids": vars(self.ids)}, separators=(",", ":"))
@@ -87,7 +85,7 @@ class State:
 
     def buckets(self, now: float) -> Buckets:
         """Buckets for a query: none is shorter than those that the counts are stored in."""
-        return Buckets.at(self.not_before(self.clock, now))
+        return Buckets.at(self._bucket_time(now))
 
     def reject(self, rows: int, reasons: list[str]) -> None:
         self.rejected += rows

@@ -82,7 +82,7 @@ ITEM_BITS = 49  # An item's hash need only differ within its list.
 HEAD_WORDS = 8  # Of an id record, which lie beside its hash. The rest are on a page of their own.
 MARKED_SHADOW, NOT_SERVED = 1, 2  # The bits of a record's `role`: as it was sent, and as it counts.
 # A label's time is in microseconds, above some bits that settle ties. 0 means no label of its own.
-LABEL_TIE_BITS = 12
+LABEL_TIE_BITS = 11  # Enough for every class, and leaves room for times up to the year 2112.
 BY_RECEIPT = (1 << LABEL_TIE_BITS) - 1  # As those bits: it has no given time, so arrival decides.
 
 LAG_GROWTH = 1.2  # Label lags are counted in bins that grow by this factor.

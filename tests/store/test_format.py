@@ -66,7 +66,7 @@ RECORDS = {
         {},
         lambda monitor: monitor.send_labels(["x"], ["cat"]),
         "00d2496b 01",
-        "00d2496b 0100 0000 00000000 0000 0000 ff0f008889725166",
+        "00d2496b 0100 0000 00000000 0000 0000 ff0700c444b92833",
     ),
     "binary": (
         {},
@@ -166,7 +166,7 @@ def test_the_role_of_a_shadow_and_a_given_label_time_in_a_record(stub, monkeypat
     rows = {"ids": ["x"], "scores": [0.25]}
     wire.send(stub, "m", {"version": "2", "shadow": True}, predictions=rows)
     wire.send(stub, "m", labels={"ids": ["x"], "labels": wire.text([1]), "times": [1.5]})
-    assert trimmed(written[-1].records)[16:25] == struct.pack("<qB", 1_500_000 << 12, 3)
+    assert trimmed(written[-1].records)[16:25] == struct.pack("<qB", 1_500_000 << 11, 3)
 
 
 @pytest.mark.parametrize(

@@ -134,3 +134,15 @@ def test_an_item_keeps_its_highest_grade_until_it_is_retracted(client):
         upload.send_judgements(["list"], ["a"], retract=True)
         upload.send_judgements(["list"], ["a"], [1])
     assert feed.report()["mrr"] == 0.5
+
+
+def test_a_label_without_a_time_follows_one_from_a_clock_that_is_ahead(client, clock):
+    fraud, search = client.monitor("fraud"), client.monitor("search")
+    fraud.send([0.9], ids=["a"])
+    fraud.send_labels(["a"], [0], times=[clock() + 600])
+    assert fraud.send_labels(["a"], [1]).labels_changed == 1
+    assert fraud.report()["tp"] == 1
+    search.send_lists([["x"]], ids=["a"])
+    search.send_judgements(["a"], ["x"], [1], times=[clock() + 600])
+    search.send_judgements(["a"], ["x"], retract=True)
+    assert search.report()["mrr"] == 0

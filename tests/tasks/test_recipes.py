@@ -152,6 +152,10 @@ class Estimates(IdRecords):
     def labelled(self):
         return ~np.isnan(self.records["truth"])
 
+    @property
+    def label_time(self):
+        return np.zeros(len(self.time), np.int64)
+
     def take(self, index):
         return Estimates(self._monitor, self.records[index])
 

@@ -67,13 +67,10 @@ def _read_predictions(context: Context, task: Task, batches: Batches) -> Predict
 
 
 def _read_labels(context: Context, task: Task, batches: Batches) -> Table:
-    labels, state = task.read_labels(context.monitor, batches), context.monitor.state
+    labels = task.read_labels(context.monitor, batches)
     batches.reject(np.asarray(batches.numbers("ids", NO_ID) == NO_ID), lambda _: "the id is empty")
     times, given = event_times(batches, context.time), batches.numbers("times", np.nan)
     by_receipt = np.isnan(np.nan if given is None else given)
-    if by_receipt.any():  # Replicas' clocks differ a little, but later receipts must still win.
-        state.last_label_receipt = state.not_before(state.last_label_receipt, context.now)
-        times = np.where(by_receipt, np.maximum(times, state.last_label_receipt), times)
     microseconds = np.maximum(np.round(times * 1e6), 1).astype(np.int64)
     return labels.replace(label_time=microseconds << LABEL_TIE_BITS | by_receipt * BY_RECEIPT)
 

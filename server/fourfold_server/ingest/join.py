@@ -15,9 +15,16 @@ from fourfold_server.ingest.pairs import Held, change_of_pairs
 from fourfold_server.rows.records import Keys, Records
 from fourfold_server.store.ids import index
 from fourfold_server.store.ids.runs import Entries
-from fourfold_server.store_format import MARKED_SHADOW, NOT_SERVED
+from fourfold_server.store_format import BY_RECEIPT, MARKED_SHADOW, NOT_SERVED
 from fourfold_server.tally.counts import total
-from fourfold_server.tally.table import Array, Table, concatenate, stable_order, starts_of_runs
+from fourfold_server.tally.table import (
+    Array,
+    Table,
+    concatenate,
+    running_max,
+    stable_order,
+    starts_of_runs,
+)
 from fourfold_server.tasks.task import IdRecords, Labelling, Predictions, Task, owned_by
 
 _VERSION_BITS = 15  # As many as a segment's number has.
@@ -72,8 +79,8 @@ def _join_part(
     predicted = np.zeros(ids, bool)
     predicted[owner[choice.kept]] = True
     inline = task.inline_labels(predictions._replace(rows=rows.take(~is_conflict)))
-    events = concatenate([inline.replace(label_time=0, place=-1), labels])
     before = pool.take(first_held)
+    events = concatenate([inline.replace(label_time=0, place=-1), _dated(labels, before)])
     labelling = before.labelled_by(events, predicted)
 
     # Only the ids that have changed are written again, each with all its records.
@@ -131,6 +138,17 @@ def _choose(pool: IdRecords, owner: Array, version: Array, replacing: Array) -> 
     repeats, fingerprints = candidates[~takes_over], pool.fingerprints()
     same = fingerprints[repeats] == fingerprints[holder[~takes_over]]
     return _Choice(holder[np.roll(is_first, -1)], repeats[same], repeats[~same], new)
+
+
+def _dated(labels: Table, held: IdRecords) -> Table:
+    """A label that is dated by its receipt follows all before it, whichever clock dated those."""
+    times = labels.full("label_time")
+    if not (by_receipt := times & BY_RECEIPT == BY_RECEIPT).any():
+        return labels
+    order, latest = stable_order(owner := labels["owner"]), np.empty_like(times)
+    latest[order] = running_max(times[order], starts_of_runs(owner[order]))
+    latest = np.maximum(latest, held.label_time[owner]) | BY_RECEIPT
+    return labels.replace(label_time=np.where(by_receipt, latest, times))
 
 
 def _mark_served(records: IdRecords, owner: Array) -> None:

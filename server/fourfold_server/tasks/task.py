@@ -57,6 +57,11 @@ class IdRecords(ABC):
     @abstractmethod
     def labelled(self) -> Array: ...
 
+    @property
+    @abstractmethod
+    def label_time(self) -> Array:
+        """That of each record's latest label or retraction, or 0."""
+
     @abstractmethod
     def take(self, index: Array) -> Self:
         """Copies of the records at these positions."""

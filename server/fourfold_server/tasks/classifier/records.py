@@ -80,6 +80,10 @@ class RowRecords(IdRecords):
     def labelled(self) -> Array:
         return self._records["actual"] != NO_CLASS  # type: ignore[no-any-return]
 
+    @property
+    def label_time(self) -> Array:
+        return self._records["label_time"]
+
     @classmethod
     def decoded(cls, task: Task, monitor: StoredMonitor, stored: Records) -> Self:
         blank, _ = _blank(task.columns)

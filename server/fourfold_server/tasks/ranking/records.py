@@ -71,6 +71,14 @@ class ListRecords(IdRecords):
         owner = np.arange(len(self._head)).repeat(self._head["judged"])
         return np.bincount(owner[self._judgements["grade"] > 0], minlength=len(self._head)) > 0
 
+    @property
+    def label_time(self) -> Array:
+        latest = np.zeros(len(self._head), np.int64)
+        np.maximum.at(
+            latest, np.arange(len(latest)).repeat(self._head["judged"]), self._judgements["time"]
+        )
+        return latest
+
     @classmethod
     def decoded(cls, monitor: StoredMonitor, stored: Records) -> Self:
         starts, words = stored.end_to_end()
