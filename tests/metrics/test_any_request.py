@@ -82,6 +82,8 @@ def fill(message, monitors, dice):
             return pick(list(field.enum_type.values_by_number), [-1, 99])
         if field.type == field.TYPE_UINT32:
             return pick([40, 50], [1, 2, 3, 2**32 - 1])
+        if field.type == field.TYPE_BOOL:
+            return dice.random() < 0.5
         if field.type == field.TYPE_STRING:
             return "k" if field.name == "by" else pick(["1"], ["0", "2", "", "mine"])
         return pick(USUAL, ODD)

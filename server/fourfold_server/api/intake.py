@@ -22,7 +22,7 @@ from fourfold_server.store.database import Database
 _BYTES_PER_BATCH = 2_048  # What a batch takes beside its own bytes.
 # A read cannot be taken back, so an idle stream would keep its room for ever but for these limits.
 _RESERVATION_SECONDS = 0.5
-# While no large batch arrives. A fleet that reconnects may open hundreds of silent streams.
+# Once no large batch has come. A fleet that reconnects may open hundreds of silent streams.
 _QUIET_RESERVATION_SECONDS = 0.025
 
 Read = Callable[[], Awaitable[bytes | None]]
@@ -74,7 +74,7 @@ class Intake:
         self.writer = Writer(database, upkeep, clock, finished)
         self.uncommitted = _Budget(limits.BYTES_IN_FLIGHT)
         self._reading = _Budget(limits.BYTES_BEING_READ)
-        self._guard, self._large_batch_time = SurgeGuard(), 0.0
+        self._guard, self._busy_time = SurgeGuard(), 0.0
 
     async def take(self, stream: BatchStream, patience: float | None = None) -> Outcome | None:
         """Read a batch once there is room, and hand it to the writer. None if there are no more.
@@ -90,7 +90,7 @@ class Intake:
         if request is None:
             return None
         if len(request) > limits.STREAM_WINDOW_BYTES:
-            self._large_batch_time = self._loop.time()
+            self._busy_time = self._loop.time()
         stream.expected_bytes = max(len(request), (stream.expected_bytes or 0) // 2)
         if self.uncommitted.used > limits.MOST_BYTES_IN_FLIGHT:  # Idle streams all woke at once.
             raise Unavailable("the store is behind; resend what has no ack")
@@ -111,13 +111,15 @@ class Intake:
         def release() -> None:
             self._reading.release(reserved.pop() if reserved else 0)
 
+        if not (self._reading.used or self._reading.is_spent):  # A crowd may just be beginning.
+            self._busy_time = self._loop.time()
         await self._reading.wait_for_room()
         reserved = [stream.expected_bytes or limits.BATCH_BYTES]
         self._reading.used += reserved[0]
         with ExitStack() as afterwards:
             afterwards.callback(release)
             await self._wait_for_store(patience)
-            is_quiet = self._loop.time() > self._large_batch_time + _RESERVATION_SECONDS
+            is_quiet = self._loop.time() > self._busy_time + _RESERVATION_SECONDS
             seconds = _QUIET_RESERVATION_SECONDS if is_quiet else _RESERVATION_SECONDS
             afterwards.callback(self._loop.call_later(seconds, release).cancel)
             return await self._guard.read(stream.read)
