@@ -34,14 +34,14 @@ from benchmarks.harness import (
 from fourfold_server.store import connect, monitors
 from fourfold_server.store.ids import merging
 
-HELD, LABELS = 20_000_000, 2_000_000
+HELD = 20_000_000
 STEP = 5_000_000  # Ids are made so many at a time, off the clock and with no merge under way.
 RELEASED, RELEASED_HELD = "e037263", 5_000_000
 
 
 class Rates(NamedTuple):
     predictions: float  # Over the second half of the ids.
-    labels: float  # For ids drawn from all that are held.
+    labels: float  # For a fifth of the ids, drawn from all that are held.
 
 
 def measure(predict, label, held, already=0, between=lambda: None):
@@ -52,8 +52,12 @@ def measure(predict, label, held, already=0, between=lambda: None):
         spent = timed(lambda: predict(ids))  # noqa: B023
         seconds += spent if start >= held // 2 else 0
     between()
-    ids = data.uuids_at(np.random.default_rng(held).choice(held, LABELS, replace=False))
-    return Rates(held / 2 / seconds, LABELS / timed(lambda: label(ids)))
+    # In proportion to the ids held, as are the merges that they set off.
+    drawn, label_seconds = np.random.default_rng(held).choice(held, held // 5, replace=False), 0
+    for start in range(0, len(drawn), STEP):
+        ids = data.uuids_at(drawn[start : start + STEP])
+        label_seconds += timed(lambda: label(ids))  # noqa: B023
+    return Rates(held / 2 / seconds, len(drawn) / label_seconds)
 
 
 class Joined:
@@ -98,7 +102,7 @@ def small_commits(client, held, fresh_from, commits=300):
 
 
 def rocksdb_rates():
-    """Get and then put, 50,000 ids to a synced batch, with a Bloom filter and a 256 MB cache."""
+    """Get and then put, 50,000 sorted ids to a synced batch, with the fastest options we found."""
     options, table, durable = (
         rocksdict.Options(raw_mode=True),
         rocksdict.BlockBasedOptions(),
@@ -107,13 +111,17 @@ def rocksdb_rates():
     table.set_bloom_filter(10, False)
     table.set_block_cache(rocksdict.Cache(256 << 20))
     options.set_block_based_table_factory(table)
+    options.set_memtable_prefix_bloom_ratio(0.1)
+    options.set_memtable_whole_key_filtering(True)
+    options.set_compression_type(rocksdict.DBCompressionType.none())
+    options.increase_parallelism(2)
     durable.sync = True
     records = [row.tobytes() for row in np.random.default_rng(0).random((50_000, 3))]
 
     def get_then_put(ids, are_held):
         for start in range(0, len(ids), len(records)):
             keys, batch = (
-                [*map(str.encode, ids[start : start + len(records)])],
+                sorted(map(str.encode, ids[start : start + len(records)])),
                 rocksdict.WriteBatch(raw_mode=True),
             )
             assert database[keys].count(None) == (0 if are_held else len(keys))

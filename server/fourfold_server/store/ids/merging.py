@@ -32,7 +32,7 @@ from fourfold_server.store.ids.runs import (
 
 FANOUT = 8  # The fewest runs in a merge. With fewer, each record would be rewritten more often.
 _MOST_SOURCES = 64
-_LEAST_GROWTH = 4  # Of the target over its largest source.
+_LEAST_GROWTH = 6  # Of the target over its largest source.
 _LARGEST_RUN = 1 << 30  # In records. Its pages can still be numbered.
 _SPANS_IN_RETENTION = 4  # A run that covered more time would keep its expired records long.
 _STEP_BYTES = 4 << 20
