@@ -147,6 +147,9 @@ class History(RuleBasedStateMachine):
         declaration = {"shadow": shadow, "classes": self.CLASSES}
         ack = wire.send(self.stub, self.name, declaration, **{content: columns})
         fates = Counter(self.arrive(row, replace) for row in rows)
+        for row in self.served():
+            for other in row.of.rows.values() if hasattr(row, "weight") else ():
+                other.weight = row.weight
         assert (ack.duplicates, ack.conflicts) == (fates["duplicates"], fates["conflicts"])
         assert (ack.accepted, ack.rejected) == (len(rows) - ack.conflicts, ack.conflicts)
         self.totals.update(fates)

@@ -122,12 +122,13 @@ def test_the_bytes_of_an_id_record(settings, send, old, expected, monkeypatch):
         settings = client.call("GetMonitor", pb.GetMonitorRequest(name="m")).monitor
     assert [trimmed(records) for records in written] == [bytes.fromhex(expected).rstrip(b"\0")]
 
-    # A label of format 1 gets the time 1: before any that is sent on its own, and after a replay.
+    # A label of format 1 is dated by its id's arrival, in microseconds above 11 bits for ties.
     expected, old = bytearray.fromhex(expected), np.frombuffer(bytes.fromhex(old), np.uint8)
+    arrival = (NOW * 1_000_000 << 11).to_bytes(8, "little")
     if settings.kind == pb.KIND_RANKING:
-        expected[-8] = 1
+        expected[-8:] = arrival
     elif old[4]:
-        expected[16:24] = (1).to_bytes(8, "little")
+        expected[16:24] = arrival
     assert trimmed(task_of(settings).upgraded(np.array([len(old)]), old)) == expected.rstrip(b"\0")
 
 

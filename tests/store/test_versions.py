@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import fourfold
 import support
 from store import wire
 
@@ -218,3 +219,40 @@ def test_shuffling_and_rebatching_timed_events_changes_no_answer(kind, stub, cli
 
     first, *others = (answers(count, early) for count in (1, 3, 8) for early in (False, True))
     assert others == [pytest.approx(first)] * len(others)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_challenger_without_amounts_or_weights_is_judged_on_the_served_ones(client, order):
+    client.apply_monitor("m", threshold=0.5, costs={"fn_share": 1})
+    champion = client.monitor("m", version="1")
+    challenger = client.monitor("m", version="2", shadow=True)
+    stakes = {"amounts": [100, 30], "weights": [2, 1]}
+    for monitor, columns in [(champion, stakes), (challenger, {})][::order]:
+        monitor.send([0.1, 0.2], labels=[1, 1], ids=["a", "b"], **columns)
+    assert champion.report()["cost"] == challenger.report()["cost"] == 230
+
+
+def test_a_comparison_with_an_unknown_version_names_those_there_are(client):
+    champion = client.monitor("m", version="1")
+    champion.send([0.1, 0.9], labels=[0, 1])
+    with pytest.raises(fourfold.InvalidInput, match="no version 'v1'; it has '1'"):
+        client.compare(champion, client.monitor("m", version="v1"))
+
+
+@pytest.mark.parametrize("own_threshold", [None, 500])
+def test_decisions_on_two_scales_are_compared_only_at_their_own_thresholds(client, own_threshold):
+    client.apply_monitor("m", threshold=0.5)
+    champion = client.monitor("m", version="1")
+    challenger = client.monitor("m", version="2", shadow=True, threshold=own_threshold)
+    scores = np.arange(1, 2000, 2) / 2000
+    rows = {"labels": scores > 0.4, "ids": [str(number) for number in range(1000)]}
+    champion.send(scores, **rows)
+    challenger.send(1000 * scores, **rows)
+    comparison = client.compare(champion, challenger)
+    assert comparison["roc_auc"].difference.value == pytest.approx(0, abs=1e-3)
+    accuracy = comparison["accuracy"].difference
+    if own_threshold:
+        assert (accuracy.value, accuracy.undefined) == (0, "")
+    else:
+        assert not accuracy.HasField("value")
+        assert "a `threshold` of its own" in accuracy.undefined

@@ -12,11 +12,13 @@ from fourfold_server.answers.messages import slice_header
 from fourfold_server.answers.paired import PairedComparison
 from fourfold_server.answers.slices import Reporter
 from fourfold_server.errors import Conflict, Invalid
+from fourfold_server.metrics import catalogue, scales
 from fourfold_server.metrics.difference import difference
 from fourfold_server.metrics.evaluation import Evaluation, MetricValue, resample
 from fourfold_server.metrics.resampling import cells
 from fourfold_server.query.queries import Queries
 from fourfold_server.query.shared_ids import SharedIds
+from fourfold_server.store_format import GIVEN
 from fourfold_server.tasks.task import put_value
 
 _INDEPENDENT = (
@@ -33,6 +35,11 @@ _UNCORRECTED = " No correction is made for comparing several metrics."
 _LEAST_SHARED = 0.1  # Of the smaller side's rows.
 _FEWEST_SAMPLED = 1_000
 _COUNT = "it is a count, which has no sampling error"
+_OF_DECISIONS = frozenset([*catalogue.DECISIONS, *catalogue.COSTS])
+_OTHER_SCALES = (
+    "the two sides' scores lie on different scales, but one threshold decided both; "
+    "log each version with a `threshold` of its own, or compare by roc_auc"
+)
 _NO_SPREAD = "the rows of a selection are too few, or too much alike, to show how it varies"
 
 
@@ -67,8 +74,12 @@ def compare(queries: Queries, request: pb.CompareRequest) -> pb.CompareResponse:
     out.assumption += _UNCORRECTED
     rest = [name for name in names if name not in entries]
     entries |= _independent(baseline, candidate, rest, request.bootstrap)
+    unfair = _share_a_threshold_across_scales(baseline, candidate)
     for name in names:
         entry = entries[name]
+        if unfair and _OF_DECISIONS.intersection(baseline.formulas.metrics_for([name])):
+            entry = pb.Difference(metric=name, baseline=entry.baseline, candidate=entry.candidate)
+            entry.difference.undefined = _OTHER_SCALES
         if entry.difference.HasField("value") and not entry.HasField("p_value"):
             is_count = all(metric.is_count for metric in baseline.formulas.metrics_for([name]))
             entry.untested = _COUNT if is_count else _NO_SPREAD
@@ -79,6 +90,9 @@ def compare(queries: Queries, request: pb.CompareRequest) -> pb.CompareResponse:
 class _Side:
     def __init__(self, queries: Queries, selection: pb.Selection) -> None:
         result = queries.select(selection)
+        if selection.version and selection.version not in result.versions:
+            known = ", ".join(map(repr, result.versions[:20])) or "none"
+            raise Invalid(f"the monitor has no version {selection.version!r}; it has {known}")
         reporter = Reporter(queries, result.monitor, pb.GetReportRequest(selection=selection))
         self.header, self.formulas = slice_header(result.total), reporter.formulas
         self.evaluation = reporter.evaluate(result.total)
@@ -87,6 +101,17 @@ class _Side:
         counts = {metric.name for metric in self.formulas.metrics if metric.is_count}
         names = [name for name in self.evaluation.of_slice() if name not in counts]
         return [*names, *self.formulas.composites]
+
+
+def _share_a_threshold_across_scales(*sides: _Side) -> bool:
+    """Whether one monitor's threshold decided both sides' scores, though their ranges differ."""
+    one, other = (side.evaluation.sample.tally for side in sides)
+    return (
+        len({side.formulas.monitor.name for side in sides}) == 1
+        and len(one.histograms) == len(other.histograms) == 1
+        and all((tally.decisions.decided_by != GIVEN).any() for tally in (one, other))
+        and scales.ranges_differ(one.histograms[0], other.histograms[0])
+    )
 
 
 def _why_not_paired(ids: SharedIds, smaller_side: float) -> str | None:

@@ -91,15 +91,14 @@ def _join_part(
     source, new_owner = np.concatenate([kept, first_held[waiting]])[order], new_owner[order]
     new = pool.take(source).with_labels(labelling.records, new_owner)
     _mark_served(new, new_owner)
+    recount = labelling.relabelled[new_owner] | _share_stakes(new, new_owner, ids)
     new.received[:] = _renew(context, before, labelling, predicted)[new_owner]
     _note_lags(context, before, new, new_owner, labels)
     index.put(
         context.transaction, monitor, Entries(keys.take(new_owner), new.encoded()), int(context.now)
     )
 
-    as_it_was = (
-        (source < len(stored)) & (new.role == pool.role[source]) & ~labelling.relabelled[new_owner]
-    )
+    as_it_was = (source < len(stored)) & (new.role == pool.role[source]) & ~recount
     taken_back = changed[old_owner] & old.predicted
     taken_back[source[as_it_was]] = False
     counted = new.predicted & ~as_it_was
@@ -156,6 +155,19 @@ def _mark_served(records: IdRecords, owner: Array) -> None:
     unmarked = np.flatnonzero(records.role & MARKED_SHADOW == 0)
     records.role[:] |= NOT_SERVED
     records.role[unmarked[starts_of_runs(owner[unmarked])]] = 0
+
+
+def _share_stakes(records: IdRecords, owner: Array, ids: int) -> Array:
+    """The served record's weight and amount hold for its whole id. Says which records changed.
+
+    Otherwise a version that was logged without amounts would seem to lose no money.
+    """
+    if not records.role.any():
+        return np.zeros(len(owner), bool)
+    served, source = np.flatnonzero(records.role == 0), np.full(ids, -1)
+    source[owner[served]] = served
+    source = source[owner]
+    return records.take_stakes_from(np.where(source < 0, np.arange(len(owner)), source))
 
 
 def _renew(context: Context, before: IdRecords, labelling: Labelling, predicted: Array) -> Array:

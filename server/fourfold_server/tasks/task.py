@@ -84,6 +84,10 @@ class IdRecords(ABC):
     def with_labels(self, source: Self, index: Array) -> Self:
         """Give each record the label of the one at `index` in `source`."""
 
+    def take_stakes_from(self, source: Array) -> Array:
+        """Give each record the weight and amount of the one at `source`. Says which changed."""
+        return np.zeros(len(source), bool)
+
     @abstractmethod
     def change_from(self, old: Self, taken_back: Array, counted: Array) -> Counts:
         """Counts that take some of the old records back, and count some of these."""

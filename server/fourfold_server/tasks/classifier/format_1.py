@@ -3,10 +3,11 @@
 import numpy as np
 
 from fourfold_server.rows.records import WORD, Records
+from fourfold_server.store_format import LABEL_TIE_BITS
 from fourfold_server.tally.table import Array
 
 _INSERTED_AT = 16  # After `decided_by` come eight bytes of `label_time` and one of `role`.
-_ACTUAL = slice(4, 6)
+_RECEIVED, _ACTUAL = slice(0, 4), slice(4, 6)
 
 
 def upgraded(lengths: Array, data: Array) -> Records:
@@ -14,7 +15,9 @@ def upgraded(lengths: Array, data: Array) -> Records:
     old = np.zeros((len(lengths), max(lengths.max(), _INSERTED_AT) // 8 * 8 + 15), np.uint8)
     old[np.arange(old.shape[1]) < lengths[:, None]] = data
     inserted = np.zeros((len(lengths), 9), np.uint8)
-    # The earliest time there is: any label sent on its own replaces these, and a replay does not.
-    inserted[:, 0] = old[:, _ACTUAL].any(axis=1)
+    # A label is dated by its id's arrival, so that a replay of older ones does not replace it.
+    received = old[:, _RECEIVED].copy().view("<u4").astype("<i8")
+    labelled = old[:, _ACTUAL].any(axis=1, keepdims=True)
+    inserted[:, :8] = ((received * 1_000_000 << LABEL_TIE_BITS) * labelled).view(np.uint8)
     new = np.hstack([old[:, :_INSERTED_AT], inserted, old[:, _INSERTED_AT:]])
     return Records.of_matrix(new.view(WORD))

@@ -168,6 +168,12 @@ class RowRecords(IdRecords):
             self._records[name] = source._records[name][index]
         return self
 
+    def take_stakes_from(self, source: Array) -> Array:
+        before = self._words.copy()
+        for name in ("weight", "amount"):
+            self._records[name] = self._records[name][source]
+        return (self._words != before).any(axis=1)  # type: ignore[no-any-return]
+
     def change_from(self, old: Self, taken_back: Array, counted: Array) -> Counts:
         both = old.take(np.flatnonzero(taken_back)), self.take(np.flatnonzero(counted))
         signs = np.repeat(np.array([-1, 1], np.int8), [len(each._records) for each in both])
