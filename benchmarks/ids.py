@@ -10,7 +10,6 @@ import tarfile
 import tempfile
 import time
 from contextlib import closing, contextmanager
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -146,9 +145,6 @@ def released_server():
         tarfile.open(fileobj=io.BytesIO(archive)) as files,
     ):
         files.extractall(folder, filter="data")
-        # It reads its charts' file from this package, and only asks where that is.
-        Path(folder, "server/plotly-0.dist-info").mkdir()
-        Path(folder, "server/plotly-0.dist-info/METADATA").write_text("Name: plotly\nVersion: 0")
         environment = {"PYTHONPATH": f"{folder}/client:{folder}/server"}
         with (
             support.ServerProcess(folder, environment=environment) as server,
