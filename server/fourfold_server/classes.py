@@ -40,6 +40,11 @@ def class_finder(
     return lambda name: exact[name] if name in exact else loose.get(plain(name))
 
 
+def abstains(settings: pb.Monitor, decision: str) -> bool:
+    """Whether a value of `predicted` is one that the monitor declares to be no class."""
+    return bool(settings.abstain) and plain(decision) in map(plain, settings.abstain)
+
+
 def unknown_class(name: str, classes: Sequence[str]) -> str:
     known = f"unknown class {quoted(name)}; the classes are {listed(filter(None, classes))}"
     if list(classes) == ["0", "1"]:

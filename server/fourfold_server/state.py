@@ -115,7 +115,7 @@ class StoredMonitor:
     def threshold_number(self) -> int:
         """The `decided_by` of rows that the present threshold decides."""
         declared = self.state.thresholds_declared if self.settings.HasField("threshold") else 0
-        return DEFAULT_THRESHOLD + declared
+        return (DEFAULT_THRESHOLD + declared) * (-1 if self.settings.lower_is_positive else 1)
 
     def bucket(self, seconds: Array) -> Array:
         """The time bucket that rows of these Unix times are counted in now."""

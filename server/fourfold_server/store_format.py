@@ -5,6 +5,9 @@ Four more things are part of the format, and are code rather than constants: the
 `tests/store/test_format.py` pins them all. Nothing here may be derived from a default or a limit.
 """
 
+import numpy as np
+from numpy.typing import NDArray
+
 FORMAT = 2
 
 # `monitor` is always the monitor's id. Ids are random, so that none is ever used twice.
@@ -41,6 +44,8 @@ PARTS = {
     "pairs": (*CELL, "id", "stratum", "actual", "decided", "decided_by", "cheapest", "values"),
     # Where a bucket keeps only a sample of a stratum's pairs: how often its rate was halved.
     "pair_rates": ("bucket", "stratum", "halvings"),
+    # Rows that were rejected or dropped. `of_labels` is 1 for labels that came on their own.
+    "lost": ("bucket", "of_labels"),
 }
 # The sums that say how much, each with the power of the weight in it. Adding one changes no format.
 SUMS = {
@@ -49,15 +54,21 @@ SUMS = {
     "weight_squared": 2,
     "amount": 1,
     "amount_squared": 2,
+    "without_amount": 0,  # Rows. Only a binary monitor's decisions have it.
     "totals": 1,  # A vector in each entry, whose meaning is the task's.
 }
 
 NO_CLASS = -1  # The actual class of a row that has no label.
 # A row's outcome in one class's histogram. A label only moves a row between these, within its bin.
 NEGATIVE, POSITIVE, UNLABELLED = range(3)
+ABSTAINED = -2  # What was decided for a row whose decision is no class.
+# A binary monitor stores an unlabelled row's outcome as this plus what was decided, so that silence
+# can skip one side. A query makes them all `UNLABELLED`, as those of format 1 already are.
+UNLABELLED_PASSED = 5
 # How a row was decided. Each threshold that a monitor declares takes the next number after these.
 GIVEN = 0  # It came with a predicted class, or took the class with the highest score.
 DEFAULT_THRESHOLD = 1  # By 0.5, for want of a declared threshold.
+# The number is negated for rows that were decided under `lower_is_positive`.
 
 # Time buckets, in minutes: how long each is, and for how long rows are kept in such buckets.
 MINUTE, HOUR, DAY = 1, 60, 1_440
@@ -67,11 +78,12 @@ MINUTES_KEPT, HOURS_KEPT = 3 * HOUR, 7 * DAY
 UNSEGMENTED, OVERFLOW, FIRST_SEGMENT = range(3)
 
 # Each shard from 1 on holds a run of segments, so that a filter reads little and a block fits in
-# memory. These four are special.
+# memory. These five are special.
 UNSEGMENTED_SHARD = 0
 POOLED_SHARD = -1  # A second copy of the rows that have segments, summed over them.
 MIXED_SHARD = -2  # Any segments, until a bucket has enough entries to be worth spreading.
 PAIRS_SHARD = -3  # The pairs of all segments and their rates, which only comparisons read.
+LOST_SHARD = -4  # The rows that were lost, which have no segment.
 
 # Texts are stored as the first bits of their XXH3 hashes.
 ID_BYTES = 12  # Among ten billion ids, the odds that any two collide are under one in a billion.
@@ -86,6 +98,11 @@ LABEL_TIE_BITS = 11  # Enough for every class, and leaves room for times up to t
 BY_RECEIPT = (1 << LABEL_TIE_BITS) - 1  # As those bits: it has no given time, so arrival decides.
 
 LAG_GROWTH = 1.2  # Label lags are counted in bins that grow by this factor.
+
+
+def label_time(microseconds: NDArray[np.int64]) -> NDArray[np.int64]:
+    """A label's time as it is stored, with its bits for ties still clear."""
+    return microseconds << LABEL_TIE_BITS
 
 
 def shard_width(bins: int) -> int:

@@ -19,6 +19,7 @@ from fourfold_server.store_format import (
     PAIR_BITS,
     PARTS,
     UNLABELLED,
+    UNLABELLED_PASSED,
 )
 from fourfold_server.tally import codec, groups, pairs
 from fourfold_server.tally.bins import bin_numbers, lower_edges
@@ -89,8 +90,10 @@ class Classified:
                 parts["cheapest"].append(((*cell, actual, row["cheapest"]), sums))
             scores = [(1, row["score"])] if self.classes == 2 else enumerate(row["score"])
             for of_class, score in () if row["unscored"] else scores:
-                outcome = UNLABELLED if actual == NO_CLASS else int(actual == of_class)
-                parts["scores"].append(((*cell, of_class, outcome, score), sums))
+                outcome = stored = UNLABELLED if actual == NO_CLASS else int(actual == of_class)
+                if actual == NO_CLASS and self.classes == 2:
+                    stored = UNLABELLED_PASSED + row["decided"]
+                parts["scores"].append(((*cell, of_class, stored, score), sums))
                 if row.get("group"):
                     key = (*cell, row["group"], outcome, score)
                     parts["groups"].append((key, [*sums[:3], 0, 0]))

@@ -3,7 +3,7 @@
 isort:skip_file
 The contract of fourfold. Throughout:
 
-- Positive means `score >= threshold`.
+- Positive means `score >= threshold`, or with `lower_is_positive`, `score <= threshold`.
 - Matrices are [actual][predicted].
 - Counts of rows in answers are doubles, so that JSON shows them as numbers. They are exact
   up to 2^53.
@@ -60,6 +60,38 @@ KIND_RANKING: Kind.ValueType  # 3
 """Ranked lists."""
 global___Kind = Kind
 
+class _Unobserved:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _UnobservedEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Unobserved.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    UNOBSERVED_UNSPECIFIED: _Unobserved.ValueType  # 0
+    """Not declared. If the labels show that a decision hides outcomes, what rests on those is
+    undefined.
+    """
+    UNOBSERVED_NONE: _Unobserved.ValueType  # 1
+    """None does. Labels are taken as they come."""
+    UNOBSERVED_FLAGGED: _Unobserved.ValueType  # 2
+    """Flagged rows, such as blocked payments or declined loans."""
+    UNOBSERVED_PASSED: _Unobserved.ValueType  # 3
+    """Rows that were passed, as when only flagged ones are reviewed."""
+
+class Unobserved(_Unobserved, metaclass=_UnobservedEnumTypeWrapper):
+    """Which decision hides the outcome."""
+
+UNOBSERVED_UNSPECIFIED: Unobserved.ValueType  # 0
+"""Not declared. If the labels show that a decision hides outcomes, what rests on those is
+undefined.
+"""
+UNOBSERVED_NONE: Unobserved.ValueType  # 1
+"""None does. Labels are taken as they come."""
+UNOBSERVED_FLAGGED: Unobserved.ValueType  # 2
+"""Flagged rows, such as blocked payments or declined loans."""
+UNOBSERVED_PASSED: Unobserved.ValueType  # 3
+"""Rows that were passed, as when only flagged ones are reviewed."""
+global___Unobserved = Unobserved
+
 class _GroupWeighting:
     ValueType = typing.NewType("ValueType", builtins.int)
     V: typing_extensions.TypeAlias = ValueType
@@ -101,7 +133,7 @@ class _VerdictEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTy
     VERDICT_FAIL: _Verdict.ValueType  # 2
     """The condition does not hold."""
     VERDICT_TOO_LITTLE_DATA: _Verdict.ValueType  # 3
-    """The metric is undefined, or rests on too few rows."""
+    """The metric is undefined or rests on too few rows, or over 1% of its rows were lost."""
 
 class Verdict(_Verdict, metaclass=_VerdictEnumTypeWrapper):
     """The outcome of gates."""
@@ -113,7 +145,7 @@ VERDICT_PASS: Verdict.ValueType  # 1
 VERDICT_FAIL: Verdict.ValueType  # 2
 """The condition does not hold."""
 VERDICT_TOO_LITTLE_DATA: Verdict.ValueType  # 3
-"""The metric is undefined, or rests on too few rows."""
+"""The metric is undefined or rests on too few rows, or over 1% of its rows were lost."""
 global___Verdict = Verdict
 
 class _Rule:
@@ -785,6 +817,9 @@ class Monitor(google.protobuf.message.Message):
     REFERENCE_FIELD_NUMBER: builtins.int
     RANKING_FIELD_NUMBER: builtins.int
     VERSION_KEY_FIELD_NUMBER: builtins.int
+    UNOBSERVED_FIELD_NUMBER: builtins.int
+    LOWER_IS_POSITIVE_FIELD_NUMBER: builtins.int
+    ABSTAIN_FIELD_NUMBER: builtins.int
     name: builtins.str
     """Up to 128 characters."""
     kind: global___Kind.ValueType
@@ -809,6 +844,12 @@ class Monitor(google.protobuf.message.Message):
     """The segment key that names the model's version. Default "version". If it is empty, the monitor
     knows no versions.
     """
+    unobserved: global___Unobserved.ValueType
+    """Binary: which decision hides a row's outcome. Silence skips those rows, and they are estimated
+    from the observed rows of like score.
+    """
+    lower_is_positive: builtins.bool
+    """Binary: a lower score means more likely positive, as on a scorecard."""
     @property
     def classes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The names of the classes. A binary monitor lists the negative class first. Without names it
@@ -825,8 +866,8 @@ class Monitor(google.protobuf.message.Message):
 
     @property
     def label_delay(self) -> google.protobuf.duration_pb2.Duration:
-        """How long labels take to arrive. Younger rows are not mature, and gauge windows end this long
-        ago. Default: `silence.after`, else zero.
+        """How long labels take to arrive. Younger rows are not mature, and whatever needs labels leaves
+        them out. Default: `silence.after`, else zero.
         """
 
     @property
@@ -859,6 +900,12 @@ class Monitor(google.protobuf.message.Message):
     def ranking(self) -> global___Ranking:
         """Settings of a ranking monitor."""
 
+    @property
+    def abstain(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Values of `predicted` that are no class, such as "review". Metrics of decisions leave such rows
+        out, and `abstain_rate` counts them.
+        """
+
     def __init__(
         self,
         *,
@@ -880,9 +927,12 @@ class Monitor(google.protobuf.message.Message):
         reference: global___Selection | None = ...,
         ranking: global___Ranking | None = ...,
         version_key: builtins.str | None = ...,
+        unobserved: global___Unobserved.ValueType = ...,
+        lower_is_positive: builtins.bool = ...,
+        abstain: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_threshold", b"_threshold", "_version_key", b"_version_key", "cost_matrix", b"cost_matrix", "costs", b"costs", "gauges", b"gauges", "id_retention", b"id_retention", "label_delay", b"label_delay", "ranking", b"ranking", "reference", b"reference", "silence", b"silence", "threshold", b"threshold", "version_key", b"version_key"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_threshold", b"_threshold", "_version_key", b"_version_key", "classes", b"classes", "composites", b"composites", "cost_matrix", b"cost_matrix", "costs", b"costs", "gates", b"gates", "gauges", b"gauges", "id_retention", b"id_retention", "kind", b"kind", "label_delay", b"label_delay", "max_bins", b"max_bins", "max_segments", b"max_segments", "name", b"name", "positive", b"positive", "ranking", b"ranking", "reference", b"reference", "silence", b"silence", "threshold", b"threshold", "version_key", b"version_key"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_threshold", b"_threshold", "_version_key", b"_version_key", "abstain", b"abstain", "classes", b"classes", "composites", b"composites", "cost_matrix", b"cost_matrix", "costs", b"costs", "gates", b"gates", "gauges", b"gauges", "id_retention", b"id_retention", "kind", b"kind", "label_delay", b"label_delay", "lower_is_positive", b"lower_is_positive", "max_bins", b"max_bins", "max_segments", b"max_segments", "name", b"name", "positive", b"positive", "ranking", b"ranking", "reference", b"reference", "silence", b"silence", "threshold", b"threshold", "unobserved", b"unobserved", "version_key", b"version_key"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_threshold", b"_threshold"]) -> typing.Literal["threshold"] | None: ...
     @typing.overload
@@ -904,6 +954,7 @@ class Costs(google.protobuf.message.Message):
     FN_SHARE_FIELD_NUMBER: builtins.int
     TP_SHARE_FIELD_NUMBER: builtins.int
     TN_SHARE_FIELD_NUMBER: builtins.int
+    REVIEW_FIELD_NUMBER: builtins.int
     fp: builtins.float
     """Flagging a negative."""
     fn: builtins.float
@@ -920,6 +971,10 @@ class Costs(google.protobuf.message.Message):
     """The share of the row's amount that a true positive costs on top."""
     tn_share: builtins.float
     """The share of the row's amount that a true negative costs on top."""
+    review: builtins.float
+    """Reviewing a row, on top of the cost of the right decision, which the reviewer is taken to make.
+    With it, rows that abstained have a cost, and GetThreshold chooses two thresholds.
+    """
     def __init__(
         self,
         *,
@@ -931,8 +986,11 @@ class Costs(google.protobuf.message.Message):
         fn_share: builtins.float = ...,
         tp_share: builtins.float = ...,
         tn_share: builtins.float = ...,
+        review: builtins.float | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["fn", b"fn", "fn_share", b"fn_share", "fp", b"fp", "fp_share", b"fp_share", "tn", b"tn", "tn_share", b"tn_share", "tp", b"tp", "tp_share", b"tp_share"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_review", b"_review", "review", b"review"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_review", b"_review", "fn", b"fn", "fn_share", b"fn_share", "fp", b"fp", "fp_share", b"fp_share", "review", b"review", "tn", b"tn", "tn_share", b"tn_share", "tp", b"tp", "tp_share", b"tp_share"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_review", b"_review"]) -> typing.Literal["review"] | None: ...
 
 global___Costs = Costs
 
@@ -1269,7 +1327,7 @@ global___MonitorStatus = MonitorStatus
 
 @typing.final
 class SegmentValues(google.protobuf.message.Message):
-    """The values that a segment key has taken."""
+    """Some values of a segment key."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -1508,6 +1566,8 @@ class Selection(google.protobuf.message.Message):
     LOG_DECAY_FIELD_NUMBER: builtins.int
     MATURE_FIELD_NUMBER: builtins.int
     VERSION_FIELD_NUMBER: builtins.int
+    EARLY_FIELD_NUMBER: builtins.int
+    WHERE_NOT_FIELD_NUMBER: builtins.int
     monitor: builtins.str
     """The monitor's name."""
     log_decay: builtins.bool
@@ -1518,6 +1578,8 @@ class Selection(google.protobuf.message.Message):
     """
     version: builtins.str
     """Keep the rows of this version, served or not. The same as naming the version key in `where`."""
+    early: builtins.bool
+    """Let whatever needs labels use the rows that are not yet mature too."""
     @property
     def since(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """The earliest event time. Absent means from the first row."""
@@ -1538,6 +1600,10 @@ class Selection(google.protobuf.message.Message):
     def half_life(self) -> google.protobuf.duration_pb2.Duration:
         """The weight halves with each such span of age."""
 
+    @property
+    def where_not(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___SegmentValues]:
+        """Leave out the rows that have any of these segment values."""
+
     def __init__(
         self,
         *,
@@ -1550,9 +1616,11 @@ class Selection(google.protobuf.message.Message):
         log_decay: builtins.bool = ...,
         mature: builtins.bool = ...,
         version: builtins.str | None = ...,
+        early: builtins.bool = ...,
+        where_not: collections.abc.Iterable[global___SegmentValues] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_version", b"_version", "decay", b"decay", "half_life", b"half_life", "last", b"last", "log_decay", b"log_decay", "since", b"since", "until", b"until", "version", b"version"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_version", b"_version", "decay", b"decay", "half_life", b"half_life", "last", b"last", "log_decay", b"log_decay", "mature", b"mature", "monitor", b"monitor", "since", b"since", "until", b"until", "version", b"version", "where", b"where"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_version", b"_version", "decay", b"decay", "early", b"early", "half_life", b"half_life", "last", b"last", "log_decay", b"log_decay", "mature", b"mature", "monitor", b"monitor", "since", b"since", "until", b"until", "version", b"version", "where", b"where", "where_not", b"where_not"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_version", b"_version"]) -> typing.Literal["version"] | None: ...
     @typing.overload
@@ -1601,12 +1669,15 @@ class GetReportRequest(google.protobuf.message.Message):
     BOOTSTRAP_FIELD_NUMBER: builtins.int
     GROUP_WEIGHTING_FIELD_NUMBER: builtins.int
     SLICE_METRICS_FIELD_NUMBER: builtins.int
+    EVERY_MONTHS_FIELD_NUMBER: builtins.int
     threshold: builtins.float
     """Binary: decide every row by this threshold, whatever was decided at the time."""
     beta: builtins.float
     """How many times more recall matters than precision in `f_beta`. Default 2."""
     group_weighting: global___GroupWeighting.ValueType
     """How `gauc` averages."""
+    every_months: builtins.int
+    """In place of `every`: periods of so many calendar months, counted from a January."""
     @property
     def selection(self) -> global___Selection:
         """The rows."""
@@ -1667,9 +1738,10 @@ class GetReportRequest(google.protobuf.message.Message):
         bootstrap: global___Bootstrap | None = ...,
         group_weighting: global___GroupWeighting.ValueType = ...,
         slice_metrics: collections.abc.Iterable[builtins.str] | None = ...,
+        every_months: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_beta", b"_beta", "_threshold", b"_threshold", "beta", b"beta", "bootstrap", b"bootstrap", "cost_matrix", b"cost_matrix", "costs", b"costs", "every", b"every", "reference", b"reference", "selection", b"selection", "threshold", b"threshold"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_beta", b"_beta", "_threshold", b"_threshold", "beta", b"beta", "bootstrap", b"bootstrap", "by", b"by", "composites", b"composites", "cost_matrix", b"cost_matrix", "costs", b"costs", "every", b"every", "gates", b"gates", "group_weighting", b"group_weighting", "reference", b"reference", "selection", b"selection", "slice_metrics", b"slice_metrics", "threshold", b"threshold"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_beta", b"_beta", "_threshold", b"_threshold", "beta", b"beta", "bootstrap", b"bootstrap", "by", b"by", "composites", b"composites", "cost_matrix", b"cost_matrix", "costs", b"costs", "every", b"every", "every_months", b"every_months", "gates", b"gates", "group_weighting", b"group_weighting", "reference", b"reference", "selection", b"selection", "slice_metrics", b"slice_metrics", "threshold", b"threshold"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_beta", b"_beta"]) -> typing.Literal["beta"] | None: ...
     @typing.overload
@@ -1795,10 +1867,14 @@ class Slice(google.protobuf.message.Message):
     VERDICT_FIELD_NUMBER: builtins.int
     POSITIONS_FIELD_NUMBER: builtins.int
     THRESHOLD_FIELD_NUMBER: builtins.int
+    MATURE_ROWS_FIELD_NUMBER: builtins.int
+    ESTIMATED_FIELD_NUMBER: builtins.int
     predictions: builtins.float
     """Predictions or lists, unweighted."""
     labelled: builtins.float
-    """Those with a label, real or by silence. Every list counts as labelled."""
+    """Those with a label, real or by silence. Every list counts as labelled, once the monitor has had
+    a judgement.
+    """
     mature: builtins.bool
     """The whole range is older than the monitor's label delay."""
     verdict: global___Verdict.ValueType
@@ -1807,6 +1883,8 @@ class Slice(google.protobuf.message.Message):
     """The threshold that the request's `threshold` became: the nearest at or above it for which
     counts are exact.
     """
+    estimated: builtins.float
+    """Rows with no label whose outcomes were estimated, under the monitor's `unobserved`."""
     @property
     def segments(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """The values of the `by` keys. A row without a key has the empty value, and the overflow
@@ -1831,15 +1909,21 @@ class Slice(google.protobuf.message.Message):
 
     @property
     def confusion(self) -> global___Confusion:
-        """The decisions on labelled rows. Absent where decisions are undefined."""
+        """The decisions on the rows that the metrics of labels use. Absent where decisions are undefined."""
 
     @property
     def gates(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___GateResult]:
-        """Each gate's result."""
+        """Each gate's result. A report's total also lists each served version and each gauge segment in
+        which a gate fails.
+        """
 
     @property
     def positions(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Position]:
         """Ranking: how often the item at each of the first 100 positions is relevant."""
+
+    @property
+    def mature_rows(self) -> global___MatureRows:
+        """Present if some rows are not yet mature: the others, on which the metrics of labels rest."""
 
     def __init__(
         self,
@@ -1857,12 +1941,43 @@ class Slice(google.protobuf.message.Message):
         verdict: global___Verdict.ValueType = ...,
         positions: collections.abc.Iterable[global___Position] | None = ...,
         threshold: builtins.float | None = ...,
+        mature_rows: global___MatureRows | None = ...,
+        estimated: builtins.float = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_threshold", b"_threshold", "confusion", b"confusion", "end", b"end", "start", b"start", "threshold", b"threshold"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_threshold", b"_threshold", "classes", b"classes", "confusion", b"confusion", "end", b"end", "gates", b"gates", "labelled", b"labelled", "mature", b"mature", "metrics", b"metrics", "positions", b"positions", "predictions", b"predictions", "segments", b"segments", "start", b"start", "threshold", b"threshold", "verdict", b"verdict"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_threshold", b"_threshold", "confusion", b"confusion", "end", b"end", "mature_rows", b"mature_rows", "start", b"start", "threshold", b"threshold"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_threshold", b"_threshold", "classes", b"classes", "confusion", b"confusion", "end", b"end", "estimated", b"estimated", "gates", b"gates", "labelled", b"labelled", "mature", b"mature", "mature_rows", b"mature_rows", "metrics", b"metrics", "positions", b"positions", "predictions", b"predictions", "segments", b"segments", "start", b"start", "threshold", b"threshold", "verdict", b"verdict"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_threshold", b"_threshold"]) -> typing.Literal["threshold"] | None: ...
 
 global___Slice = Slice
+
+@typing.final
+class MatureRows(google.protobuf.message.Message):
+    """The part of a selection that is older than the monitor's label delay."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    END_FIELD_NUMBER: builtins.int
+    PREDICTIONS_FIELD_NUMBER: builtins.int
+    LABELLED_FIELD_NUMBER: builtins.int
+    predictions: builtins.float
+    """As in Slice."""
+    labelled: builtins.float
+    """As in Slice."""
+    @property
+    def end(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """Where it ends, exclusive."""
+
+    def __init__(
+        self,
+        *,
+        end: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        predictions: builtins.float = ...,
+        labelled: builtins.float = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["end", b"end"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["end", b"end", "labelled", b"labelled", "predictions", b"predictions"]) -> None: ...
+
+global___MatureRows = MatureRows
 
 @typing.final
 class Value(google.protobuf.message.Message):
@@ -1876,6 +1991,7 @@ class Value(google.protobuf.message.Message):
     BOUND_LOW_FIELD_NUMBER: builtins.int
     BOUND_HIGH_FIELD_NUMBER: builtins.int
     UNDEFINED_FIELD_NUMBER: builtins.int
+    MATURE_ONLY_FIELD_NUMBER: builtins.int
     value: builtins.float
     """Absent if undefined."""
     ci_low: builtins.float
@@ -1888,6 +2004,8 @@ class Value(google.protobuf.message.Message):
     """The value from the raw scores is certainly at most this."""
     undefined: builtins.str
     """Why there is no value."""
+    mature_only: builtins.bool
+    """It rests on the slice's `mature_rows`, and not on all of its rows."""
     def __init__(
         self,
         *,
@@ -1897,9 +2015,10 @@ class Value(google.protobuf.message.Message):
         bound_low: builtins.float | None = ...,
         bound_high: builtins.float | None = ...,
         undefined: builtins.str | None = ...,
+        mature_only: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_bound_high", b"_bound_high", "_bound_low", b"_bound_low", "_ci_high", b"_ci_high", "_ci_low", b"_ci_low", "_undefined", b"_undefined", "_value", b"_value", "bound_high", b"bound_high", "bound_low", b"bound_low", "ci_high", b"ci_high", "ci_low", b"ci_low", "undefined", b"undefined", "value", b"value"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_bound_high", b"_bound_high", "_bound_low", b"_bound_low", "_ci_high", b"_ci_high", "_ci_low", b"_ci_low", "_undefined", b"_undefined", "_value", b"_value", "bound_high", b"bound_high", "bound_low", b"bound_low", "ci_high", b"ci_high", "ci_low", b"ci_low", "undefined", b"undefined", "value", b"value"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_bound_high", b"_bound_high", "_bound_low", b"_bound_low", "_ci_high", b"_ci_high", "_ci_low", b"_ci_low", "_undefined", b"_undefined", "_value", b"_value", "bound_high", b"bound_high", "bound_low", b"bound_low", "ci_high", b"ci_high", "ci_low", b"ci_low", "mature_only", b"mature_only", "undefined", b"undefined", "value", b"value"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_bound_high", b"_bound_high"]) -> typing.Literal["bound_high"] | None: ...
     @typing.overload
@@ -2041,14 +2160,34 @@ class GateResult(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    @typing.final
+    class SegmentsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     GATE_FIELD_NUMBER: builtins.int
     VERDICT_FIELD_NUMBER: builtins.int
     VALUE_FIELD_NUMBER: builtins.int
     SUPPORT_FIELD_NUMBER: builtins.int
+    SEGMENTS_FIELD_NUMBER: builtins.int
+    REASON_FIELD_NUMBER: builtins.int
     verdict: global___Verdict.ValueType
     """Whether it holds."""
     support: builtins.float
     """The rows that it rests on."""
+    reason: builtins.str
+    """Why the verdict is too little data."""
     @property
     def gate(self) -> global___Gate:
         """The condition."""
@@ -2057,6 +2196,10 @@ class GateResult(google.protobuf.message.Message):
     def value(self) -> global___Value:
         """The metric's value."""
 
+    @property
+    def segments(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """The served version or the gauge segment that it was judged in. Empty for the slice as a whole."""
+
     def __init__(
         self,
         *,
@@ -2064,9 +2207,11 @@ class GateResult(google.protobuf.message.Message):
         verdict: global___Verdict.ValueType = ...,
         value: global___Value | None = ...,
         support: builtins.float = ...,
+        segments: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        reason: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["gate", b"gate", "value", b"value"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["gate", b"gate", "support", b"support", "value", b"value", "verdict", b"verdict"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["gate", b"gate", "reason", b"reason", "segments", b"segments", "support", b"support", "value", b"value", "verdict", b"verdict"]) -> None: ...
 
 global___GateResult = GateResult
 
@@ -2184,6 +2329,7 @@ class GetCurvesRequest(google.protobuf.message.Message):
     POINTS_FIELD_NUMBER: builtins.int
     BY_FIELD_NUMBER: builtins.int
     POOL_VERSIONS_FIELD_NUMBER: builtins.int
+    BAND_CUTS_FIELD_NUMBER: builtins.int
     class_name: builtins.str
     """Multi-class: the class to set against the rest."""
     points: builtins.int
@@ -2200,6 +2346,12 @@ class GetCurvesRequest(google.protobuf.message.Message):
     def by(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Also give curves for each combination of these segment keys' values."""
 
+    @property
+    def band_cuts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """Up to 100 scores at which to cut the rows into `bands`. A row with such a score falls on the
+        positive side of the cut.
+        """
+
     def __init__(
         self,
         *,
@@ -2208,9 +2360,10 @@ class GetCurvesRequest(google.protobuf.message.Message):
         points: builtins.int = ...,
         by: collections.abc.Iterable[builtins.str] | None = ...,
         pool_versions: builtins.bool = ...,
+        band_cuts: collections.abc.Iterable[builtins.float] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["selection", b"selection"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["by", b"by", "class_name", b"class_name", "points", b"points", "pool_versions", b"pool_versions", "selection", b"selection"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["band_cuts", b"band_cuts", "by", b"by", "class_name", b"class_name", "points", b"points", "pool_versions", b"pool_versions", "selection", b"selection"]) -> None: ...
 
 global___GetCurvesRequest = GetCurvesRequest
 
@@ -2293,6 +2446,11 @@ class Curves(google.protobuf.message.Message):
     RELIABILITY_FIELD_NUMBER: builtins.int
     DECILES_FIELD_NUMBER: builtins.int
     UNDEFINED_FIELD_NUMBER: builtins.int
+    BANDS_FIELD_NUMBER: builtins.int
+    MATURE_ROWS_FIELD_NUMBER: builtins.int
+    ESTIMATED_FIELD_NUMBER: builtins.int
+    estimated: builtins.float
+    """As in Slice."""
     @property
     def segments(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """As in Slice."""
@@ -2329,6 +2487,14 @@ class Curves(google.protobuf.message.Message):
     def undefined(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """For each empty curve, by its field name, the reason."""
 
+    @property
+    def bands(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Band]:
+        """With `band_cuts`: the bands between them, from the least likely positive to the most."""
+
+    @property
+    def mature_rows(self) -> global___MatureRows:
+        """As in Slice. Only `distribution`, and the shares and approval rates of `bands`, use all rows."""
+
     def __init__(
         self,
         *,
@@ -2341,9 +2507,12 @@ class Curves(google.protobuf.message.Message):
         reliability: collections.abc.Iterable[global___Band] | None = ...,
         deciles: collections.abc.Iterable[global___Band] | None = ...,
         undefined: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        bands: collections.abc.Iterable[global___Band] | None = ...,
+        mature_rows: global___MatureRows | None = ...,
+        estimated: builtins.float = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["end", b"end", "start", b"start"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["deciles", b"deciles", "distribution", b"distribution", "end", b"end", "precision_recall", b"precision_recall", "reliability", b"reliability", "roc", b"roc", "segments", b"segments", "start", b"start", "undefined", b"undefined"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["end", b"end", "mature_rows", b"mature_rows", "start", b"start"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["bands", b"bands", "deciles", b"deciles", "distribution", b"distribution", "end", b"end", "estimated", b"estimated", "mature_rows", b"mature_rows", "precision_recall", b"precision_recall", "reliability", b"reliability", "roc", b"roc", "segments", b"segments", "start", b"start", "undefined", b"undefined"]) -> None: ...
 
 global___Curves = Curves
 
@@ -2362,6 +2531,9 @@ class Band(google.protobuf.message.Message):
     POSITIVE_RATE_FIELD_NUMBER: builtins.int
     LIFT_FIELD_NUMBER: builtins.int
     GAIN_FIELD_NUMBER: builtins.int
+    SHARE_FIELD_NUMBER: builtins.int
+    APPROVAL_RATE_FIELD_NUMBER: builtins.int
+    BAD_RATE_FIELD_NUMBER: builtins.int
     low: builtins.float
     """The lowest score."""
     high: builtins.float
@@ -2380,6 +2552,14 @@ class Band(google.protobuf.message.Message):
     """Deciles: `positive_rate` over the prevalence."""
     gain: builtins.float
     """Deciles: the share of all positives in this band and those above it."""
+    share: builtins.float
+    """Chosen bands: the share of all rows that is in this band."""
+    approval_rate: builtins.float
+    """Chosen bands: the share of all rows that is in this band or an earlier one, and so would be
+    approved by a cut-off just after it.
+    """
+    bad_rate: builtins.float
+    """Chosen bands: the share of those approved rows that is positive."""
     def __init__(
         self,
         *,
@@ -2392,9 +2572,16 @@ class Band(google.protobuf.message.Message):
         positive_rate: builtins.float | None = ...,
         lift: builtins.float | None = ...,
         gain: builtins.float | None = ...,
+        share: builtins.float | None = ...,
+        approval_rate: builtins.float | None = ...,
+        bad_rate: builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_gain", b"_gain", "_lift", b"_lift", "_mean_score", b"_mean_score", "_positive_rate", b"_positive_rate", "gain", b"gain", "lift", b"lift", "mean_score", b"mean_score", "positive_rate", b"positive_rate"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_gain", b"_gain", "_lift", b"_lift", "_mean_score", b"_mean_score", "_positive_rate", b"_positive_rate", "gain", b"gain", "high", b"high", "lift", b"lift", "low", b"low", "mean_score", b"mean_score", "negatives", b"negatives", "positive_rate", b"positive_rate", "positives", b"positives", "unlabelled", b"unlabelled"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_approval_rate", b"_approval_rate", "_bad_rate", b"_bad_rate", "_gain", b"_gain", "_lift", b"_lift", "_mean_score", b"_mean_score", "_positive_rate", b"_positive_rate", "_share", b"_share", "approval_rate", b"approval_rate", "bad_rate", b"bad_rate", "gain", b"gain", "lift", b"lift", "mean_score", b"mean_score", "positive_rate", b"positive_rate", "share", b"share"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_approval_rate", b"_approval_rate", "_bad_rate", b"_bad_rate", "_gain", b"_gain", "_lift", b"_lift", "_mean_score", b"_mean_score", "_positive_rate", b"_positive_rate", "_share", b"_share", "approval_rate", b"approval_rate", "bad_rate", b"bad_rate", "gain", b"gain", "high", b"high", "lift", b"lift", "low", b"low", "mean_score", b"mean_score", "negatives", b"negatives", "positive_rate", b"positive_rate", "positives", b"positives", "share", b"share", "unlabelled", b"unlabelled"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_approval_rate", b"_approval_rate"]) -> typing.Literal["approval_rate"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_bad_rate", b"_bad_rate"]) -> typing.Literal["bad_rate"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_gain", b"_gain"]) -> typing.Literal["gain"] | None: ...
     @typing.overload
@@ -2403,12 +2590,16 @@ class Band(google.protobuf.message.Message):
     def WhichOneof(self, oneof_group: typing.Literal["_mean_score", b"_mean_score"]) -> typing.Literal["mean_score"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_positive_rate", b"_positive_rate"]) -> typing.Literal["positive_rate"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_share", b"_share"]) -> typing.Literal["share"] | None: ...
 
 global___Band = Band
 
 @typing.final
 class Point(google.protobuf.message.Message):
-    """What one threshold does to the labelled rows, in weights. The counts are exact."""
+    """What one threshold does to the labelled rows, in weights. The counts are exact, unless outcomes
+    are estimated. Rows that are reviewed are in none of the four counts.
+    """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -2422,6 +2613,7 @@ class Point(google.protobuf.message.Message):
     RECALL_FIELD_NUMBER: builtins.int
     FALSE_POSITIVE_RATE_FIELD_NUMBER: builtins.int
     FLAG_RATE_FIELD_NUMBER: builtins.int
+    REVIEW_FIELD_NUMBER: builtins.int
     threshold: builtins.float
     """Absent for decisions that came with the rows as predicted classes."""
     tp: builtins.float
@@ -2442,6 +2634,10 @@ class Point(google.protobuf.message.Message):
     """fp / (fp + tn)."""
     flag_rate: builtins.float
     """The share of all rows that is flagged, labelled or not."""
+    @property
+    def review(self) -> global___Review:
+        """Present if rows are reviewed."""
+
     def __init__(
         self,
         *,
@@ -2455,9 +2651,10 @@ class Point(google.protobuf.message.Message):
         recall: builtins.float | None = ...,
         false_positive_rate: builtins.float | None = ...,
         flag_rate: builtins.float | None = ...,
+        review: global___Review | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_cost", b"_cost", "_false_positive_rate", b"_false_positive_rate", "_flag_rate", b"_flag_rate", "_precision", b"_precision", "_recall", b"_recall", "_threshold", b"_threshold", "cost", b"cost", "false_positive_rate", b"false_positive_rate", "flag_rate", b"flag_rate", "precision", b"precision", "recall", b"recall", "threshold", b"threshold"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_cost", b"_cost", "_false_positive_rate", b"_false_positive_rate", "_flag_rate", b"_flag_rate", "_precision", b"_precision", "_recall", b"_recall", "_threshold", b"_threshold", "cost", b"cost", "false_positive_rate", b"false_positive_rate", "flag_rate", b"flag_rate", "fn", b"fn", "fp", b"fp", "precision", b"precision", "recall", b"recall", "threshold", b"threshold", "tn", b"tn", "tp", b"tp"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_cost", b"_cost", "_false_positive_rate", b"_false_positive_rate", "_flag_rate", b"_flag_rate", "_precision", b"_precision", "_recall", b"_recall", "_threshold", b"_threshold", "cost", b"cost", "false_positive_rate", b"false_positive_rate", "flag_rate", b"flag_rate", "precision", b"precision", "recall", b"recall", "review", b"review", "threshold", b"threshold"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_cost", b"_cost", "_false_positive_rate", b"_false_positive_rate", "_flag_rate", b"_flag_rate", "_precision", b"_precision", "_recall", b"_recall", "_threshold", b"_threshold", "cost", b"cost", "false_positive_rate", b"false_positive_rate", "flag_rate", b"flag_rate", "fn", b"fn", "fp", b"fp", "precision", b"precision", "recall", b"recall", "review", b"review", "threshold", b"threshold", "tn", b"tn", "tp", b"tp"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_cost", b"_cost"]) -> typing.Literal["cost"] | None: ...
     @typing.overload
@@ -2474,6 +2671,40 @@ class Point(google.protobuf.message.Message):
 global___Point = Point
 
 @typing.final
+class Review(google.protobuf.message.Message):
+    """The rows that are neither flagged nor passed, but reviewed."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    THRESHOLD_FIELD_NUMBER: builtins.int
+    POSITIVES_FIELD_NUMBER: builtins.int
+    NEGATIVES_FIELD_NUMBER: builtins.int
+    RATE_FIELD_NUMBER: builtins.int
+    threshold: builtins.float
+    """Rows that reach this threshold, but not the point's own, are reviewed. Absent for decisions that
+    came with the rows.
+    """
+    positives: builtins.float
+    """Positives reviewed."""
+    negatives: builtins.float
+    """Negatives reviewed."""
+    rate: builtins.float
+    """The share of all rows that is reviewed, labelled or not."""
+    def __init__(
+        self,
+        *,
+        threshold: builtins.float | None = ...,
+        positives: builtins.float = ...,
+        negatives: builtins.float = ...,
+        rate: builtins.float = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_threshold", b"_threshold", "threshold", b"threshold"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_threshold", b"_threshold", "negatives", b"negatives", "positives", b"positives", "rate", b"rate", "threshold", b"threshold"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_threshold", b"_threshold"]) -> typing.Literal["threshold"] | None: ...
+
+global___Review = Review
+
+@typing.final
 class Constraints(google.protobuf.message.Message):
     """Limits that a threshold must keep, each from 0 to 1."""
 
@@ -2483,6 +2714,7 @@ class Constraints(google.protobuf.message.Message):
     MIN_PRECISION_FIELD_NUMBER: builtins.int
     MAX_FALSE_POSITIVE_RATE_FIELD_NUMBER: builtins.int
     MAX_FLAG_RATE_FIELD_NUMBER: builtins.int
+    MAX_REVIEW_RATE_FIELD_NUMBER: builtins.int
     min_recall: builtins.float
     """The least recall."""
     min_precision: builtins.float
@@ -2490,7 +2722,9 @@ class Constraints(google.protobuf.message.Message):
     max_false_positive_rate: builtins.float
     """The greatest false positive rate."""
     max_flag_rate: builtins.float
-    """The greatest share of rows flagged: review capacity."""
+    """The greatest share of rows flagged."""
+    max_review_rate: builtins.float
+    """The greatest share of rows reviewed. It needs a cost of review, and takes no other constraint."""
     def __init__(
         self,
         *,
@@ -2498,13 +2732,16 @@ class Constraints(google.protobuf.message.Message):
         min_precision: builtins.float | None = ...,
         max_false_positive_rate: builtins.float | None = ...,
         max_flag_rate: builtins.float | None = ...,
+        max_review_rate: builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_max_false_positive_rate", b"_max_false_positive_rate", "_max_flag_rate", b"_max_flag_rate", "_min_precision", b"_min_precision", "_min_recall", b"_min_recall", "max_false_positive_rate", b"max_false_positive_rate", "max_flag_rate", b"max_flag_rate", "min_precision", b"min_precision", "min_recall", b"min_recall"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_max_false_positive_rate", b"_max_false_positive_rate", "_max_flag_rate", b"_max_flag_rate", "_min_precision", b"_min_precision", "_min_recall", b"_min_recall", "max_false_positive_rate", b"max_false_positive_rate", "max_flag_rate", b"max_flag_rate", "min_precision", b"min_precision", "min_recall", b"min_recall"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_max_false_positive_rate", b"_max_false_positive_rate", "_max_flag_rate", b"_max_flag_rate", "_max_review_rate", b"_max_review_rate", "_min_precision", b"_min_precision", "_min_recall", b"_min_recall", "max_false_positive_rate", b"max_false_positive_rate", "max_flag_rate", b"max_flag_rate", "max_review_rate", b"max_review_rate", "min_precision", b"min_precision", "min_recall", b"min_recall"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_max_false_positive_rate", b"_max_false_positive_rate", "_max_flag_rate", b"_max_flag_rate", "_max_review_rate", b"_max_review_rate", "_min_precision", b"_min_precision", "_min_recall", b"_min_recall", "max_false_positive_rate", b"max_false_positive_rate", "max_flag_rate", b"max_flag_rate", "max_review_rate", b"max_review_rate", "min_precision", b"min_precision", "min_recall", b"min_recall"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_max_false_positive_rate", b"_max_false_positive_rate"]) -> typing.Literal["max_false_positive_rate"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_max_flag_rate", b"_max_flag_rate"]) -> typing.Literal["max_flag_rate"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_max_review_rate", b"_max_review_rate"]) -> typing.Literal["max_review_rate"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_min_precision", b"_min_precision"]) -> typing.Literal["min_precision"] | None: ...
     @typing.overload
@@ -2612,14 +2849,31 @@ class GetThresholdResponse(google.protobuf.message.Message):
     END_FIELD_NUMBER: builtins.int
     MATURE_FIELD_NUMBER: builtins.int
     VERSION_FIELD_NUMBER: builtins.int
+    APPARENT_SAVING_FIELD_NUMBER: builtins.int
+    MATURE_ROWS_FIELD_NUMBER: builtins.int
+    ESTIMATED_FIELD_NUMBER: builtins.int
+    LOWER_IS_POSITIVE_FIELD_NUMBER: builtins.int
+    UNOBSERVED_FIELD_NUMBER: builtins.int
     saving: builtins.float
-    """The cost of `current` minus the cost of `best`."""
+    """What `best` can be expected to save on as many new rows: `apparent_saving`, less what it owes to
+    having been chosen on these. If it is not above 0, the threshold in use is as good.
+    """
     infeasible: builtins.str
     """If not empty, no threshold keeps the constraints, and this says which are missed."""
     mature: builtins.bool
-    """As in Slice. Until labels have had time to arrive, the counts lean to the early ones."""
+    """The answer rests on mature rows only. Otherwise its counts lean to the early labels."""
     version: builtins.str
     """The version that the answer is for. Absent if the rows have none, or if versions are pooled."""
+    apparent_saving: builtins.float
+    """The cost of `current` minus the cost of `best`, on these rows."""
+    estimated: builtins.float
+    """As in Slice."""
+    lower_is_positive: builtins.bool
+    """Rows are flagged when `score <= threshold`, and the curve is by rising threshold."""
+    unobserved: builtins.str
+    """If not empty, this names a stretch of scores in which no outcome was observed. The thresholds
+    lie outside it, its rows are in no count, and points have no cost, precision or recall.
+    """
     @property
     def best(self) -> global___Point:
         """The best threshold. If `infeasible` is set, the one that comes nearest to the constraints."""
@@ -2656,6 +2910,10 @@ class GetThresholdResponse(google.protobuf.message.Message):
     def end(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """As in Slice."""
 
+    @property
+    def mature_rows(self) -> global___MatureRows:
+        """As in Slice. Flag rates and review rates use all rows."""
+
     def __init__(
         self,
         *,
@@ -2672,9 +2930,16 @@ class GetThresholdResponse(google.protobuf.message.Message):
         end: google.protobuf.timestamp_pb2.Timestamp | None = ...,
         mature: builtins.bool = ...,
         version: builtins.str | None = ...,
+        apparent_saving: builtins.float | None = ...,
+        mature_rows: global___MatureRows | None = ...,
+        estimated: builtins.float = ...,
+        lower_is_positive: builtins.bool = ...,
+        unobserved: builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_saving", b"_saving", "_version", b"_version", "best", b"best", "current", b"current", "end", b"end", "interval", b"interval", "near_best", b"near_best", "saving", b"saving", "start", b"start", "version", b"version"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_saving", b"_saving", "_version", b"_version", "best", b"best", "current", b"current", "curve", b"curve", "end", b"end", "infeasible", b"infeasible", "interval", b"interval", "mature", b"mature", "near_best", b"near_best", "rules", b"rules", "saving", b"saving", "slices", b"slices", "start", b"start", "version", b"version"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_apparent_saving", b"_apparent_saving", "_saving", b"_saving", "_version", b"_version", "apparent_saving", b"apparent_saving", "best", b"best", "current", b"current", "end", b"end", "interval", b"interval", "mature_rows", b"mature_rows", "near_best", b"near_best", "saving", b"saving", "start", b"start", "version", b"version"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_apparent_saving", b"_apparent_saving", "_saving", b"_saving", "_version", b"_version", "apparent_saving", b"apparent_saving", "best", b"best", "current", b"current", "curve", b"curve", "end", b"end", "estimated", b"estimated", "infeasible", b"infeasible", "interval", b"interval", "lower_is_positive", b"lower_is_positive", "mature", b"mature", "mature_rows", b"mature_rows", "near_best", b"near_best", "rules", b"rules", "saving", b"saving", "slices", b"slices", "start", b"start", "unobserved", b"unobserved", "version", b"version"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_apparent_saving", b"_apparent_saving"]) -> typing.Literal["apparent_saving"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_saving", b"_saving"]) -> typing.Literal["saving"] | None: ...
     @typing.overload

@@ -3,7 +3,7 @@
 isort:skip_file
 The contract of fourfold. Throughout:
 
-- Positive means `score >= threshold`.
+- Positive means `score >= threshold`, or with `lower_is_positive`, `score <= threshold`.
 - Matrices are [actual][predicted].
 - Counts of rows in answers are doubles, so that JSON shows them as numbers. They are exact
   up to 2^53.

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.metrics.costs import Costs
@@ -30,7 +31,7 @@ def slice_header(rows: SlicedTally) -> pb.Slice:
     return out
 
 
-def finite(fields: Mapping[str, float]) -> dict[str, float]:
+def finite(fields: Mapping[str, float]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if math.isfinite(value)}
 
 

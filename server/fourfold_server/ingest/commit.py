@@ -25,7 +25,8 @@ def commit(
     """Count a monitor's batches, in order, and fill in their receipts."""
     monitor = monitors.lock(transaction, name)
     monitor.state.advance_clock(time)
-    counter = _Counter(Context(transaction, monitor, time))
+    context = Context(transaction, monitor, time)
+    counter = _Counter(context)
     state = monitor.state
     if state.rejected and not (state.accepted or state.dropped):
         # Nothing can be counted twice, so an upload that failed whole may be mended and repeated.
@@ -34,6 +35,7 @@ def commit(
         counter.add(receipt)
     counter.count_run()
     if counter.has_admitted or monitor.version:
+        context.count_losses()
         producers.save(transaction, monitor.id, counter.producers, time.latest)
         monitors.save(transaction, monitor)
     return monitor
@@ -64,6 +66,7 @@ class _Counter:
         except (Conflict, Invalid, OverLimit) as error:
             receipt.refusal = error
             state.reject(batch.rows, [str(error)] if batch.rows else [])
+            self._context.lose(self._context.now, batch.rows)
             return
         self.has_admitted = True
         self._run.append(receipt)
@@ -112,6 +115,8 @@ class _Counter:
         for receipt in run:
             if not receipt.resent:
                 _note(self._monitor.state, receipt, context.now)
+                if receipt.batch.dropped:
+                    context.lose(context.now, receipt.batch.dropped)
 
 
 def _note(state: State, receipt: Receipt, now: float) -> None:

@@ -1,13 +1,16 @@
 """What the steps of one monitor's commit share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from fourfold_server.clock import Time
 from fourfold_server.state import StoredMonitor
 from fourfold_server.store import counts, segments
 from fourfold_server.store.database import Transaction
 from fourfold_server.tally.counts import Counts
-from fourfold_server.tally.table import Array
+from fourfold_server.tally.table import Array, Table, concatenate
 
 
 @dataclass(frozen=True)
@@ -15,6 +18,7 @@ class Context:
     transaction: Transaction
     monitor: StoredMonitor
     time: Time
+    _lost: list[Table] = field(default_factory=list)
 
     @property
     def now(self) -> float:
@@ -23,6 +27,17 @@ class Context:
     def add(self, change: Counts) -> None:
         """Add to the monitor's counts. A large change is best added a part at a time."""
         counts.append(self.transaction, self.monitor, change, self.now)
+
+    def lose(self, times: ArrayLike, rows: ArrayLike = 1, of_labels: bool = False) -> None:
+        """Note that so many rows of each of these times were rejected or dropped."""
+        if np.any(rows):
+            bucket = self.monitor.bucket(np.atleast_1d(times))
+            lost = Table(len(bucket), bucket=bucket, rows=rows, of_labels=np.int8(of_labels))
+            self._lost.append(lost.collapse())
+
+    def count_losses(self) -> None:
+        if self._lost:
+            self.add(Counts(lost=concatenate(self._lost).collapse()))
 
     @property
     def versions(self) -> segments.Versions:

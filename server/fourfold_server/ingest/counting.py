@@ -7,10 +7,11 @@ import numpy as np
 from fourfold_server.ingest.cells import event_times, lack_version, segment_numbers
 from fourfold_server.ingest.context import Context
 from fourfold_server.ingest.join import join
+from fourfold_server.ingest.losses import lose_labels
 from fourfold_server.rows.batches import Batches, Receipt
 from fourfold_server.rows.records import NO_ID, salted
 from fourfold_server.rows.schema import check_declared
-from fourfold_server.store_format import BY_RECEIPT, LABEL_TIE_BITS
+from fourfold_server.store_format import BY_RECEIPT, label_time
 from fourfold_server.tally.table import EMPTY, Table
 from fourfold_server.tasks.registry import task_of
 from fourfold_server.tasks.task import Predictions, Task
@@ -29,7 +30,7 @@ def count_batches(context: Context, receipts: Sequence[Receipt]) -> None:
         for content in task.contents
     )
     predictions = labels = anonymous = EMPTY
-    details: tuple[Table, ...] = ()
+    rows, details = EMPTY, tuple[Table, ...]()
     if of_predictions.size:
         rows, details = _read_predictions(context, task, of_predictions)
         anonymous, predictions = _split_by_id(of_predictions, rows, monitor.id)
@@ -40,9 +41,30 @@ def count_batches(context: Context, receipts: Sequence[Receipt]) -> None:
         context.note_rows(anonymous["time"], anonymous["segment"], new=len(anonymous))
         for counts in task.count(monitor, Predictions(anonymous, details)):
             context.add(counts)
-    if not (predictions or labels):
-        return
-    joined = join(context, task, Predictions(predictions, details), labels)
+    if predictions or labels:
+        _join(context, task, Predictions(predictions, details), labels, of_predictions, of_labels)
+    if len(lost := of_predictions.newly_rejected()):
+        context.lose(rows.take(lost).full("time"))
+    if len(lost := of_labels.newly_rejected()):
+        hashes = of_labels.numbers("ids", NO_ID)
+        assert hashes is not None
+        lose_labels(context, task, salted(hashes[lost], monitor.id))
+
+
+def _join(
+    context: Context,
+    task: Task,
+    predictions: Predictions,
+    labels: Table,
+    of_predictions: Batches,
+    of_labels: Batches,
+) -> None:
+    """Join the rows that have ids, and tell their senders what became of them."""
+    state = context.monitor.state
+    rejected = state.rejected
+    joined = join(context, task, predictions, labels)
+    # A label that came before its prediction may only now turn out to be bad.
+    context.lose(context.now, state.rejected - rejected, of_labels=True)
     for receipt, count in of_predictions.per_batch(joined.duplicates):
         receipt.duplicates = count
     for receipt, count in of_predictions.per_batch(joined.conflicts):
@@ -72,7 +94,7 @@ def _read_labels(context: Context, task: Task, batches: Batches) -> Table:
     times, given = event_times(batches, context.time), batches.numbers("times", np.nan)
     by_receipt = np.isnan(np.nan if given is None else given)
     microseconds = np.maximum(np.round(times * 1e6), 1).astype(np.int64)
-    return labels.replace(label_time=microseconds << LABEL_TIE_BITS | by_receipt * BY_RECEIPT)
+    return labels.replace(label_time=label_time(microseconds) | by_receipt * BY_RECEIPT)
 
 
 def _split_by_id(batches: Batches, rows: Table, monitor: int) -> tuple[Table, Table]:

@@ -69,6 +69,13 @@ class Sample:
             return decided.at_threshold(self.tally.histograms[0], self.options.threshold)
         return decided.as_made(self.tally, self.options.declared_threshold)
 
+    @property
+    def exact_threshold(self) -> float | None:
+        """What the threshold that decides every row anew has become, so as to split no bin."""
+        if self.options.threshold is None:
+            return None
+        return decided.exact_threshold(self.histograms[0], self.options.threshold)
+
     @cached_property
     def confusion(self) -> Confusion:
         return Confusion(self.decisions, len(self.options.classes))

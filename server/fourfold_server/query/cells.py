@@ -14,7 +14,13 @@ from fourfold_server.store import counts as stored
 from fourfold_server.store import segments
 from fourfold_server.store.database import Transaction
 from fourfold_server.store.segments import OVERFLOW_MARK, OVERFLOW_VALUE
-from fourfold_server.store_format import CELL, MIXED_SHARD, POOLED_SHARD, UNSEGMENTED_SHARD
+from fourfold_server.store_format import (
+    CELL,
+    LOST_SHARD,
+    MIXED_SHARD,
+    POOLED_SHARD,
+    UNSEGMENTED_SHARD,
+)
 from fourfold_server.tally import pairs
 from fourfold_server.tally.counts import Counts, in_chunks, total
 from fourfold_server.tally.table import Array, Table
@@ -31,25 +37,27 @@ class Cells:
         # segments are only ever added, the numbers stay valid in a cached sum.
         self.combinations: list[tuple[str, ...]] = [()]
         self._combination_of: Array | None = None
-        if plan.where or plan.by:
+        if plan.where or plan.where_not or plan.by:
             self._number_combinations()
 
     def _number_combinations(self) -> None:
         plan = self._plan
         known = [dict(pairs) for pairs in segments.load(self._transaction, self._monitor.id)]
         keys = {key for pairs in known for key in pairs if key}
-        asked = [*plan.by, *(key for key, _ in plan.where)]
+        asked = [*plan.by, *(key for key, _ in (*plan.where, *plan.where_not))]
         if (unknown := [key for key in asked if key not in keys]) and self._all_keys_are_known:
             has = f"its keys are {listed(sorted(keys))}" if keys else "its rows have none"
             raise Invalid(f"the monitor has no segment key {quoted(unknown[0])}; {has}")
         overflow = dict.fromkeys(asked, OVERFLOW_VALUE)
         known = [overflow | pairs if OVERFLOW_MARK in pairs.items() else pairs for pairs in known]
         numbers: dict[tuple[str, ...], int] = {}
+        excluding = {key for key, _ in plan.where_not}
         # By segment number: first the rows with no segment, then the overflow, then the known.
         self._combination_of = np.array(
             [
                 numbers.setdefault(tuple(pairs.get(key, "") for key in plan.by), len(numbers))
                 if all(pairs.get(key, "") == value for key, value in plan.where)
+                and not any((key, pairs.get(key, "")) in plan.where_not for key in excluding)
                 else _LEFT_OUT
                 for pairs in ({}, overflow, *known)
             ],
@@ -86,10 +94,12 @@ class Cells:
     def _journal(self, after: int) -> Iterator[Counts]:
         monitor = self._monitor
         commits = stored.read_journal(self._transaction, monitor.id, after, monitor.state.journaled)
-        return (counts.without(pairs.PARTS) for counts in commits)
+        if self._plan.of_lost_rows:
+            return (counts.only({"lost"}) for counts in commits)
+        return (counts.without({*pairs.PARTS, "lost"}) for counts in commits)
 
     def _stored(self, start: int, end: int) -> Iterable[Counts]:
-        shards = [POOLED_SHARD, UNSEGMENTED_SHARD]
+        shards = [LOST_SHARD] if self._plan.of_lost_rows else [POOLED_SHARD, UNSEGMENTED_SHARD]
         if self._combination_of is not None:
             chosen = np.flatnonzero(self._combination_of != _LEFT_OUT)
             shards = [MIXED_SHARD, *np.unique(stored.shards(self._monitor, chosen)).tolist()]
@@ -112,7 +122,9 @@ class Cells:
             counts = counts.where(lambda t: t["combination"] != _LEFT_OUT)
         if plan.silent_class is not None:
             silent_before = plan.silent_before
-            counts = counts.with_silence(plan.silent_class, lambda t: t["bucket"] < silent_before)
+            counts = counts.with_silence(
+                plan.silent_class, lambda t: t["bucket"] < silent_before, plan.hiding_decision
+            )
         if decay := plan.decay:
             counts = counts.scaled(lambda t: decay.factor(t["bucket"]))
         if periods := plan.periods:

@@ -18,6 +18,7 @@ from fourfold_server.tasks.registry import task_of
 from fourfold_server.tasks.settings import version_key
 
 FOREVER = 2**31 - 1  # As a bucket: the open end of a range.
+HIDING_DECISIONS = {pb.UNOBSERVED_PASSED: 0, pb.UNOBSERVED_FLAGGED: 1}
 _FIRST_MONDAY = 4 * DAY  # The Unix epoch fell on a Thursday.
 
 
@@ -71,12 +72,15 @@ class Plan:
     start: int
     end: int
     where: tuple[tuple[str, str], ...]
+    where_not: frozenset[tuple[str, str]]
     by: tuple[str, ...]
     shadows: bool  # Whether predictions that were not served are counted too.
     periods: Periods | None
     decay: Decay | None
     silent_class: int | None
     silent_before: int
+    hiding_decision: int | None  # Silence skips the rows that were decided so.
+    of_lost_rows: bool = False  # In place of those that were counted.
 
 
 def make_plan(
@@ -98,7 +102,7 @@ def make_plan(
     if since is not None and until is not None and since >= until:
         end = "the end of the mature rows" if selection.mature else "`until`"
         raise Invalid(f"the range is empty: `since` is not before {end}")
-    if len(by) + len(selection.where) > 2 * limits.SEGMENT_KEYS:
+    if len(by) + len(selection.where) + len(selection.where_not) > 2 * limits.SEGMENT_KEYS:
         raise OverLimit(f"a query takes at most {2 * limits.SEGMENT_KEYS} segment keys")
     if every is not None and (every <= 0 or every % 60 or every > FOREVER):
         raise Invalid("`every` must be a whole number of minutes, at least one")
@@ -115,12 +119,14 @@ def make_plan(
         start=0 if since is None else int(buckets.start(_minute(since // 60))),
         end=FOREVER if until is None else int(buckets.end(_minute(-(-until // 60)) - 1)),
         where=tuple(sorted(where.items())),
+        where_not=frozenset((key.name, v) for key in selection.where_not for v in key.values),
         by=tuple(dict.fromkeys(by)),
         shadows=key in where or (key in by and not served_only),
         periods=Periods(buckets, every // 60) if every else None,
         decay=_decay(selection, buckets, now if until is None else until),
         silent_class=silent,
         silent_before=0 if silent is None else aged_before(now, settings.silence.after.seconds),
+        hiding_decision=HIDING_DECISIONS.get(settings.unobserved),
     )
 
 

@@ -3,10 +3,13 @@
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import numpy as np
+
 from fourfold_server import limits
 from fourfold_server.cancellation import stop_if_abandoned
 from fourfold_server.errors import OverLimit
 from fourfold_server.query.plan import Shape
+from fourfold_server.store_format import UNLABELLED
 from fourfold_server.tally.counts import Counts, total
 from fourfold_server.tally.decisions import Decisions
 from fourfold_server.tally.groups import GroupSample, thinned
@@ -31,6 +34,7 @@ class _Slice:
     def plus(self, counts: Counts, max_bins: int) -> "_Slice":
         histograms = dict(self.histograms)
         for (of_class,), entries in counts["scores"].split("of_class"):
+            entries = entries.replace(outcome=np.minimum(entries["outcome"], UNLABELLED))
             so_far = histograms.get(of_class, _NO_SCORES)
             added = Histogram.of(entries, max_bins, so_far.coarseness)
             histograms[of_class] = so_far.plus(added, max_bins)

@@ -40,7 +40,7 @@ class Versioned:
             journal = stored.read_journal(
                 transaction, monitor.id, position, monitor.state.journaled
             )
-            tables = (table for counts in journal for table in counts.parts.values())
+            tables = (table for c in journal for table in c.without({"lost"}).parts.values())
             found = sum(bool((table["segment"] == UNSEGMENTED).any()) for table in tables) > 0
         with self._lock:
             self._known[monitor.id] = monitor.state.journaled, found

@@ -158,8 +158,16 @@ class Batches:
 
     def to_count(self) -> Array:
         """The rows that are valid and new. A resent batch is only checked, to repeat its errors."""
-        resent = self.each_batch([receipt.resent for receipt in self.receipts])
+        resent = self._resent()
         return ~(self._bad | resent) if resent.any() else ~self._bad
+
+    def newly_rejected(self) -> Array:
+        """The positions of the rejected rows, but for those of batches that were resent."""
+        any_bad = any(receipt.rejected for receipt in self.receipts)
+        return np.flatnonzero(any_bad and self._bad & ~self._resent())
+
+    def _resent(self) -> Array:
+        return self.each_batch([receipt.resent for receipt in self.receipts])
 
 
 def _by_row(text: TextColumn | None, convert: Callable[[list[str]], Array]) -> Array | None:

@@ -16,6 +16,7 @@ from fourfold_server.store import monitors
 from fourfold_server.store.counts import Block
 from fourfold_server.store.database import Database, Raced
 from fourfold_server.store_format import (
+    LOST_SHARD,
     MIXED_SHARD,
     PAIRS_SHARD,
     POOLED_SHARD,
@@ -107,13 +108,14 @@ def _as_blocks(
     max_bins = monitor.settings.max_bins
     counts = counts.map(lambda table: table.replace(bucket=buckets.start(table["bucket"])))
     for (bucket,), parts in counts.split("bucket").items():
-        whole = parts.without(pairs.PARTS)
+        whole = parts.without({*pairs.PARTS, "lost"})
         segmented = whole.where(lambda table: table["segment"] != UNSEGMENTED)
         served = segmented.where(lambda table: table["shadow"] == 0)
         by_shard = {
             UNSEGMENTED_SHARD: whole.where(lambda table: table["segment"] == UNSEGMENTED),
             POOLED_SHARD: served.map(lambda table: table.replace(segment=None, shadow=None)),
             PAIRS_SHARD: parts.only(pairs.PARTS),
+            LOST_SHARD: parts.only({"lost"}),
             **stored.spread(monitor, segmented),
         }
         for shard, piece in by_shard.items():

@@ -8,7 +8,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from fourfold_server.store_format import CELL, NO_CLASS, SUMS, UNLABELLED
+from fourfold_server.store_format import CELL, NO_CLASS, SUMS, UNLABELLED, UNLABELLED_PASSED
 from fourfold_server.tally import groups, pairs
 from fourfold_server.tally.histogram import Histogram
 from fourfold_server.tally.table import EMPTY, Array, Table, concatenate
@@ -69,17 +69,26 @@ class Counts:
         by_bucket = self.only(pairs.PARTS).split("bucket").items()
         return total([Counts(**parts), *(_sampled_pairs(c, bucket) for (bucket,), c in by_bucket)])
 
-    def with_silence(self, label: int, silent: Callable[[Table], Array]) -> "Counts":
-        """The counts with `label` given to the unlabelled rows of the cells that are `silent`."""
+    def with_silence(
+        self, label: int, silent: Callable[[Table], Array], but_for: int | None = None
+    ) -> "Counts":
+        """The counts with `label` given to the unlabelled rows of the cells that are `silent`.
+
+        Rows that were decided as `but_for` stay unlabelled, and so do those that may have been.
+        """
         parts = {}
         for name, table in self.parts.items():
             if "actual" in table:
                 change = silent(table) & (table["actual"] == NO_CLASS)
+                if but_for is not None:
+                    change = change & (table["decided"] != but_for)
                 table = table.replace(actual=np.where(change, np.int16(label), table["actual"]))
             elif "outcome" in table:
-                change = silent(table) & (table["outcome"] == UNLABELLED)
+                change = silent(table) & ((was := table["outcome"]) >= UNLABELLED)
+                if but_for is not None:
+                    change = change & (was != UNLABELLED) & (was != UNLABELLED_PASSED + but_for)
                 outcome = outcomes(np.array(label), table["of_class"] if name == "scores" else 1)
-                table = table.replace(outcome=np.where(change, outcome, table["outcome"]))
+                table = table.replace(outcome=np.where(change, outcome, was))
             parts[name] = table
         return Counts(**parts)
 

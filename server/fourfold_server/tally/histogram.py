@@ -11,6 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
+from fourfold_server.store_format import UNLABELLED
 from fourfold_server.tally import bins
 from fourfold_server.tally.table import DIRECT_RANGE, Array, Floats, Sums, Table, factorize
 
@@ -22,7 +23,7 @@ class Histogram:
     """The sums of negative, positive and unlabelled rows in each occupied bin of scores."""
 
     edges: Floats  # The least score of each occupied bin, ascending.
-    sums: Sums  # Indexed [outcome, bin].
+    sums: Sums  # Indexed [outcome, bin]. On its way to the store, it may have more outcomes.
     coarseness: int = 0  # At 0, each edge is the score of every row in its bin.
 
     @classmethod
@@ -53,23 +54,24 @@ class Histogram:
 
     @classmethod
     def _counted(cls, entries: Table, scores: Floats, coarseness: int) -> "Histogram":
-        numbers, slots = _slots(scores, entries.full("outcome"), coarseness)
-        sums = entries.sums(slots, 3 * len(numbers)).arrays
+        lines = max(int(entries["outcome"].max()), UNLABELLED) + 1
+        numbers, slots = _slots(scores, entries.full("outcome"), lines, coarseness)
+        sums = entries.sums(slots, lines * len(numbers)).arrays
         nonzero = np.logical_or.reduce([array != 0 for array in sums.values()])
-        kept = np.flatnonzero(nonzero[0::3] | nonzero[1::3] | nonzero[2::3])
+        kept = np.flatnonzero(np.logical_or.reduce([nonzero[i::lines] for i in range(lines)]))
         kept = kept[np.argsort(numbers[kept], kind="stable")]
-        slots = 3 * kept + np.arange(3)[:, None]
+        slots = lines * kept + np.arange(lines)[:, None]
         by_outcome = Sums({name: array.take(slots) for name, array in sums.items()})
         return cls(bins.lower_edges(numbers[kept], coarseness), by_outcome, coarseness)
 
     def entries(self) -> Table:
         """The table that `of` turns back into this histogram."""
-        arrays = self.sums.arrays
+        arrays, lines = self.sums.arrays, len(self.sums.rows)
         occupied = np.flatnonzero(np.logical_or.reduce([a != 0 for a in arrays.values()]))
         return Table(
             len(occupied),
-            score=np.tile(self.edges, 3).take(occupied),
-            outcome=np.arange(3, dtype=np.int8).repeat(len(self.edges)).take(occupied),
+            score=np.tile(self.edges, lines).take(occupied),
+            outcome=np.arange(lines, dtype=np.int8).repeat(len(self.edges)).take(occupied),
             coarseness=np.int8(self.coarseness),
             **{name: array.take(occupied) for name, array in arrays.items()},
         )
@@ -118,16 +120,16 @@ class Histogram:
         return not len(self.edges) or bool(self.edges[0] >= 0 and self.edges[-1] <= 1)
 
 
-def _slots(scores: Floats, outcomes: Array, coarseness: int) -> tuple[Array, Array]:
-    """Bin numbers, and for each row three times its bin's place among them, plus its outcome."""
+def _slots(scores: Floats, outcomes: Array, lines: int, coarseness: int) -> tuple[Array, Array]:
+    """Bin numbers, and for each row `lines` times its bin's place among them, plus its outcome."""
     low, high = bins.bin_numbers(np.array([scores.min(), scores.max()]), coarseness).tolist()
     if high - low >= min(DIRECT_RANGE, 4 * len(scores)):
         numbers, places = factorize(bins.bin_numbers(scores, coarseness))
-        return numbers, 3 * places + outcomes
+        return numbers, lines * places + outcomes
     slots = np.empty(len(scores), np.intp)
     for start in range(0, len(scores), _CACHE_ROWS):
         part = slice(start, start + _CACHE_ROWS)
         places = bins.bin_numbers(scores[part], coarseness) - low
-        places *= 3
+        places *= lines
         np.add(places, outcomes[part], out=slots[part])
     return np.arange(low, high + 1), slots

@@ -73,7 +73,8 @@ def _implied_kind(settings: pb.Monitor) -> pb.Kind.ValueType:
         return pb.KIND_RANKING
     if len(classes) > 2 or has("cost_matrix"):
         return pb.KIND_MULTICLASS
-    if settings.positive or are_yes_and_no(classes) or has("threshold") or has("costs"):
+    of_one_score = has("threshold") or settings.unobserved or settings.lower_is_positive
+    if settings.positive or are_yes_and_no(classes) or has("costs") or of_one_score:
         return pb.KIND_BINARY
     return pb.KIND_MULTICLASS if classes else pb.KIND_UNSPECIFIED
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import islice
 
 from fourfold.v1 import metrics_pb2 as pb
-from fourfold_server.classes import class_finder, names_classes, plain, truth
+from fourfold_server.classes import abstains, class_finder, names_classes, plain, truth
 from fourfold_server.errors import Invalid
 from fourfold_server.names import listed, name_problem, quoted
 from fourfold_server.rows.batch import Batch
@@ -61,7 +61,8 @@ def with_negative(settings: pb.Monitor, batch: Batch, early_labels: list[str]) -
     """Take the one name that is not the positive class for the negative class."""
 
     def others(names: list[str]) -> list[str]:
-        possible = (n for n in sorted(set(names)) if _can_be_negative(n, settings.positive))
+        classes = (name for name in sorted(set(names)) if not abstains(settings, name))
+        possible = (name for name in classes if _can_be_negative(name, settings.positive))
         return list({plain(name): name.strip() for name in islice(possible, _NAMES_READ)}.values())
 
     texts = (batch.texts[name] for name in ("labels", "predicted") if name in batch.texts)

@@ -14,7 +14,7 @@ from fourfold_server.rows.batch import Batch
 from fourfold_server.rows.batches import Batches
 from fourfold_server.rows.schema import Column
 from fourfold_server.state import State, StoredMonitor
-from fourfold_server.store_format import GIVEN, GROUP_BITS, NO_CLASS
+from fourfold_server.store_format import GIVEN, GROUP_BITS, NO_CLASS, UNLABELLED_PASSED
 from fourfold_server.tally.counts import Counts, outcomes
 from fourfold_server.tally.groups import NO_GROUP
 from fourfold_server.tally.table import Array, Table
@@ -37,6 +37,7 @@ def _read_groups(batches: Batches) -> Array | None:
 class Binary(Classifier):
     name = "binary"
     own_settings = Classifier.own_settings | {"positive", "threshold", "costs"}
+    own_settings |= {"unobserved", "lower_is_positive"}
     own_options = frozenset({"threshold", "costs"})
     positive_class = 1
     scored_classes = range(1, 2)
@@ -49,6 +50,7 @@ class Binary(Classifier):
     sections = SECTIONS
     usual_metrics = "roc_auc roc_auc_stratified gauc average_precision precision recall f1 psi"
     usual_metrics += " flag_rate_shift estimated_roc_auc estimated_precision estimated_recall"
+    usual_metrics += " abstain_rate flag_rate_ratio recall_ratio false_positive_rate_ratio"
     panels = "explorer trend segments curves confusion classes status all"
     checks = (
         findings.auc_below_half,
@@ -68,6 +70,8 @@ class Binary(Classifier):
         super().complete_own()
         if not math.isfinite(self.settings.threshold):
             raise Invalid("the threshold must be a finite number")
+        if self.settings.unobserved not in pb.Unobserved.values():
+            raise Invalid("`unobserved` must be flagged, passed or none")
 
     def fixed_settings(self, new: pb.Monitor, state: State) -> dict[str, tuple[object, object]]:
         fixed, classes = super().fixed_settings(new, state), self.settings.classes
@@ -111,7 +115,8 @@ class Binary(Classifier):
         threshold = batches.each_batch(
             [_threshold(b.declaration, in_force) for b in batches.batches]
         )
-        decided = (scores >= threshold).view(np.int8)
+        flagged = scores <= threshold if self.settings.lower_is_positive else scores >= threshold
+        decided = flagged.view(np.int8)
         return Table(
             batches.size,
             score=scores,
@@ -120,12 +125,23 @@ class Binary(Classifier):
             decided_by=np.where(threshold == in_force, monitor.threshold_number, np.int16(GIVEN)),
         )
 
+    def count_decisions(self, entries: Table) -> Counts:
+        if "amount" in entries:
+            lacking = entries["rows"] * ((entries["amount"] == 0) & (entries["weight"] != 0))
+            return super().count_decisions(entries.replace(without_amount=lacking))
+        counts = super().count_decisions(entries)
+        return counts.map(lambda table: table.replace(without_amount=table["rows"]))
+
     def count_scores(self, rows: Table, base: Table) -> list[Counts]:
         if "score" not in rows:
             return []
         has_score = ~rows["unscored"]
         scored = base.replace(score=rows["score"], outcome=outcomes(rows["actual"], 1))
-        counts = Counts(scores=scored.replace(of_class=np.int16(1)).take(has_score))
+        entries = scored.replace(of_class=np.int16(1))
+        if (unlabelled := rows["actual"] == NO_CLASS).any():
+            by_decision = (rows["decided"] + UNLABELLED_PASSED).astype(np.int8, copy=False)
+            entries = entries.replace(outcome=np.where(unlabelled, by_decision, scored["outcome"]))
+        counts = Counts(scores=entries.take(has_score))
         if "group" in rows:
             grouped = scored.replace(group=rows["group"], amount=None, amount_squared=None)
             counts.parts["groups"] = grouped.take(has_score & (rows["group"] != NO_GROUP))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fourfold_server.rows.records import WORD, Records
-from fourfold_server.store_format import LABEL_TIE_BITS
+from fourfold_server.store_format import label_time
 from fourfold_server.tally.table import Array
 
 _INSERTED_AT = 16  # After `decided_by` come eight bytes of `label_time` and one of `role`.
@@ -18,6 +18,6 @@ def upgraded(lengths: Array, data: Array) -> Records:
     # A label is dated by its id's arrival, so that a replay of older ones does not replace it.
     received = old[:, _RECEIVED].copy().view("<u4").astype("<i8")
     labelled = old[:, _ACTUAL].any(axis=1, keepdims=True)
-    inserted[:, :8] = ((received * 1_000_000 << LABEL_TIE_BITS) * labelled).view(np.uint8)
+    inserted[:, :8] = (label_time(received * 1_000_000) * labelled).view(np.uint8)
     new = np.hstack([old[:, :_INSERTED_AT], inserted, old[:, _INSERTED_AT:]])
     return Records.of_matrix(new.view(WORD))

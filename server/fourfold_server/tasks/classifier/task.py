@@ -1,25 +1,25 @@
 """The base of the tasks that decide one class for each row."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import limits
+from fourfold_server.classes import abstains
 from fourfold_server.errors import Invalid
 from fourfold_server.metrics import confusion
 from fourfold_server.metrics.confusion import WEIGHT
-from fourfold_server.metrics.decided import exact_threshold
 from fourfold_server.metrics.evaluation import Evaluation
 from fourfold_server.metrics.sample import Sample
-from fourfold_server.names import check_range, name_problem
+from fourfold_server.names import check_name, check_range, name_problem, quoted
 from fourfold_server.rows.batch import Batch, check_label_fields
 from fourfold_server.rows.batches import Batches
 from fourfold_server.rows.records import Records
 from fourfold_server.rows.schema import record_type
 from fourfold_server.state import State, StoredMonitor
-from fourfold_server.store_format import GIVEN, NO_CLASS
+from fourfold_server.store_format import ABSTAINED, GIVEN, NO_CLASS
 from fourfold_server.tally.counts import Counts, total
 from fourfold_server.tally.table import Array, Table, widened
 from fourfold_server.tasks.classifier import format_1
@@ -38,7 +38,7 @@ _CHUNK_BYTES = 16 << 20  # Of id records in memory at once.
 class Classifier(Task):
     contents = ("predictions", "labels")
     prediction_name = "score or predicted class"
-    own_settings = frozenset({"classes", "silence", "max_bins"})
+    own_settings = frozenset({"classes", "silence", "max_bins", "abstain"})
 
     def complete_own(self) -> None:
         if histograms := len(self.scored_classes):
@@ -46,6 +46,12 @@ class Classifier(Task):
             self.settings.max_bins = self.settings.max_bins or default
             most = min(limits.BINS // histograms, _SHARED_BINS)
             check_range("max_bins", self.settings.max_bins, 16, most)
+        abstain = self.settings.abstain
+        check_range("the number of names in `abstain`", len(abstain), 0, limits.ABSTENTIONS)
+        for name in abstain:
+            check_name("a name in `abstain`", name)
+            if self.class_finder()(name) is not None:
+                raise Invalid(f"`abstain` has {quoted(name)}, which is a class")
 
     def pass_on(self, new: pb.Monitor) -> None:
         old = self.settings
@@ -72,15 +78,23 @@ class Classifier(Task):
 
     def read_predictions(self, monitor: StoredMonitor, batches: Batches) -> Predictions:
         rows, find = self.read_scores(monitor, batches), self.class_finder()
-        if (predicted := read_classes(monitor, batches, "predicted", find)) is not None:
+        if (
+            predicted := read_classes(monitor, batches, "predicted", self._decision_finder())
+        ) is not None:
             given = predicted != NO_CLASS
             rows = rows.replace(
                 decided=np.where(given, predicted, rows["decided"]),
                 decided_by=np.where(given, np.int16(GIVEN), rows["decided_by"]),
             )
-        batches.reject(rows["decided"] < 0, lambda _: "the row has no score and no predicted class")
+        batches.reject(
+            rows["decided"] == NO_CLASS, lambda _: "the row has no score and no predicted class"
+        )
         actual = read_classes(monitor, batches, "labels", find)
         return Predictions(rows.replace(actual=np.int16(NO_CLASS) if actual is None else actual))
+
+    def _decision_finder(self) -> Callable[[str], int | None]:
+        find = self.class_finder()
+        return lambda name: ABSTAINED if abstains(self.settings, name) else find(name)
 
     def read_scores(self, monitor: StoredMonitor, batches: Batches) -> Table:
         """The rows' scores, and what these decide. Here there are none."""
@@ -130,8 +144,10 @@ class Classifier(Task):
 
     def _counted(self, rows: Table, base: Table) -> Counts:
         decided = base.replace(**{key: rows[key] for key in ("actual", "decided", "decided_by")})
-        decisions = Counts(decisions=decided).compacted(self.settings.max_bins)
-        return total([decisions, *self.count_scores(rows, base)])
+        return total([self.count_decisions(decided), *self.count_scores(rows, base)])
+
+    def count_decisions(self, entries: Table) -> Counts:
+        return Counts(decisions=entries).compacted(self.settings.max_bins)
 
     def count_scores(self, rows: Table, base: Table) -> list[Counts]:
         """Compacted counts of all but the decisions. `base` has each row's cell and sums."""
@@ -166,5 +182,5 @@ class Classifier(Task):
             out.confusion.mistakes.add(
                 actual=names[actual[cell]], predicted=names[decided[cell]], count=weights[cell]
             )
-        if sample.options.threshold is not None:
-            out.threshold = exact_threshold(sample.histograms[0], sample.options.threshold)
+        if (threshold := sample.exact_threshold) is not None:
+            out.threshold = threshold

@@ -33,6 +33,7 @@ class Multiclass(Classifier):
     own_options = frozenset({"cost_matrix"})
     sections = SECTIONS
     usual_metrics = "accuracy f1_macro f1_weighted mcc roc_auc_macro cheapest_expected_cost psi"
+    usual_metrics += " abstain_rate"
     panels = "confusion classes trend segments class_choice explorer curves status all"
     checks = (
         findings.auc_below_half,

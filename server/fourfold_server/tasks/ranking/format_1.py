@@ -3,7 +3,7 @@
 import numpy as np
 
 from fourfold_server.rows.records import WORD, Records
-from fourfold_server.store_format import LABEL_TIE_BITS
+from fourfold_server.store_format import label_time
 from fourfold_server.tally.table import Array, spans
 
 
@@ -28,6 +28,6 @@ def upgraded(lengths: Array, data: Array) -> Records:
     pairs = words[spans(starts + 2 + served, 2 * judged)].reshape(-1, 2)
     # A grade is dated by its list's arrival, so that a replay of older ones does not replace it.
     received = (words[starts] & np.uint64(0xFFFFFFFF)).astype(np.int64).repeat(judged)
-    times = (received * 1_000_000 << LABEL_TIE_BITS).astype(WORD)[:, None]
+    times = label_time(received * 1_000_000).astype(WORD)[:, None]
     new[spans(new_starts + 3 + served, 3 * judged)] = np.hstack([pairs, times]).ravel()
     return Records.of_lengths(new_lengths, new)
