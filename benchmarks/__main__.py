@@ -7,7 +7,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-SUITES = "bulk messages crowds ids many_ids history decisions ranking postgres files scale".split()  # noqa: SIM905
+SUITES = ["bulk", "messages", "crowds", "ids", "many_ids", "history", "mending", "decisions"]
+SUITES += ["ranking", "postgres", "files", "scale"]
 
 
 def main(names):

@@ -19,6 +19,8 @@ MODULES = {
     "threshold": "threshold",
     "compare": "compare",
     "curves": "curves",
+    "lookup": "mend",
+    "remove": "mend",
     "monitor": "monitor",
     "backup": "serve",
     "restore": "serve",

@@ -24,16 +24,25 @@ for _kind in ("bool", "int", "float", "timestamp"):
     _Loader.add_constructor(f"tag:yaml.org,2002:{_kind}", _as_written)
 
 
-def read_monitors(file: BinaryIO) -> list[pb.Monitor]:
-    """Reads one monitor, a list of them, or several documents."""
+def read_monitors(file: BinaryIO) -> tuple[list[pb.Monitor], list[tuple[str, str]]]:
+    """Reads one monitor, a list of them, or several documents.
+
+    Returns those that can be read, and the name of each other entry with what is wrong with it.
+    """
     try:
         documents = [d for d in yaml.load_all(file, _Loader) if d is not None]
         entries = [e for d in documents for e in (d if isinstance(d, list) else [d])]
         if not all(isinstance(entry, dict) and "name" in entry for entry in entries):
             raise ValueError("each monitor must be a mapping with a name")
-        return [to_message(pb.Monitor, entry) for entry in entries]
     except (yaml.YAMLError, ValueError, TypeError) as error:
         raise click.ClickException(f"{file.name}: {' '.join(str(error).split())}") from error
+    monitors, faults = [], []
+    for entry in entries:
+        try:
+            monitors.append(to_message(pb.Monitor, entry))
+        except (ValueError, TypeError) as error:
+            faults.append((str(entry["name"]), " ".join(str(error).split())))
+    return monitors, faults
 
 
 def write_monitor(monitor: pb.Monitor) -> str:

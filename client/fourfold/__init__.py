@@ -4,6 +4,7 @@ from fourfold.buffer import Delivery
 from fourfold.client import Client
 from fourfold.errors import AccessDenied, Error, InvalidInput, NotFound, Refused, Unavailable
 from fourfold.monitor import Monitor
+from fourfold.removal import Removal
 from fourfold.results import Check, Comparison, Report, Slice, Threshold
 from fourfold.upload import RowError, SendResult, Upload
 
@@ -20,6 +21,7 @@ __all__ = [
     "Monitor",
     "NotFound",
     "Refused",
+    "Removal",
     "Report",
     "RowError",
     "SendResult",

@@ -13,6 +13,7 @@ from fourfold.errors import InvalidInput
 from fourfold.messages import to_message
 from fourfold.monitor import Monitor
 from fourfold.results import Comparison
+from fourfold.settings import change_request, named_paths
 from fourfold.v1 import metrics_pb2 as pb
 
 
@@ -74,15 +75,17 @@ class Client:
         threshold: float | None = None,
         version: Any = None,
         shadow: bool = False,
+        more_classes: bool = False,
     ) -> Monitor:
         """Names a monitor, with no network call.
 
         The settings apply if its first batch is ours. `threshold` always decides our own rows.
         `version` tags our rows, and selects them in queries. `shadow` says that they were not
-        acted on, so that totals leave them out.
+        acted on, so that totals leave them out. `more_classes` lets predictions add to `classes`.
         """
         settings = {"classes": classes, "positive": positive, "threshold": threshold}
-        declaration = to_message(pb.Declaration, settings | {"version": version, "shadow": shadow})
+        settings |= {"version": version, "shadow": shadow, "more_classes": more_classes}
+        declaration = to_message(pb.Declaration, settings)
         if declaration.shadow and not declaration.version:
             raise InvalidInput("a shadow needs a version, such as version='2'")
         return Monitor(name, declaration, self._buffer)
@@ -95,10 +98,23 @@ class Client:
         """Flushes and disconnects. Rows that are still pending then are lost."""
         return self._buffer.close(self._connection.timeout if timeout is None else timeout)
 
-    def apply_monitor(self, name: str, **settings: Any) -> pb.Monitor:
-        """Creates a monitor or replaces its settings, and returns those now in force."""
+    def apply_monitor(
+        self,
+        name: str,
+        *,
+        reset: str | Sequence[str] = (),
+        dry_run: bool = False,
+        confirm: bool = False,
+        **settings: Any,
+    ) -> pb.Monitor:
+        """Creates a monitor or changes the settings that are given, and returns all now in force.
+
+        `reset` names settings that return to their defaults. A change that would expire ids or
+        counts needs `confirm`. With `dry_run`, nothing changes.
+        """
         monitor = to_message(pb.Monitor, {"name": name, **settings})
-        request = pb.ApplyMonitorRequest(monitor=monitor)
+        paths = [*named_paths(settings), *([reset] if isinstance(reset, str) else reset)]
+        request = change_request(monitor, paths, dry_run, confirm)
         response: pb.ApplyMonitorResponse = self.call("ApplyMonitor", request)
         return response.monitor
 

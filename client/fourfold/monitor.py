@@ -5,17 +5,19 @@ from collections.abc import Iterator, Mapping
 from time import time as now
 from typing import Any
 
-from fourfold import rows
+from fourfold import columns, rows
 from fourfold.buffer import Buffer
 from fourfold.column_sets import ColumnSet
 from fourfold.errors import InvalidInput, Unavailable
 from fourfold.label_clock import LABEL_CLOCK
+from fourfold.messages import to_message
 from fourfold.producer import Producer
 from fourfold.queries import Queries
+from fourfold.removal import Removal
 from fourfold.snapshots import IMMUTABLE, snapshot, snapshot_all, snapshot_mapping
 from fourfold.upload import BulkMethods, SendResult, Upload
 from fourfold.v1 import metrics_pb2 as pb
-from fourfold.values import is_missing
+from fourfold.values import is_missing, to_name
 
 _MAX_NAME_LENGTH = 128
 
@@ -62,7 +64,10 @@ class Monitor(BulkMethods[SendResult], Queries):
         group: Any = None,
         replace: bool = False,
     ) -> None:
-        """Records one prediction. With an `id`, it can be labelled later, or replaced."""
+        """Records one prediction. With an `id`, it can be labelled later, or replaced.
+
+        A replacement that has no `time` keeps that of the row that it replaces.
+        """
         buffer = self._buffer
         try:
             # In the order of PREDICTION_COLUMNS. A loop over them would double the call's cost.
@@ -76,7 +81,7 @@ class Monitor(BulkMethods[SendResult], Queries):
                 None if amount is None else snapshot(amount),
                 None if group is None else snapshot(group),
                 id if id is None or type(id) in IMMUTABLE else snapshot(id),
-                now() if time is None else snapshot(time),
+                (None if replace else now()) if time is None else snapshot(time),
                 None if segments is None else snapshot_mapping(segments),
             )
         except Exception as error:
@@ -108,7 +113,14 @@ class Monitor(BulkMethods[SendResult], Queries):
         replace: bool = False,
     ) -> None:
         """Records one served list. `relevance` has a grade for each item, or maps items to them."""
-        values = id, items, scores, relevance, now() if time is None else time, segments
+        values = (
+            id,
+            items,
+            scores,
+            relevance,
+            now() if time is None and not replace else time,
+            segments,
+        )
         copiers = snapshot, snapshot_all, snapshot_all, snapshot_all, snapshot, snapshot_mapping
         route = self._replacing_lists if replace else self._lists
         self._add(route, (copy(value) for copy, value in zip(copiers, values, strict=True)))
@@ -124,6 +136,42 @@ class Monitor(BulkMethods[SendResult], Queries):
     ) -> None:
         """Grades an item of a list, by number or by an event that the monitor has a gain for."""
         self._add(self._judgements, map(snapshot, (id, item, relevance, event, _label_time(time))))
+
+    def lookup(self, id: Any) -> pb.LookupResponse:
+        """What is held for an id: each version's prediction and the label, or why nothing is."""
+        request = pb.LookupRequest(monitor=self.name, id=to_name(id))
+        response: pb.LookupResponse = self._connection.call("Lookup", request)
+        return response
+
+    def remove(
+        self,
+        *,
+        since: Any = None,
+        until: Any = None,
+        where: Mapping[str, Any] | None = None,
+        where_not: Mapping[str, Any] | None = None,
+        ids: Any = None,
+        confirm: bool = False,
+    ) -> Removal:
+        """Shows what removing some rows would take. They go once that is confirmed.
+
+        Give a range and segment values as for a report, or else `ids`. By range, a monitor that
+        was named with a `version` removes only that version's rows.
+        """
+        chosen = {"since": since, "until": until, "where": where, "where_not": where_not}
+        chosen = {name: value for name, value in chosen.items() if value is not None}
+        if bool(chosen) == (ids is not None):
+            raise InvalidInput("give either `ids`, or any of since, until, where and where_not")
+        if ids is None:
+            selection, names = self.select(**chosen), []
+        else:
+            selection = to_message(pb.Selection, self.name)
+            names = columns.names(ids if columns.is_column(ids) else [ids])
+            if not (names := list(dict.fromkeys(filter(None, names)))):
+                raise InvalidInput("`ids` is empty")
+        self._flush_logged()
+        removal = Removal(self._connection.call, selection, names)
+        return removal.confirm() if confirm else removal
 
     @contextlib.contextmanager
     def upload(self, key: str | None = None) -> Iterator[Upload]:

@@ -51,6 +51,7 @@ def cut(
     declared = pb.Batch(declaration=declaration if declaration.ListFields() else None)
     if column_set.classes and not declaration.positive:
         declared.declaration.classes.extend(column_set.classes)
+        declared.declaration.more_classes = True
     header = declared.SerializeToString()
     if len(header) > LARGE.target:
         raise InvalidInput(f"{len(declared.declaration.classes):,} classes are too many")

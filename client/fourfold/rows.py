@@ -145,7 +145,7 @@ def _predictions(rows: Sequence[Row], route: Route) -> ColumnSet:
     column_set = column_sets.predictions(
         route.declaration.classes, replace=route.replace, **dict(by_name)
     )
-    column_set.classes = []  # Which rows share a batch is chance, so they must not fix the classes.
+    column_set.classes = []  # Which rows share a batch is chance, so it must not order the classes.
     return column_set
 
 

@@ -50,6 +50,8 @@ class SendResult:
     """Those of `rejected` whose id and version had been counted with other scores or items."""
     labels_changed: int = 0
     """Rows that changed or took back a label or a grade."""
+    restored: int = 0
+    """Rows of resent batches that did count: they had been removed, or name a class added since."""
 
     def __str__(self) -> str:
         counts = {
@@ -57,6 +59,7 @@ class SendResult:
             "of them conflicts": self.conflicts,
             "duplicates": self.duplicates,
             "resent": self.resent,
+            "restored": self.restored,
             "labels changed": self.labels_changed,
         }
         text = f"{self.accepted:,} accepted"
@@ -259,7 +262,8 @@ class Upload(BulkMethods[None]):
         result.duplicates += ack.duplicates
         result.conflicts += ack.conflicts
         result.labels_changed += ack.labels_changed
-        result.resent += rows if ack.resent else 0
+        result.resent += rows - ack.restored if ack.resent else 0
+        result.restored += ack.restored
         room = _MAX_ERRORS - len(result.errors)
         result.errors += [RowError(first_row + e.row, e.reason) for e in ack.errors[:room]]
 

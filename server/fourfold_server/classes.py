@@ -53,7 +53,9 @@ def unknown_class(name: str, classes: Sequence[str]) -> str:
 
 
 def names_classes(declared: pb.Monitor | pb.Declaration | None) -> bool:
-    return declared is not None and bool(declared.classes or declared.positive)
+    """Whether it says what the classes are, rather than which of them have been seen so far."""
+    is_partial = isinstance(declared, pb.Declaration) and declared.more_classes
+    return declared is not None and bool((declared.classes and not is_partial) or declared.positive)
 
 
 def cost_table(matrix: pb.CostMatrix, classes: Sequence[str]) -> NDArray[np.float64]:

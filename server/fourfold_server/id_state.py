@@ -30,6 +30,8 @@ class Run(NamedTuple):
     start: int = 0
     stop: int = ALL_HASHES
     merges_into: int = 0  # The token of the target, during a merge.
+    erased: int = 0  # Those of `records` that have been erased since.
+    unswept: bool = False  # It is older than the removal that is being swept out of the ids.
 
 
 @dataclass
@@ -69,6 +71,9 @@ class IdIndex:
                 counts = np.bincount(np.searchsorted(starts, received[held], "right") - 1)
                 for entry, count in zip(self.ledger, counts.tolist(), strict=False):
                     entry[column] += sign * count
+
+    def mark_unswept(self, unswept: bool) -> None:
+        self.runs = [run._replace(unswept=unswept) for run in self.runs]
 
     def any_expired(self, before: float) -> bool:
         return bool(self.ledger) and self.ledger[0][1] < before

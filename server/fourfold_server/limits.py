@@ -9,6 +9,8 @@ NAME_LENGTH = 128  # Of monitors, classes, producers, events, and segment keys a
 BINS = 1 << 20  # Over all the classes of a monitor.
 SEGMENT_COMBINATIONS = 20_000
 EXTRA_VERSIONS = 1_000  # Segments that versions may take past a monitor's `max_segments`.
+SEGMENTS_EVER = 31_000  # Idle ones included. With the extra versions, their numbers fit 15 bits.
+IDLE_SEGMENT_PERIODS = 3  # Whole periods of 30 days with no row, after which one frees its slot.
 SEGMENT_KEYS = 16
 CUTOFFS = 20
 ABSTENTIONS = 20
@@ -27,6 +29,10 @@ WEIGHT = 1e15  # And amount.
 FUTURE_SECONDS = 3_600
 SEQUENCE_GAPS = 1_000
 PRODUCER_MEMORY_SECONDS = 30 * 86_400
+
+REMOVED_IDS = 10_000  # In one request.
+REMOVAL_CONDITIONS = 32  # Segment values that one removal names.
+REWRITTEN_BYTES = 256 * MIB  # Of counts that one removal by segment keeps, and so writes again.
 
 STREAMS = 2_000
 STREAM_WINDOW_BYTES = 64 << 10  # What a stream can send ahead while it is not being read.

@@ -13,6 +13,7 @@ class Settings:
     listen: str = "127.0.0.1:50051"
     http: str = "127.0.0.1:9464"
     monitors: tuple[pb.Monitor, ...] = ()
+    unreadable_monitors: tuple[tuple[str, str], ...] = ()  # Names in the same file, each with why.
     tokens_file: Path | None = None
     tls_cert: Path | None = None
     tls_key: Path | None = None

@@ -10,6 +10,7 @@ import numpy as np
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.clock import Time
 from fourfold_server.id_state import IdIndex, Run
+from fourfold_server.removals import Removal
 from fourfold_server.store_format import DEFAULT_THRESHOLD, LAG_GROWTH
 from fourfold_server.tally.buckets import Buckets
 from fourfold_server.tally.table import Array
@@ -32,7 +33,11 @@ class State:
     classes_used: bool = False  # Some row's class has been counted.
     # The labels that were sent before any prediction, each with its place in this order.
     early_labels: dict[str, int] = field(default_factory=dict)
+    # How yes and no were spelled, for as long as a third class would make the monitor multi-class.
+    spellings: list[str] | None = None
     thresholds_declared: int = 0
+    # A digest of each setting that the server's file of monitors had when it was last applied.
+    from_file: dict[str, str] = field(default_factory=dict)
 
     predictions: int = 0
     accepted: int = 0
@@ -42,6 +47,7 @@ class State:
     conflicts: int = 0
     expired_labels: int = 0
     overflowed: int = 0
+    removed: int = 0
     segment_combinations: int = 0
     label_lags: list[int] = field(default_factory=list)
     recent_errors: list[str] = field(default_factory=list)
@@ -57,6 +63,17 @@ class State:
     folded: int = 0  # Blocks hold the journal up to this position.
     trimmed: int = 0  # The journal up to this position is gone.
     backlog: int = 0  # Entries in the journal that are not folded.
+    rewritten: int = 0  # The journal's position when counts were last cut out.
+    shard_width: int = 0  # Once classes have been added. Until then it follows from the settings.
+    history_from: int = 0  # The counts of earlier buckets have outlived `history_retention`.
+
+    removals_made: int = 0
+    removals: list[Removal] = field(default_factory=list)  # By range, and lately.
+    last_erasure: int = 0  # The number of the latest removal by id.
+    sweeping: bool = False  # The ids still have records of the last of `removals`.
+    # Buckets whose pairs have entries of erased ids, each with the position that took them back.
+    erased_pairs: list[list[int]] = field(default_factory=list)
+    confirmed: list[str] = field(default_factory=list)  # The latest removals' confirmations.
 
     def advance_clock(self, time: Time) -> None:
         """Record the time, and move on the one that roll-ups go by."""
@@ -76,6 +93,7 @@ class State:
         vars(state.ids).update(fields.pop("ids", {}))
         vars(state).update(fields)
         state.ids.runs = [Run(*run) for run in state.ids.runs]
+        state.removals = [Removal(*removal) for removal in state.removals]
         return state
 
     def rolled_up(self, time: Time) -> Buckets:
@@ -86,6 +104,14 @@ class State:
     def buckets(self, now: float) -> Buckets:
         """Buckets for a query: none is shorter than those that the counts are stored in."""
         return Buckets.at(self._bucket_time(now))
+
+    def leave_out_of_span(self, start: int, end: int) -> None:
+        """Narrow the span of the buckets that have rows, now that a range of them has none."""
+        first, last = self.first_bucket, self.last_bucket
+        if first is not None and last is not None:
+            first = end if start <= first < end else first
+            last = start - 1 if start <= last < end else last
+            self.first_bucket, self.last_bucket = (first, last) if first <= last else (None, None)
 
     def reject(self, rows: int, reasons: list[str]) -> None:
         self.rejected += rows

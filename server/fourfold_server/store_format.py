@@ -15,7 +15,10 @@ TABLES = {
     # Writers lock their monitor's row, and every commit raises its version.
     "monitors": """(name TEXT PRIMARY KEY, id BIGINT NOT NULL, version BIGINT NOT NULL,
         settings {bytes} NOT NULL, state TEXT NOT NULL)""",
-    "segments": "(monitor BIGINT PRIMARY KEY, combinations TEXT NOT NULL)",
+    # What each commit changed of a monitor's segments: the combinations that it added, and the
+    # numbers of those that had a row in a later period than before, each with that period.
+    "segment_log": """(monitor BIGINT, position BIGINT, added TEXT NOT NULL, used TEXT NOT NULL,
+        PRIMARY KEY (monitor, position))""",
     "producers": """(monitor BIGINT, name TEXT, seen BIGINT NOT NULL, ranges TEXT NOT NULL,
         digests {bytes} NOT NULL, PRIMARY KEY (monitor, name))""",
     # What commits added to the counts, until it has been folded into blocks.
@@ -76,6 +79,7 @@ MINUTES_KEPT, HOURS_KEPT = 3 * HOUR, 7 * DAY
 
 # The numbers of segments. Real combinations follow from `FIRST_SEGMENT`, in order of arrival.
 UNSEGMENTED, OVERFLOW, FIRST_SEGMENT = range(3)
+SEGMENT_PERIOD_SECONDS = 30 * 86_400  # The time of a segment's latest row is kept only so finely.
 
 # Each shard from 1 on holds a run of segments, so that a filter reads little and a block fits in
 # memory. These five are special.

@@ -1,6 +1,7 @@
 """Random histories, on a controlled clock, against plain dictionaries."""
 
 import math
+import os
 from collections import Counter, defaultdict
 from contextlib import ExitStack
 from copy import deepcopy
@@ -8,6 +9,7 @@ from datetime import UTC, datetime
 from functools import partial
 from types import SimpleNamespace
 
+import grpc
 import numpy as np
 import pytest
 import pytrec_eval
@@ -25,16 +27,19 @@ from sklearn.metrics import confusion_matrix, roc_auc_score
 
 import fourfold
 import support
+from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import LocalServer
-from fourfold_server.ingest import upkeep
+from fourfold_server.api import service
+from fourfold_server.ingest import sweeping, upkeep
 from fourfold_server.ingest.merger import Merger
 from fourfold_server.store import compaction
 from store import wire
-from store.small_steps import is_merging, merge_in_small_steps
+from store.small_steps import die_after, is_merging, merge_in_small_steps, state_of
 
 MINUTE, HOUR, DAY = 60, 3_600, 86_400
 RETENTION = 20 * DAY
 LEDGER_SPAN = RETENTION // 64  # Ids received within this time of each other expire together.
+ROUNDS = int(os.environ.get("FOURFOLD_MODEL_ROUNDS", 0))  # For a longer run than is needed.
 
 ids = st.sampled_from("abcdef")
 ages = st.sampled_from([0, 90, 2 * HOUR, 5 * HOUR, 3 * DAY, 9 * DAY])
@@ -71,7 +76,7 @@ class Id:
 
 
 class History(RuleBasedStateMachine):
-    """The clock, restarts, upkeep, merges, expiry and versions."""
+    """The clock, restarts, kills, upkeep, merges, expiry, versions and removals."""
 
     CLASSES = ()
 
@@ -80,7 +85,8 @@ class History(RuleBasedStateMachine):
         self.store, self.name, self.seen = store, support.unique_name(), seen
         self.now = START
         self.everyone, self.held, self.spans, self.versions = [], {}, [], [""]
-        self.totals, self.sent = Counter(), []
+        self.totals, self.sent, self.removed = Counter(), [], []
+        self.sweeping = self.promoting = False
         self.resources = ExitStack()
         self.start()
 
@@ -108,7 +114,10 @@ class History(RuleBasedStateMachine):
     @rule(seconds=st.sampled_from([0, 0, 12 * DAY, RETENTION]))
     def roll_up_and_expire(self, seconds):
         self.now += seconds
+        if any(span[-1] < self.now - RETENTION for span in self.spans):
+            self.finish_sweep()  # It takes seconds, where an id lasts days.
         merging = is_merging(self.store, self.name)
+        self.seen["roll-ups in a sweep"] += self.sweeping
         self.server.run_upkeep()
         self.spans = [span for span in self.spans if span[-1] >= self.now - RETENTION]
         for id_, known in list(self.held.items()):
@@ -116,6 +125,85 @@ class History(RuleBasedStateMachine):
                 self.totals["expired_labels"] += not known.rows and known.is_labelled
                 self.seen["expiries in a merge"] += merging
                 del self.held[id_]
+
+    def step_sweep(self):
+        self.server._running.service.upkeep._merger._sweep(self.name)
+        self.sweeping = state_of(self.store, self.name).sweeping
+        self.promoting &= self.sweeping
+
+    def finish_sweep(self):
+        while self.sweeping:
+            self.step_sweep()
+
+    @precondition(lambda self: self.sweeping)
+    @rule(steps=st.sampled_from([1, 2, 30]), commits=st.sampled_from([None, 0, 1]))
+    def sweep(self, steps, commits):
+        """Take some steps, in which the server may die after so many commits."""
+        with ExitStack() as stack:
+            if commits is not None:
+                stack.callback(self.restart)
+                stack.enter_context(die_after(self.server, commits))
+            for _ in range(steps):
+                self.step_sweep()
+        self.seen["kills in a sweep"] += self.sweeping and commits is not None
+
+    @precondition(lambda self: any(known.rows for known in self.everyone))
+    @rule(
+        number=st.integers(0, 30),
+        key=st.sampled_from([None, "country", "version", "version"]),
+        others=flags,
+        killed=st.sampled_from([False] * 5 + [True]),
+    )
+    def remove_range(self, number, key, others, killed):
+        """Remove the bucket of some row: whole, or its segment, or all the other segments."""
+        self.finish_sweep()
+        rows = [row for known in self.everyone for row in known.rows.values()]
+        example = rows[number % len(rows)]
+        selection = {"since": {"seconds": example.time}, "until": {"seconds": example.time + 1}}
+        if value := key and getattr(example, key):
+            but_for = {"where_not": [{"name": key, "values": [value]}]}
+            selection |= but_for if others else {"where": {key: value}}
+        request = pb.RemoveRequest(selection={"monitor": self.name, **selection})
+        shown = self.stub.Remove(request)
+        rows = [row for row in rows if shown.start.seconds <= row.time < shown.end.seconds]
+        rows = [row for row in rows if not value or (getattr(row, key) == value) != others]
+        served = set(map(id, self.served()))
+        assert shown.predictions == sum(id(row) in served for row in rows)
+        assert shown.predictions + shown.shadows == len(rows)
+        request.confirmation = shown.confirmation
+        if killed:
+            with die_after(self.server, commits=0), pytest.raises(grpc.RpcError):
+                self.stub.Remove(request)
+            self.restart()
+            return
+        self.seen["removals in a merge"] += is_merging(self.store, self.name)
+        assert self.stub.Remove(request).removed
+        self.sweeping = state_of(self.store, self.name).sweeping
+        for row in rows:
+            self.remove_row(row, id(row) in served)
+
+    def remove_row(self, row, was_served):
+        known = row.of
+        del known.rows[row.version]
+        self.removed.append(row)
+        if self.held.get(row.id) is not known:  # Nothing is left to say which rows share its id.
+            for other in known.rows.values() if was_served else ():
+                other.shadow = True
+        elif known.rows:
+            self.promoting |= was_served
+        else:
+            known.label = known.label if known.label_order else None
+            for grades in known.grades.values():
+                grades[:] = [(order, grade) for order, grade in grades if order]
+
+    @rule(erased=st.sets(ids, min_size=1, max_size=2))
+    def erase(self, erased):
+        held = [self.held.pop(id_) for id_ in erased if id_ in self.held]
+        removal = self.monitor.remove(ids=sorted(erased), confirm=True)
+        assert removal.predictions + removal.shadows == sum(len(known.rows) for known in held)
+        assert removal.labels == sum(known.is_labelled for known in held)
+        self.everyone = [known for known in self.everyone if known not in held]
+        self.seen["erased"] += removal.predictions
 
     def find(self, id_):
         if (known := self.held.get(id_)) is None:
@@ -146,6 +234,8 @@ class History(RuleBasedStateMachine):
         }
         declaration = {"shadow": shadow, "classes": self.CLASSES}
         ack = wire.send(self.stub, self.name, declaration, **{content: columns})
+        gone = {(row.id, row.version) for row in self.removed if row.id}
+        self.seen["sent after removal"] += any((row.id, row.version) in gone for row in rows)
         fates = Counter(self.arrive(row, replace) for row in rows)
         for row in self.served():
             for other in row.of.rows.values() if hasattr(row, "weight") else ():
@@ -178,6 +268,7 @@ class History(RuleBasedStateMachine):
         """Rows begin with an id and a time. `take_label` says which change an earlier label."""
         columns |= {"ids": [row[0] for row in rows], "times": wire.times(row[1] for row in rows)}
         ack = wire.send(self.stub, self.name, **{content: columns | {"retract": retract}})
+        self.seen["labels in a sweep"] += self.sweeping
         changed = 0
         for id_, time, *label in rows:
             known = self.find(id_)
@@ -196,18 +287,32 @@ class History(RuleBasedStateMachine):
 
     @invariant()
     def every_slice_equals_the_model(self):
+        rows = [row for known in self.everyone for row in known.rows.values()]
+        if len(self.versions) > 1:
+            slices = self.monitor.report(by="version").slices
+            assert sum(part.predictions for part in slices) == len(rows)
+            for part in slices:
+                self.compare(part, [r for r in rows if r.version == part.segments["version"]])
+        known = self.held.get("a", Id())
+        found = self.monitor.lookup("a")
+        times = {p.segments.get("version", ""): p.time.seconds for p in found.predictions}
+        assert times == {version: row.time for version, row in known.rows.items()}
+        assert found.HasField("label") == known.is_labelled
+        if self.promoting:  # Until the sweep reaches it, an id may lack its served prediction.
+            return
+
         report, served = self.monitor.report(), list(self.served())
         self.compare(report, served)
         held, status = self.held.values(), report.status
         for name in ("duplicates", "conflicts", "expired_labels"):
             assert getattr(status, name) == self.totals[name], name
-        assert status.waiting == sum(bool(i.rows) and not i.is_labelled for i in held)
-        assert status.unmatched_labels == sum(not i.rows and i.is_labelled for i in held)
+        if not self.sweeping:
+            assert status.waiting == sum(bool(i.rows) and not i.is_labelled for i in held)
+            assert status.unmatched_labels == sum(not i.rows and i.is_labelled for i in held)
 
         recent = self.monitor.report(since="4h")
         assert recent.start <= datetime.fromtimestamp(self.now - 4 * HOUR, UTC)
         self.compare(recent, [r for r in served if r.time >= recent.start.timestamp()])
-        rows = [row for known in self.everyone for row in known.rows.values()]
         by = ["country"] if any(row.country for row in rows) else []
         slices = self.monitor.report(by=by, every="1h").slices
         assert sum(part.predictions for part in slices) == len(served)
@@ -217,11 +322,6 @@ class History(RuleBasedStateMachine):
             self.compare(
                 part, [r for r in served if start <= r.time < end and r.country == country]
             )
-        if len(self.versions) > 1:
-            slices = self.monitor.report(by="version").slices
-            assert sum(part.predictions for part in slices) == len(rows)
-            for part in slices:
-                self.compare(part, [r for r in rows if r.version == part.segments["version"]])
 
 
 def share_a_version(rows):
@@ -304,33 +404,54 @@ class Binary(Classifier):
 
 class Multiclass(Classifier):
     CLASSES = ("ant", "bee", "cat")
-    COSTS = np.array([[0, 1, 1], [1, 0, 1], [11, 3, 0]])  # By actual and predicted class.
-    names = st.sampled_from(CLASSES)
+    EVERY_CLASS = (*CLASSES, "dog")  # The last comes later, by a score column or by the settings.
+    # By actual and predicted class.
+    COSTS = np.array([[0, 1, 1, 1], [1, 0, 1, 1], [11, 3, 0, 1], [1, 1, 1, 0]])
+    names = st.sampled_from(EVERY_CLASS)
     labels = st.lists(st.tuples(ids, label_times, names), min_size=1, max_size=6)
     # No two classes tie, in score or in expected cost.
-    probabilities = st.permutations([0.1, 0.3, 0.6]) | st.permutations([0.05, 0.15, 0.8])
+    probabilities = st.permutations([0.07, 0.11, 0.29, 0.53])
+    probabilities |= st.permutations([0.02, 0.05, 0.17, 0.76])
+    has_dog = False
+
+    def known(self, name):
+        return "cat" if name == "dog" and not self.has_dog else name
 
     @initialize(early=labels)
     def declare(self, early):
         """The classes are left open, for the first predictions to name."""
         entries = [
             {"actual": "cat", "predicted": name, "cost": cost}
-            for name, cost in zip(self.CLASSES, self.COSTS[2].tolist(), strict=True)
+            for name, cost in zip(self.CLASSES, self.COSTS[2, :3].tolist(), strict=True)
         ]
         costs = {"entries": entries}
         self.client.apply_monitor(self.name, cost_matrix=costs, id_retention=RETENTION)
-        self.send_labels(early)
+        self.label(early)
+
+    @precondition(lambda self: len(self.versions) > 1 and not self.has_dog)
+    @rule()
+    def add_class(self):
+        self.client.apply_monitor(self.name, classes=["dog"])
+        self.has_dog = True
+        self.seen["classes added"] += 1
 
     @rule(
         rows=rows_of(scores=probabilities, decided=names, label=st.none() | names, weight=weights),
         given=st.sampled_from([("class_scores",), ("predicted",), ("class_scores", "predicted")]),
+        scored=st.sampled_from([CLASSES, CLASSES, EVERY_CLASS, EVERY_CLASS[1:]]),
         shadow=flags,
         replace=flags,
     )
-    def predict(self, rows, given, shadow, replace):
-        by_class = zip(self.CLASSES, np.transpose([row.scores for row in rows]), strict=True)
+    def predict(self, rows, given, scored, shadow, replace):
+        if "class_scores" in given:
+            self.seen["classes added"] += bool(self.sent) and "dog" in scored and not self.has_dog
+            self.has_dog |= "dog" in scored
+            self.seen["classes left out"] += self.has_dog and len(scored) == 3
+        for row in rows:
+            row.scores = dict(zip(scored, row.scores, strict=False))
+            row.decided, row.label = self.known(row.decided), self.known(row.label)
         outputs = {
-            "class_scores": [{"name": name, "scores": scores} for name, scores in by_class],
+            "class_scores": [{"name": n, "scores": [r.scores[n] for r in rows]} for n in scored],
             "predicted": wire.text(row.decided for row in rows),
         }
         columns = {name: outputs[name] for name in given} | {
@@ -339,15 +460,15 @@ class Multiclass(Classifier):
         }
         for row in rows:
             if "predicted" not in given:
-                row.decided = self.CLASSES[np.argmax(row.scores)]
+                row.decided = max(row.scores, key=row.scores.get)
             if "class_scores" not in given:
-                row.scores = None
+                row.scores = {}
             row.content = row.scores or row.decided
         self.send_rows("predictions", rows, shadow, replace, **columns)
 
     @rule(rows=labels)
     def label(self, rows):
-        self.send_labels(rows)
+        self.send_labels([(id_, time, self.known(name)) for id_, time, name in rows])
 
     def compare(self, part, records):
         rows = [record for record in records if record.of.is_labelled]
@@ -355,27 +476,36 @@ class Multiclass(Classifier):
         if not rows:
             return
         decisions = [r.of.label for r in rows], [r.decided for r in rows]
-        weights = [r.weight for r in rows]
-        matrix = confusion_matrix(*decisions, labels=self.CLASSES, sample_weight=weights)
-        for name, tp, column in zip(self.CLASSES, matrix.diagonal(), matrix.T, strict=True):
+        weights, classes = [r.weight for r in rows], self.EVERY_CLASS[: 3 + self.has_dog]
+        matrix = confusion_matrix(*decisions, labels=self.EVERY_CLASS, sample_weight=weights)
+        for name, tp, column in zip(classes, matrix.diagonal(), matrix.T, strict=False):
             assert (part[f"tp[{name}]"], part[f"fp[{name}]"]) == pytest.approx(
                 (tp, sum(column) - tp)
             )
         assert part["cost"] == pytest.approx((matrix * self.COSTS).sum())
         if scored := [r for r in rows if r.scores]:
-            self.compare_scores(part, scored)
+            expected = np.average([*map(self.cheapest, scored)], weights=[r.weight for r in scored])
+            assert part["cheapest_expected_cost"] == pytest.approx(expected, abs=1e-12)
+            for name in classes:
+                self.compare_auc(part, name, [r for r in rows if name in r.scores])
 
-    def compare_scores(self, part, rows):
-        actual = np.array([self.CLASSES.index(r.of.label) for r in rows])
-        scores, weights = np.array([r.scores for r in rows]), [r.weight for r in rows]
-        cheapest = self.COSTS[actual, (scores @ self.COSTS).argmin(axis=1)]
-        expected = np.average(cheapest, weights=weights)
-        assert part["cheapest_expected_cost"] == pytest.approx(expected, abs=1e-12)
-        for number in set(actual) if len(set(actual)) > 1 else ():
-            found = part[f"roc_auc[{self.CLASSES[number]}]"]
-            expected = roc_auc_score(actual == number, scores[:, number], sample_weight=weights)
-            if found is not None or share_a_version(rows):
-                assert found == pytest.approx(expected, abs=1e-12)
+    def cheapest(self, row):
+        """The cost of the decision of least expected cost, among the classes that a row scores."""
+        number = self.EVERY_CLASS.index
+        expected = {
+            decided: sum(p * self.COSTS[number(n), number(decided)] for n, p in row.scores.items())
+            for decided in row.scores
+        }
+        return self.COSTS[number(row.of.label), number(min(expected, key=expected.get))]
+
+    def compare_auc(self, part, name, rows):
+        found, actual = part[f"roc_auc[{name}]"], [r.of.label == name for r in rows]
+        if len(set(actual)) < 2:
+            assert found is None
+        elif found is not None or share_a_version(rows):
+            scores, weights = [r.scores[name] for r in rows], [r.weight for r in rows]
+            expected = roc_auc_score(actual, scores, sample_weight=weights)
+            assert found == pytest.approx(expected, abs=1e-12)
 
 
 class Lists(History):
@@ -457,13 +587,20 @@ def test_any_history_gives_the_models_numbers(machine, histories, store, monkeyp
     merge_in_small_steps(monkeypatch)
     monkeypatch.setattr(Merger, "finish", Merger._step)
     monkeypatch.setattr(Merger, "keep_pace", lambda self, m: self._step(m.settings.name))
+    # So does a sweep, of one id at a time.
+    monkeypatch.setattr(Merger, "look_at", lambda self, name: None)
+    monkeypatch.setattr(service, "_SWEEP_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(sweeping, "_SWEPT_IDS", 1)
+    monkeypatch.setattr(sweeping, "_SEARCHED_BYTES", 256)
     quick = settings(max_examples=histories, stateful_step_count=30, phases=[Phase.generate])
     wanted = {"duplicates", "conflicts", "replaced", "labels_changed", "expired_labels"}
-    wanted |= {"restarts in a merge", "expiries in a merge"}
+    wanted |= {"restarts in a merge", "expiries in a merge", "removals in a merge", "erased"}
+    wanted |= {"sent after removal", "labels in a sweep", "kills in a sweep", "roll-ups in a sweep"}
+    wanted |= {"classes added", "classes left out"} if machine is Multiclass else set()
     seen = Counter()
     # Hypothesis leaves some rules out of each history, so go on until everything has happened.
-    for number in range(12):
+    for number in range(ROUNDS or 24):
         run_state_machine_as_test(seed(number)(lambda: machine(store, seen)), settings=quick)
-        if wanted <= set(+seen):
+        if wanted <= set(+seen) and not ROUNDS:
             break
-    assert wanted <= set(+seen)
+    assert not wanted - set(+seen)

@@ -158,7 +158,7 @@ def test_the_pages_of_a_run(store):
     }
     ((_, *described),) = json.loads(monitor.state.as_json())["ids"]["runs"]
     template, varying = "00" * 16 + "00d2496b" + "00" * 60, "fff80040" + "00" * 6
-    assert described == [2, template, varying, 1, 40, 16, 16, NOW, NOW, 0, 2**32, 0]
+    assert described == [2, template, varying, 1, 40, 16, 16, NOW, NOW, 0, 2**32, 0, 0, False]
 
 
 def test_the_role_of_a_shadow_and_a_given_label_time_in_a_record(stub, monkeypatch):

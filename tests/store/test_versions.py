@@ -150,7 +150,7 @@ def test_ids_keep_their_versions_when_the_version_key_changes(model, client):
         model.predict({"a": guess}, version=version)
     client.apply_monitor(model.name, version_key="model")
     model.label("a", 1)
-    client.apply_monitor(model.name)
+    client.apply_monitor(model.name, reset="version_key")
     assert model.by_version() == {"1": 1, "2": 0, "3": 0}
     assert (model.monitor.report().predictions, model.right()) == (1, 1)
 
@@ -256,3 +256,14 @@ def test_decisions_on_two_scales_are_compared_only_at_their_own_thresholds(clien
     else:
         assert not accuracy.HasField("value")
         assert "a `threshold` of its own" in accuracy.undefined
+
+
+def test_a_replacement_without_a_time_keeps_its_rows(client, clock):
+    monitor, then = client.monitor("m"), int(clock()) - 3 * DAY
+    monitor.send([0.1, 0.1, 0.1], [0, 0, 0], ids=list("abc"), times=[then] * 3)
+    result = monitor.send([0.9] * 2, [1, 0], ids=list("ab"), times=[None, then + 9], replace=True)
+    monitor.log(0.9, id="c", replace=True)
+    client.flush()
+    found = [monitor.lookup(id_).predictions[0] for id_ in "abc"]
+    assert [(p.score, p.time.seconds - then) for p in found] == [(0.9, 0), (0.9, 9), (0.9, 0)]
+    assert (monitor.report(since="1d").predictions, result.labels_changed) == (0, 1)

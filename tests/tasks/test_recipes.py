@@ -105,7 +105,7 @@ class Regression(Task):
 
     def inline_labels(self, predictions):
         rows = predictions.rows
-        labels = Table(len(rows), **{name: rows[name] for name in ("owner", "truth")})
+        labels = Table(len(rows), **{name: rows[name] for name in ("owner", "place", "truth")})
         return labels.take(~np.isnan(rows.full("truth")))
 
     def records(self, monitor, stored):
@@ -184,6 +184,16 @@ class Estimates(IdRecords):
     def change_from(self, old, taken_back, counted):
         before = _errors(self._monitor, old.records[taken_back].__getitem__).map(Table.negated)
         return total([before, _errors(self._monitor, self.records[counted].__getitem__)])
+
+    def without_inline_labels(self):
+        self.records["truth"][self.records["label_time"] == 0] = np.nan
+        return self
+
+    def put_prediction(self, out, place):
+        out.score = self.records["estimate"][place]
+
+    def put_label(self, out, place):
+        out.grades.append(self.records["truth"][place])
 
     def encoded(self):
         return Records.of_matrix(self.records.view(WORD).reshape(-1, _RECORD.itemsize // 8))

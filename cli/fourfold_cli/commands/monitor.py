@@ -1,23 +1,19 @@
 """`fourfold monitor apply|list|show|delete`."""
 
 import sys
-from collections.abc import Iterator
-from datetime import timedelta
 from typing import Any, BinaryIO
 
 import click
-from google.protobuf.field_mask_pb2 import FieldMask
 
-from fourfold import Client, NotFound, messages
+from fourfold import Client, messages
+from fourfold.settings import change_request, named_paths
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_cli import options
 from fourfold_cli.monitor_files import read_monitors, write_monitor
 from fourfold_cli.options import given, option
 from fourfold_cli.output import print_json, printable
 from fourfold_cli.terminal import console
-from fourfold_cli.views.monitors import render_list, render_monitor
-
-ID_RETENTION = timedelta(days=90)
+from fourfold_cli.views.monitors import describe_change, render_list, render_monitor
 
 
 @click.group()
@@ -71,6 +67,9 @@ gauges = options.group(
 )
 @click.option("--id-retention", metavar="SPAN", help="How long ids are kept. [default: 90d]")
 @click.option(
+    "--history-retention", metavar="SPAN", help="How long counts are kept. [default: for ever]"
+)
+@click.option(
     "--version-key",
     metavar="KEY",
     help='The segment key that names the model, or "" for none. [default: version]',
@@ -81,6 +80,11 @@ gauges = options.group(
 @gauges
 @click.option("--max-bins", type=int, help="Bins in a score histogram. [default: 16384]")
 @click.option("--max-segments", type=int, help="Segment combinations kept apart. [default: 2000]")
+@click.option(
+    "--reset", multiple=True, metavar="SETTING", help="Back to its default, as costs or costs.fp."
+)
+@click.option("--dry-run", is_flag=True, help="Show what would change, and change nothing.")
+@click.option("--confirm", is_flag=True, help="Go ahead even if ids or counts expire.")
 @options.as_json
 @options.connection
 def apply(
@@ -91,18 +95,26 @@ def apply(
     silence: tuple[str, str] | None,
     reference: str | None,
     reference_rows: dict[str, Any],
+    reset: tuple[str, ...],
+    dry_run: bool,
+    confirm: bool,
     as_json: bool,
     **fields: Any,
 ) -> None:
     """Create monitors, or change their settings.
 
-    NAME and options change only the settings given. A file replaces them all.
+    NAME and options change only the settings given. A file replaces them all, for all of its
+    monitors or for none.
     """
     fields = given(silence=silence and {"after": silence[0], "label": silence[1]}, **fields)
-    if file and (name or fields or conditions or reference or reference_rows):
+    if file and (name or fields or conditions or reference or reference_rows or reset):
         raise click.UsageError("give --file, or a name and settings, but not both")
     if file:
-        monitors = read_monitors(file)
+        monitors, faults = read_monitors(file)
+        if faults:
+            raise click.ClickException("{}: monitor {!r}: {}".format(file.name, *faults[0]))
+        request = pb.ApplyMonitorsRequest(monitors=monitors, dry_run=dry_run, confirm=confirm)
+        responses = client.call("ApplyMonitors", request).applied
     elif not name:
         raise click.UsageError("give the monitor's name, or --file")
     elif name.endswith((".yaml", ".yml", ".json")):
@@ -110,42 +122,16 @@ def apply(
     else:
         declared = messages.to_message(pb.Monitor, fields)
         declared.MergeFrom(pb.Monitor(name=name, **conditions))
+        paths = [*named_paths(fields), *conditions, *(path.replace("-", "_") for path in reset)]
         if reference or reference_rows:
             declared.reference.CopyFrom(options.select(reference or name, reference_rows))
-        named = [field.name for field, _ in declared.ListFields() if field.name not in fields]
-        monitors = [_amended(client, declared, [*named, *_paths(fields)])]
-    for declared in monitors:
-        response = client.call("ApplyMonitor", pb.ApplyMonitorRequest(monitor=declared))
+            paths.append("reference")
+        responses = [client.call("ApplyMonitor", change_request(declared, paths, dry_run, confirm))]
+    for response in responses:
         if as_json:
-            print_json(response, one_line=len(monitors) > 1)
+            print_json(response, one_line=len(responses) > 1)
         else:
-            click.echo(printable(f"Applied {declared.name}."))
-
-
-def _paths(fields: dict[str, Any]) -> Iterator[str]:
-    for name, value in fields.items():
-        if name in ("costs", "ranking", "gauges"):  # Each of their parts has its own option.
-            yield from (f"{name}.{part}" for part in value)
-        else:
-            yield name
-
-
-def _amended(client: Client, changes: pb.Monitor, paths: list[str]) -> pb.Monitor:
-    """The monitor's present settings, with those at `paths` taken from `changes`."""
-    try:
-        settings = client.get_monitor(changes.name).monitor
-    except NotFound:
-        return changes
-    # Defaults that follow from another setting go on following it.
-    delay = settings.label_delay.ToTimedelta()
-    if settings.id_retention.ToTimedelta() == max(ID_RETENTION, 2 * delay):
-        settings.ClearField("id_retention")
-    if settings.label_delay == settings.silence.after:
-        settings.ClearField("label_delay")
-    FieldMask(paths=paths).MergeMessage(
-        changes, settings, replace_message_field=True, replace_repeated_field=True
-    )
-    return settings
+            click.echo("\n".join(map(printable, describe_change(response, dry_run))))
 
 
 @monitor.command("list")

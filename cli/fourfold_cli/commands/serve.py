@@ -30,7 +30,9 @@ store_option = setting(
     metavar="HOST:PORT",
     help="Where to serve the dashboard, JSON, /metrics and the probes.",
 )
-@setting("--monitors", type=FILE, help="Monitors to apply at start, as for `monitor apply`.")
+@setting(
+    "--monitors", type=FILE, help="Monitors' settings. What has changed in it is applied at start."
+)
 @setting("--tokens-file", type=FILE, help="The tokens that callers must present.")
 @setting("--tls-cert", type=FILE, help="The server's certificate chain, in PEM.")
 @setting("--tls-key", type=FILE, help="The certificate's private key.")
@@ -66,7 +68,8 @@ def serve(monitors: Path | None, http_hosts: tuple[str, ...], **options: Any) ->
         from fourfold_cli.monitor_files import read_monitors
 
         with monitors.open("rb") as file:
-            options["monitors"] = tuple(read_monitors(file))
+            readable, faults = read_monitors(file)
+        options |= {"monitors": tuple(readable), "unreadable_monitors": tuple(faults)}
     hosts = tuple(name for names in http_hosts for name in names.split(",") if name)
     with startup_errors():
         server.serve(Settings(http_hosts=hosts, **options))

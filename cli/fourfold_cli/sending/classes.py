@@ -57,9 +57,7 @@ def classes_to_declare(job: SendJob, reader: Reader, names: ClassNames, is_new: 
     found = _survey(reader, names, whole_file=True)
     if not infer_classes(map(plain, found)):
         return []
-    if len(found) < 2 and is_new:
-        raise Unreadable(f"its only class is {listed(found)}; name each class with --class")
-    return found if len(found) > 1 else []
+    return found
 
 
 def _survey(reader: Reader, names: ClassNames, whole_file: bool) -> list[str]:

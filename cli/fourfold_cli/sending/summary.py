@@ -71,6 +71,8 @@ def print_summary(
         outcome = f"Sent {plural(result.accepted, noun)} to {job.monitor}."
         if result.resent:
             outcome += f" An earlier run had sent {result.resent:,}; those count once."
+        if result.restored:
+            outcome += f" {result.restored:,} had been removed or rejected, and count now."
         if result.duplicates:
             outcome += f" {result.duplicates:,} had an id seen before, and count once."
         if result.labels_changed:

@@ -57,6 +57,7 @@ def send_file(client: Client, job: SendJob) -> Exit:
             threshold=job.threshold,
             version=job.shadow_version(existing),
             shadow=job.shadow,
+            more_classes=bool(classes) and not job.classes,
         )
         with (
             _advice_on_failure(job),

@@ -47,6 +47,7 @@ def render_monitor(response: pb.GetMonitorResponse) -> RenderableType:
     lag += f", 95% within {span(status.label_lag_p95_seconds)}"
     facts = {
         "predictions": count(status.predictions),
+        "of those, removed or expired": count(status.removed),
         "rows accepted": count(status.accepted),
         "rows rejected": count(status.rejected),
         "rows dropped by clients": count(status.dropped),
@@ -71,6 +72,23 @@ def render_monitor(response: pb.GetMonitorResponse) -> RenderableType:
             errors if status.recent_errors else None,
         ]
     )
+
+
+def describe_change(applied: pb.ApplyMonitorResponse, dry_run: bool) -> list[str]:
+    """A line for the monitor, and one for each setting that changes."""
+    name = applied.monitor.name
+    if not dry_run:
+        heading = f"Applied {name}."
+    elif applied.changes or applied.created:
+        heading = f"Would {'create' if applied.created else 'change'} {name}."
+    else:
+        heading = f"Would leave {name} as it is."
+    changes = [
+        f"  {change.setting}: {change.before or '(none)'} -> {change.after or '(none)'}"
+        for change in (applied.changes if dry_run or not applied.created else ())
+    ]
+    warning = f"  Note that {applied.expires}." + " That needs --confirm." * dry_run
+    return [heading, *changes, *[warning] * bool(applied.expires)]
 
 
 def _values(key: pb.SegmentValues) -> str:

@@ -14,6 +14,7 @@ import builtins
 import collections.abc
 import google.protobuf.descriptor
 import google.protobuf.duration_pb2
+import google.protobuf.field_mask_pb2
 import google.protobuf.internal.containers
 import google.protobuf.internal.enum_type_wrapper
 import google.protobuf.message
@@ -357,6 +358,7 @@ class Declaration(google.protobuf.message.Message):
     THRESHOLD_FIELD_NUMBER: builtins.int
     VERSION_FIELD_NUMBER: builtins.int
     SHADOW_FIELD_NUMBER: builtins.int
+    MORE_CLASSES_FIELD_NUMBER: builtins.int
     positive: builtins.str
     """The positive class of a binary monitor."""
     threshold: builtins.float
@@ -371,6 +373,8 @@ class Declaration(google.protobuf.message.Message):
     """The batch's predictions were not acted on. They need a version, and count only where a query
     filters or groups by version.
     """
+    more_classes: builtins.bool
+    """`classes` are only those that the producer has seen so far, and predictions may name more."""
     @property
     def classes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The names of the classes."""
@@ -383,9 +387,10 @@ class Declaration(google.protobuf.message.Message):
         threshold: builtins.float | None = ...,
         version: builtins.str = ...,
         shadow: builtins.bool = ...,
+        more_classes: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_threshold", b"_threshold", "threshold", b"threshold"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_threshold", b"_threshold", "classes", b"classes", "positive", b"positive", "shadow", b"shadow", "threshold", b"threshold", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_threshold", b"_threshold", "classes", b"classes", "more_classes", b"more_classes", "positive", b"positive", "shadow", b"shadow", "threshold", b"threshold", "version", b"version"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_threshold", b"_threshold"]) -> typing.Literal["threshold"] | None: ...
 
 global___Declaration = Declaration
@@ -489,14 +494,18 @@ class Predictions(google.protobuf.message.Message):
     GROUPS_FIELD_NUMBER: builtins.int
     REPLACE_FIELD_NUMBER: builtins.int
     replace: builtins.bool
-    """A row takes the place of the one held for its id and version, and is no conflict."""
+    """A row takes the place of the one held for its id and version, and is no conflict. If it has
+    no time, it keeps that one's.
+    """
     @property
     def scores(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
         """Binary monitors: any finite number; higher means more likely positive."""
 
     @property
     def class_scores(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ClassScores]:
-        """A column for every class of the monitor, in any order."""
+        """A column for each class, in any order. A multi-class monitor adds a class that it does not
+        have, and takes a batch that leaves some out.
+        """
 
     @property
     def predicted(self) -> global___TextColumn:
@@ -730,6 +739,7 @@ class Ack(google.protobuf.message.Message):
     REFUSED_FIELD_NUMBER: builtins.int
     CONFLICTS_FIELD_NUMBER: builtins.int
     LABELS_CHANGED_FIELD_NUMBER: builtins.int
+    RESTORED_FIELD_NUMBER: builtins.int
     sequence: builtins.int
     """The batch's sequence number."""
     accepted: builtins.int
@@ -739,7 +749,7 @@ class Ack(google.protobuf.message.Message):
     duplicates: builtins.int
     """Predictions or lists that had been counted before, under the same id and version."""
     resent: builtins.bool
-    """This batch had been received before, and was not counted again."""
+    """This batch had been received before, and was not counted again, but for `restored`."""
     refused: builtins.str
     """If not empty, what is wrong with the batch as a whole. Resending it will not help."""
     conflicts: builtins.int
@@ -748,6 +758,10 @@ class Ack(google.protobuf.message.Message):
     """
     labels_changed: builtins.int
     """Rows that changed or took back a label that their id already had, or an item's grade."""
+    restored: builtins.int
+    """Rows of a `resent` batch that were taken as new: they had been removed since it last came, or
+    name a class that has been added since.
+    """
     @property
     def errors(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___RowError]:
         """The first few rejected rows."""
@@ -764,8 +778,9 @@ class Ack(google.protobuf.message.Message):
         refused: builtins.str = ...,
         conflicts: builtins.int = ...,
         labels_changed: builtins.int = ...,
+        restored: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["accepted", b"accepted", "conflicts", b"conflicts", "duplicates", b"duplicates", "errors", b"errors", "labels_changed", b"labels_changed", "refused", b"refused", "rejected", b"rejected", "resent", b"resent", "sequence", b"sequence"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["accepted", b"accepted", "conflicts", b"conflicts", "duplicates", b"duplicates", "errors", b"errors", "labels_changed", b"labels_changed", "refused", b"refused", "rejected", b"rejected", "resent", b"resent", "restored", b"restored", "sequence", b"sequence"]) -> None: ...
 
 global___Ack = Ack
 
@@ -793,8 +808,9 @@ global___RowError = RowError
 
 @typing.final
 class Monitor(google.protobuf.message.Message):
-    """One model's task. Only `name` is needed. Once predictions have been counted, `kind`, `classes`,
+    """One model's task. Only `name` is needed. Once predictions have been counted, `kind`,
     `positive`, `max_bins` and `ranking` (but for its gains) are fixed; leave them out to keep them.
+    So are a binary monitor's `classes`. A multi-class monitor can gain classes, and never loses one.
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
@@ -820,6 +836,7 @@ class Monitor(google.protobuf.message.Message):
     UNOBSERVED_FIELD_NUMBER: builtins.int
     LOWER_IS_POSITIVE_FIELD_NUMBER: builtins.int
     ABSTAIN_FIELD_NUMBER: builtins.int
+    HISTORY_RETENTION_FIELD_NUMBER: builtins.int
     name: builtins.str
     """Up to 128 characters."""
     kind: global___Kind.ValueType
@@ -838,7 +855,7 @@ class Monitor(google.protobuf.message.Message):
     """
     max_segments: builtins.int
     """How many combinations of segment values are kept apart. Later ones share the overflow
-    segment. Default 2,000.
+    segment. One whose latest row is over 120 days old does not count. Default 2,000.
     """
     version_key: builtins.str
     """The segment key that names the model's version. Default "version". If it is empty, the monitor
@@ -906,6 +923,10 @@ class Monitor(google.protobuf.message.Message):
         out, and `abstain_rate` counts them.
         """
 
+    @property
+    def history_retention(self) -> google.protobuf.duration_pb2.Duration:
+        """How long counts are kept, by event time and in whole UTC days. Default: for ever."""
+
     def __init__(
         self,
         *,
@@ -930,9 +951,10 @@ class Monitor(google.protobuf.message.Message):
         unobserved: global___Unobserved.ValueType = ...,
         lower_is_positive: builtins.bool = ...,
         abstain: collections.abc.Iterable[builtins.str] | None = ...,
+        history_retention: google.protobuf.duration_pb2.Duration | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_threshold", b"_threshold", "_version_key", b"_version_key", "cost_matrix", b"cost_matrix", "costs", b"costs", "gauges", b"gauges", "id_retention", b"id_retention", "label_delay", b"label_delay", "ranking", b"ranking", "reference", b"reference", "silence", b"silence", "threshold", b"threshold", "version_key", b"version_key"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_threshold", b"_threshold", "_version_key", b"_version_key", "abstain", b"abstain", "classes", b"classes", "composites", b"composites", "cost_matrix", b"cost_matrix", "costs", b"costs", "gates", b"gates", "gauges", b"gauges", "id_retention", b"id_retention", "kind", b"kind", "label_delay", b"label_delay", "lower_is_positive", b"lower_is_positive", "max_bins", b"max_bins", "max_segments", b"max_segments", "name", b"name", "positive", b"positive", "ranking", b"ranking", "reference", b"reference", "silence", b"silence", "threshold", b"threshold", "unobserved", b"unobserved", "version_key", b"version_key"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_threshold", b"_threshold", "_version_key", b"_version_key", "cost_matrix", b"cost_matrix", "costs", b"costs", "gauges", b"gauges", "history_retention", b"history_retention", "id_retention", b"id_retention", "label_delay", b"label_delay", "ranking", b"ranking", "reference", b"reference", "silence", b"silence", "threshold", b"threshold", "version_key", b"version_key"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_threshold", b"_threshold", "_version_key", b"_version_key", "abstain", b"abstain", "classes", b"classes", "composites", b"composites", "cost_matrix", b"cost_matrix", "costs", b"costs", "gates", b"gates", "gauges", b"gauges", "history_retention", b"history_retention", "id_retention", b"id_retention", "kind", b"kind", "label_delay", b"label_delay", "lower_is_positive", b"lower_is_positive", "max_bins", b"max_bins", "max_segments", b"max_segments", "name", b"name", "positive", b"positive", "ranking", b"ranking", "reference", b"reference", "silence", b"silence", "threshold", b"threshold", "unobserved", b"unobserved", "version_key", b"version_key"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_threshold", b"_threshold"]) -> typing.Literal["threshold"] | None: ...
     @typing.overload
@@ -1258,6 +1280,8 @@ class MonitorStatus(google.protobuf.message.Message):
     OVERFLOWED_FIELD_NUMBER: builtins.int
     RECENT_ERRORS_FIELD_NUMBER: builtins.int
     CONFLICTS_FIELD_NUMBER: builtins.int
+    REMOVED_FIELD_NUMBER: builtins.int
+    SWEEPING_FIELD_NUMBER: builtins.int
     predictions: builtins.float
     """Predictions or lists counted."""
     accepted: builtins.float
@@ -1284,6 +1308,10 @@ class MonitorStatus(google.protobuf.message.Message):
     """Predictions or lists in the overflow segment."""
     conflicts: builtins.float
     """Predictions or lists that were rejected as conflicts."""
+    removed: builtins.float
+    """Those of `predictions` that have since been removed, or have outlived `history_retention`."""
+    sweeping: builtins.bool
+    """A removal is still going through the ids; see RemoveResponse."""
     @property
     def last_prediction_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """When the last prediction or list was received."""
@@ -1315,9 +1343,11 @@ class MonitorStatus(google.protobuf.message.Message):
         overflowed: builtins.float = ...,
         recent_errors: collections.abc.Iterable[builtins.str] | None = ...,
         conflicts: builtins.float = ...,
+        removed: builtins.float = ...,
+        sweeping: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_label_lag_median_seconds", b"_label_lag_median_seconds", "_label_lag_p95_seconds", b"_label_lag_p95_seconds", "label_lag_median_seconds", b"label_lag_median_seconds", "label_lag_p95_seconds", b"label_lag_p95_seconds", "last_label_time", b"last_label_time", "last_prediction_time", b"last_prediction_time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_label_lag_median_seconds", b"_label_lag_median_seconds", "_label_lag_p95_seconds", b"_label_lag_p95_seconds", "accepted", b"accepted", "conflicts", b"conflicts", "dropped", b"dropped", "duplicates", b"duplicates", "expired_labels", b"expired_labels", "label_lag_median_seconds", b"label_lag_median_seconds", "label_lag_p95_seconds", b"label_lag_p95_seconds", "last_label_time", b"last_label_time", "last_prediction_time", b"last_prediction_time", "overflowed", b"overflowed", "predictions", b"predictions", "recent_errors", b"recent_errors", "rejected", b"rejected", "segment_combinations", b"segment_combinations", "unmatched_labels", b"unmatched_labels", "waiting", b"waiting"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_label_lag_median_seconds", b"_label_lag_median_seconds", "_label_lag_p95_seconds", b"_label_lag_p95_seconds", "accepted", b"accepted", "conflicts", b"conflicts", "dropped", b"dropped", "duplicates", b"duplicates", "expired_labels", b"expired_labels", "label_lag_median_seconds", b"label_lag_median_seconds", "label_lag_p95_seconds", b"label_lag_p95_seconds", "last_label_time", b"last_label_time", "last_prediction_time", b"last_prediction_time", "overflowed", b"overflowed", "predictions", b"predictions", "recent_errors", b"recent_errors", "rejected", b"rejected", "removed", b"removed", "segment_combinations", b"segment_combinations", "sweeping", b"sweeping", "unmatched_labels", b"unmatched_labels", "waiting", b"waiting"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_label_lag_median_seconds", b"_label_lag_median_seconds"]) -> typing.Literal["label_lag_median_seconds"] | None: ...
     @typing.overload
@@ -1351,24 +1381,116 @@ global___SegmentValues = SegmentValues
 
 @typing.final
 class ApplyMonitorRequest(google.protobuf.message.Message):
-    """Creates a monitor or replaces its settings."""
+    """Creates a monitor, or changes its settings."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     MONITOR_FIELD_NUMBER: builtins.int
+    UPDATE_MASK_FIELD_NUMBER: builtins.int
+    DRY_RUN_FIELD_NUMBER: builtins.int
+    CONFIRM_FIELD_NUMBER: builtins.int
+    dry_run: builtins.bool
+    """Answer as if the change had been made, and make none."""
+    confirm: builtins.bool
+    """Make the change even if it expires ids or counts. Such a change is otherwise refused."""
     @property
     def monitor(self) -> global___Monitor:
-        """The settings. Those left out return to their defaults, unless they are fixed."""
+        """The settings. Without `update_mask`, those left out return to their defaults, unless they are
+        fixed.
+        """
+
+    @property
+    def update_mask(self) -> google.protobuf.field_mask_pb2.FieldMask:
+        """Change only these settings, such as "threshold" or "costs.fp". One that `monitor` leaves out
+        returns to its default.
+        """
 
     def __init__(
         self,
         *,
         monitor: global___Monitor | None = ...,
+        update_mask: google.protobuf.field_mask_pb2.FieldMask | None = ...,
+        dry_run: builtins.bool = ...,
+        confirm: builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["monitor", b"monitor"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["monitor", b"monitor"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["monitor", b"monitor", "update_mask", b"update_mask"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["confirm", b"confirm", "dry_run", b"dry_run", "monitor", b"monitor", "update_mask", b"update_mask"]) -> None: ...
 
 global___ApplyMonitorRequest = ApplyMonitorRequest
+
+@typing.final
+class ApplyMonitorsRequest(google.protobuf.message.Message):
+    """Creates monitors or replaces their settings, in one transaction."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MONITORS_FIELD_NUMBER: builtins.int
+    DRY_RUN_FIELD_NUMBER: builtins.int
+    CONFIRM_FIELD_NUMBER: builtins.int
+    dry_run: builtins.bool
+    """As in ApplyMonitorRequest."""
+    confirm: builtins.bool
+    """As in ApplyMonitorRequest."""
+    @property
+    def monitors(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Monitor]:
+        """The settings of each. Those left out return to their defaults, unless they are fixed."""
+
+    def __init__(
+        self,
+        *,
+        monitors: collections.abc.Iterable[global___Monitor] | None = ...,
+        dry_run: builtins.bool = ...,
+        confirm: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["confirm", b"confirm", "dry_run", b"dry_run", "monitors", b"monitors"]) -> None: ...
+
+global___ApplyMonitorsRequest = ApplyMonitorsRequest
+
+@typing.final
+class ApplyMonitorsResponse(google.protobuf.message.Message):
+    """The answer to ApplyMonitors."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    APPLIED_FIELD_NUMBER: builtins.int
+    @property
+    def applied(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ApplyMonitorResponse]:
+        """One for each monitor, in the request's order."""
+
+    def __init__(
+        self,
+        *,
+        applied: collections.abc.Iterable[global___ApplyMonitorResponse] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["applied", b"applied"]) -> None: ...
+
+global___ApplyMonitorsResponse = ApplyMonitorsResponse
+
+@typing.final
+class SettingChange(google.protobuf.message.Message):
+    """A setting that has changed."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SETTING_FIELD_NUMBER: builtins.int
+    BEFORE_FIELD_NUMBER: builtins.int
+    AFTER_FIELD_NUMBER: builtins.int
+    setting: builtins.str
+    """Its name in Monitor."""
+    before: builtins.str
+    """Its value before, as JSON. Empty if it had none."""
+    after: builtins.str
+    """Its value after, likewise."""
+    def __init__(
+        self,
+        *,
+        setting: builtins.str = ...,
+        before: builtins.str = ...,
+        after: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["after", b"after", "before", b"before", "setting", b"setting"]) -> None: ...
+
+global___SettingChange = SettingChange
 
 @typing.final
 class ApplyMonitorResponse(google.protobuf.message.Message):
@@ -1377,17 +1499,31 @@ class ApplyMonitorResponse(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     MONITOR_FIELD_NUMBER: builtins.int
+    CREATED_FIELD_NUMBER: builtins.int
+    CHANGES_FIELD_NUMBER: builtins.int
+    EXPIRES_FIELD_NUMBER: builtins.int
+    created: builtins.bool
+    """There was no such monitor."""
+    expires: builtins.str
+    """If not empty, which ids or counts the change expires, for a person to read."""
     @property
     def monitor(self) -> global___Monitor:
         """The settings in force, with defaults filled in."""
+
+    @property
+    def changes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___SettingChange]:
+        """How the settings differ from those before."""
 
     def __init__(
         self,
         *,
         monitor: global___Monitor | None = ...,
+        created: builtins.bool = ...,
+        changes: collections.abc.Iterable[global___SettingChange] | None = ...,
+        expires: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["monitor", b"monitor"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["monitor", b"monitor"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["changes", b"changes", "created", b"created", "expires", b"expires", "monitor", b"monitor"]) -> None: ...
 
 global___ApplyMonitorResponse = ApplyMonitorResponse
 
@@ -1530,6 +1666,301 @@ class DeleteMonitorResponse(google.protobuf.message.Message):
     ) -> None: ...
 
 global___DeleteMonitorResponse = DeleteMonitorResponse
+
+@typing.final
+class LookupRequest(google.protobuf.message.Message):
+    """---------------------------------------------------------------------------------------------
+    Mending
+
+    Asks what is held for an id.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MONITOR_FIELD_NUMBER: builtins.int
+    ID_FIELD_NUMBER: builtins.int
+    monitor: builtins.str
+    """The monitor's name."""
+    id: builtins.str
+    """The id, as it was sent."""
+    def __init__(
+        self,
+        *,
+        monitor: builtins.str = ...,
+        id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["id", b"id", "monitor", b"monitor"]) -> None: ...
+
+global___LookupRequest = LookupRequest
+
+@typing.final
+class LookupResponse(google.protobuf.message.Message):
+    """What is held for an id."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PREDICTIONS_FIELD_NUMBER: builtins.int
+    LABEL_FIELD_NUMBER: builtins.int
+    RECEIVED_FIELD_NUMBER: builtins.int
+    EXPIRES_FIELD_NUMBER: builtins.int
+    ABSENT_FIELD_NUMBER: builtins.int
+    absent: builtins.str
+    """If not empty, why no prediction is held, for a person to read."""
+    @property
+    def predictions(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___HeldPrediction]:
+        """One for each version that scored it."""
+
+    @property
+    def label(self) -> global___HeldLabel:
+        """Absent if it has none. Silence is not a label here."""
+
+    @property
+    def received(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """When its retention began."""
+
+    @property
+    def expires(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """The earliest time at which it expires, under the present `id_retention`."""
+
+    def __init__(
+        self,
+        *,
+        predictions: collections.abc.Iterable[global___HeldPrediction] | None = ...,
+        label: global___HeldLabel | None = ...,
+        received: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        expires: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        absent: builtins.str = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["expires", b"expires", "label", b"label", "received", b"received"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["absent", b"absent", "expires", b"expires", "label", b"label", "predictions", b"predictions", "received", b"received"]) -> None: ...
+
+global___LookupResponse = LookupResponse
+
+@typing.final
+class HeldPrediction(google.protobuf.message.Message):
+    """One version's prediction or list for an id."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class SegmentsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    @typing.final
+    class ClassScoresEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.float
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.float = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    TIME_FIELD_NUMBER: builtins.int
+    SEGMENTS_FIELD_NUMBER: builtins.int
+    OVERFLOWED_FIELD_NUMBER: builtins.int
+    SERVED_FIELD_NUMBER: builtins.int
+    SCORE_FIELD_NUMBER: builtins.int
+    CLASS_SCORES_FIELD_NUMBER: builtins.int
+    PREDICTED_FIELD_NUMBER: builtins.int
+    WEIGHT_FIELD_NUMBER: builtins.int
+    AMOUNT_FIELD_NUMBER: builtins.int
+    RELEVANCE_FIELD_NUMBER: builtins.int
+    overflowed: builtins.bool
+    """It is in an overflow segment, so that its segment values were not kept, but for the version."""
+    served: builtins.bool
+    """It is the one that totals count."""
+    score: builtins.float
+    """The one score, if it has one."""
+    predicted: builtins.str
+    """The class that was decided. Empty if it abstained."""
+    weight: builtins.float
+    """As in Predictions."""
+    amount: builtins.float
+    """As in Predictions."""
+    @property
+    def time(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """Its event time, to the second."""
+
+    @property
+    def segments(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """Its segment values, the version among them."""
+
+    @property
+    def class_scores(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]:
+        """The score of each class that it has one for."""
+
+    @property
+    def relevance(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """A list: the grade of each served item, in order, or 0. The items' ids are kept only as hashes."""
+
+    def __init__(
+        self,
+        *,
+        time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        segments: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        overflowed: builtins.bool = ...,
+        served: builtins.bool = ...,
+        score: builtins.float | None = ...,
+        class_scores: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
+        predicted: builtins.str = ...,
+        weight: builtins.float | None = ...,
+        amount: builtins.float | None = ...,
+        relevance: collections.abc.Iterable[builtins.float] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_amount", b"_amount", "_score", b"_score", "_weight", b"_weight", "amount", b"amount", "score", b"score", "time", b"time", "weight", b"weight"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_amount", b"_amount", "_score", b"_score", "_weight", b"_weight", "amount", b"amount", "class_scores", b"class_scores", "overflowed", b"overflowed", "predicted", b"predicted", "relevance", b"relevance", "score", b"score", "segments", b"segments", "served", b"served", "time", b"time", "weight", b"weight"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_amount", b"_amount"]) -> typing.Literal["amount"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_score", b"_score"]) -> typing.Literal["score"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_weight", b"_weight"]) -> typing.Literal["weight"] | None: ...
+
+global___HeldPrediction = HeldPrediction
+
+@typing.final
+class HeldLabel(google.protobuf.message.Message):
+    """The label of an id."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CLASSES_FIELD_NUMBER: builtins.int
+    GRADES_FIELD_NUMBER: builtins.int
+    TIME_FIELD_NUMBER: builtins.int
+    @property
+    def classes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The true class."""
+
+    @property
+    def grades(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """A list: the grades of all its judged items, served or not, highest first."""
+
+    @property
+    def time(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """When it became known. Absent if it came with a prediction."""
+
+    def __init__(
+        self,
+        *,
+        classes: collections.abc.Iterable[builtins.str] | None = ...,
+        grades: collections.abc.Iterable[builtins.float] | None = ...,
+        time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["time", b"time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["classes", b"classes", "grades", b"grades", "time", b"time"]) -> None: ...
+
+global___HeldLabel = HeldLabel
+
+@typing.final
+class RemoveRequest(google.protobuf.message.Message):
+    """Asks what a removal would take, or with `confirmation`, takes it."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SELECTION_FIELD_NUMBER: builtins.int
+    IDS_FIELD_NUMBER: builtins.int
+    CONFIRMATION_FIELD_NUMBER: builtins.int
+    confirmation: builtins.str
+    """From the answer to the same request without it. The removal is refused if it would now take
+    more than that answer showed. Repeating a confirmed request removes nothing more.
+    """
+    @property
+    def selection(self) -> global___Selection:
+        """The monitor and, unless there are `ids`, the rows: by time, segment values or version. Their
+        shadows go too. Labels that were sent on their own stay, for corrected rows to meet.
+        """
+
+    @property
+    def ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """In place of a range: up to 10,000 ids, to erase with all their predictions and labels."""
+
+    def __init__(
+        self,
+        *,
+        selection: global___Selection | None = ...,
+        ids: collections.abc.Iterable[builtins.str] | None = ...,
+        confirmation: builtins.str = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["selection", b"selection"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["confirmation", b"confirmation", "ids", b"ids", "selection", b"selection"]) -> None: ...
+
+global___RemoveRequest = RemoveRequest
+
+@typing.final
+class RemoveResponse(google.protobuf.message.Message):
+    """What a removal would take, or took."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PREDICTIONS_FIELD_NUMBER: builtins.int
+    SHADOWS_FIELD_NUMBER: builtins.int
+    IDS_FIELD_NUMBER: builtins.int
+    LABELS_FIELD_NUMBER: builtins.int
+    START_FIELD_NUMBER: builtins.int
+    END_FIELD_NUMBER: builtins.int
+    CONFIRMATION_FIELD_NUMBER: builtins.int
+    REMOVED_FIELD_NUMBER: builtins.int
+    SWEEPING_FIELD_NUMBER: builtins.int
+    predictions: builtins.float
+    """Served predictions or lists."""
+    shadows: builtins.float
+    """Those that were not served."""
+    ids: builtins.float
+    """By id: how many of the ids have anything held."""
+    labels: builtins.float
+    """By id: how many of them have a label."""
+    confirmation: builtins.str
+    """Send this back to remove what is shown here."""
+    removed: builtins.bool
+    """The rows are gone. Otherwise this only shows them."""
+    sweeping: builtins.bool
+    """The rows are gone from every answer, but the monitor is still going through its ids. Until it
+    has, an id's other versions may not have taken a removed one's place.
+    """
+    @property
+    def start(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """By range: where it starts, snapped outward to the edge of a time bucket. Absent if it is open."""
+
+    @property
+    def end(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """By range: where it ends, exclusive, snapped likewise."""
+
+    def __init__(
+        self,
+        *,
+        predictions: builtins.float = ...,
+        shadows: builtins.float = ...,
+        ids: builtins.float = ...,
+        labels: builtins.float = ...,
+        start: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        end: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        confirmation: builtins.str = ...,
+        removed: builtins.bool = ...,
+        sweeping: builtins.bool = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["end", b"end", "start", b"start"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["confirmation", b"confirmation", "end", b"end", "ids", b"ids", "labels", b"labels", "predictions", b"predictions", "removed", b"removed", "shadows", b"shadows", "start", b"start", "sweeping", b"sweeping"]) -> None: ...
+
+global___RemoveResponse = RemoveResponse
 
 @typing.final
 class Selection(google.protobuf.message.Message):

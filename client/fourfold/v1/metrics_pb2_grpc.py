@@ -50,10 +50,25 @@ class MetricsServiceStub(object):
                 request_serializer=fourfold_dot_v1_dot_metrics__pb2.CompareRequest.SerializeToString,
                 response_deserializer=fourfold_dot_v1_dot_metrics__pb2.CompareResponse.FromString,
                 )
+        self.Lookup = channel.unary_unary(
+                '/fourfold.v1.MetricsService/Lookup',
+                request_serializer=fourfold_dot_v1_dot_metrics__pb2.LookupRequest.SerializeToString,
+                response_deserializer=fourfold_dot_v1_dot_metrics__pb2.LookupResponse.FromString,
+                )
+        self.Remove = channel.unary_unary(
+                '/fourfold.v1.MetricsService/Remove',
+                request_serializer=fourfold_dot_v1_dot_metrics__pb2.RemoveRequest.SerializeToString,
+                response_deserializer=fourfold_dot_v1_dot_metrics__pb2.RemoveResponse.FromString,
+                )
         self.ApplyMonitor = channel.unary_unary(
                 '/fourfold.v1.MetricsService/ApplyMonitor',
                 request_serializer=fourfold_dot_v1_dot_metrics__pb2.ApplyMonitorRequest.SerializeToString,
                 response_deserializer=fourfold_dot_v1_dot_metrics__pb2.ApplyMonitorResponse.FromString,
+                )
+        self.ApplyMonitors = channel.unary_unary(
+                '/fourfold.v1.MetricsService/ApplyMonitors',
+                request_serializer=fourfold_dot_v1_dot_metrics__pb2.ApplyMonitorsRequest.SerializeToString,
+                response_deserializer=fourfold_dot_v1_dot_metrics__pb2.ApplyMonitorsResponse.FromString,
                 )
         self.GetMonitor = channel.unary_unary(
                 '/fourfold.v1.MetricsService/GetMonitor',
@@ -128,8 +143,29 @@ class MetricsServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Lookup(self, request, context):
+        """What is held for one id, or why nothing is. Scope: read.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Remove(self, request, context):
+        """Shows which rows a removal would take, and when that is confirmed, takes them. Scope: admin.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ApplyMonitor(self, request, context):
-        """Creates a monitor or replaces its settings. Scope: admin.
+        """Creates a monitor, or changes some or all of its settings. Scope: admin.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ApplyMonitors(self, request, context):
+        """Creates monitors or replaces their settings: all of them, or none. Scope: admin.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -194,10 +230,25 @@ def add_MetricsServiceServicer_to_server(servicer, server):
                     request_deserializer=fourfold_dot_v1_dot_metrics__pb2.CompareRequest.FromString,
                     response_serializer=fourfold_dot_v1_dot_metrics__pb2.CompareResponse.SerializeToString,
             ),
+            'Lookup': grpc.unary_unary_rpc_method_handler(
+                    servicer.Lookup,
+                    request_deserializer=fourfold_dot_v1_dot_metrics__pb2.LookupRequest.FromString,
+                    response_serializer=fourfold_dot_v1_dot_metrics__pb2.LookupResponse.SerializeToString,
+            ),
+            'Remove': grpc.unary_unary_rpc_method_handler(
+                    servicer.Remove,
+                    request_deserializer=fourfold_dot_v1_dot_metrics__pb2.RemoveRequest.FromString,
+                    response_serializer=fourfold_dot_v1_dot_metrics__pb2.RemoveResponse.SerializeToString,
+            ),
             'ApplyMonitor': grpc.unary_unary_rpc_method_handler(
                     servicer.ApplyMonitor,
                     request_deserializer=fourfold_dot_v1_dot_metrics__pb2.ApplyMonitorRequest.FromString,
                     response_serializer=fourfold_dot_v1_dot_metrics__pb2.ApplyMonitorResponse.SerializeToString,
+            ),
+            'ApplyMonitors': grpc.unary_unary_rpc_method_handler(
+                    servicer.ApplyMonitors,
+                    request_deserializer=fourfold_dot_v1_dot_metrics__pb2.ApplyMonitorsRequest.FromString,
+                    response_serializer=fourfold_dot_v1_dot_metrics__pb2.ApplyMonitorsResponse.SerializeToString,
             ),
             'GetMonitor': grpc.unary_unary_rpc_method_handler(
                     servicer.GetMonitor,
@@ -345,6 +396,40 @@ class MetricsService(object):
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
     @staticmethod
+    def Lookup(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/fourfold.v1.MetricsService/Lookup',
+            fourfold_dot_v1_dot_metrics__pb2.LookupRequest.SerializeToString,
+            fourfold_dot_v1_dot_metrics__pb2.LookupResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Remove(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/fourfold.v1.MetricsService/Remove',
+            fourfold_dot_v1_dot_metrics__pb2.RemoveRequest.SerializeToString,
+            fourfold_dot_v1_dot_metrics__pb2.RemoveResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
     def ApplyMonitor(request,
             target,
             options=(),
@@ -358,6 +443,23 @@ class MetricsService(object):
         return grpc.experimental.unary_unary(request, target, '/fourfold.v1.MetricsService/ApplyMonitor',
             fourfold_dot_v1_dot_metrics__pb2.ApplyMonitorRequest.SerializeToString,
             fourfold_dot_v1_dot_metrics__pb2.ApplyMonitorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ApplyMonitors(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/fourfold.v1.MetricsService/ApplyMonitors',
+            fourfold_dot_v1_dot_metrics__pb2.ApplyMonitorsRequest.SerializeToString,
+            fourfold_dot_v1_dot_metrics__pb2.ApplyMonitorsResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -74,11 +74,29 @@ class MetricsServiceStub:
     ]
     """The difference between two selections, metric by metric. Scope: read."""
 
+    Lookup: grpc.UnaryUnaryMultiCallable[
+        fourfold.v1.metrics_pb2.LookupRequest,
+        fourfold.v1.metrics_pb2.LookupResponse,
+    ]
+    """What is held for one id, or why nothing is. Scope: read."""
+
+    Remove: grpc.UnaryUnaryMultiCallable[
+        fourfold.v1.metrics_pb2.RemoveRequest,
+        fourfold.v1.metrics_pb2.RemoveResponse,
+    ]
+    """Shows which rows a removal would take, and when that is confirmed, takes them. Scope: admin."""
+
     ApplyMonitor: grpc.UnaryUnaryMultiCallable[
         fourfold.v1.metrics_pb2.ApplyMonitorRequest,
         fourfold.v1.metrics_pb2.ApplyMonitorResponse,
     ]
-    """Creates a monitor or replaces its settings. Scope: admin."""
+    """Creates a monitor, or changes some or all of its settings. Scope: admin."""
+
+    ApplyMonitors: grpc.UnaryUnaryMultiCallable[
+        fourfold.v1.metrics_pb2.ApplyMonitorsRequest,
+        fourfold.v1.metrics_pb2.ApplyMonitorsResponse,
+    ]
+    """Creates monitors or replaces their settings: all of them, or none. Scope: admin."""
 
     GetMonitor: grpc.UnaryUnaryMultiCallable[
         fourfold.v1.metrics_pb2.GetMonitorRequest,
@@ -147,11 +165,29 @@ class MetricsServiceAsyncStub:
     ]
     """The difference between two selections, metric by metric. Scope: read."""
 
+    Lookup: grpc.aio.UnaryUnaryMultiCallable[
+        fourfold.v1.metrics_pb2.LookupRequest,
+        fourfold.v1.metrics_pb2.LookupResponse,
+    ]
+    """What is held for one id, or why nothing is. Scope: read."""
+
+    Remove: grpc.aio.UnaryUnaryMultiCallable[
+        fourfold.v1.metrics_pb2.RemoveRequest,
+        fourfold.v1.metrics_pb2.RemoveResponse,
+    ]
+    """Shows which rows a removal would take, and when that is confirmed, takes them. Scope: admin."""
+
     ApplyMonitor: grpc.aio.UnaryUnaryMultiCallable[
         fourfold.v1.metrics_pb2.ApplyMonitorRequest,
         fourfold.v1.metrics_pb2.ApplyMonitorResponse,
     ]
-    """Creates a monitor or replaces its settings. Scope: admin."""
+    """Creates a monitor, or changes some or all of its settings. Scope: admin."""
+
+    ApplyMonitors: grpc.aio.UnaryUnaryMultiCallable[
+        fourfold.v1.metrics_pb2.ApplyMonitorsRequest,
+        fourfold.v1.metrics_pb2.ApplyMonitorsResponse,
+    ]
+    """Creates monitors or replaces their settings: all of them, or none. Scope: admin."""
 
     GetMonitor: grpc.aio.UnaryUnaryMultiCallable[
         fourfold.v1.metrics_pb2.GetMonitorRequest,
@@ -235,12 +271,36 @@ class MetricsServiceServicer(metaclass=abc.ABCMeta):
         """The difference between two selections, metric by metric. Scope: read."""
 
     @abc.abstractmethod
+    def Lookup(
+        self,
+        request: fourfold.v1.metrics_pb2.LookupRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[fourfold.v1.metrics_pb2.LookupResponse, collections.abc.Awaitable[fourfold.v1.metrics_pb2.LookupResponse]]:
+        """What is held for one id, or why nothing is. Scope: read."""
+
+    @abc.abstractmethod
+    def Remove(
+        self,
+        request: fourfold.v1.metrics_pb2.RemoveRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[fourfold.v1.metrics_pb2.RemoveResponse, collections.abc.Awaitable[fourfold.v1.metrics_pb2.RemoveResponse]]:
+        """Shows which rows a removal would take, and when that is confirmed, takes them. Scope: admin."""
+
+    @abc.abstractmethod
     def ApplyMonitor(
         self,
         request: fourfold.v1.metrics_pb2.ApplyMonitorRequest,
         context: _ServicerContext,
     ) -> typing.Union[fourfold.v1.metrics_pb2.ApplyMonitorResponse, collections.abc.Awaitable[fourfold.v1.metrics_pb2.ApplyMonitorResponse]]:
-        """Creates a monitor or replaces its settings. Scope: admin."""
+        """Creates a monitor, or changes some or all of its settings. Scope: admin."""
+
+    @abc.abstractmethod
+    def ApplyMonitors(
+        self,
+        request: fourfold.v1.metrics_pb2.ApplyMonitorsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[fourfold.v1.metrics_pb2.ApplyMonitorsResponse, collections.abc.Awaitable[fourfold.v1.metrics_pb2.ApplyMonitorsResponse]]:
+        """Creates monitors or replaces their settings: all of them, or none. Scope: admin."""
 
     @abc.abstractmethod
     def GetMonitor(

@@ -41,7 +41,10 @@ RPC_SCOPES = {
     "GetCurves": Scope.READ,
     "GetThreshold": Scope.READ,
     "Compare": Scope.READ,
+    "Lookup": Scope.READ,
+    "Remove": Scope.ADMIN,
     "ApplyMonitor": Scope.ADMIN,
+    "ApplyMonitors": Scope.ADMIN,
     "GetMonitor": Scope.READ,
     "ListMonitors": Scope.READ,
     "DeleteMonitor": Scope.ADMIN,
@@ -148,5 +151,7 @@ def _monitors_named(message: Message) -> Iterator[str]:
     for field, value in message.ListFields():
         if isinstance(value, Message):
             yield from _monitors_named(value)
+        elif field.name == "monitors":
+            yield from (name for monitor in value for name in _monitors_named(monitor))
         elif field.name == ("name" if isinstance(message, named_by) else "monitor"):
             yield value

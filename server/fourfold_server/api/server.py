@@ -6,11 +6,11 @@ import logging
 import platform
 import signal
 import sys
+from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
-from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import limits
 from fourfold_server.api import logs
 from fourfold_server.api.grpc_server import GrpcServer
@@ -18,7 +18,9 @@ from fourfold_server.api.http_server import HttpServer
 from fourfold_server.api.listening import listening
 from fourfold_server.api.service import Service
 from fourfold_server.clock import Clock
-from fourfold_server.errors import RequestError, StartupError
+from fourfold_server.errors import Invalid, RequestError, StartupError, Unavailable
+from fourfold_server.ingest.applying import Change
+from fourfold_server.names import quoted
 from fourfold_server.settings import Settings
 from fourfold_server.store import monitors, open_store
 from fourfold_server.store.ids.filters import FILTERS
@@ -53,11 +55,7 @@ async def running(settings: Settings, clock: Clock) -> AsyncIterator[Running]:
             clock.resume_from(recorded)
         service = Service(database, clock)
         stack.push_async_callback(service.close)
-        for monitor in settings.monitors:
-            try:
-                await service.apply_monitor(pb.ApplyMonitorRequest(monitor=monitor))
-            except RequestError as error:
-                raise StartupError(f"monitor {monitor.name!r}: {error}") from error
+        await _apply_file(service, settings)
         http = HttpServer(service, settings, ports)
         stack.push_async_callback(http.stop)
         await http.start()
@@ -67,6 +65,24 @@ async def running(settings: Settings, clock: Clock) -> AsyncIterator[Running]:
         stack.callback(service.draining.set)
         scheme = "https" if ports.tls else "http"
         yield Running(str(ports.grpc), f"{scheme}://{ports.http}", service, http)
+
+
+async def _apply_file(service: Service, settings: Settings) -> None:
+    """Apply each entry on its own, so that one which cannot be applied stops nothing else."""
+    faults = dict(settings.unreadable_monitors)
+    names = Counter(monitor.name for monitor in settings.monitors)
+    for monitor in settings.monitors:
+        try:
+            if names[monitor.name] > 1:
+                raise Invalid("the file declares it more than once")
+            await service.apply([Change(monitor, at_start=True)])
+        except Unavailable as error:
+            raise StartupError(f"monitor {monitor.name!r}: {error}") from error
+        except RequestError as error:
+            faults[monitor.name] = str(error)
+    for name, fault in faults.items():
+        _log.error("the file's entry for monitor %s was not applied: %s", quoted(name), fault)
+    service.unapplied = list(faults)
 
 
 def serve(settings: Settings) -> None:

@@ -20,9 +20,11 @@ from fourfold_server.api.store_health import StoreHealth
 from fourfold_server.api.telemetry import Telemetry
 from fourfold_server.clock import Clock
 from fourfold_server.errors import Invalid, NotFound, OverLimit, Unavailable
-from fourfold_server.ingest.declaring import apply_monitor
+from fourfold_server.ingest.applying import Change, apply_changes
+from fourfold_server.ingest.removing import remove
 from fourfold_server.ingest.upkeep import Upkeep
 from fourfold_server.names import quoted
+from fourfold_server.query.lookup import lookup
 from fourfold_server.query.queries import Queries
 from fourfold_server.store import monitors
 from fourfold_server.store.database import Database
@@ -30,6 +32,7 @@ from fourfold_server.store.database import Database
 _SEND_PATIENCE_SECONDS = 5
 _WATCH_SECONDS = 1.0  # Between looks at a watched report, unless the request says.
 _LEAST_WATCH_SECONDS, _MOST_WATCH_SECONDS = 0.1, 86_400  # So that no watch spins, or overflows.
+_SWEEP_PATIENCE_SECONDS, _SWEEP_LOOK_SECONDS = 15, 0.02  # Well within a client's usual timeout.
 _CLOSE_ENOUGH = 0.75  # For a name to be offered in place of a mistyped one.
 
 
@@ -44,6 +47,7 @@ class Service:
         self.intake = Intake(database, self.upkeep, clock, self.telemetry.commits.observe)
         self.store_health = StoreHealth(database, self.intake.writer)
         self.draining = asyncio.Event()
+        self.unapplied: list[str] = []  # Monitors whose entries in the file could not be applied.
         self._pool = QueryPool()
         self._streams = self._sends = self._acks_owed = 0
         self.telemetry.streams.set_function(lambda: self._streams)
@@ -151,11 +155,46 @@ class Service:
     async def compare(self, request: pb.CompareRequest, _: Caller) -> pb.CompareResponse:
         return await self._pool.run(compare, self.queries, request)
 
+    async def lookup(self, request: pb.LookupRequest, _: Caller) -> pb.LookupResponse:
+        return await self._pool.run(lookup, self.database, request)
+
+    async def remove(self, request: pb.RemoveRequest, _: Caller) -> pb.RemoveResponse:
+        """A removal by range answers once its sweep has ended, unless that takes long."""
+        response = await self._pool.run(remove, self.database, request, self.clock.read())
+        if response.removed and not request.ids:
+            self.upkeep.start_sweep(name := request.selection.monitor)
+            response.sweeping = True
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_SWEEP_PATIENCE_SECONDS):
+                    while await self._pool.run_shared((name,), self._is_sweeping, name):
+                        await asyncio.sleep(_SWEEP_LOOK_SECONDS)
+                    response.sweeping = False
+        return response
+
+    def _is_sweeping(self, name: str) -> bool:
+        with self.database.read() as transaction:
+            return monitors.load(transaction, name).state.sweeping
+
     async def apply_monitor(
-        self, request: pb.ApplyMonitorRequest, _: Caller | None = None
+        self, request: pb.ApplyMonitorRequest, _: Caller
     ) -> pb.ApplyMonitorResponse:
-        applied = await self._pool.run(apply_monitor, self.database, request.monitor, check_monitor)
-        return pb.ApplyMonitorResponse(monitor=applied)
+        paths = request.update_mask.paths if request.HasField("update_mask") else None
+        changes = [Change(request.monitor, paths)]
+        return (await self.apply(changes, request.dry_run, request.confirm))[0]
+
+    async def apply_monitors(
+        self, request: pb.ApplyMonitorsRequest, _: Caller
+    ) -> pb.ApplyMonitorsResponse:
+        changes = [Change(monitor) for monitor in request.monitors]
+        return pb.ApplyMonitorsResponse(
+            applied=await self.apply(changes, request.dry_run, request.confirm)
+        )
+
+    async def apply(
+        self, changes: list[Change], dry_run: bool = False, confirm: bool = False
+    ) -> list[pb.ApplyMonitorResponse]:
+        arguments = self.database, changes, check_monitor, self.clock.read(), dry_run, confirm
+        return await self._pool.run(apply_changes, *arguments)
 
     async def get_monitor(self, request: pb.GetMonitorRequest, _: Caller) -> pb.GetMonitorResponse:
         return await self._pool.run(self.queries.describe, request.name)

@@ -11,7 +11,7 @@ from fourfold_server.state import StoredMonitor
 from fourfold_server.store import segments
 from fourfold_server.store.database import Transaction
 from fourfold_server.store.segments import OVERFLOW_VALUE
-from fourfold_server.store_format import FIRST_SEGMENT, OVERFLOW, UNSEGMENTED
+from fourfold_server.store_format import OVERFLOW, SEGMENT_PERIOD_SECONDS, UNSEGMENTED
 from fourfold_server.tally.table import Array, Table, first_rows
 from fourfold_server.tasks.settings import version_key
 
@@ -65,35 +65,44 @@ def _time_problem(time: float, now: float) -> str:
     return f"the time {time:.15g} is far in the future; were milliseconds sent as seconds?"
 
 
-def segment_numbers(batches: Batches, transaction: Transaction, monitor: StoredMonitor) -> Array:
+def segment_numbers(
+    batches: Batches, times: Array, transaction: Transaction, monitor: StoredMonitor
+) -> Array:
     """Each row's segment. Call it once every other check is done: new segments are stored."""
     keys = sorted({key for batch in batches.batches for key in batch.segments})
     if not keys:
         return np.array(UNSEGMENTED, np.int16)
     coded = {key: _coded(batches, key) for key in keys}
     counted = batches.to_count()
-    rows = Table(batches.size, **{f"={key}": codes for key, (_, codes) in coded.items()})
-    rows = rows.take(counted)
+    columns = {f"={key}": codes for key, (_, codes) in coded.items()}
+    rows = Table(batches.size, **columns, period=_periods(times)).take(counted)
     numbers = np.zeros(batches.size, np.int16)
     if not rows:
         return numbers
-    index, slots = rows.number([f"={key}" for key in keys])
+    index, slots = rows.number([*columns, "period"])
     first = first_rows(index, slots)
     firsts = np.sort(first[first >= 0])
+    distinct = rows.take(firsts)
     values = [
-        [names[code] for code in rows.full(f"={key}")[firsts].tolist()]
+        [names[code] for code in distinct.full(f"={key}").tolist()]
         for key, (names, _) in coded.items()
     ]
     combinations = [
         tuple((key, value) for key, value in zip(keys, row, strict=True) if value)
         for row in zip(*values, strict=True)
     ]
+    registered = _register(combinations, distinct.full("period").tolist(), transaction, monitor)
     number_of_slot = np.zeros(slots, np.int16)
-    number_of_slot[index[firsts]] = registered = _register(combinations, transaction, monitor)
+    number_of_slot[index[firsts]] = registered
     numbers[counted if len(rows) < batches.size else slice(None)] = number_of_slot.take(index)
     if _NO_ROOM in registered:
         batches.reject(numbers == _NO_ROOM, lambda _: _TOO_MANY_VERSIONS)
     return numbers
+
+
+def _periods(times: Array) -> Array:
+    first, last = (time // SEGMENT_PERIOD_SECONDS for time in (times.min(), times.max()))
+    return np.asarray(first if first == last else times // SEGMENT_PERIOD_SECONDS, np.int16)
 
 
 def lack_version(batches: Batches, monitor: StoredMonitor) -> Array:
@@ -123,26 +132,34 @@ def _value_problem(key: str, value: str) -> str | None:
 
 
 def _register(
-    combinations: list[segments.Combination], transaction: Transaction, monitor: StoredMonitor
+    combinations: list[segments.Combination],
+    periods: list[int],
+    transaction: Transaction,
+    monitor: StoredMonitor,
 ) -> list[int]:
-    """The number of each combination. Past the cap, a new one keeps only its version."""
-    known, cap, key = (
-        dict(segments.load(transaction, monitor.id)),
-        monitor.settings.max_segments,
-        version_key(monitor.settings),
-    )
-    held, numbers = len(known), []
-    for pairs in combinations:
-        if pairs not in known and len(known) >= cap and pairs:
+    """The number of each combination. Past the cap, a new one keeps only its version.
+
+    A slot is idle as of the new row's own time, so that a backfill is capped as live rows are.
+    """
+    slots, key = segments.Slots(transaction, monitor.id), version_key(monitor.settings)
+
+    def has_room(period: int, extra: int) -> bool:
+        in_use = slots.used_since(period - limits.IDLE_SEGMENT_PERIODS)
+        return in_use < monitor.settings.max_segments + extra and (
+            len(slots) < limits.SEGMENTS_EVER + extra
+        )
+
+    numbers = []
+    for pairs, period in zip(combinations, periods, strict=True):
+        if pairs and pairs not in slots and not has_room(period, 0):
             version = tuple(pair for pair in pairs if pair[0] == key)
             pairs = version if version == pairs else (segments.OVERFLOW_MARK, *version)
         if pairs in _FIXED:
             numbers.append(_FIXED[pairs])
-        elif pairs in known or len(known) < cap + limits.EXTRA_VERSIONS:
-            numbers.append(known.setdefault(pairs, FIRST_SEGMENT + len(known)))
+        elif pairs in slots or has_room(period, limits.EXTRA_VERSIONS):
+            numbers.append(slots.use(pairs, period))
         else:
             numbers.append(_NO_ROOM)
-    if len(known) > held:
-        segments.save(transaction, monitor.id, list(known))
-        monitor.state.segment_combinations = len(known)
+    slots.save()
+    monitor.state.segment_combinations = len(slots)
     return numbers

@@ -10,11 +10,13 @@ from fourfold_server.errors import Conflict, Invalid, OverLimit
 from fourfold_server.ingest.context import Context
 from fourfold_server.ingest.counting import count_batches
 from fourfold_server.ingest.declaring import adopted, change_settings
+from fourfold_server.ingest.restoring import note_arrival
 from fourfold_server.rows.batch import Batch
 from fourfold_server.rows.batches import Receipt
 from fourfold_server.state import State, StoredMonitor
 from fourfold_server.store import monitors, producers
 from fourfold_server.store.database import Transaction
+from fourfold_server.tasks.undeclared import spellings_after
 
 _PREDICTED = ("predictions", "lists")
 
@@ -52,7 +54,7 @@ class _Counter:
         self.producers: dict[str, producers.Producer] = {}
         self._run: list[Receipt] = []
         self._segment_keys: set[str] = set()
-        self._has_class_scores: bool | None = None
+        self._scored_classes: set[str] | None = None
 
     def add(self, receipt: Receipt) -> None:
         """Refuse the batch if it is malformed or does not fit, and else put it in a run."""
@@ -72,12 +74,13 @@ class _Counter:
         self._run.append(receipt)
         self._segment_keys.update(batch.segments)
         if batch.content == "predictions":
-            self._has_class_scores = bool(batch.class_scores)
+            self._scored_classes = set(batch.class_scores)
         if alone:
             self.count_run()
 
     def _has_like_columns(self, batch: Batch) -> bool:
-        if batch.content == "predictions" and self._has_class_scores == (not batch.class_scores):
+        like_scores = self._scored_classes in (None, batch.class_scores.keys())
+        if batch.content == "predictions" and not like_scores:
             return False
         return len(self._segment_keys.union(batch.segments)) <= limits.SEGMENT_KEYS
 
@@ -99,10 +102,9 @@ class _Counter:
             return
         if name := batch.producer:
             producer = self.producers.get(name) or producers.load(transaction, monitor.id, name)
-            receipt.resent = producer.has(batch.sequence, batch.digest)
-            if not receipt.resent:
-                producer.add(batch.sequence, batch.digest)
+            note_arrival(self._context, producer, receipt, len(settings.classes))
             self.producers[name] = producer
+        state.spellings = spellings_after(basis, settings, batch)
         change_settings(monitor, settings)
         state.classes_named = basis.state.classes_named or names_classes(batch.declaration)
 
@@ -110,13 +112,16 @@ class _Counter:
         context, run = self._context, self._run
         if not run:
             return
-        self._run, self._segment_keys, self._has_class_scores = [], set(), None
+        self._run, self._segment_keys, self._scored_classes = [], set(), None
         count_batches(context, run)
         for receipt in run:
             if not receipt.resent:
                 _note(self._monitor.state, receipt, context.now)
                 if receipt.batch.dropped:
                     context.lose(context.now, receipt.batch.dropped)
+            elif receipt.restored:
+                state = self._monitor.state
+                state.accepted += receipt.restored - receipt.duplicates - receipt.conflicts
 
 
 def _note(state: State, receipt: Receipt, now: float) -> None:

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fourfold_server.clock import written
 from fourfold_server.ingest.cells import event_times, lack_version, segment_numbers
 from fourfold_server.ingest.context import Context
 from fourfold_server.ingest.join import join
 from fourfold_server.ingest.losses import lose_labels
+from fourfold_server.ingest.restoring import skip_rows_still_held
 from fourfold_server.rows.batches import Batches, Receipt
 from fourfold_server.rows.records import NO_ID, salted
 from fourfold_server.rows.schema import check_declared
@@ -20,6 +22,7 @@ _CONFLICT = (
     "its id was already counted for this version, with another {};"
     " to correct that, send it with `replace`"
 )
+_TOO_OLD = "its time is before {}, where the monitor's `history_retention` begins"
 
 
 def count_batches(context: Context, receipts: Sequence[Receipt]) -> None:
@@ -71,6 +74,8 @@ def _join(
         receipt.conflicts = count
     for receipt, count in of_labels.per_batch(joined.changing_labels):
         receipt.labels_changed = count
+    for receipt, count in of_predictions.per_batch(joined.changing_predictions):
+        receipt.labels_changed = count
     if len(joined.conflicts):
         is_conflict = np.bincount(joined.conflicts, minlength=of_predictions.size) > 0
         of_predictions.reject(is_conflict, lambda _: _CONFLICT.format(task.prediction_name))
@@ -83,8 +88,11 @@ def _read_predictions(context: Context, task: Task, batches: Batches) -> Predict
     if rows["role"].any():
         unversioned = (rows["role"] != 0) & lack_version(batches, context.monitor)
         batches.reject(unversioned, lambda _: "a shadow prediction needs a version")
-    rows = rows.replace(segment=segment_numbers(batches, context.transaction, context.monitor))
-    check_declared(rows, task.columns)
+    if first := 60 * context.monitor.state.history_from:
+        batches.reject(rows["time"] < first, lambda _: _TOO_OLD.format(written(first)))
+    segment = segment_numbers(batches, rows["time"], context.transaction, context.monitor)
+    check_declared(rows := rows.replace(segment=segment), task.columns)
+    skip_rows_still_held(context, task, batches, rows)
     return Predictions(rows, details)
 
 
@@ -92,6 +100,7 @@ def _read_labels(context: Context, task: Task, batches: Batches) -> Table:
     labels = task.read_labels(context.monitor, batches)
     batches.reject(np.asarray(batches.numbers("ids", NO_ID) == NO_ID), lambda _: "the id is empty")
     times, given = event_times(batches, context.time), batches.numbers("times", np.nan)
+    skip_rows_still_held(context, task, batches, labels)
     by_receipt = np.isnan(np.nan if given is None else given)
     microseconds = np.maximum(np.round(times * 1e6), 1).astype(np.int64)
     return labels.replace(label_time=label_time(microseconds) | by_receipt * BY_RECEIPT)

@@ -12,10 +12,12 @@ import numpy as np
 
 from fourfold_server.ingest.context import Context
 from fourfold_server.ingest.pairs import Held, change_of_pairs
+from fourfold_server.ingest.sweeping import sweep_keys
 from fourfold_server.rows.records import Keys, Records
+from fourfold_server.rows.schema import REPLACING_IN_TIME
 from fourfold_server.store.ids import index
 from fourfold_server.store.ids.runs import Entries
-from fourfold_server.store_format import BY_RECEIPT, MARKED_SHADOW, NOT_SERVED
+from fourfold_server.store_format import BY_RECEIPT
 from fourfold_server.tally.counts import total
 from fourfold_server.tally.table import (
     Array,
@@ -36,6 +38,7 @@ class Joined(NamedTuple):
     duplicates: Array
     conflicts: Array
     changing_labels: Array
+    changing_predictions: Array  # Those whose own label changed an earlier one.
 
 
 def join(context: Context, task: Task, predictions: Predictions, labels: Table) -> Joined:
@@ -64,6 +67,7 @@ def _join_part(
     context: Context, task: Task, keys: Keys, predictions: Predictions, labels: Table
 ) -> Joined:
     monitor, rows, ids = context.monitor, predictions.rows, len(keys.high)
+    sweep_keys(context, keys)
     stored, old_owner = index.get(context.transaction, monitor, keys)
     old = task.records(monitor, stored)
     # Every record that an id may end up with: those held, those that have arrived, and a blank one.
@@ -72,15 +76,16 @@ def _join_part(
     first_held = np.full(ids, len(owner))
     first_held[old_owner[::-1]] = np.arange(len(stored))[::-1]  # The last assignment wins.
 
-    replacing = np.pad(rows.full("replace") != 0, (len(stored), 0))
+    replacing = np.pad(rows.full("replace"), (len(stored), 0))
     choice = _choose(pool, owner, context.versions.rank[pool.segment[:-1]], replacing)
+    pool.time[choice.kept] = pool.time[choice.timed_by]
     is_conflict = np.zeros(len(rows), bool)
     is_conflict[choice.conflicts - len(stored)] = True
     predicted = np.zeros(ids, bool)
     predicted[owner[choice.kept]] = True
     inline = task.inline_labels(predictions._replace(rows=rows.take(~is_conflict)))
     before = pool.take(first_held)
-    events = concatenate([inline.replace(label_time=0, place=-1), _dated(labels, before)])
+    events = concatenate([inline.replace(label_time=0), _dated(labels, before)])
     labelling = before.labelled_by(events, predicted)
 
     # Only the ids that have changed are written again, each with all its records.
@@ -90,7 +95,7 @@ def _join_part(
     order = stable_order(new_owner := np.concatenate([owner[kept], waiting]))
     source, new_owner = np.concatenate([kept, first_held[waiting]])[order], new_owner[order]
     new = pool.take(source).with_labels(labelling.records, new_owner)
-    _mark_served(new, new_owner)
+    new.mark_served(new_owner)
     recount = labelling.relabelled[new_owner] | _share_stakes(new, new_owner, ids)
     new.received[:] = _renew(context, before, labelling, predicted)[new_owner]
     _note_lags(context, before, new, new_owner, labels)
@@ -107,9 +112,12 @@ def _join_part(
     arrived = kept[kept >= len(stored)]
     context.note_rows(pool.time[arrived], pool.segment[arrived], new=choice.new)
     places = rows.full("place")
-    changing = events.full("place")[labelling.changing]
+    changing, of_events = np.flatnonzero(labelling.changing), events.full("place")
     return Joined(
-        places[choice.duplicates - len(stored)], places[is_conflict], changing[changing >= 0]
+        places[choice.duplicates - len(stored)],
+        places[is_conflict],
+        of_events[changing[changing >= len(inline)]],
+        np.unique(of_events[changing[changing < len(inline)]]),
     )
 
 
@@ -117,6 +125,7 @@ class _Choice(NamedTuple):
     """What became of predictions, each named by its place in the pool."""
 
     kept: Array  # By id, and then in the order in which the monitor first saw their versions.
+    timed_by: Array  # For each that is kept, the one whose time it has.
     duplicates: Array
     conflicts: Array
     new: int  # How many are the first of their id and version.
@@ -131,12 +140,17 @@ def _choose(pool: IdRecords, owner: Array, version: Array, replacing: Array) -> 
     is_first |= is_held  # Held versions look alike once the monitor's `version_key` has changed.
     new = int(np.count_nonzero(is_first & ~is_held))
     if is_first.all():
-        return _Choice(candidates, candidates[:0], candidates[:0], new)
-    takes_over = is_first | replacing[candidates]
-    holder = candidates[np.maximum.accumulate(np.arange(len(candidates)) * takes_over)]
+        return _Choice(candidates, candidates, candidates[:0], candidates[:0], new)
+    takes_over = is_first | (replacing[candidates] != 0)
+    sets_time = is_first | (takes_over & (replacing[candidates] != REPLACING_IN_TIME))
+    holder, timed_by = (
+        candidates[np.maximum.accumulate(np.arange(len(candidates)) * each)]
+        for each in (takes_over, sets_time)
+    )
     repeats, fingerprints = candidates[~takes_over], pool.fingerprints()
     same = fingerprints[repeats] == fingerprints[holder[~takes_over]]
-    return _Choice(holder[np.roll(is_first, -1)], repeats[same], repeats[~same], new)
+    is_last = np.roll(is_first, -1)
+    return _Choice(holder[is_last], timed_by[is_last], repeats[same], repeats[~same], new)
 
 
 def _dated(labels: Table, held: IdRecords) -> Table:
@@ -148,13 +162,6 @@ def _dated(labels: Table, held: IdRecords) -> Table:
     latest[order] = running_max(times[order], starts_of_runs(owner[order]))
     latest = np.maximum(latest, held.label_time[owner]) | BY_RECEIPT
     return labels.replace(label_time=np.where(by_receipt, latest, times))
-
-
-def _mark_served(records: IdRecords, owner: Array) -> None:
-    """Of each id's records, the first that its sender did not mark as a shadow is served."""
-    unmarked = np.flatnonzero(records.role & MARKED_SHADOW == 0)
-    records.role[:] |= NOT_SERVED
-    records.role[unmarked[starts_of_runs(owner[unmarked])]] = 0
 
 
 def _share_stakes(records: IdRecords, owner: Array, ids: int) -> Array:

@@ -1,10 +1,12 @@
-"""The background thread that merges the runs of ids, a step for each monitor in turn."""
+"""The background thread that merges and sweeps the runs of ids, a step for each monitor in turn."""
 
 import threading
+from collections.abc import Iterator
 
 from fourfold_server.clock import Clock
 from fourfold_server.errors import NotFound
 from fourfold_server.fault_log import FaultLog
+from fourfold_server.ingest.sweeping import sweep
 from fourfold_server.state import StoredMonitor
 from fourfold_server.store import monitors
 from fourfold_server.store.database import Database, Raced
@@ -19,6 +21,8 @@ class Merger:
         self._database, self._clock = database, clock
         self._faults = FaultLog(__name__)
         self._due: dict[str, None] = {}  # The monitors to look at, in turn.
+        self._sweeps: dict[str, Iterator[None]] = {}  # Those under way, by monitor.
+        self._sweeping = threading.Lock()
         self._working, self._wake = threading.Lock(), threading.Event()
         self._closing = False
         self._thread = threading.Thread(target=self._loop, name="fourfold-merger", daemon=True)
@@ -43,8 +47,8 @@ class Merger:
             self.look_at(monitor.settings.name)
 
     def finish(self, name: str) -> None:
-        """Do now every merge that is due."""
-        while self._step(name):
+        """Do now any sweep and every merge that is due."""
+        while self._sweep(name) | self._step(name):
             pass
 
     def _loop(self) -> None:
@@ -52,11 +56,33 @@ class Merger:
             self._wake.clear()
             for name in list(self._due):
                 del self._due[name]
-                if not self._closing and self._step(name):
+                if not self._closing and self._sweep(name) | self._step(name):
                     self.look_at(name)
 
+    def _sweep(self, name: str) -> bool:
+        """Take a step of the monitor's sweep. Returns whether there may be more."""
+        try:
+            with self._sweeping:
+                if (steps := self._sweeps.pop(name, None)) is None:
+                    with self._database.read() as transaction:
+                        seen = monitors.load(transaction, name)
+                    if not seen.state.sweeping:
+                        return False
+                    steps = sweep(self._database, seen, self._clock)
+                for _ in steps:
+                    self._sweeps[name] = steps
+                    break
+        except NotFound:
+            return False
+        except Raced:
+            pass  # Another removal may have begun.
+        except Exception as error:
+            self._faults.report(f"sweeping the ids of {name!r} will be tried again", error)
+            return False
+        return True
+
     def _step(self, name: str) -> bool:
-        """Returns whether there was a step to take."""
+        """Take a step of a merge. Returns whether there was one to take."""
         try:
             with self._working:
                 with self._database.read() as transaction:

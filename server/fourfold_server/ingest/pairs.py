@@ -22,9 +22,9 @@ class Held(NamedTuple):
 def change_of_pairs(keys: Keys, old: Held, new: Held) -> Counts:
     """What a commit changes. An id's first prediction has no entry until a second one comes."""
     is_paired = np.bincount(new.owner, minlength=len(keys.high)) > 1
-    if not is_paired.any():
-        return Counts()
     was_paired = np.bincount(old.owner, minlength=len(keys.high)) > 1
+    if not (is_paired.any() or was_paired.any()):
+        return Counts()
     taken_back = _entries(keys, old, was_paired[old.owner] & old.changed)
     counted = _entries(keys, new, is_paired[new.owner] & (new.changed | ~was_paired[new.owner]))
     return Counts(pairs=concatenate([taken_back.negated(), counted]))

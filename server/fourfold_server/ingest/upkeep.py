@@ -1,4 +1,4 @@
-"""The background thread that compacts counts, expires ids and clears away deleted monitors."""
+"""The background thread that compacts, expires, and clears away deleted monitors."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -8,10 +8,11 @@ from fourfold_server import limits
 from fourfold_server.clock import Clock, Time
 from fourfold_server.errors import NotFound
 from fourfold_server.fault_log import FaultLog
+from fourfold_server.ingest.history import expire_history
 from fourfold_server.ingest.merger import Merger
 from fourfold_server.state import StoredMonitor
 from fourfold_server.store import deleted, monitors, producers
-from fourfold_server.store.compaction import fold, merge
+from fourfold_server.store.compaction import fold, merge, net_erased_pairs
 from fourfold_server.store.database import Database, Raced
 from fourfold_server.store.ids import merging
 from fourfold_server.tally.buckets import Buckets
@@ -50,6 +51,10 @@ class Upkeep:
             for step in (fold, merge):
                 self._repeat(step, monitor.settings.name, excess // CHUNK_ENTRIES + 1)
 
+    def start_sweep(self, name: str) -> None:
+        """Begin at once on the sweep that a removal has left."""
+        self._merger.look_at(name)
+
     def run(self, wait: bool = True) -> None:
         """Do all that is due. Merges of ids can take minutes, and need not be waited for."""
         with self._database.read() as transaction:
@@ -59,7 +64,7 @@ class Upkeep:
             self._tend(monitor)
             if wait:
                 self._merger.finish(monitor.settings.name)
-            elif merging.due(monitor):
+            elif monitor.state.sweeping or merging.due(monitor):
                 self._merger.look_at(monitor.settings.name)
         self._rolled_up = {m.id: self._rolled_up[m.id] for m in everyone if m.id in self._rolled_up}
         for monitor_id in gone:
@@ -80,10 +85,14 @@ class Upkeep:
     def _tend(self, monitor: StoredMonitor) -> None:
         name, buckets = monitor.settings.name, monitor.state.rolled_up(self._clock.read())
         self._repeat(_expire, name)
+        if monitor.settings.HasField("history_retention") or monitor.state.history_from:
+            self._repeat(expire_history, name)
         folded = self._repeat(fold, name, _BACKLOG_LIMIT // CHUNK_ENTRIES)
         new_hour = self._rolled_up.get(monitor.id) != buckets
         if folded or new_hour:
             self._repeat(merge, name)
+        if monitor.state.erased_pairs:
+            self._repeat(net_erased_pairs, name)
         if new_hour:
             self._repeat(_forget_producers, name)
             self._rolled_up[monitor.id] = buckets

@@ -12,6 +12,7 @@ from xxhash import xxh3_64_intdigest
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.errors import RequestError
+from fourfold_server.removals import Delivery
 from fourfold_server.rows.batch import Batch, TextColumn
 from fourfold_server.tally.table import Array
 
@@ -33,6 +34,10 @@ class Receipt:
     sender_clock: Callable[[], float] | None
     refusal: RequestError | None = None
     resent: bool = False
+    # When it came before, if some of its rows may have to count again; and whether it was the same.
+    earlier: list[Delivery] = field(default_factory=list)
+    is_altered: bool = False
+    restored: int = 0
     rejected: int = 0
     duplicates: int = 0
     conflicts: int = 0
@@ -56,6 +61,7 @@ class Receipt:
             labels_changed=self.labels_changed,
             errors=sorted(self.errors, key=lambda error: error.row),
             resent=self.resent,
+            restored=self.restored and self.restored - self.duplicates - self.conflicts,
         )
 
 
@@ -80,6 +86,7 @@ class Batches:
         self._starts = [0, *accumulate(self._sizes)]
         self.size = self._starts[-1]
         self._bad = np.zeros(self.size, bool)
+        self._skipped: Array | None = None
 
     def each_batch(self, values: Sequence[ArrayLike]) -> Array:
         """One value for each batch, spread over its rows; a scalar if they are all alike."""
@@ -158,8 +165,17 @@ class Batches:
 
     def to_count(self) -> Array:
         """The rows that are valid and new. A resent batch is only checked, to repeat its errors."""
-        resent = self._resent()
-        return ~(self._bad | resent) if resent.any() else ~self._bad
+        skipped = self.each_batch([r.resent and not r.earlier for r in self.receipts])
+        skipped = skipped if self._skipped is None else skipped | self._skipped
+        return ~(self._bad | skipped) if skipped.any() else ~self._bad
+
+    def skip(self, rows: Array) -> None:
+        """Leave these rows uncounted, though they are valid."""
+        self._skipped = rows
+
+    def each_receipt(self) -> Iterator[tuple[Receipt, slice]]:
+        """Each batch's receipt, and where its rows are."""
+        return zip(self.receipts, map(slice, self._starts, self._starts[1:]), strict=True)
 
     def newly_rejected(self) -> Array:
         """The positions of the rejected rows, but for those of batches that were resent."""

@@ -52,6 +52,12 @@ class Keys(NamedTuple):
     def take(self, index: Array | slice) -> Self:
         return type(self)(self.high[index], self.low[index])
 
+    def as_bytes(self) -> Array:
+        """The hashes that `distinct` takes."""
+        halves = np.empty(len(self.high), _HALVES)
+        halves["high"], halves["low"] = self
+        return halves.view(HASH)
+
     def starts(self) -> Array:
         """Which of sorted keys differ from the one before."""
         return starts_of_runs(self.high) | starts_of_runs(self.low)

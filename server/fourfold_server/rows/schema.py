@@ -40,10 +40,19 @@ def is_shadow(role: Array) -> Array | None:
     return (role & NOT_SERVED != 0).view(np.int8) if role.any() else None
 
 
-ROLE = Column("role", "u1", read=_read_role)
-REPLACE = Column(
-    "replace", None, read=lambda each: each.each_batch([b.replace for b in each.batches])
+def _read_replace(batches: Batches) -> Array:
+    replacing = batches.each_batch([batch.replace for batch in batches.batches]).view(np.int8)
+    if not replacing.any():
+        return replacing
+    times = batches.numbers("times", np.nan)
+    return np.where(np.isnan(np.nan if times is None else times), REPLACING_IN_TIME, 1) * replacing
+
+
+REPLACING_IN_TIME = (
+    2  # As `replace`, beside 0 and 1: the row keeps the time of the one it replaces.
 )
+ROLE = Column("role", "u1", read=_read_role)
+REPLACE = Column("replace", None, read=_read_replace)
 
 
 def amount_column(

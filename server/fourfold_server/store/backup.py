@@ -106,7 +106,8 @@ class _Copier:
         return left_out
 
     def _copy_monitor(self, monitor: StoredMonitor, tables: Collection[str]) -> bool:
-        own = [table for table in (*schema.MONITOR_TABLES, "arrivals") if table in tables]
+        of_any_format = (*schema.MONITOR_TABLES, "segments", "arrivals")
+        own = [table for table in of_any_format if table in tables]
         rows = [(table, "monitor = ?", monitor.id) for table in own]
         return self._copy(("monitors", "name = ?", monitor.settings.name), *rows)
 

@@ -59,8 +59,8 @@ def fold(database: Database, name: str, time: Time) -> bool:
     blocks = list(_as_blocks(monitor, counts, monitor.state.rolled_up(time)))
     with monitors.changing(database, monitor, time) as (transaction, locked):
         state = locked.state
-        if state.folded != monitor.state.folded:
-            raise Raced("another replica has folded the journal")
+        if (state.folded, state.rewritten) != (monitor.state.folded, monitor.state.rewritten):
+            raise Raced("the journal has been folded or rewritten meanwhile")
         stored.replace_blocks(transaction, monitor.id, [], blocks)
         stored.trim_journal(transaction, monitor.id, trimmed)
         state.folded, state.trimmed = folded, max(state.trimmed, trimmed)
@@ -92,6 +92,29 @@ def merge(database: Database, name: str, time: Time) -> bool:
     return True
 
 
+def net_erased_pairs(database: Database, name: str, time: Time) -> bool:
+    """Merge all the pairs of one bucket in which ids were erased, so that their entries cancel.
+
+    Returns whether there was such a bucket.
+    """
+    with database.read() as transaction:
+        monitor = monitors.load(transaction, name)
+        state, buckets = monitor.state, monitor.state.rolled_up(time)
+        folded = (m for m in state.erased_pairs if m[1] <= state.folded or not state.backlog)
+        if not (mark := next(folded, None)):
+            return False
+        start, end = int(buckets.start(mark[0])), int(buckets.end(mark[0]))
+        blocks = stored.list_blocks(transaction, monitor.id, start, end)
+        old = [block for block in blocks if block.shard == PAIRS_SHARD]
+        counts = total([stored.read_block(transaction, monitor.id, block) for block in old])
+    netted = counts.compacted(monitor.settings.max_bins, thorough=True)
+    new = stored.new_block(PAIRS_SHARD, start, netted, lasting=True)
+    with monitors.changing(database, monitor, time) as (transaction, locked):
+        stored.replace_blocks(transaction, monitor.id, old, [new])
+        locked.state.erased_pairs = [m for m in locked.state.erased_pairs if m != mark]
+    return True
+
+
 def _trimmable(folded: Sequence[stored.JournalRow], stale: float) -> int:
     """The latest position that need not be kept, or 0."""
     entries = 0
@@ -110,10 +133,9 @@ def _as_blocks(
     for (bucket,), parts in counts.split("bucket").items():
         whole = parts.without({*pairs.PARTS, "lost"})
         segmented = whole.where(lambda table: table["segment"] != UNSEGMENTED)
-        served = segmented.where(lambda table: table["shadow"] == 0)
         by_shard = {
             UNSEGMENTED_SHARD: whole.where(lambda table: table["segment"] == UNSEGMENTED),
-            POOLED_SHARD: served.map(lambda table: table.replace(segment=None, shadow=None)),
+            POOLED_SHARD: stored.pooled(segmented),
             PAIRS_SHARD: parts.only(pairs.PARTS),
             LOST_SHARD: parts.only({"lost"}),
             **stored.spread(monitor, segmented),

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fourfold_server.state import StoredMonitor, new_id
+from fourfold_server.state import State, StoredMonitor, new_id
 from fourfold_server.store.database import Raced, Transaction
 from fourfold_server.store_format import MIXED_SHARD, shard_width
 from fourfold_server.tally import codec
@@ -38,9 +38,20 @@ class JournalRow(NamedTuple):
 
 def shards(monitor: StoredMonitor, segments: Array) -> Array:
     """The shard of each of these segments."""
-    settings = monitor.settings
-    width = shard_width(len(task_of(settings).scored_classes) * settings.max_bins)
+    width = width_of_shards(monitor)
     return (segments.astype(np.int16, copy=False) + (width - 1)) // width
+
+
+def width_of_shards(monitor: StoredMonitor) -> int:
+    """The segments in one shard. It stays what it was when classes are added."""
+    bins = len(task_of(monitor.settings).scored_classes) * monitor.settings.max_bins
+    return monitor.state.shard_width or shard_width(bins)
+
+
+def pooled(segmented: Counts) -> Counts:
+    """What counts that have segments add to the pooled shard."""
+    served = segmented.where(lambda table: table["shadow"] == 0)
+    return served.map(lambda table: table.replace(segment=None, shadow=None))
 
 
 def spread(monitor: StoredMonitor, segmented: Counts) -> dict[int, Counts]:
@@ -54,20 +65,44 @@ def spread(monitor: StoredMonitor, segmented: Counts) -> dict[int, Counts]:
 
 
 def append(transaction: Transaction, monitor: StoredMonitor, counts: Counts, now: float) -> None:
+    state = monitor.state
+    if state.history_from:  # An id may outlive its counts, and then has none to correct.
+        counts = counts.where(lambda table: table["bucket"] >= state.history_from)
     if entries := len(counts):
-        state = monitor.state
-        # By a random step: a store that is put back to an earlier moment will not come to the same
-        # positions again, so no replica can take its own cached sums for part of the new history.
-        state.journaled += 1 + secrets.randbits(24)
+        _step_on(state)
         row = (monitor.id, state.journaled, int(now), entries, codec.encode(counts))
         transaction.run("INSERT INTO journal VALUES (?, ?, ?, ?, ?)", *row)
         state.backlog += entries
 
 
+def _step_on(state: State) -> None:
+    # By a random step: a store that is put back to an earlier moment will not come to the same
+    # positions again, so no replica can take its own cached sums for part of the new history.
+    state.journaled += 1 + secrets.randbits(24)
+
+
+def note_rewrite(state: State) -> None:
+    """Note that counts have changed other than by the journal, so that no earlier sum is used."""
+    _step_on(state)
+    state.rewritten = state.journaled
+
+
+def rewrite_commit(
+    transaction: Transaction, monitor: StoredMonitor, row: JournalRow, entries: int, data: bytes
+) -> None:
+    sql = "UPDATE journal SET entries = ?, counts = ? WHERE monitor = ? AND position = ?"
+    transaction.run(sql, entries, data, monitor.id, row.position)
+    monitor.state.backlog += entries - row.entries
+
+
 def leads_on_from(transaction: Transaction, monitor: StoredMonitor, position: int) -> bool:
     """Whether the journal has been at this position, and still has all that came after."""
-    sql = "SELECT 1 FROM journal WHERE monitor = ? AND position = ?"
-    known = position in (monitor.state.journaled, monitor.state.trimmed)
+    state, sql = monitor.state, "SELECT 1 FROM journal WHERE monitor = ? AND position = ?"
+    if position < state.rewritten:
+        return False
+    known = (
+        position in (state.journaled, state.trimmed) or state.trimmed < position == state.rewritten
+    )
     return known or transaction.one(sql, monitor.id, position) is not None
 
 
@@ -87,9 +122,12 @@ def trim_journal(transaction: Transaction, monitor: int, to: int) -> None:
     transaction.run("DELETE FROM journal WHERE monitor = ? AND position <= ?", monitor, to)
 
 
-def list_blocks(transaction: Transaction, monitor: int) -> list[Block]:
-    sql = "SELECT shard, bucket, id, entries FROM blocks WHERE monitor = ?"
-    return [Block(*row) for row in transaction.all(sql, monitor)]
+def list_blocks(
+    transaction: Transaction, monitor: int, start: int = 0, end: int = 1 << 31
+) -> list[Block]:
+    sql = """SELECT shard, bucket, id, entries FROM blocks
+        WHERE monitor = ? AND bucket >= ? AND bucket < ?"""
+    return [Block(*row) for row in transaction.all(sql, monitor, start, end)]
 
 
 def read_shard(

@@ -7,7 +7,7 @@ from itertools import chain
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.errors import Invalid
 from fourfold_server.metrics.metric import Metric
-from fourfold_server.names import check_name
+from fourfold_server.names import check_name, listed
 from fourfold_server.rows.batch import Batch
 from fourfold_server.state import StoredMonitor
 from fourfold_server.tasks.binary.settings import are_yes_and_no, overlaid
@@ -17,6 +17,7 @@ from fourfold_server.tasks.ranking.task import Ranking
 from fourfold_server.tasks.settings import copied, named_classes
 from fourfold_server.tasks.task import Task
 from fourfold_server.tasks.undecided import Undecided
+from fourfold_server.tasks.undeclared import with_first_classes
 
 TASKS: dict[pb.Kind.ValueType, type[Task]] = {
     pb.KIND_UNSPECIFIED: Undecided,
@@ -60,6 +61,8 @@ def completed(declared: pb.Monitor) -> pb.Monitor:
     settings = copied(declared)
     settings.DiscardUnknownFields()
     check_name("the monitor's name", settings.name)
+    if len(classes := named_classes(settings)) == 1 and not settings.kind:
+        raise Invalid(f"classes must be two or more different names, not {listed(classes)}")
     settings.kind = settings.kind or _implied_kind(settings)
     if settings.kind not in TASKS:
         raise Invalid(f"unknown kind {settings.kind}")
@@ -86,8 +89,10 @@ def first_settings(monitor: StoredMonitor, batch: Batch) -> pb.Monitor:
         settings.kind = settings.kind or pb.KIND_RANKING
     elif batch.content == "predictions" and "classes" in TASKS[settings.kind].own_settings:
         settings.classes[:] = settings.classes[:] or list(batch.class_scores)
+        if not (settings.classes or settings.positive or "scores" in batch.numbers):
+            settings = with_first_classes(settings, batch)
         if not settings.classes and settings.kind == pb.KIND_MULTICLASS:
-            raise Invalid("a multi-class monitor needs `classes`, or class scores that name them")
+            raise Invalid("a multi-class monitor needs `classes`, or predictions that name them")
         if "scores" in batch.numbers or not settings.classes:
             settings.kind = settings.kind or pb.KIND_BINARY
     return completed(settings)

@@ -10,7 +10,7 @@ from fourfold_server.errors import Invalid
 from fourfold_server.names import check_name, check_range, listed, quoted
 
 COMMON_SETTINGS = {"name", "kind", "label_delay", "id_retention", "max_segments", "gauges"}
-COMMON_SETTINGS |= {"composites", "gates", "reference", "version_key"}
+COMMON_SETTINGS |= {"composites", "gates", "reference", "version_key", "history_retention"}
 
 _CENTURY = 100 * 365 * 86_400  # Longer than anyone means, and still within a 32-bit time.
 _DEFAULT_RETENTION = 90 * 86_400  # Most chargebacks come within it.
@@ -47,8 +47,14 @@ def check_classes(settings: pb.Monitor) -> None:
     check_range("the number of classes", len(classes), 0, limits.CLASSES)
     for name in (*classes, *filter(None, [settings.positive])):
         check_name("the class name", name)
-    if len(set(classes)) < len(classes) or len(classes) == 1:
-        raise Invalid(f"classes must be two or more different names, not {listed(classes)}")
+    if len(set(classes)) < len(classes):
+        raise Invalid(f"classes must be different names, not {listed(classes)}")
+
+
+def default_id_retention(settings: pb.Monitor) -> int:
+    """In seconds. Ids must outlast the wait for their labels."""
+    delay = settings.label_delay if settings.HasField("label_delay") else settings.silence.after
+    return max(_DEFAULT_RETENTION, min(2 * delay.seconds, _CENTURY))
 
 
 def complete_common(settings: pb.Monitor, find_class: Callable[[str], int | None]) -> None:
@@ -62,9 +68,14 @@ def complete_common(settings: pb.Monitor, find_class: Callable[[str], int | None
             settings.label_delay.CopyFrom(silence.after)
     delay = settings.label_delay.seconds
     check_range("label_delay, in seconds,", delay, 0, _CENTURY)
-    if not settings.HasField("id_retention"):  # Ids must outlast the wait for their labels.
-        settings.id_retention.seconds = max(_DEFAULT_RETENTION, min(2 * delay, _CENTURY))
+    if not settings.HasField("id_retention"):
+        settings.id_retention.seconds = default_id_retention(settings)
     check_range("id_retention, in seconds,", settings.id_retention.seconds, 1, _CENTURY)
+    if settings.HasField("history_retention"):
+        kept = settings.history_retention.seconds
+        check_range("history_retention, in seconds,", kept, _UNITS["d"], _CENTURY)
+        if kept <= delay:
+            raise Invalid("history_retention must be longer than label_delay, or no row matures")
     _complete_gauges(settings.gauges)
     if settings.version_key:
         check_name("the version key", settings.version_key)

@@ -19,8 +19,9 @@ from fourfold_server.rows.batches import Batches
 from fourfold_server.rows.records import Records
 from fourfold_server.rows.schema import Column
 from fourfold_server.state import State, StoredMonitor
+from fourfold_server.store_format import MARKED_SHADOW, NOT_SERVED
 from fourfold_server.tally.counts import Counts
-from fourfold_server.tally.table import EMPTY, Array, Table
+from fourfold_server.tally.table import EMPTY, Array, Table, starts_of_runs
 from fourfold_server.tasks.settings import COMMON_SETTINGS, check_classes, complete_common
 
 
@@ -84,6 +85,16 @@ class IdRecords(ABC):
     def with_labels(self, source: Self, index: Array) -> Self:
         """Give each record the label of the one at `index` in `source`."""
 
+    @abstractmethod
+    def without_inline_labels(self) -> Self:
+        """Take from each record the label that came with a prediction, and so has no time."""
+
+    def mark_served(self, owner: Array) -> None:
+        """Of each id's records, serve the first that its sender did not mark as a shadow."""
+        unmarked = np.flatnonzero(self.role & MARKED_SHADOW == 0)
+        self.role[:] |= NOT_SERVED
+        self.role[unmarked[starts_of_runs(owner[unmarked])]] = 0
+
     def take_stakes_from(self, source: Array) -> Array:
         """Give each record the weight and amount of the one at `source`. Says which changed."""
         return np.zeros(len(source), bool)
@@ -102,6 +113,14 @@ class IdRecords(ABC):
 
     @abstractmethod
     def encoded(self) -> Records: ...
+
+    @abstractmethod
+    def put_prediction(self, out: pb.HeldPrediction, place: int) -> None:
+        """Add what a look-up shows of one record's prediction, beside its time and segment."""
+
+    @abstractmethod
+    def put_label(self, out: pb.HeldLabel, place: int) -> None:
+        """Add what a look-up shows of one record's label, beside its time."""
 
 
 class Task(ABC):
@@ -175,7 +194,11 @@ class Task(ABC):
 
     @abstractmethod
     def inline_labels(self, predictions: Predictions) -> Table:
-        """The labels that came with predictions, with the `owner` of those."""
+        """The labels that came with predictions, with the `owner` and `place` of those."""
+
+    def classes_needed(self, rows: Table) -> Array:
+        """For rows or labels that have been read: with fewer classes, each would be rejected."""
+        return np.zeros((), np.int16)
 
     @abstractmethod
     def records(self, monitor: StoredMonitor, stored: Records) -> IdRecords: ...

@@ -1,7 +1,8 @@
-"""Getting and putting the records of ids. The caller holds the monitor's lock."""
+"""Getting and putting the records of ids. The caller usually holds the monitor's lock."""
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,27 +30,38 @@ _KEYS_AT_A_TIME = 8_192  # Their pages then fit in the processor's cache.
 _PART_BYTES = 16 << 20
 
 
-def get(transaction: Transaction, monitor: StoredMonitor, keys: Keys) -> tuple[Records, Array]:
-    """The records of distinct, sorted keys that have not expired, and each one's key's place.
+class Found(NamedTuple):
+    """The records of some keys, in the order of those."""
 
-    They come in the order of their keys.
+    records: Records
+    owner: Array  # The place of each one's key.
+    unswept: Array  # Whether it is older than the removal that is being swept out of the ids.
+
+
+def get(transaction: Transaction, monitor: StoredMonitor, keys: Keys) -> tuple[Records, Array]:
+    """The records of distinct, sorted keys that have not expired, and each one's key's place."""
+    return find(transaction, monitor, keys)[:2]
+
+
+def find(
+    transaction: Transaction, monitor: StoredMonitor, keys: Keys, locked: bool = True
+) -> Found:
+    """The records of distinct, sorted keys that have not expired.
+
+    The filters in memory follow the newest runs, so a reader that is not `locked` goes without.
     """
     index = monitor.state.ids
-    FILTERS.keep_only(monitor.id, index.runs)
-    parts, owners = [Records.absent(0)], [np.empty(0, np.int64)]
+    if locked:
+        FILTERS.keep_only(monitor.id, index.runs)
+    parts, owners, unswept = [Records.absent(0)], [np.empty(0, np.int64)], [False]
     place, bits = np.arange(len(keys.high)), filter_bits(keys)
     for run in reversed(index.runs):
         assert index.space is not None
-        is_whole = run.start == 0 and run.stop == ALL_HASHES
-        served = (
-            slice(None) if is_whole else slice(*np.searchsorted(tops(keys), [run.start, run.stop]))
-        )
-        if not len((some := keys.take(served)).high):
-            continue
-        pages = partial(Pages, transaction, index.space, run.number)
-        words = FILTERS.words_of(monitor.id, run, pages(Part.FILTER), some)
-        likely = np.flatnonzero(words & bits[served] == bits[served]) + (served.start or 0)
-        found = []
+        pages, found = partial(Pages, transaction, index.space, run.number), []
+        if locked:
+            likely = likely_in(transaction, monitor, run, keys, bits)
+        else:
+            likely = np.arange(len(place))[_served_by(run, keys)]
         # A page's tails may be far larger than its heads.
         step = min(max(_PART_BYTES * run.pages // max(run.tail_bytes, 1), 1), _KEYS_AT_A_TIME)
         for start in range(0, len(likely), step):
@@ -60,12 +72,34 @@ def get(transaction: Transaction, monitor: StoredMonitor, keys: Keys) -> tuple[R
                 live = np.flatnonzero(entries.received > index.expired_until)
                 parts.append(entries.records.take(live))
                 owners.append(place[found[-1][live]])
+                unswept.append(run.unswept)
         if found:  # Older runs can only have older records of these.
             missing = np.ones(len(place), bool)
             missing[np.concatenate(found)] = False
             keys, place, bits = keys.take(missing), place[missing], bits[missing]
     order = stable_order(owner := np.concatenate(owners))
-    return Records.joined(parts).take(order), owner[order]
+    of_records = np.repeat(unswept, [len(part) for part in parts])
+    return Found(Records.joined(parts).take(order), owner[order], of_records[order])
+
+
+def _served_by(run: Run, keys: Keys) -> slice:
+    """Those of sorted keys that a run answers for."""
+    if run.start == 0 and run.stop == ALL_HASHES:
+        return slice(None)
+    return slice(*np.searchsorted(tops(keys), [run.start, run.stop]))
+
+
+def likely_in(
+    transaction: Transaction, monitor: StoredMonitor, run: Run, keys: Keys, bits: Array
+) -> Array:
+    """The places of the sorted keys, with these `filter_bits`, that a run's filter lets through."""
+    served, space = _served_by(run, keys), monitor.state.ids.space
+    assert space is not None
+    if not len((some := keys.take(served)).high):
+        return np.empty(0, np.intp)
+    pages = Pages(transaction, space, run.number, Part.FILTER)
+    words = FILTERS.words_of(monitor.id, run, pages, some)
+    return np.flatnonzero(words & bits[served] == bits[served]) + (served.start or 0)
 
 
 def _look_up(pages: Callable[[Part], Pages], run: Run, keys: Keys) -> tuple[Entries, Array]:

@@ -48,9 +48,14 @@ class Step(NamedTuple):
     stretch: Stretch
 
 
+def whole_size(run: Run) -> int:
+    """About the bytes that were written to a run."""
+    return run.records * _BYTES_PER_RECORD + run.tail_bytes
+
+
 def _size(run: Run) -> float:
     """About the bytes that are left in a run."""
-    return (run.records * _BYTES_PER_RECORD + run.tail_bytes) * (1 - run.start / ALL_HASHES)
+    return whole_size(run) * (1 - run.start / ALL_HASHES)
 
 
 def due(monitor: StoredMonitor) -> list[Run]:
@@ -64,8 +69,9 @@ def due(monitor: StoredMonitor) -> list[Run]:
         if run.merges_into:
             begun[run.merges_into].append(run)
     choices = list(begun.values())
-    for is_free, neighbours in groupby(
-        index.runs, lambda r: not (r.merges_into or r.token in begun)
+    # A merge across the start of a sweep would lose track of which records the removal is for.
+    for (is_free, _), neighbours in groupby(
+        index.runs, lambda r: (not (r.merges_into or r.token in begun), r.unswept)
     ):
         if is_free:
             runs = list(neighbours)
@@ -97,11 +103,10 @@ def work_out(transaction: Transaction, monitor: StoredMonitor) -> Step | None:
     before = next((run for run in index.runs if run.token == sources[0].merges_into), None)
     target = before or _new_target(sources)
     start = target.stop * target.pages >> 32
-    whole_size = sum(run.records * _BYTES_PER_RECORD + run.tail_bytes for run in sources)
-    pages = _STEP_BYTES * target.pages // whole_size // FILTER_PAGE * FILTER_PAGE
+    pages = _STEP_BYTES * target.pages // sum(map(whole_size, sources)) // FILTER_PAGE * FILTER_PAGE
     stop = min(start + max(pages, FILTER_PAGE), target.pages)
     boundary = -(-stop * ALL_HASHES // target.pages)
-    parts = [_read(transaction, index.space, run, boundary) for run in sources]
+    parts = [read(transaction, index.space, run, run.start, boundary) for run in sources]
     entries = _newest(parts, index.expired_until)
     matrix = as_matrix(entries, layout_of(target.template, target.varying).width)
     target = target._replace(
@@ -125,19 +130,20 @@ def _new_target(sources: Sequence[Run]) -> Run:
         longest=max(run.longest for run in sources),
         written=min(run.written for run in sources),
         newest=max(run.newest for run in sources),
+        unswept=sources[0].unswept,
     )
 
 
-def _read(transaction: Transaction, space: int, run: Run, boundary: int) -> Entries:
-    """The entries that are left in a run, up to a boundary."""
+def read(transaction: Transaction, space: int, run: Run, start: int, boundary: int) -> Entries:
+    """A run's entries in a range of hashes, all of which it must answer for."""
     layout, pages = (
         layout_of(run.template, run.varying),
         partial(Pages, transaction, space, run.number),
     )
-    numbers = run.start * run.pages >> 32, ((boundary - 1) * run.pages >> 32) + 1
+    numbers = start * run.pages >> 32, ((boundary - 1) * run.pages >> 32) + 1
     entries = layout.unpack(layout.packed(pages(Part.HEADS).read_range(*numbers)))
     entries = with_tails(entries, pages(Part.TAILS).read_range(*numbers) if run.tail_bytes else b"")
-    return entries.take(np.arange(*np.searchsorted(tops(entries.keys), [run.start, boundary])))
+    return entries.take(np.arange(*np.searchsorted(tops(entries.keys), [start, boundary])))
 
 
 def _newest(parts: Sequence[Entries], expired_until: int) -> Entries:

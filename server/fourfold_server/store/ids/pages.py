@@ -71,6 +71,19 @@ class Pages:
                 json.dumps((np.cumsum(sizes) - sizes << _LENGTH_BITS | sizes).tolist()),
             )
 
+    def rewrite(self, pages: Array, sizes: Array, data: bytes) -> None:
+        """Replace these pages with others, which lie end to end in `data` and have these sizes."""
+        keys, stops = (self._first_key + pages).tolist(), np.cumsum(sizes).tolist()
+        self._transaction.run(
+            "DELETE FROM id_pages WHERE key IN (SELECT n.value FROM {numbers} AS n)",
+            json.dumps(keys),
+        )
+        rows = zip(keys, sizes.tolist(), stops, strict=True)
+        self._transaction.run_many(
+            "INSERT INTO id_pages VALUES (?, ?)",
+            [(key, data[stop - size : stop]) for key, size, stop in rows if size],
+        )
+
     def delete(self, stop: int) -> None:
         """Delete the pages before this one."""
         sql = "DELETE FROM id_pages WHERE key >= ? AND key < ?"

@@ -1,7 +1,7 @@
 """From format 1 to 2: ids move from one B-tree for all monitors into each monitor's sorted runs.
 
-Counts, segments and producers stay as they are. Format 1 listed the ids of each commit in
-`arrivals`, so the ids can be moved in the order in which they came.
+Counts and producers stay as they are, and each monitor's segments begin its log of them. Format 1
+listed the ids of each commit in `arrivals`, so they can be moved in the order that they came in.
 """
 
 import json
@@ -13,16 +13,17 @@ from fourfold_server import store_format
 from fourfold_server.id_state import IdIndex
 from fourfold_server.rows.records import HASH, Keys, Records
 from fourfold_server.state import StoredMonitor
-from fourfold_server.store import monitors
+from fourfold_server.store import monitors, segments
 from fourfold_server.store.database import Transaction
 from fourfold_server.store.ids import index, merging
 from fourfold_server.store.ids.runs import Entries
-from fourfold_server.store_format import ID_BYTES
+from fourfold_server.store_format import FIRST_SEGMENT, ID_BYTES, SEGMENT_PERIOD_SECONDS
 from fourfold_server.tally.table import Array
 from fourfold_server.tasks.registry import task_of
 
-_NEW_TABLES = ("id_spaces", "id_pages")
+_NEW_TABLES = ("id_spaces", "id_pages", "segment_log")
 TABLES = {name: sql for name, sql in store_format.TABLES.items() if name not in _NEW_TABLES} | {
+    "segments": "(monitor BIGINT PRIMARY KEY, combinations TEXT NOT NULL)",
     "ids": "(hash {bytes} PRIMARY KEY, record {bytes} NOT NULL)",
     "arrivals": """(monitor BIGINT, received BIGINT, id BIGINT, hashes {bytes} NOT NULL,
         PRIMARY KEY (monitor, received, id))""",
@@ -42,10 +43,13 @@ def step(transaction: Transaction, progress: Any) -> Any:
         for name in _NEW_TABLES:
             transaction.run(f"CREATE TABLE {name} {store_format.TABLES[name]}")
         transaction.run("{as_is}")
-        return [[monitor.settings.name for monitor in monitors.load_all(transaction)], _BEGINNING]
+        everyone = monitors.load_all(transaction)
+        for monitor in everyone:
+            _move_segments(transaction, monitor)
+        return [[monitor.settings.name for monitor in everyone], _BEGINNING]
     names, after = progress
     if not names:
-        for name in ("ids", "arrivals"):
+        for name in ("ids", "arrivals", "segments"):
             transaction.run(f"{{retire}} {name}")
         return None
     monitor = monitors.lock(transaction, names[0])
@@ -57,6 +61,15 @@ def step(transaction: Transaction, progress: Any) -> Any:
         after = _move_ids(transaction, monitor, after)
     monitors.save(transaction, monitor)
     return [names, after] if after else [names[1:], _BEGINNING]
+
+
+def _move_segments(transaction: Transaction, monitor: StoredMonitor) -> None:
+    """Format 1 did not say when each was last used, so all count as used with the latest row."""
+    if row := transaction.one("SELECT combinations FROM segments WHERE monitor = ?", monitor.id):
+        added = [tuple(pairs.items()) for pairs in json.loads(row[0])]
+        period = 60 * (monitor.state.last_bucket or 0) // SEGMENT_PERIOD_SECONDS
+        used = dict.fromkeys(range(FIRST_SEGMENT, FIRST_SEGMENT + len(added)), period)
+        segments.append(transaction, monitor.id, added, used)
 
 
 def _move_ids(

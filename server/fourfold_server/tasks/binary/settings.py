@@ -51,7 +51,9 @@ def overlaid(monitor: StoredMonitor, declaration: pb.Declaration) -> pb.Monitor:
         if class_finder(settings.classes, any_yes_or_no=True)(declaration.positive) != 1:
             settings.classes[:], settings.positive = declaration.classes, declaration.positive
     elif settings.classes[:1] == [""] and settings.positive in declaration.classes:
-        settings.classes[:] = declaration.classes
+        settings.classes[:] = (
+            settings.classes[:] if declaration.more_classes else declaration.classes
+        )
     if declaration.HasField("threshold") and not settings.HasField("threshold"):
         settings.threshold = declaration.threshold
     return settings

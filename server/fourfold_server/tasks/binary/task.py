@@ -73,11 +73,21 @@ class Binary(Classifier):
         if self.settings.unobserved not in pb.Unobserved.values():
             raise Invalid("`unobserved` must be flagged, passed or none")
 
+    def pass_on(self, new: pb.Monitor) -> None:
+        old = self.settings
+        new.max_bins = new.max_bins or old.max_bins
+        if new.positive in ("", old.positive) and set(new.classes) <= set(old.classes):
+            if len(new.classes) in (0, len(old.classes)):
+                new.classes[:], new.positive = old.classes, old.positive
+        elif new.classes and old.positive in new.classes:
+            new.positive = new.positive or old.positive
+
     def fixed_settings(self, new: pb.Monitor, state: State) -> dict[str, tuple[object, object]]:
-        fixed, classes = super().fixed_settings(new, state), self.settings.classes
+        old = self.settings
+        fixed: dict[str, tuple[object, object]] = {"max_bins": (old.max_bins, new.max_bins)}
         # Classes can change until a row has had one, and naming the negative one is no change.
-        if not state.classes_used or list(classes) == ["", new.positive]:
-            del fixed["classes"]
+        if state.classes_used and list(old.classes) != ["", new.positive]:
+            fixed["classes"] = old.classes, new.classes
         return fixed
 
     def class_finder(self) -> Callable[[str], int | None]:
@@ -98,6 +108,11 @@ class Binary(Classifier):
         if batch.class_scores and "scores" in batch.numbers:
             raise Invalid("give scores or class_scores, not both")
         super().check_batch(monitor, batch)
+        if len(columns := class_columns(self, batch)) == 1:
+            missing = self.class_names[1 - min(columns)]
+            raise Invalid(
+                f"class_scores needs a column for every class, and lacks {quoted(missing)}"
+            )
         if "groups" in batch.texts and "scores" not in batch.numbers and not batch.class_scores:
             raise Invalid("rows that have groups need scores")
 

@@ -76,20 +76,19 @@ def read_classes(
     return numbers
 
 
-def class_columns(task: Task, batch: Batch) -> list[Array]:
-    """A batch's class scores in the monitor's order. Raises unless each class has one column."""
+def class_columns(task: Task, batch: Batch) -> dict[int, Array]:
+    """A batch's class scores, by the number of their class. Raises for a class that is unknown."""
     classes = task.settings.classes
     if not batch.class_scores or list(batch.class_scores) == classes:
-        return list(batch.class_scores.values())
-    find = task.class_finder()
-    names = {find(name): name for name in batch.class_scores}
-    if None in names:
-        raise Invalid(f"class_scores: {unknown_class(names[None], classes)}")
-    if len(names) < len(batch.class_scores):
+        return dict(enumerate(batch.class_scores.values()))
+    find, columns = task.class_finder(), {}
+    for name, column in batch.class_scores.items():
+        if (number := find(name)) is None:
+            raise Invalid(f"class_scores: {unknown_class(name, classes)}")
+        columns[number] = column
+    if len(columns) < len(batch.class_scores):
         raise Invalid(f"class_scores names a class twice: {listed(batch.class_scores)}")
-    if missing := [name for number, name in enumerate(classes) if number not in names]:
-        raise Invalid(f"class_scores needs a column for every class, and lacks {listed(missing)}")
-    return [batch.class_scores[names[number]] for number in range(len(names))]
+    return columns
 
 
 def not_finite(value: float) -> str:

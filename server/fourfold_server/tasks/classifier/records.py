@@ -4,11 +4,13 @@ A record is stored as its XOR with the columns' defaults, less the zeros at the 
 that is not used takes no room, and one can be added at the end without a migration.
 """
 
+import math
 from functools import cache
 from typing import Any, Self
 
 import numpy as np
 
+from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import limits
 from fourfold_server.classes import unknown_class
 from fourfold_server.rows.records import WORD, Records
@@ -111,7 +113,8 @@ class RowRecords(IdRecords):
         """Of the scores, or where there are none, of the predicted class."""
         scores = self._records["score"].reshape(len(self._records), -1) + 0.0  # Makes -0 into 0.
         of_scores = mixed(scores.view(WORD), np.arange(scores.shape[1])).sum(axis=1)
-        return np.where(np.isnan(scores[:, 0]), self._records["decided"].astype(WORD), of_scores)
+        unscored = np.isnan(scores).all(axis=1)
+        return np.where(unscored, self._records["decided"].astype(WORD), of_scores)
 
     def labelled_by(self, labels: Table, predicted: Array) -> Labelling:
         old, new = self._records, self.take(np.arange(len(self._records)))
@@ -168,6 +171,26 @@ class RowRecords(IdRecords):
             self._records[name] = source._records[name][index]
         return self
 
+    def without_inline_labels(self) -> Self:
+        self._records["actual"][self._records["label_time"] == 0] = NO_CLASS
+        return self
+
+    def put_prediction(self, out: pb.HeldPrediction, place: int) -> None:
+        record, names = self._records[place], self._task.class_names
+        if record["score"].ndim:
+            scores = zip(names, record["score"].tolist(), strict=True)
+            out.class_scores.update({name: s for name, s in scores if not math.isnan(s)})
+        elif not math.isnan(record["score"]):
+            out.score = record["score"]
+        out.predicted = names[record["decided"]] if record["decided"] >= 0 else ""
+        out.weight, out.amount = record["weight"], record["amount"]
+
+    def put_label(self, out: pb.HeldLabel, place: int) -> None:
+        if (actual := int(self._records["actual"][place])) > _FIRST_EARLY:
+            out.classes.append(self._task.class_names[actual])
+        else:
+            out.classes.append(list(self._monitor.state.early_labels)[_FIRST_EARLY - actual])
+
     def take_stakes_from(self, source: Array) -> Array:
         before = self._words.copy()
         for name in ("weight", "amount"):
@@ -200,5 +223,5 @@ class RowRecords(IdRecords):
             values = np.ascontiguousarray(self._records[column.name])
             if not (column.optional and (values == column.default).all()):
                 columns[column.name] = values
-        unscored = np.isnan(columns["score"].reshape(len(self._records), -1)[:, 0])
+        unscored = np.isnan(columns["score"].reshape(len(self._records), -1)).all(axis=1)
         return Table(len(self._records), unscored=unscored, **columns)

@@ -18,12 +18,12 @@ from fourfold_server.rows.batch import Batch, check_label_fields
 from fourfold_server.rows.batches import Batches
 from fourfold_server.rows.records import Records
 from fourfold_server.rows.schema import record_type
-from fourfold_server.state import State, StoredMonitor
+from fourfold_server.state import StoredMonitor
 from fourfold_server.store_format import ABSTAINED, GIVEN, NO_CLASS
 from fourfold_server.tally.counts import Counts, total
 from fourfold_server.tally.table import Array, Table, widened
 from fourfold_server.tasks.classifier import format_1
-from fourfold_server.tasks.classifier.columns import class_columns, read_classes
+from fourfold_server.tasks.classifier.columns import read_classes
 from fourfold_server.tasks.classifier.records import RowRecords, cells_and_sums, early_label
 from fourfold_server.tasks.task import IdRecords, Predictions, Task
 
@@ -35,6 +35,10 @@ _MISTAKES_SHOWN = 10
 _CHUNK_BYTES = 16 << 20  # Of id records in memory at once.
 
 
+def default_bins(histograms: int) -> int:
+    return max(min(DEFAULT_BINS, _SHARED_BINS // max(histograms, 1)), _FEWEST_BINS)
+
+
 class Classifier(Task):
     contents = ("predictions", "labels")
     prediction_name = "score or predicted class"
@@ -42,8 +46,7 @@ class Classifier(Task):
 
     def complete_own(self) -> None:
         if histograms := len(self.scored_classes):
-            default = max(min(DEFAULT_BINS, _SHARED_BINS // histograms), _FEWEST_BINS)
-            self.settings.max_bins = self.settings.max_bins or default
+            self.settings.max_bins = self.settings.max_bins or default_bins(histograms)
             most = min(limits.BINS // histograms, _SHARED_BINS)
             check_range("max_bins", self.settings.max_bins, 16, most)
         abstain = self.settings.abstain
@@ -53,19 +56,6 @@ class Classifier(Task):
             if self.class_finder()(name) is not None:
                 raise Invalid(f"`abstain` has {quoted(name)}, which is a class")
 
-    def pass_on(self, new: pb.Monitor) -> None:
-        old = self.settings
-        new.max_bins = new.max_bins or old.max_bins
-        if new.positive in ("", old.positive) and set(new.classes) <= set(old.classes):
-            if len(new.classes) in (0, len(old.classes)):
-                new.classes[:], new.positive = old.classes, old.positive
-        elif new.classes and old.positive in new.classes:
-            new.positive = new.positive or old.positive
-
-    def fixed_settings(self, new: pb.Monitor, state: State) -> dict[str, tuple[object, object]]:
-        old = self.settings
-        return {"max_bins": (old.max_bins, new.max_bins), "classes": (old.classes, new.classes)}
-
     def check_batch(self, monitor: StoredMonitor, batch: Batch) -> None:
         if batch.content == "labels":
             check_label_fields(batch, {"ids"}, "labels")
@@ -74,7 +64,6 @@ class Classifier(Task):
             raise Invalid("predictions need scores, class_scores or predicted classes")
         if batch.declaration and not math.isfinite(batch.declaration.threshold):
             raise Invalid("the threshold must be a finite number")
-        class_columns(self, batch)
 
     def read_predictions(self, monitor: StoredMonitor, batches: Batches) -> Predictions:
         rows, find = self.read_scores(monitor, batches), self.class_finder()
@@ -115,8 +104,11 @@ class Classifier(Task):
 
     def inline_labels(self, predictions: Predictions) -> Table:
         rows = predictions.rows
-        labels = Table(len(rows), **{name: rows[name] for name in ("owner", "actual")})
+        labels = Table(len(rows), **{name: rows[name] for name in ("owner", "place", "actual")})
         return labels.take(rows.full("actual") != NO_CLASS)
+
+    def classes_needed(self, rows: Table) -> Array:
+        return np.asarray(np.maximum(rows["actual"], rows["decided"]) + 1)
 
     @property
     def ids_at_a_time(self) -> int:  # type: ignore[override]
@@ -139,7 +131,9 @@ class Classifier(Task):
     def count_pairs(self, entries: Table) -> Counts:
         scores = widened(entries["values"], len(self.scored_classes), np.nan)
         shape = record_type(self.columns)["score"].shape
-        rows = entries.replace(score=scores.reshape(-1, *shape), unscored=np.isnan(scores[:, 0]))
+        rows = entries.replace(
+            score=scores.reshape(-1, *shape), unscored=np.isnan(scores).all(axis=1)
+        )
         return self._counted(rows, Table(len(rows), **{n: rows[n] for n in rows.measures}))
 
     def _counted(self, rows: Table, base: Table) -> Counts:

@@ -9,6 +9,7 @@ from typing import Self
 
 import numpy as np
 
+from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import limits
 from fourfold_server.rows.records import WORD, Records
 from fourfold_server.rows.schema import is_shadow, record_type
@@ -188,6 +189,21 @@ class ListRecords(IdRecords):
         self._judgements = take_ragged(source._judgements, source._head["judged"], index)
         self._head["judged"] = source._head["judged"][index]
         return self
+
+    def without_inline_labels(self) -> Self:
+        dated = self._judgements["time"] > 0
+        owner = np.arange(len(self._head)).repeat(self._head["judged"])
+        self._head["judged"] = np.bincount(owner[dated], minlength=len(self._head))
+        self._judgements = self._judgements[dated]
+        return self
+
+    def put_prediction(self, out: pb.HeldPrediction, place: int) -> None:
+        one = self.take(np.array([place]))
+        out.relevance.extend(one._grade_of(one._served).tolist())
+
+    def put_label(self, out: pb.HeldLabel, place: int) -> None:
+        _, grades = self.take(np.array([place]))._grades()
+        out.grades.extend(sorted(grades.tolist(), reverse=True))
 
     def change_from(self, old: Self, taken_back: Array, counted: Array) -> Counts:
         terms = [entries.negated() for entries in old._entries(taken_back)] + [

@@ -98,7 +98,7 @@ class Ranking(Task):
         place[lists["row"]] = np.arange(len(lists))
         grades = grades.take(place[grades["row"]] >= 0)
         of_list = lists.take(place[grades["row"]])
-        return grades.replace(row=None, owner=of_list["owner"])
+        return grades.replace(row=None, owner=of_list["owner"], place=of_list.columns.get("place"))
 
     def records(self, monitor: StoredMonitor, stored: Records) -> IdRecords:
         return ListRecords.decoded(monitor, stored)

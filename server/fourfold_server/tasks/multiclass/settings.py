@@ -1,0 +1,72 @@
+"""How a multi-class monitor gains classes. Each keeps its number, so that history stays good."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from fourfold.v1 import metrics_pb2 as pb
+from fourfold_server import limits
+from fourfold_server.classes import abstains, class_finder, plain
+from fourfold_server.names import name_problem
+from fourfold_server.rows.batch import Batch, TextColumn
+from fourfold_server.tasks.classifier.task import default_bins
+from fourfold_server.tasks.settings import copied
+
+
+def with_classes(settings: pb.Monitor, names: Iterable[str]) -> pb.Monitor:
+    """The settings with those of these classes that they lack, or the same object if none."""
+    known = set(settings.classes)
+    if not (unknown := [name for name in names if name not in known]):
+        return settings
+    find = class_finder(settings.classes)
+    if not (new := [name for name in unknown if find(name) is None]):
+        return settings
+    grown = copied(settings)
+    grown.classes.extend(new)
+    # Fewer bins are always safe, since every histogram is fitted to them as it is read.
+    is_default = settings.max_bins == default_bins(len(settings.classes))
+    most = default_bins(len(grown.classes)) if is_default else limits.BINS // len(grown.classes)
+    grown.max_bins = min(settings.max_bins, most)
+    return grown
+
+
+def named_by_rows(settings: pb.Monitor, batch: Batch) -> list[str]:
+    """The new classes that predictions name, in the order of their rows and as far as they fit.
+
+    A model that scores each class has said what its classes are, so its rows' labels name none.
+    """
+    fields = ["predicted"] if batch.class_scores else ["predicted", "labels"]
+    known = {"", *settings.classes}
+    texts = (batch.texts[field] for field in fields if field in batch.texts)
+    firsts = [
+        (row, column, name)
+        for column, text in enumerate(texts)
+        if not known.issuperset(text.values)
+        for name, row in _first_rows(text).items()
+    ]
+    seen_so_far = batch.declaration.classes if batch.declaration else ()
+    if not firsts and known.issuperset(seen_so_far):
+        return []
+    taken, new = set(map(plain, known)), list[str]()
+    for name in (*seen_so_far, *(name for *_, name in sorted(firsts))):
+        if len(settings.classes) + len(new) >= limits.CLASSES:
+            break
+        if not (plain(name) in taken or abstains(settings, name) or name_problem("", name)):
+            taken.add(plain(name))
+            new.append(name.strip())
+    return new
+
+
+def named_by_settings(settings: pb.Monitor) -> list[str]:
+    """The classes that other settings refer to, which a monitor must have from its first rows."""
+    entries = settings.cost_matrix.entries
+    names = [name for entry in entries for name in (entry.actual, entry.predicted)]
+    return list(dict.fromkeys(filter(None, [*names, settings.silence.label])))
+
+
+def _first_rows(text: TextColumn) -> dict[str, int]:
+    if text.indices is None:
+        return {name: row for row, name in reversed(list(enumerate(text.values)))}
+    used, rows = np.unique(text.indices, return_index=True)
+    latest_first = np.argsort(-rows).tolist()
+    return {text.values[used[place]]: int(rows[place]) for place in latest_first}

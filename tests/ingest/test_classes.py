@@ -1,0 +1,90 @@
+"""Classes that come and go, against scikit-learn."""
+
+import itertools
+
+import numpy as np
+import pytest
+from sklearn.metrics import accuracy_score, f1_score, roc_auc_score
+
+import fourfold
+import support
+
+
+@pytest.fixture
+def monitor(shared_client):
+    return shared_client.monitor(support.unique_name())
+
+
+def classes(client, monitor):
+    return list(client.get_monitor(monitor.name).monitor.classes)
+
+
+@pytest.mark.parametrize(
+    "predicted", [["cat", "dog", "bird"], [1, 0, 7], [1, 2, 3], ["Yes", "no", "maybe"], [0, -1, 1]]
+)
+@pytest.mark.parametrize("cuts", [(), (1,), (2,), (1, 2), "logged"])
+def test_undeclared_classes_grow_whatever_the_batching(shared_client, monitor, predicted, cuts):
+    ids, labels = ["a", "b", "c"], [predicted[0], predicted[2], predicted[2]]
+    if cuts == "logged":
+        for id_, name in zip(ids, predicted, strict=True):
+            monitor.log(predicted=name, id=id_)
+        assert shared_client.flush()
+    else:
+        for start, stop in itertools.pairwise([0, *cuts, 3]):
+            assert not monitor.send(predicted=predicted[start:stop], ids=ids[start:stop]).rejected
+            assert monitor.report().predictions == stop
+    monitor.send_labels(ids, labels)
+    report = monitor.report()
+    assert sorted(classes(shared_client, monitor)) == sorted(map(str, predicted))
+    assert report["accuracy"] == pytest.approx(accuracy_score(labels, predicted))
+    for name in (predicted[0], predicted[2]):
+        expected = f1_score(labels, predicted, labels=[name], average="macro")
+        assert report[f"f1[{name}]"] == pytest.approx(expected)
+
+
+def test_what_is_no_class_does_not_become_one(shared_client, monitor):
+    shared_client.apply_monitor(monitor.name, abstain=["review"])
+    result = monitor.send(predicted=["cat", "Review", "dog", "x" * 200], ids=list("abcd"))
+    assert monitor.send(predicted=[" CAT"]).accepted == 1
+    assert (result.rejected, monitor.send_labels(["a"], ["catt"]).rejected) == (1, 1)
+    assert classes(shared_client, monitor) == ["cat", "dog"]
+    shared_client.apply_monitor(monitor.name, classes=["dog", "cat"])
+    assert "unknown class 'fox'" in monitor.send(predicted=["fox"]).errors[0].reason
+
+
+def test_a_scored_binary_monitor_stays_binary(shared_client, monitor):
+    monitor.send([0.9], predicted=[1])
+    assert monitor.send(predicted=[0, 2]).rejected == 1
+
+
+def test_history_stays_as_score_columns_come_and_go(server, client, clock):
+    rng, monitor, eras = np.random.default_rng(0), client.monitor("m", classes=list("abc")), []
+    many = [f"new-{number}" for number in range(70)]  # Too many for the bins and shards there were.
+    for era, names in enumerate([list("abc"), list("dcba"), list("bcd"), ["b", *many]]):
+        scores = dict(zip(names, rng.dirichlet(np.ones(len(names)), 3_000).T, strict=True))
+        ids, shops = [f"{era}-{row}" for row in range(3_000)], np.arange(3_000) % 8
+        assert not monitor.send(class_scores=scores, ids=ids, segments={"shop": shops}).rejected
+        eras.append((ids, rng.choice(list("abcd"), 3_000), scores))
+        clock.advance(700)
+        server.run_upkeep()
+    for ids, labels, _ in eras:
+        monitor.send_labels(ids, labels)
+
+    report = monitor.report(where={"shop": 7})
+    assert classes(client, monitor) == [*"abcd", *many]
+    for name in "abcd":
+        rows = [(labels[7::8] == name, s[name][7::8]) for _, labels, s in eras if name in s]
+        expected = roc_auc_score(*map(np.concatenate, zip(*rows, strict=True)))
+        assert report[f"roc_auc[{name}]"] == pytest.approx(expected)
+    right = [np.array([*s])[np.argmax([*s.values()], axis=0)] == labels for _, labels, s in eras]
+    assert monitor.report()["accuracy"] == pytest.approx(np.mean(right))
+    assert set(monitor.lookup("2-0").predictions[0].class_scores) == set("bcd")
+
+
+def test_another_models_classes_are_refused(shared_client, monitor):
+    monitor.send(class_scores={"cat": [0.5], "dog": [0.3], "fox": [0.2]})
+    with pytest.raises(fourfold.Refused, match="none of the classes"):
+        monitor.send(class_scores={"spam": [0.5], "ham": [0.5]})
+    with pytest.raises(fourfold.Refused, match="list them beside those"):
+        shared_client.apply_monitor(monitor.name, classes=["spam", "ham"])
+    assert classes(shared_client, monitor) == ["cat", "dog", "fox"]
