@@ -17,6 +17,7 @@ __all__ = ["enum_name", "parse_duration", "selection", "to_message"]
 
 M = TypeVar("M", bound=Message)
 
+_MONTHS = re.compile(r"\s*([1-9]\d*)\s*mo\s*", re.IGNORECASE)
 _GATE = re.compile(r"\s*(.*\S)\s*(>=|<=)\s*([-+]?[\d.]+(?:[eE][-+]?\d+)?)\s*")
 
 
@@ -40,10 +41,13 @@ def selection(
     log_decay: bool | None = None,
     mature: bool | None = None,
     version: Any = None,
+    early: bool | None = None,
+    where_not: Mapping[str, Any] | None = None,
 ) -> pb.Selection:
     """Some of a monitor's rows. `since` is a time, or a duration to look back."""
-    fields = {"since": since, "until": until, "where": where, "half_life": half_life}
-    flags = {"log_decay": log_decay or None, "mature": mature or None}
+    fields = {"since": since, "until": until, "half_life": half_life}
+    fields |= {"where": where, "where_not": where_not}
+    flags = {"log_decay": log_decay or None, "mature": mature or None, "early": early or None}
     return to_message(pb.Selection, {"monitor": monitor, "version": version, **fields, **flags})
 
 
@@ -115,6 +119,8 @@ def _set_field(message: Any, field: Any, value: Any, path: str) -> None:
 def _items(field: Any, value: Any) -> Iterable[Any]:
     if field.name == "composites" and isinstance(value, Mapping):
         return [{"name": name, "weights": weights} for name, weights in value.items()]
+    if field.name == "where_not" and isinstance(value, Mapping):
+        return [{"name": key, "values": values} for key, values in value.items()]
     is_single = isinstance(value, str | Mapping) or not isinstance(value, Iterable)
     return [value] if is_single else value
 
@@ -186,6 +192,13 @@ def _selection(value: Any) -> Any:
     return value
 
 
+def _report(value: Any) -> Any:
+    every = value.get("every") if isinstance(value, Mapping) else None
+    if isinstance(every, str) and (months := _MONTHS.fullmatch(every)):
+        return {**value, "every": None, "every_months": int(months[1])}
+    return value
+
+
 def _bootstrap(value: Any) -> Any:
     if value is True:
         return {}
@@ -198,6 +211,7 @@ _SHORTHANDS: dict[str, Callable[[Any], Any]] = {
     "CostMatrix": _cost_matrix,
     "Duration": _duration,
     "Gate": _gate,
+    "GetReportRequest": _report,
     "Selection": _selection,
     "Timestamp": lambda value: _seconds_and_nanos(to_unix_seconds(value)),
 }

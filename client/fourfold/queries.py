@@ -17,9 +17,11 @@ class Rows(TypedDict, total=False):
     since: Any
     until: Any
     where: Mapping[str, Any] | None
+    where_not: Mapping[str, Any] | None
     half_life: Any
     log_decay: bool | None
     mature: bool | None
+    early: bool | None
 
 
 class CostOptions(Rows, total=False):
@@ -34,6 +36,7 @@ class CostOptions(Rows, total=False):
     cost_fn_share: float | None
     cost_tp_share: float | None
     cost_tn_share: float | None
+    cost_review: float | None
 
 
 class ReportOptions(CostOptions, total=False):
@@ -52,8 +55,8 @@ class ReportOptions(CostOptions, total=False):
     slice_metrics: Sequence[str] | None
 
 
-class CurveOptions(Rows, total=False):
-    """The fields of GetCurvesRequest."""
+class ScoreOptions(Rows, total=False):
+    """The fields that GetCurvesRequest and GetThresholdRequest share."""
 
     by: str | Sequence[str] | None
     class_name: Any
@@ -61,7 +64,13 @@ class CurveOptions(Rows, total=False):
     pool_versions: bool | None
 
 
-class ThresholdOptions(CostOptions, CurveOptions, total=False):
+class CurveOptions(ScoreOptions, total=False):
+    """The fields of GetCurvesRequest."""
+
+    band_cuts: Sequence[float] | None
+
+
+class ThresholdOptions(CostOptions, ScoreOptions, total=False):
     """The fields of GetThresholdRequest and of its Constraints."""
 
     rule: str | None
@@ -69,6 +78,7 @@ class ThresholdOptions(CostOptions, CurveOptions, total=False):
     min_precision: float | None
     max_false_positive_rate: float | None
     max_flag_rate: float | None
+    max_review_rate: float | None
     beta: float | None
     prevalence: float | None
     bootstrap: Any

@@ -8,7 +8,7 @@ from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import limits
 from fourfold_server.answers import options
 from fourfold_server.answers.formulas import Formulas
-from fourfold_server.answers.messages import slice_header
+from fourfold_server.answers.messages import put_metric, slice_header
 from fourfold_server.answers.paired import PairedComparison
 from fourfold_server.answers.slices import Reporter
 from fourfold_server.errors import Conflict, Invalid
@@ -19,7 +19,6 @@ from fourfold_server.metrics.resampling import cells
 from fourfold_server.query.queries import Queries
 from fourfold_server.query.shared_ids import SharedIds
 from fourfold_server.store_format import GIVEN
-from fourfold_server.tasks.task import put_value
 
 _INDEPENDENT = (
     "The two selections are treated as independent samples{why}. If they share rows, as when two "
@@ -58,33 +57,67 @@ def compare(queries: Queries, request: pb.CompareRequest) -> pb.CompareResponse:
         offered = candidate.comparable()
         names = [name for name in baseline.comparable() if name in offered]
     out = pb.CompareResponse(baseline=baseline.header, candidate=candidate.header)
-    ids = queries.shared_ids(request.baseline, request.candidate)
-    entries: dict[str, pb.Difference] = {}
-    if ids is None or not (ids.baseline or ids.is_sampled):
-        out.assumption = _INDEPENDENT.format(why="")
-    elif why := _why_not_paired(ids, min(out.baseline.predictions, out.candidate.predictions)):
-        out.assumption = _INDEPENDENT.format(why=f", since {why}")
-    else:
-        asked = request.bootstrap if request.HasField("bootstrap") else None
-        pairing, entries = _paired(baseline, candidate, ids, names, asked)
-        out.pairing.CopyFrom(pairing)
-        used = f"a sample of {pairing.used:,.0f} of about" if ids.is_sampled else "the"
-        out.assumption = _PAIRED.format(ids=f"{used} {pairing.shared:,.0f} ids")
-        out.assumption += _UNPAIRED if len(entries) < len(names) else ""
-    out.assumption += _UNCORRECTED
+    formulas, entries = baseline.formulas, dict[str, pb.Difference]()
+    if _share_a_threshold_across_scales(baseline, candidate):
+        unfair = [
+            name for name in names if _OF_DECISIONS.intersection(formulas.metrics_for([name]))
+        ]
+        entries = {name: _declined(name, baseline, candidate, _OTHER_SCALES) for name in unfair}
+    wanted = [name for name in names if name not in entries]
+    of_labels = [n for n in wanted if any(m.needs_labels for m in formulas.metrics_for([n]))]
+    samples = baseline.evaluation.sample, candidate.evaluation.sample
+    # Where labels are due or hidden, their metrics cannot take the same pairs as the others.
+    groups = [(wanted, True)]
+    if any(sample.due or any(sample.outcomes) for sample in samples):
+        groups = [([name for name in wanted if name not in of_labels], False), (of_labels, True)]
+    for group, needs_labels in [each for each in groups if each[0]] or groups:
+        entries |= _in_pairs(queries, request, baseline, candidate, group, needs_labels, out)
     rest = [name for name in names if name not in entries]
+    out.assumption += _UNPAIRED * bool(rest and out.HasField("pairing")) + _UNCORRECTED
     entries |= _independent(baseline, candidate, rest, request.bootstrap)
-    unfair = _share_a_threshold_across_scales(baseline, candidate)
     for name in names:
         entry = entries[name]
-        if unfair and _OF_DECISIONS.intersection(baseline.formulas.metrics_for([name])):
-            entry = pb.Difference(metric=name, baseline=entry.baseline, candidate=entry.candidate)
-            entry.difference.undefined = _OTHER_SCALES
         if entry.difference.HasField("value") and not entry.HasField("p_value"):
-            is_count = all(metric.is_count for metric in baseline.formulas.metrics_for([name]))
+            is_count = all(metric.is_count for metric in formulas.metrics_for([name]))
             entry.untested = _COUNT if is_count else _NO_SPREAD
         out.differences.append(entry)
     return out
+
+
+def _in_pairs(
+    queries: Queries,
+    request: pb.CompareRequest,
+    baseline: "_Side",
+    candidate: "_Side",
+    names: Sequence[str],
+    needs_labels: bool,
+    out: pb.CompareResponse,
+) -> dict[str, pb.Difference]:
+    """The differences that can be taken in pairs. `out` is told what they rest on."""
+    samples = [side.evaluation.sample for side in (baseline, candidate)]
+    samples = samples if needs_labels else [sample.all_rows for sample in samples]
+    ids, why = queries.shared_ids(request.baseline, request.candidate, needs_labels), None
+    if ids is not None and (ids.baseline or ids.is_sampled):
+        why = _why_not_paired(ids, min(sample.tally.predictions for sample in samples))
+        if needs_labels and any(any(sample.outcomes) for sample in samples):
+            why = "the outcomes of some of their rows are hidden"
+        if not why:
+            asked = request.bootstrap if request.HasField("bootstrap") else None
+            pairing, entries = _paired(baseline, candidate, ids, names, asked)
+            out.pairing.CopyFrom(pairing)
+            used = f"a sample of {pairing.used:,.0f} of about" if ids.is_sampled else "the"
+            out.assumption = _PAIRED.format(ids=f"{used} {pairing.shared:,.0f} ids")
+            for entry in entries.values() if any(sample.due for sample in samples) else ():
+                entry.baseline.mature_only = entry.candidate.mature_only = True
+            return entries
+    if not out.HasField("pairing"):
+        out.assumption = _INDEPENDENT.format(why=f", since {why}" if why else "")
+    return {}
+
+
+def _declined(name: str, baseline: "_Side", candidate: "_Side", why: str) -> pb.Difference:
+    before, after = (side.formulas.value(name, side.evaluation) for side in (baseline, candidate))
+    return _entry(name, before, after, MetricValue(None, undefined=why), None, "")
 
 
 class _Side:
@@ -94,8 +127,8 @@ class _Side:
             known = ", ".join(map(repr, result.versions[:20])) or "none"
             raise Invalid(f"the monitor has no version {selection.version!r}; it has {known}")
         reporter = Reporter(queries, result.monitor, pb.GetReportRequest(selection=selection))
-        self.header, self.formulas = slice_header(result.total), reporter.formulas
-        self.evaluation = reporter.evaluate(result.total)
+        self.formulas, self.evaluation = reporter.formulas, reporter.evaluate(result, result.total)
+        self.header = slice_header(result.total, self.evaluation.sample)
 
     def comparable(self) -> list[str]:
         counts = {metric.name for metric in self.formulas.metrics if metric.is_count}
@@ -105,7 +138,7 @@ class _Side:
 
 def _share_a_threshold_across_scales(*sides: _Side) -> bool:
     """Whether one monitor's threshold decided both sides' scores, though their ranges differ."""
-    one, other = (side.evaluation.sample.tally for side in sides)
+    one, other = (side.evaluation.sample.all_rows.tally for side in sides)
     return (
         len({side.formulas.monitor.name for side in sides}) == 1
         and len(one.histograms) == len(other.histograms) == 1
@@ -196,7 +229,7 @@ def _entry(
     test: str,
 ) -> pb.Difference:
     entry = pb.Difference(metric=name, p_value=p_value, test=test)
-    put_value(entry.baseline, before)
-    put_value(entry.candidate, after)
-    put_value(entry.difference, change)
+    put_metric(entry.baseline, before)
+    put_metric(entry.candidate, after)
+    put_metric(entry.difference, change)
     return entry

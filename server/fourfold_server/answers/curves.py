@@ -1,24 +1,27 @@
-"""Answers GetCurves: ROC, precision-recall, score distribution, reliability and deciles."""
+"""Answers GetCurves: ROC, precision-recall, score distribution, reliability and score bands."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import numpy as np
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import limits
 from fourfold_server.answers import options
-from fourfold_server.answers.messages import finite, point_messages, put_range
+from fourfold_server.answers.messages import finite, point_messages, put_rows
+from fourfold_server.answers.samples import sample_of
 from fourfold_server.answers.versions import of_one_version
 from fourfold_server.cancellation import stop_if_abandoned
-from fourfold_server.errors import OverLimit
+from fourfold_server.errors import Invalid, OverLimit
 from fourfold_server.metrics import curves as shapes
-from fourfold_server.metrics.costs import Costs
-from fourfold_server.metrics.decided import NO_SCORES
 from fourfold_server.metrics.estimate import Undefined
-from fourfold_server.metrics.points import sweep
+from fourfold_server.metrics.points import Points, sweep, with_flag_rates_of
+from fourfold_server.metrics.sample import Sample
 from fourfold_server.query.queries import Queries
 from fourfold_server.query.result import SlicedTally
+from fourfold_server.tally.histogram import Histogram
+from fourfold_server.tally.table import Floats
 from fourfold_server.tasks.registry import task_of
-
-_CURVES = ("roc", "precision_recall", "distribution", "reliability", "deciles")
 
 
 @np.errstate(all="ignore")
@@ -26,45 +29,76 @@ def curves(queries: Queries, request: pb.GetCurvesRequest) -> pb.GetCurvesRespon
     count = options.points_of(request)
     by = tuple(request.by)
     result, version = of_one_version(queries, request.selection, by, request.pool_versions)
-    monitor = result.monitor
-    number = task_of(monitor).class_against_rest(request.class_name, "curves") or 0
+    monitor, task = result.monitor, task_of(result.monitor)
+    number = task.class_against_rest(request.class_name, "curves") or 0
     if (len(result.slices) + 1) * count > limits.POINTS_IN_ALL_SLICES:
         raise OverLimit(
             f"{len(result.slices):,} slices of {count:,} points are too many; ask for at most "
             f"{limits.POINTS_IN_ALL_SLICES // (len(result.slices) + 1):,} points, or fewer slices"
         )
-    costs = options.outcome_costs(monitor.costs)
+    options.in_range("the number of band cuts", len(request.band_cuts), 0, limits.BAND_CUTS)
+    if not np.isfinite(cuts := np.array(request.band_cuts)).all():
+        raise Invalid("band cuts must be finite numbers")
+    declared = options.declared_options(task)
+
+    def of(rows: SlicedTally) -> pb.Curves:
+        stop_if_abandoned()
+        out, sample = pb.Curves(segments=rows.segments), sample_of(result, rows, declared)
+        put_rows(out, rows, sample)
+        for name, make in _Curves(sample, number, count, cuts, monitor.costs).makers().items():
+            try:
+                getattr(out, name).extend(make())
+            except Undefined as error:
+                out.undefined[name] = str(error)
+        return out
+
     return pb.GetCurvesResponse(
-        total=_curves(result.total, number, count, costs),
-        slices=[_curves(rows, number, count, costs) for rows in result.slices],
-        version=version,
+        total=of(result.total), slices=map(of, result.slices), version=version
     )
 
 
-def _curves(rows: SlicedTally, number: int, count: int, costs: Costs | None) -> pb.Curves:
-    stop_if_abandoned()
-    out = pb.Curves(segments=rows.segments)
-    put_range(out, rows)
-    if not rows.tally.histograms or not len((histogram := rows.tally.histograms[number]).edges):
-        out.undefined.update(dict.fromkeys(_CURVES, NO_SCORES))
-        return out
-    if rows.clash:
-        out.undefined.update(dict.fromkeys(_CURVES, rows.clash))
-        return out
-    points = sweep(histogram)
-    makers = (
-        lambda: point_messages(shapes.roc(points, count), costs),
-        lambda: point_messages(shapes.precision_recall(points, count), costs),
-        lambda: _bands(shapes.distribution(histogram, count)),
-        lambda: _bands(shapes.reliability(histogram)),
-        lambda: _bands(shapes.deciles(histogram)),
-    )
-    for name, make in zip(_CURVES, makers, strict=True):
-        try:
-            getattr(out, name).extend(make())  # type: ignore[no-untyped-call]
-        except Undefined as error:
-            out.undefined[name] = str(error)
-    return out
+class _Curves:
+    """The curves of one slice, for one class."""
+
+    def __init__(
+        self, sample: Sample, number: int, count: int, cuts: Floats, costs: pb.Costs
+    ) -> None:
+        self._sample, self._number, self._count, self._cuts = sample, number, count, cuts
+        self._costs = options.outcome_costs(costs)
+
+    def makers(self) -> dict[str, Callable[[], Sequence[pb.Point | pb.Band]]]:
+        return {
+            "roc": lambda: self._points(shapes.roc),
+            "precision_recall": lambda: self._points(shapes.precision_recall),
+            "distribution": lambda: _bands(shapes.distribution(self._all_rows, self._count)),
+            "reliability": lambda: _bands(shapes.reliability(self._labelled())),
+            "deciles": lambda: _bands(shapes.deciles(self._labelled())),
+            **({"bands": self._chosen_bands} if len(self._cuts) else {}),
+        }
+
+    @property
+    def _all_rows(self) -> Histogram:
+        return self._sample.all_rows.histograms[self._number]
+
+    def _labelled(self, despite_gap: bool = False) -> Histogram:
+        sample = self._sample
+        if sample.due and not sample.tally.predictions:
+            raise Undefined(sample.due)
+        if sample.blind and not (despite_gap and sample.outcomes.gap):
+            raise Undefined(sample.blind.reason)
+        return sample.histograms[self._number]
+
+    @cached_property
+    def _sweep(self) -> Points:
+        points = sweep(self._labelled())
+        return with_flag_rates_of(points, self._all_rows) if self._sample.due else points
+
+    def _points(self, shape: Callable[[Points, int], Points]) -> list[pb.Point]:
+        return point_messages(shape(self._sweep, self._count), self._all_rows.sign, self._costs)
+
+    def _chosen_bands(self) -> list[pb.Band]:
+        labelled, gap = self._labelled(despite_gap=True), self._sample.outcomes.gap
+        return _bands(shapes.score_bands(labelled, self._all_rows, labelled.sign * self._cuts, gap))
 
 
 def _bands(bands: list[shapes.Band]) -> list[pb.Band]:

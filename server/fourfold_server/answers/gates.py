@@ -1,43 +1,172 @@
-"""Judges gates: whether a metric keeps its limits, on enough rows to tell."""
+"""Judges gates: whether a metric keeps its limits, on enough rows to tell, and in every segment."""
 
-from collections.abc import Iterable, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from typing import NamedTuple
 
 from fourfold.v1 import metrics_pb2 as pb
-from fourfold_server.answers.formulas import Formulas
+from fourfold_server.answers.divisions import Division
+from fourfold_server.answers.losses import Losses
+from fourfold_server.answers.messages import put_metric
+from fourfold_server.answers.slices import Reporter
 from fourfold_server.errors import Invalid
-from fourfold_server.metrics.estimate import ROUNDING
-from fourfold_server.metrics.evaluation import Evaluation
-from fourfold_server.tasks.task import put_value
+from fourfold_server.metrics.estimate import ROUNDING, widening
+from fourfold_server.metrics.evaluation import Evaluation, MetricValue, evaluate, resample
+from fourfold_server.metrics.memo import remembered
+from fourfold_server.metrics.resampling import Bootstrap
+from fourfold_server.metrics.sample import Sample
+from fourfold_server.query.plan import Every, selected_version
+from fourfold_server.query.queries import Queries
+from fourfold_server.query.result import Result, SlicedTally
+from fourfold_server.tasks.settings import version_key
 
 DEFAULT_MIN_SUPPORT = 30  # Rows. With fewer, one row moves a rate by more than three points.
 
 _WORST_LAST = [pb.VERDICT_PASS, pb.VERDICT_TOO_LITTLE_DATA, pb.VERDICT_FAIL]
+_QUICK = Bootstrap(resamples=200, seed=0)
 
 
-def put_gates(
-    out: pb.Slice, gates: Sequence[pb.Gate], formulas: Formulas, evaluation: Evaluation
-) -> None:
-    """Add each gate's result to the slice, and the worst of their verdicts."""
-    for gate in gates:
-        formula, metric = formulas.find(gate.metric), formulas.value(gate.metric, evaluation)
-        support = 0 if isinstance(formula, Invalid) else evaluation.support(formula)
-        result = out.gates.add(
-            gate=gate, verdict=_verdict(gate, metric.value, support), support=support
+class Judged(NamedTuple):
+    result: pb.GateResult
+    sample: Sample
+    among: int = 1  # How many segments it was judged in.
+
+
+class Gatekeeper:
+    """Judges a reporter's gates on the rows of one query."""
+
+    def __init__(
+        self,
+        queries: Queries,
+        reporter: Reporter,
+        selection: pb.Selection,
+        result: Result,
+        every: Every | None = None,
+        for_gauges: bool = False,  # Their mature windows end earlier, and they show no intervals.
+    ) -> None:
+        self._queries, self._reporter, self._formulas = queries, reporter, reporter.formulas
+        self._selection, self._result, self._for_gauges = selection, result, for_gauges
+        any_lost = result.status.rejected or result.status.dropped
+        self._losses = Losses(queries, selection, every, for_gauges) if any_lost else None
+        self._of_slices = [gate for gate in reporter.gates if not self._compares_segments(gate)]
+
+    def _compares_segments(self, gate: pb.Gate) -> bool:
+        return any(metric.of_segments for metric in self._formulas.metrics_for([gate.metric]))
+
+    def of_slice(self, rows: SlicedTally, evaluation: Evaluation) -> list[Judged]:
+        return [self._judged(gate, rows, evaluation) for gate in self._of_slices]
+
+    def of_total(self, evaluation: Evaluation, is_divided: bool = False) -> list[Judged]:
+        """A gate that compares segments takes each gauge key's, unless the total has some."""
+        judged, total = [], self._result.total
+        for gate in self._reporter.gates:
+            own = not is_divided and self._compares_segments(gate) and self._by_each_key
+            results = (self._judged(gate, total, each) for each in own or [evaluation])
+            judged.append(max(results, key=lambda each: _WORST_LAST.index(each.result.verdict)))
+        return judged
+
+    def failing_segments(self, is_live: Callable[[str], bool] = lambda _: True) -> Iterator[Judged]:
+        """Each gate that fails in a gauge segment, or in a served version that `is_live`."""
+        if not self._of_slices:
+            return
+        monitor, keys = self._result.monitor, self._gauge_keys
+        versions = version_key(monitor)
+        if self._result.has_many_versions and selected_version(monitor, self._selection) is None:
+            keys = list(dict.fromkeys([versions, *keys]))
+        metrics = self._formulas.metrics_for(gate.metric for gate in self._of_slices)
+        for key in keys:
+            divided = self._divided(key)
+            for rows in divided.slices if len(divided.slices) > 1 else ():
+                sample = self._reporter.sample(divided, rows)
+                evaluation = evaluate(sample, metrics, spans=not self._for_gauges)
+                for each in self.of_slice(rows, evaluation):
+                    if each.result.verdict == pb.VERDICT_FAIL and (
+                        key != versions or is_live(rows.segments[key])
+                    ):
+                        each.result.segments.update(rows.segments)
+                        yield each._replace(among=len(divided.slices))
+
+    def is_breached(self, judged: Judged, looks: float) -> bool:
+        """Whether a gate fails with its whole interval, widened for being looked at so often."""
+        gate, sample = judged.result.gate, judged.sample
+        if judged.result.verdict != pb.VERDICT_FAIL:
+            return False
+
+        def with_interval() -> MetricValue:
+            evaluation = evaluate(sample, metrics := self._formulas.metrics_for([gate.metric]))
+            if not self._formulas.value(gate.metric, evaluation).interval:
+                resample(evaluation, _QUICK, metrics)
+            return self._formulas.value(gate.metric, evaluation)
+
+        inputs = self._formulas.monitor, sample.cache_key, weakref.ref(sample.all_rows.tally)
+        value, interval, *_ = remembered(sample.tally, (Judged, gate.metric), inputs, with_interval)
+        assert value is not None
+        wider = widening(looks * judged.among)
+        low, high = (value + wider * (end - value) for end in interval or (value, value))
+        return _is_outside(gate, low, high)
+
+    @property
+    def _gauge_keys(self) -> list[str]:
+        known = self._result.segment_keys
+        return [key for key in self._result.monitor.gauges.segments if key in known]
+
+    def _divided(self, key: str) -> Result:
+        return self._queries.select(
+            self._selection,
+            [key],
+            served_only=key == version_key(self._result.monitor),
+            lagged=self._for_gauges,
         )
-        put_value(result.value, metric)
-    if gates:
-        out.verdict = worst(result.verdict for result in out.gates)
+
+    @cached_property
+    def _by_each_key(self) -> list[Evaluation]:
+        reporter, result = self._reporter, self._result
+        names = [gate.metric for gate in reporter.gates]
+        divisions = (Division.of(reporter, self._divided(key)) for key in self._gauge_keys)
+        return [reporter.evaluate(result, result.total, each.segments, names) for each in divisions]
+
+    def _judged(self, gate: pb.Gate, rows: SlicedTally, evaluation: Evaluation) -> Judged:
+        formula, metric = (
+            self._formulas.find(gate.metric),
+            self._formulas.value(gate.metric, evaluation),
+        )
+        support = 0 if isinstance(formula, Invalid) else evaluation.support(formula)
+        out = pb.GateResult(gate=gate, support=support, verdict=pb.VERDICT_TOO_LITTLE_DATA)
+        put_metric(out.value, metric)
+        least = gate.min_support if gate.HasField("min_support") else DEFAULT_MIN_SUPPORT
+        if metric.value is None or isinstance(formula, Invalid):
+            out.reason = metric.undefined
+        elif support < least:
+            out.reason = f"it rests on {support:,.0f} rows, and needs {least:,}"
+        elif _is_outside(gate, metric.value, metric.value):
+            out.verdict = pb.VERDICT_FAIL
+        else:
+            needs_labels = any(term.metric.needs_labels for term in formula)
+            silent = self._reporter.options.observation.silent_class
+            out.reason = self._losses.too_many(rows, needs_labels, silent) if self._losses else ""
+            out.verdict = out.verdict if out.reason else pb.VERDICT_PASS
+        return Judged(out, evaluation.sample)
 
 
-def worst(verdicts: Iterable[pb.Verdict.ValueType]) -> pb.Verdict.ValueType:
-    return max(verdicts, key=_WORST_LAST.index)
+def worst(judged: Iterable[Judged]) -> pb.Verdict.ValueType:
+    verdicts = (each.result.verdict for each in judged)
+    return max(verdicts, key=_WORST_LAST.index, default=pb.VERDICT_UNSPECIFIED)
 
 
-def _verdict(gate: pb.Gate, value: float | None, support: float) -> pb.Verdict.ValueType:
-    least = gate.min_support if gate.HasField("min_support") else DEFAULT_MIN_SUPPORT
-    if value is None or support < least:
-        return pb.VERDICT_TOO_LITTLE_DATA
-    slack = ROUNDING * abs(value)  # So that 3/5, however it was summed, passes a limit of 0.6.
-    too_low = gate.HasField("at_least") and value + slack < gate.at_least
-    too_high = gate.HasField("at_most") and value - slack > gate.at_most
-    return pb.VERDICT_FAIL if too_low or too_high else pb.VERDICT_PASS
+def written(gate: pb.Gate) -> str:
+    """Like "f1_macro>=0.6". Gates that differ at all are written differently."""
+    signs = {"at_least": ">=", "at_most": "<=", "min_support": "min_support="}
+    terms = [
+        signs[field.name] + str(value).removesuffix(".0")
+        for field, value in gate.ListFields()
+        if field.name in signs
+    ]
+    return gate.metric + ",".join(terms)
+
+
+def _is_outside(gate: pb.Gate, low: float, high: float) -> bool:
+    """Whether all values from `low` to `high` miss the gate's limits."""
+    slack = ROUNDING * abs(high)  # So that 3/5, however it was summed, passes a limit of 0.6.
+    too_low = gate.HasField("at_least") and high + slack < gate.at_least
+    return too_low or (gate.HasField("at_most") and low - slack > gate.at_most)

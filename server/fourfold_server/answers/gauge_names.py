@@ -40,7 +40,7 @@ OF_MONITOR = {
     "monitor_up": "1 if the monitor's gauges could be computed; if 0, the log says why.",
     "gauges_cut": "1 if series were left out to keep within the monitor's gauges.max_series.",
     "gauges_age_seconds": "The age of a monitor's gauges, if too slow to compute for this scrape.",
-    "label_delay_seconds": "How long ago the monitor's windows end.",
+    "label_delay_seconds": "How long ago the windows of the metrics of labels end.",
     **{name: meaning for name, (_, meaning) in STATUS.items()},
 }
 OF_REPLICA = {
@@ -52,11 +52,15 @@ OF_REPLICA = {
 OF_SLICE = {
     "verdict": "1 for the verdict of all gates together, and 0 for the other two.",
     "gate": "1 for the gate's verdict, and 0 for the other two.",
+    "gate_breached": "1 if the gate fails with its whole interval, and so not by chance.",
     "predictions": "Predictions or lists, unweighted.",
-    "labelled": "Predictions or lists that have a label, unweighted.",
-    "drift_predictions": "Predictions behind the drift gauges, which ignore the label delay.",
+    "mature_predictions": "Predictions or lists in the window that ends a label delay ago.",
+    "labelled": "Mature predictions or lists that have a label, unweighted.",
+    "drift_predictions": "Predictions behind the drift gauges.",
+    "outcomes_hidden": "1 if hidden outcomes leave most metrics of labels undefined.",
     "composite": "A weighted sum of metrics that the monitor declares.",
     "best_threshold": "The threshold of least cost.",
+    "best_review_threshold": "With a cost of review, the threshold from which rows are reviewed.",
     "best_cost": "The total cost at the best threshold.",
     "current_threshold": "The threshold in use.",
     "current_cost": "The total cost at the threshold in use.",

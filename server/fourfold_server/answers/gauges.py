@@ -1,10 +1,9 @@
 """A monitor's series for Prometheus, the most important first, until its budget is spent."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import chain, zip_longest
+from itertools import chain, islice, zip_longest
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -12,7 +11,8 @@ from google.protobuf.duration_pb2 import Duration
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from fourfold.v1 import metrics_pb2 as pb
-from fourfold_server.answers.gates import put_gates, worst
+from fourfold_server.answers.divisions import Division
+from fourfold_server.answers.gates import Gatekeeper, Judged, worst, written
 from fourfold_server.answers.gauge_names import STATUS
 from fourfold_server.answers.options import outcome_costs
 from fourfold_server.answers.slices import Reporter
@@ -25,7 +25,6 @@ from fourfold_server.metrics.evaluation import Evaluation, evaluate
 from fourfold_server.metrics.sample import Sample
 from fourfold_server.query.queries import Queries
 from fourfold_server.query.result import Result, SlicedTally
-from fourfold_server.tasks.registry import all_metrics
 from fourfold_server.tasks.settings import version_key, window_seconds
 
 T = TypeVar("T")
@@ -36,9 +35,8 @@ _VERDICTS = {
     pb.VERDICT_TOO_LITTLE_DATA: "too_little_data",
 }
 _FIRST_OF_CLASSES = ("recall", "precision", "support", "f1")
-# Drift is metric against a reference, and needs no labels.
-_DRIFT = {m.name for m in all_metrics() if not m.needs_labels} - {"coverage", "flag_rate"}
-_LIVE_SECONDS, _LATELY_SECONDS = 3_600, 86_400  # How lately a version has had rows.
+_HOUR, _DAY = 3_600, 86_400
+_BREACHES = 20  # Of segments, for each window. More would only repeat the same page.
 _IDLE_VERSIONS = 3  # Enough to set a new version beside those that it replaced.
 
 
@@ -92,21 +90,19 @@ class _Windows:
         self._totals: list[_Rows] = []
         self._idle: list[list[_Rows]] = []  # For each total, the versions that are not live.
         for window in monitor.gauges.windows:
-            last = Duration(seconds=length) if (length := window_seconds(window)) else None
-            self._add(_Rows, pb.Selection(monitor=monitor.name, last=last, mature=True), window)
-            if monitor.HasField("reference"):
-                self._add(_DriftRows, pb.Selection(monitor=monitor.name, last=last), window)
+            source = _Source(queries, self._reporters, self._last(window_seconds(window)))
+            labels = {"monitor": monitor.name, "window": window}
+            self._totals.append(_Rows(source, source.result.total, labels))
 
-    def _add(self, view: "type[_Rows]", selection: pb.Selection, window: str) -> None:
-        source = _Source(self._queries, selection)
-        labels = {"monitor": self._monitor.name, "window": window}
-        reporter = self._reporters.of(source.result)
-        self._totals.append(view(reporter, source, source.result.total, labels))
+    def _last(self, seconds: int | None) -> pb.Selection:
+        last = Duration(seconds=seconds) if seconds else None
+        return pb.Selection(monitor=self._monitor.name, last=last)
 
     def blocks(self, of_monitor: Block) -> Iterator[Block]:
         """The series that the monitor should have, by falling importance."""
         totals, asked = self._totals, self._monitor.gauges.segments
-        yield from map(_gates, _by_labels(totals))
+        for total in totals:
+            yield from self._gates(total)
         yield of_monitor
         yield from ([series] for total in totals for series in total.metrics())
         yield from _interleaved([total.classes() for total in totals])
@@ -117,29 +113,60 @@ class _Windows:
                 live, idle = self._by_activity(total, self._divided(total, key))
                 divisions.append(live)
                 self._idle.append(idle)
-                yield total.stratified(key, [])
+                yield total.of_segments(key)
             for key in (key for key in asked if key in total.result.segment_keys):
-                divisions.append(parts := self._divided(total, key))
-                yield total.stratified(key, parts)
+                divisions.append(self._divided(total, key))
+                yield total.of_segments(key)
         segments = _interleaved(divisions)
-        yield from _of_segments(segments)
+        yield from (segment.gates() + segment.metrics() for segment in segments)
         yield from (total.confusion() for total in totals)
         yield from _interleaved([segment.classes() for segment in segments])
 
     def spare_blocks(self) -> Iterator[Block]:
         """After `blocks`, the series of idle versions, which only take the room that is left."""
         segments = _interleaved(self._idle)
-        yield from _of_segments(segments)
+        yield from (segment.gates() + segment.metrics() for segment in segments)
         yield from _interleaved([segment.classes() for segment in segments])
+
+    def _gates(self, total: "_Rows") -> Iterator[Block]:
+        """A window's verdicts, and what is breached. A short window is judged often in a day."""
+        gatekeeper, seconds = total.source.gatekeeper, window_seconds(total.labels["window"])
+        looks = max(_DAY / (seconds or _DAY), 1)
+        judged = gatekeeper.of_total(total.evaluation)
+        failing = list(gatekeeper.failing_segments(self._serves_lately))
+        yield total.verdicts(judged, worst(judged + failing)) + [
+            Series(
+                "gate_breached", total.labels | {"gate": gate}, gatekeeper.is_breached(each, looks)
+            )
+            for gate, each in {written(each.result.gate): each for each in judged}.items()
+        ]
+        breaches = {
+            (written(each.result.gate), *next(iter(each.result.segments.items()))): None
+            for each in sorted(failing, key=lambda each: -each.result.support)
+            if gatekeeper.is_breached(each, looks)
+        }
+        for gate, key, value in islice(breaches, _BREACHES):
+            labels = total.labels | {"gate": gate, "segment_key": key, "segment": value}
+            yield [Series("segment_gate_breached", labels, 1)]
+
+    def _serves_lately(self, version: str) -> bool:
+        latest = self._queries.version_in_service(self._last(None))
+        return version == latest or version in self._active(_DAY, served_only=True)
+
+    def _active(self, seconds: int, served_only: bool = False) -> set[str]:
+        """The versions that have rows in so many of the last seconds, mature or not."""
+        key = version_key(self._monitor)
+        result = self._queries.select(
+            self._last(seconds), [key], None, served_only, lagged=not served_only
+        )
+        return {rows.segments[key] for rows in result.slices}
 
     def _divided(self, total: "_Rows", key: str) -> list["_Rows"]:
         """The total's segments, the largest first."""
-        source = _Source(self._queries, total.source.selection, [key])
-        reporter, labels = self._reporters.of(source.result), {**total.labels, "segment_key": key}
+        source = _Source(self._queries, self._reporters, total.source.selection, [key])
+        labels = {**total.labels, "segment_key": key}
         return [
-            type(total)(
-                reporter, source, rows, labels | {"segment": rows.segments[key]}, "segment_"
-            )
+            _Rows(source, rows, labels | {"segment": rows.segments[key]}, "segment_")
             for rows in sorted(source.result.slices, key=lambda rows: -rows.tally.predictions)
         ]
 
@@ -147,48 +174,15 @@ class _Windows:
         self, total: "_Rows", versions: list["_Rows"]
     ) -> tuple[list["_Rows"], list["_Rows"]]:
         """The versions that have rows in the window's last hour, and the latest few others."""
-
-        def active(seconds: int) -> set[str]:
-            key, mature = version_key(self._monitor), total.source.selection.mature
-            last = Duration(seconds=seconds)
-            selection = pb.Selection(monitor=self._monitor.name, last=last, mature=mature)
-            return {rows.segments[key] for rows in self._queries.select(selection, [key]).slices}
-
         by_name = {view.labels["segment"]: view for view in versions}
-        live = active(_LIVE_SECONDS)
+        live = self._active(_HOUR)
         idle = [n for n in ("", *total.result.versions) if n in by_name and n not in live]
         if len(idle) > _IDLE_VERSIONS:
-            idle.sort(key=active(_LATELY_SECONDS).__contains__)
+            idle.sort(key=self._active(_DAY).__contains__)
         return (
             [view for name, view in by_name.items() if name in live],
             [by_name[name] for name in idle[::-1][:_IDLE_VERSIONS]],
         )
-
-
-def _of_segments(segments: Sequence["_Rows"]) -> Iterator[Block]:
-    for same in _by_labels(segments):
-        yield _gates(same) + [series for view in same for series in view.metrics()]
-
-
-def _by_labels(views: Sequence["_Rows"]) -> list[list["_Rows"]]:
-    """Puts the rows that drift is read from with the mature ones of their window and segment."""
-    groups = defaultdict(list)
-    for view in views:
-        groups[tuple(view.labels.values())].append(view)
-    return list(groups.values())
-
-
-def _gates(views: Sequence["_Rows"]) -> Block:
-    """A series of 0 or 1 for each possible verdict, of each gate and of all together."""
-    first, block = views[0], []
-    verdicts = {_written(gate): pb.VERDICT_TOO_LITTLE_DATA for gate in first.result.monitor.gates}
-    for view in views if verdicts else ():
-        verdicts.update((_written(each.gate), each.verdict) for each in view.gates())
-    for number, verdict in _VERDICTS.items() if verdicts else ():
-        block += first.one("verdict", worst(verdicts.values()) == number, verdict=verdict)
-        for gate, given in verdicts.items():
-            block += first.one("gate", given == number, gate=gate, verdict=verdict)
-    return block
 
 
 def _interleaved(groups: Sequence[Sequence[T]]) -> list[T]:
@@ -214,11 +208,21 @@ class _Reporters:
 
 
 class _Source:
-    """One window's rows, in total or by one segment key."""
+    """One window's rows, in total or by one segment key. Its mature rows end a label delay ago."""
 
-    def __init__(self, queries: Queries, selection: pb.Selection, by: Sequence[str] = ()) -> None:
-        self._queries, self.selection, self._by = queries, selection, by
-        self.result = queries.select(selection, by)
+    def __init__(
+        self,
+        queries: Queries,
+        reporters: _Reporters,
+        selection: pb.Selection,
+        by: Sequence[str] = (),
+    ) -> None:
+        self.queries, self.selection, self._by = queries, selection, by
+        self.result = queries.select(selection, by, lagged=True)
+        self.reporter = reporters.of(self.result)
+        self.gatekeeper = Gatekeeper(
+            queries, self.reporter, selection, self.result, for_gauges=True
+        )
 
     def thresholds(self, rows: SlicedTally) -> tuple[pb.SliceThreshold | None, str | None]:
         """What GetThreshold says of these rows by the declared costs, and the version it names."""
@@ -233,7 +237,7 @@ class _Source:
 
     @cached_property
     def _in_service(self) -> tuple[Result, str | None, dict[tuple[str, ...], SlicedTally]]:
-        result, version = of_one_version(self._queries, self.selection, self._by)
+        result, version = of_one_version(self.queries, self.selection, self._by, lagged=True)
         slices = {tuple(rows.segments.values()): rows for rows in (result.total, *result.slices)}
         return result, version, slices
 
@@ -242,56 +246,57 @@ class _Rows:
     """One window, or one segment of it. Segments have names of their own, apart from totals."""
 
     def __init__(
-        self,
-        reporter: Reporter,
-        source: _Source,
-        rows: SlicedTally,
-        labels: dict[str, str],
-        prefix: str = "",
+        self, source: _Source, rows: SlicedTally, labels: dict[str, str], prefix: str = ""
     ) -> None:
         self.source, self.result, self.labels = source, source.result, labels
-        self._formulas, self._rows, self._prefix = reporter.formulas, rows, prefix
-        self.sample = reporter.sample(rows)
+        self._formulas, self._rows, self._prefix = source.reporter.formulas, rows, prefix
 
     @cached_property
-    def _evaluation(self) -> Evaluation:
-        monitor = self.result.monitor
-        names = [*self._formulas.composites, *(gate.metric for gate in monitor.gates)]
-        used = set(self._formulas.metrics_for(filter(self._judges, names)))
-        wanted = [m for m in self._formulas.metrics if self._shows(m.name) or m in used]
-        return evaluate(self.sample, wanted, spans=False)
+    def sample(self) -> Sample:
+        return self.source.reporter.sample(self.result, self._rows)
 
-    def _shows(self, metric: str) -> bool:
-        return metric not in _DRIFT
-
-    def _judges(self, name: str) -> bool:
-        """A gate or a composite waits for labels, unless it is about drift alone."""
-        return not all(metric.name in _DRIFT for metric in self._formulas.metrics_for([name]))
+    @cached_property
+    def evaluation(self) -> Evaluation:
+        return evaluate(self.sample, self._formulas.metrics, spans=False)
 
     def _composites(self) -> Iterator[Series]:
-        for name in filter(self._judges, self._formulas.composites):
-            value = self._formulas.value(name, self._evaluation).value
+        for name in self._formulas.composites:
+            value = self._formulas.value(name, self.evaluation).value
             yield from self.one("composite", value, name=name)
 
     def _of_catalogue(self) -> Iterator[Series]:
         prefix, by_depth = self._prefix, {m.name for m in self._formulas.metrics if m.at_cutoffs}
-        for written, metric in self._evaluation.of_slice().items():
-            name, _, cutoff = written.partition("@")
-            if metric.value is not None and self._shows(name):
+        for full_name, metric in self.evaluation.of_slice().items():
+            name, _, cutoff = full_name.partition("@")
+            if metric.value is not None:
                 labels = self.labels | {"cutoff": cutoff or "all"} if name in by_depth else None
                 yield Series(prefix + name, labels or self.labels, metric.value)
 
     def one(self, name: str, value: float | None, /, **labels: str) -> Block:
         return [] if value is None else [Series(self._prefix + name, self.labels | labels, value)]
 
-    def gates(self) -> Sequence[pb.GateResult]:
-        out, gates = pb.Slice(), [g for g in self.result.monitor.gates if self._judges(g.metric)]
-        put_gates(out, gates, self._formulas, self._evaluation)
-        return out.gates
+    def gates(self) -> Block:
+        judged = self.source.gatekeeper.of_slice(self._rows, self.evaluation)
+        return self.verdicts(judged, worst(judged))
+
+    def verdicts(self, judged: Sequence[Judged], overall: pb.Verdict.ValueType) -> Block:
+        """A series of 0 or 1 for each possible verdict, of each gate and of all together."""
+        block, given = [], {written(each.result.gate): each.result.verdict for each in judged}
+        for number, verdict in _VERDICTS.items() if judged else ():
+            block += self.one("verdict", overall == number, verdict=verdict)
+            for gate, own in given.items():
+                block += self.one("gate", own == number, gate=gate, verdict=verdict)
+        return block
 
     def metrics(self) -> Block:
-        tally = self._rows.tally
-        block = self.one("predictions", tally.predictions) + self.one("labelled", tally.labelled)
+        monitor, rows, mature = self.result.monitor, self._rows.tally, self._rows.for_labels.tally
+        block = self.one("predictions", rows.predictions) + self.one("labelled", mature.labelled)
+        if monitor.label_delay.seconds:
+            block += self.one("mature_predictions", mature.predictions)
+        if monitor.HasField("reference"):
+            block += self.one("drift_predictions", rows.predictions)
+        if self.sample.blind:
+            block += self.one("outcomes_hidden", 1)
         block += chain(self._of_catalogue(), self._composites())
         choice, version = self.source.thresholds(self._rows)
         if choice is None:
@@ -300,23 +305,25 @@ class _Rows:
             for field, value in point.ListFields():
                 if field.name in ("threshold", "cost"):
                     block += self.one(f"{name}_{field.name}", value)
+        if choice.best.HasField("review"):
+            block += self.one("best_review_threshold", choice.best.review.threshold)
         if version and not self._prefix:
             block += self.one("threshold_version", 1, version=version)
         return block
 
-    def stratified(self, key: str, parts: Sequence["_Rows"]) -> Block:
-        """The mean AUC of a key's segments. Versions enter it by their served rows alone."""
-        tally, options = self._rows.tally, self.sample.options
-        samples = [part.sample for part in parts]
-        if key == version_key(self.result.monitor) and self.result.has_many_versions:
-            samples = [Sample(each, options) for each in self._rows.by_version.values()]
-        strata = [stratum for sample in samples for stratum in sample.as_strata()]
-        metrics = self._formulas.metrics_for(["roc_auc_stratified"])
-        values = evaluate(Sample(tally, options, strata=strata), metrics, spans=False).of_slice()
+    def of_segments(self, key: str) -> Block:
+        """The metrics that set a key's segments side by side. Shadows have no part in them."""
+        source, names = self.source, [m.name for m in self._formulas.metrics if m.of_segments]
+        if not names:
+            return []
+        is_version = key == version_key(self.result.monitor)
+        divided = source.queries.select(source.selection, [key], None, is_version, lagged=True)
+        segments = Division.of(source.reporter, divided).segments
+        values = source.reporter.evaluate(self.result, self._rows, segments, names).of_slice()
         return [s for name, v in values.items() for s in self.one(name, v.value, segment_key=key)]
 
     def classes(self) -> list[Block]:
-        of_classes, names = self._evaluation.of_classes(), self.sample.options.classes
+        of_classes, names = self.evaluation.of_classes(), self.sample.options.classes
         labels = [{**self.labels, "class": name} for name in names]
         return [
             [
@@ -325,7 +332,6 @@ class _Rows:
                 if each.value is not None
             ]
             for metric in sorted(of_classes, key=lambda metric: metric not in _FIRST_OF_CLASSES)
-            if self._shows(metric)
         ]
 
     def confusion(self) -> Block:
@@ -341,37 +347,3 @@ class _Rows:
             for a, p, weight in zip(*(column.tolist() for column in cells), strict=True)
             if weight > 0
         ]
-
-
-class _DriftRows(_Rows):
-    """Drift is the warning that comes before labels, so its windows do not wait for them."""
-
-    def _shows(self, metric: str) -> bool:
-        return metric in _DRIFT
-
-    def _judges(self, name: str) -> bool:
-        return not super()._judges(name)
-
-    def metrics(self) -> Block:
-        return [
-            *self.one("drift_predictions", self._rows.tally.predictions),
-            *self._of_catalogue(),
-            *self._composites(),
-        ]
-
-    def confusion(self) -> Block:
-        return []
-
-    def stratified(self, key: str, parts: Sequence[_Rows]) -> Block:
-        return []
-
-
-def _written(gate: pb.Gate) -> str:
-    """Like "f1_macro>=0.6". Gates that differ at all are written differently."""
-    signs = {"at_least": ">=", "at_most": "<=", "min_support": "min_support="}
-    terms = [
-        signs[field.name] + str(value).removesuffix(".0")
-        for field, value in gate.ListFields()
-        if field.name in signs
-    ]
-    return gate.metric + ",".join(terms)

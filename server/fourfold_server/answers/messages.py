@@ -6,20 +6,35 @@ from typing import Any
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.metrics.costs import Costs
+from fourfold_server.metrics.evaluation import MetricValue
 from fourfold_server.metrics.points import Points
+from fourfold_server.metrics.sample import Sample
 from fourfold_server.query.result import SlicedTally
+from fourfold_server.tasks.task import put_value
 
-_POINT_FIELDS = "threshold tp fp fn tn precision recall false_positive_rate flag_rate".split()  # noqa: SIM905
+_COUNTS, _RATES = (
+    ("tp", "fp", "fn", "tn", "flag_rate"),
+    ("precision", "recall", "false_positive_rate"),
+)
 
 
-def put_range(out: pb.Slice | pb.Curves | pb.GetThresholdResponse, rows: SlicedTally) -> None:
+def put_rows(
+    out: pb.Slice | pb.Curves | pb.GetThresholdResponse, rows: SlicedTally, sample: Sample
+) -> None:
+    """Say which rows an answer rests on."""
+    if estimates := sample.outcomes.estimates:
+        out.estimated = estimates.rows
+    if mature := rows.mature_rows:
+        out.mature_rows.end.seconds = 60 * mature.minutes[1]
+        out.mature_rows.predictions = mature.tally.predictions
+        out.mature_rows.labelled = mature.tally.labelled
     if rows.start is not None:
         out.start.seconds = rows.start
     if rows.end is not None:
         out.end.seconds = rows.end
 
 
-def slice_header(rows: SlicedTally) -> pb.Slice:
+def slice_header(rows: SlicedTally, sample: Sample) -> pb.Slice:
     """Which rows these are and how many, with no metrics yet."""
     out = pb.Slice(
         segments=rows.segments,
@@ -27,17 +42,35 @@ def slice_header(rows: SlicedTally) -> pb.Slice:
         labelled=rows.tally.labelled,
         mature=rows.mature,
     )
-    put_range(out, rows)
+    put_rows(out, rows, sample)
     return out
+
+
+def put_metric(out: pb.Value, metric: MetricValue) -> None:
+    put_value(out, metric)
+    if metric.mature_only:
+        out.mature_only = True
 
 
 def finite(fields: Mapping[str, float]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if math.isfinite(value)}
 
 
-def point_messages(points: Points, costs: Costs | None = None) -> list[pb.Point]:
-    columns = {name: getattr(points, name).tolist() for name in _POINT_FIELDS}
-    if costs:
+def point_messages(
+    points: Points, sign: int, costs: Costs | None = None, are_whole: bool = True
+) -> list[pb.Point]:
+    """Unless the counts `are_whole`, no rate or cost is given. `sign` is the histogram's."""
+    names = _COUNTS + _RATES * are_whole
+    columns = {name: getattr(points, name).tolist() for name in names}
+    columns["threshold"] = (sign * points.threshold + 0.0).tolist()
+    if costs and are_whole:
         columns["cost"] = points.cost(costs).tolist()
     rows = zip(*columns.values(), strict=True)
-    return [pb.Point(**finite(dict(zip(columns, row, strict=True)))) for row in rows]
+    messages = [pb.Point(**finite(dict(zip(columns, row, strict=True)))) for row in rows]
+    if points.or_reviewed:
+        (out,), (wider,) = messages, point_messages(points.or_reviewed, sign)
+        out.review.positives, out.review.negatives = wider.tp - out.tp, wider.fp - out.fp
+        out.review.rate, out.fn, out.tn = wider.flag_rate - out.flag_rate, wider.fn, wider.tn
+        if wider.HasField("threshold"):
+            out.review.threshold = wider.threshold
+    return messages

@@ -10,14 +10,23 @@ from fourfold_server import limits
 from fourfold_server.classes import cost_table
 from fourfold_server.errors import Invalid, OverLimit
 from fourfold_server.metrics.costs import Costs
+from fourfold_server.metrics.outcomes import Observation
 from fourfold_server.metrics.resampling import Bootstrap
 from fourfold_server.metrics.sample import DEFAULT_BETA, MetricOptions
+from fourfold_server.query.plan import (
+    FOREVER,
+    HIDING_DECISIONS,
+    Every,
+    may_hide_outcomes,
+    silent_class,
+)
 from fourfold_server.tasks.task import Task
 
 N = TypeVar("N", bound=int)
 T = TypeVar("T")
 
 _DEFAULT_POINTS = 200
+_MOST_MONTHS = 120
 _DEFAULT_RESAMPLES = 1_000
 _FEWEST_RESAMPLES = 40  # So that each tail of 2.5% has one.
 
@@ -45,8 +54,14 @@ def declared_options(task: Task) -> MetricOptions:
         task.class_names,
         task.positive_class,
         tuple(monitor.ranking.cutoffs),
-        declared_threshold=monitor.threshold if monitor.HasField("threshold") else None,
+        declared_threshold=threshold_of(monitor, monitor),
         costs=costs,
+        abstains=bool(monitor.abstain),
+        observation=Observation(
+            is_trusted=not may_hide_outcomes(task),
+            hiding_decision=HIDING_DECISIONS.get(monitor.unobserved),
+            silent_class=silent_class(task),
+        ),
     )
 
 
@@ -56,9 +71,19 @@ def outcome_costs(costs: pb.Costs) -> Costs | None:
         in_range(f"the cost `{field.name}`", value, -limits.COST, limits.COST)
     fixed = np.array([[costs.tn, costs.fp], [costs.fn, costs.tp]])
     share = np.array([[costs.tn_share, costs.fp_share], [costs.fn_share, costs.tp_share]])
+    review = costs.review if costs.HasField("review") else None
     if share.any():
-        return Costs(fixed, share)
-    return Costs(fixed) if fixed.any() else None
+        return Costs(fixed, share, review)
+    return Costs(fixed, None, review) if fixed.any() else None
+
+
+def requested_costs(passed: pb.Costs, monitor: pb.Monitor) -> Costs | None:
+    """Costs replace the monitor's, unless they give only that of a review."""
+    costs = pb.Costs()
+    if [field.name for field, _ in passed.ListFields()] == ["review"]:
+        costs.CopyFrom(monitor.costs)
+    costs.MergeFrom(passed)
+    return outcome_costs(costs)
 
 
 def check_cost_matrix(matrix: pb.CostMatrix) -> None:
@@ -75,10 +100,26 @@ def beta_of(request: pb.GetReportRequest | pb.GetThresholdRequest) -> float:
     return in_range("beta", request.beta, 1e-3, 1e3) if request.HasField("beta") else DEFAULT_BETA
 
 
-def threshold_of(request: pb.GetReportRequest | pb.GetThresholdRequest) -> float | None:
-    if not np.isfinite(request.threshold):
+def threshold_of(
+    source: pb.GetReportRequest | pb.GetThresholdRequest | pb.Monitor, monitor: pb.Monitor
+) -> float | None:
+    """The source's threshold, on the scale of the monitor's histograms."""
+    if not np.isfinite(source.threshold):
         raise Invalid("the threshold must be a finite number")
-    return request.threshold if request.HasField("threshold") else None
+    sign = -1 if monitor.lower_is_positive else 1
+    return sign * source.threshold if source.HasField("threshold") else None
+
+
+def every_of(request: pb.GetReportRequest) -> Every | None:
+    if not request.HasField("every"):
+        months = int(in_range("every_months", request.every_months, 0, _MOST_MONTHS))
+        return Every(months=months) if months else None
+    if request.every_months:
+        raise Invalid("give `every` or `every_months`, not both")
+    seconds = request.every.seconds
+    if request.every.nanos or seconds % 60 or not 0 < seconds <= FOREVER:
+        raise Invalid("`every` must be a whole number of minutes, at least one")
+    return Every(seconds)
 
 
 def points_of(request: pb.GetCurvesRequest | pb.GetThresholdRequest) -> int:

@@ -6,6 +6,7 @@ import numpy as np
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.cancellation import stop_if_abandoned
+from fourfold_server.metrics.decided import in_force
 from fourfold_server.metrics.estimate import Undefined
 from fourfold_server.metrics.evaluation import Evaluation, Formula, Term, evaluate
 from fourfold_server.metrics.metric import Metric
@@ -81,9 +82,12 @@ class PairedComparison:
             positive = self._sides[0].sample.options.positive_class or of_class
             scores = np.array([side.rows["values"][:, of_class or 0] for side in self._sides])
             weights *= (self._actual != NO_CLASS) & ~np.isnan(scores)
-            tested = delong(self._actual == positive, scores, weights)
+            sign = self._sides[0].sample.histograms[0].sign
+            tested = delong(self._actual == positive, sign * scores, weights)
             return tested.times(_MULTIPLES_OF_AUC[metric.name])
-        decided = all(side.has_decisions for side in self._sides)
+        decided = all(
+            s.has_decisions and not s.sample.decisions.abstained.any() for s in self._sides
+        )
         if decided and metric.name in _SHARES and np.allclose(weights[0], weights[1], atol=0):
             (among, before), (_, after) = (
                 _SHARES[metric.name](self._actual, side.rows.full("decided"), of_class)
@@ -106,7 +110,9 @@ class _Side:
         try:
             if self.has_decisions and self.sample.decisions is not self.sample.tally.decisions:
                 # The rows came before their threshold was declared, and are judged by it.
-                flagged = rows["values"][:, 0] >= options.declared_threshold
+                histogram = self.sample.histograms[0]
+                threshold = in_force(histogram, options.declared_threshold)
+                flagged = histogram.sign * rows["values"][:, 0] >= threshold
                 self.rows = rows.replace(decided=flagged.view(np.int8), decided_by=GIVEN)
         except Undefined:
             self.has_decisions = False
@@ -127,7 +133,12 @@ class _Side:
 
     def _sum(self, bins: int) -> RunningSum:
         each = max(bins // self._histograms, _FEWEST_BINS)
-        shape = Shape(len(self._options.classes), self._task.scored_classes, each)
+        shape = Shape(
+            len(self._options.classes),
+            self._task.scored_classes,
+            each,
+            self._task.settings.lower_is_positive,
+        )
         return RunningSum(shape).plus(self._task.count_pairs(self.rows))
 
     def _sample(self, sums: RunningSum) -> Sample:

@@ -7,14 +7,15 @@ from functools import cached_property
 import numpy as np
 
 from fourfold.v1 import metrics_pb2 as pb
-from fourfold_server.answers.options import declared_options
+from fourfold_server.answers.options import declared_options, threshold_of
+from fourfold_server.answers.samples import sample_of
 from fourfold_server.errors import Conflict, Invalid, NotFound, OverLimit
 from fourfold_server.metrics.sample import Sample
 from fourfold_server.names import quoted
 from fourfold_server.query.plan import selected_version
 from fourfold_server.query.queries import Queries
 from fourfold_server.query.result import Result, SlicedTally
-from fourfold_server.store_format import NO_CLASS
+from fourfold_server.store_format import ABSTAINED, NO_CLASS
 from fourfold_server.tally.tally import Tally
 from fourfold_server.tasks.registry import task_of
 from fourfold_server.tasks.settings import version_key
@@ -54,9 +55,10 @@ class References:
         if not keys:
             return whole
         if keys not in self._by_keys:
+            divided = self._queries.select(self._selection, keys)
             self._by_keys[keys] = {
-                tuple(part.segments[key] for key in keys): self._sample(part)
-                for part in self._queries.select(self._selection, keys).slices
+                tuple(part.segments[key] for key in keys): self._sample(divided, part)
+                for part in divided.slices
             }
         return self._by_keys[keys].get(tuple(segments[key] for key in keys), whole)
 
@@ -72,6 +74,8 @@ class References:
             raise Conflict(
                 f"{quoted(result.monitor.name)} is of another kind, or has other classes"
             )
+        if result.monitor.lower_is_positive != self._monitor.lower_is_positive:
+            raise Conflict(f"{quoted(result.monitor.name)} differs in `lower_is_positive`")
         if not result.total.tally.predictions:
             return result
         # A passed reference is taken at its word. A declared one follows the request's filter.
@@ -86,19 +90,20 @@ class References:
 
     @cached_property
     def _whole(self) -> Sample:
-        return self._sample(self._result.total)
+        return self._sample(self._result, self._result.total)
 
-    def _sample(self, rows: SlicedTally) -> Sample:
-        tally = rows.tally
+    def _sample(self, result: Result, rows: SlicedTally) -> Sample:
         ours, theirs = task_of(self._monitor), task_of(self._result.monitor)
         for task in (ours, theirs):
             if not task.is_settled:
                 raise Conflict(f"{quoted(task.settings.name)} has no rows yet")
         if (places := theirs.class_order_in(ours) or []) != sorted(places):
-            tally = _reordered(tally, places)
-        threshold = self._request.threshold if self._request.HasField("threshold") else None
-        options = replace(declared_options(theirs), threshold=threshold)
-        return Sample(tally, options, clash=rows.clash)
+            mature = rows.mature_rows and replace(
+                rows.mature_rows, tally=_reordered(rows.mature_rows.tally, places)
+            )
+            rows = replace(rows, tally=_reordered(rows.tally, places), mature_rows=mature)
+        threshold = threshold_of(self._request, self._monitor)
+        return sample_of(result, rows, replace(declared_options(theirs), threshold=threshold))
 
 
 def _filter(monitor: pb.Monitor, selection: pb.Selection) -> dict[str, str]:
@@ -109,7 +114,7 @@ def _filter(monitor: pb.Monitor, selection: pb.Selection) -> dict[str, str]:
 
 def _reordered(tally: Tally, places: list[int]) -> Tally:
     """The tally with class `i` renumbered `places[i]`."""
-    number, decisions = np.array([*places, NO_CLASS]), tally.decisions
+    number, decisions = np.array([*places, ABSTAINED, NO_CLASS]), tally.decisions
     histograms = sorted(zip(places, tally.histograms, strict=False), key=lambda pair: pair[0])
     return replace(
         tally,

@@ -1,6 +1,7 @@
 """Answers GetReport: the metrics of the selected rows and of each slice, with findings."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from itertools import chain
 
 import numpy as np
@@ -8,22 +9,26 @@ import numpy as np
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import limits
 from fourfold_server.answers import options
+from fourfold_server.answers.divisions import Division, segment_name, suspects
+from fourfold_server.answers.gates import Gatekeeper, Judged, worst, written
+from fourfold_server.answers.samples import label_delay
 from fourfold_server.answers.slices import Reporter
 from fourfold_server.answers.versions import version_findings
-from fourfold_server.errors import Invalid, OverLimit
-from fourfold_server.metrics.evaluation import Evaluation
-from fourfold_server.metrics.findings import AUCS, Finding, Segment, find
+from fourfold_server.errors import OverLimit
+from fourfold_server.metrics.findings import Finding, Segment, auc_of, find, some
 from fourfold_server.metrics.resampling import cells
-from fourfold_server.metrics.scores import Stratum
+from fourfold_server.metrics.sample import Sample
 from fourfold_server.query.queries import Queries
-from fourfold_server.query.result import Result, SlicedTally
+from fourfold_server.query.result import Result
 from fourfold_server.store.segments import OVERFLOW_VALUE
 from fourfold_server.tasks.settings import version_key
+
+_FAILURES_LISTED = 100  # Of gates in segments, those that rest on the most rows.
 
 
 @np.errstate(all="ignore")
 def report(queries: Queries, request: pb.GetReportRequest) -> pb.GetReportResponse:
-    by, every = tuple(request.by), _every(request)
+    by, every = tuple(request.by), options.every_of(request)
     result = queries.select(request.selection, by, every)
     reporter = Reporter(queries, result.monitor, request)
     brief = list(dict.fromkeys(request.slice_metrics))
@@ -38,52 +43,61 @@ def report(queries: Queries, request: pb.GetReportRequest) -> pb.GetReportRespon
     monitor, task = result.monitor, reporter.task
     response = pb.GetReportResponse(monitor=monitor.name, kind=monitor.kind, status=result.status)
 
+    gatekeeper = Gatekeeper(queries, reporter, request.selection, result, every)
+
     # One slice's sums are held at a time. Findings are taken before any resampling, so that a
     # seed cannot change them.
-    segments = _Segments()
+    division = Division(reporter)
     may_hold_shadows = bool(result.versions) and version_key(monitor) in by
     slices_divide_total = not every and not may_hold_shadows
     for rows in result.slices:
-        evaluation = reporter.evaluate(rows, only=brief and [*brief, *AUCS])
+        evaluation = reporter.evaluate(
+            result, rows, only=brief and [*brief, *division.needs * slices_divide_total]
+        )
         if slices_divide_total:
-            segments.add(rows, evaluation)
+            division.add(rows, evaluation)
         response.slices.append(reporter.message(rows, evaluation, bootstrap, brief))
+        if not brief:
+            _put_gates(response.slices[-1], gatekeeper.of_slice(rows, evaluation))
     if by and not slices_divide_total:
-        for rows in queries.select(request.selection, by, served_only=True).slices:
-            segments.add(rows, reporter.evaluate(rows, only=AUCS))
-    total = reporter.evaluate(result.total, segments.strata)
-    found = (
-        _lost_rows(result, request),
-        version_findings(queries, request.selection, by, result),
-        find(task.checks, total, segments.by_name),
-        _immature(result),
-    )
-    response.findings.extend(pb.Finding(code=code, text=text) for code, text in chain(*found))
+        division = Division.of(reporter, queries.select(request.selection, by, served_only=True))
+    total = reporter.evaluate(result, result.total, division.segments)
+    weak, seen = dict[str, Segment](), 0
+    if auc_of(total).value is not None:
+        weak, seen = suspects(queries, reporter, request.selection, result, by)
+    of_metrics = find(task.checks, total, division.by_name | weak, len(division.by_name) + seen)
     response.lead_metrics.extend(task.lead_metrics(total))
     defined = {name for name, metric in total.of_slice().items() if metric.value is not None}
     response.usual_metrics.extend(name for name in task.usual_metrics.split() if name in defined)
     response.panels.extend(task.panels.split())
     response.total.CopyFrom(reporter.message(result.total, total, bootstrap))
+    failing = sorted(gatekeeper.failing_segments(), key=lambda each: -each.result.support)
+    _put_gates(response.total, gatekeeper.of_total(total, bool(by)) + failing[:_FAILURES_LISTED])
+    found = (
+        _failing_gates(response.total.gates),
+        _lost_rows(result, request),
+        version_findings(queries, request.selection, by, result),
+        _unfair_labels(result, total.sample),
+        of_metrics,
+    )
+    response.findings.extend(pb.Finding(code=code, text=text) for code, text in chain(*found))
     return response
 
 
-class _Segments:
-    """What the total needs to know of its segments."""
-
-    def __init__(self) -> None:
-        self.by_name: dict[str, Segment] = {}
-        self.strata: list[Stratum | str] = []
-
-    def add(self, rows: SlicedTally, evaluation: Evaluation) -> None:
-        name = " ".join(f"{key}={value!r}" for key, value in rows.segments.items())
-        self.by_name[name] = Segment.of(evaluation)
-        self.strata += evaluation.sample.as_strata()
+def _put_gates(out: pb.Slice, judged: Sequence[Judged]) -> None:
+    out.gates.extend(each.result for each in judged)
+    out.verdict = worst(judged)
 
 
-def _every(request: pb.GetReportRequest) -> int | None:
-    if request.every.nanos:
-        raise Invalid("`every` must be a whole number of minutes")
-    return request.every.seconds if request.HasField("every") else None
+def _failing_gates(results: Sequence[pb.GateResult]) -> Iterator[Finding]:
+    """A finding for each gate that fails, with where it does."""
+    places = defaultdict(list)
+    for each in results:
+        if each.verdict == pb.VERDICT_FAIL:
+            where = segment_name(each.segments) or "all rows"
+            places[written(each.gate)].append(f"{where} ({each.value.value:.4g})")
+    for gate, failures in places.items():
+        yield Finding("gate_fails", f"The gate {gate} fails in {some(failures)}.")
 
 
 def _lost_rows(result: Result, request: pb.GetReportRequest) -> Iterator[Finding]:
@@ -112,14 +126,15 @@ def _lost_rows(result: Result, request: pb.GetReportRequest) -> Iterator[Finding
         )
 
 
-def _immature(result: Result) -> Iterator[Finding]:
-    """A finding if the range holds rows whose labels are not yet due."""
-    delay = result.monitor.label_delay.seconds
-    if delay and result.total.tally.predictions and not result.total.mature:
-        units = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
-        length = next(f"{delay // size}{unit}" for unit, size in units.items() if not delay % size)
+def _unfair_labels(result: Result, sample: Sample) -> Iterator[Finding]:
+    """Findings about labels that are no fair sample, or are used before they are due."""
+    if sample.blind:
+        text = f"Most metrics of labels are undefined: {sample.blind.reason}."
+        yield Finding("outcomes_hidden", text)
+    total = result.total
+    if total.tally.predictions and not (total.mature or total.mature_rows):
         yield Finding(
             "immature",
-            f"The range reaches into the last {length}, the monitor's label delay. The labels "
-            "that arrive first may not be typical, so select only mature rows to rely on it.",
+            f"The range reaches into the last {label_delay(result)}, the monitor's label delay. "
+            "The labels that arrive first may not be typical, so leave out `early` to rely on it.",
         )

@@ -7,22 +7,21 @@ from dataclasses import replace
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.answers import checks, options
 from fourfold_server.answers.formulas import Formulas
-from fourfold_server.answers.gates import put_gates
-from fourfold_server.answers.messages import slice_header
+from fourfold_server.answers.messages import put_metric, slice_header
 from fourfold_server.answers.references import References
+from fourfold_server.answers.samples import sample_of
 from fourfold_server.cancellation import stop_if_abandoned
 from fourfold_server.errors import Invalid
 from fourfold_server.metrics.estimate import Undefined
 from fourfold_server.metrics.evaluation import Evaluation, evaluate, resample
 from fourfold_server.metrics.grouped import Weighting
 from fourfold_server.metrics.resampling import Bootstrap
-from fourfold_server.metrics.sample import MetricOptions, Sample
-from fourfold_server.metrics.scores import Stratum
+from fourfold_server.metrics.sample import MetricOptions, Sample, Segments
 from fourfold_server.names import quoted
 from fourfold_server.query.queries import Queries
-from fourfold_server.query.result import SlicedTally
+from fourfold_server.query.result import Result, SlicedTally
 from fourfold_server.tasks.registry import names_of_tasks
-from fourfold_server.tasks.task import Task, put_value
+from fourfold_server.tasks.task import Task
 
 _WEIGHTINGS = {
     pb.GROUP_WEIGHTING_UNSPECIFIED: Weighting.ROWS,
@@ -44,19 +43,22 @@ class Reporter:
         self.options = _options(self.task, request)
         checks.check_composites(request.composites, self.formulas)
         checks.check_gates(request.gates, self.formulas)
-        self._gates = request.gates or monitor.gates
+        self.gates = request.gates or monitor.gates
         self._references = References(queries, monitor, request)
 
-    def sample(self, rows: SlicedTally, strata: Sequence[Stratum | str] = ()) -> Sample:
-        reference = self._references.of(rows.segments)
-        return Sample(rows.tally, self.options, reference, strata, rows.clash)
+    def sample(self, result: Result, rows: SlicedTally, segments: Segments | None = None) -> Sample:
+        return sample_of(result, rows, self.options, self._references.of(rows.segments), segments)
 
     def evaluate(
-        self, rows: SlicedTally, strata: Sequence[Stratum | str] = (), only: Sequence[str] = ()
+        self,
+        result: Result,
+        rows: SlicedTally,
+        segments: Segments | None = None,
+        only: Sequence[str] = (),
     ) -> Evaluation:
         """The slice's metrics: all of them, or those that the names in `only` need."""
         metrics = self.formulas.metrics_for(only) if only else self.formulas.metrics
-        return evaluate(self.sample(rows, strata), metrics)
+        return evaluate(self.sample(result, rows, segments), metrics)
 
     def message(
         self,
@@ -65,26 +67,25 @@ class Reporter:
         bootstrap: Bootstrap | None = None,
         only: Sequence[str] = (),
     ) -> pb.Slice:
-        """The slice as it is sent. With `only`, it holds those names and no detail."""
+        """The slice as it is sent, but for its gates. With `only`, it holds just those names."""
         stop_if_abandoned()
         if bootstrap:
             resample(evaluation, bootstrap, list(evaluation.by_metric))
-        out, sample = slice_header(rows), evaluation.sample
+        out, sample = slice_header(rows, evaluation.sample), evaluation.sample
         metrics = out.metrics
         if only:
             for name in only:
-                put_value(metrics[name], self.formulas.value(name, evaluation))
+                put_metric(metrics[name], self.formulas.value(name, evaluation))
             return out
         for name, value in evaluation.of_slice().items():
-            put_value(metrics[name], value)
+            put_metric(metrics[name], value)
         for name in self.formulas.composites:
-            put_value(metrics[name], self.formulas.value(name, evaluation))
+            put_metric(metrics[name], self.formulas.value(name, evaluation))
         of_classes = evaluation.of_classes()
         for number, class_name in enumerate(self.options.classes):
             metrics = out.classes.add(name=class_name).metrics
             for name, each in of_classes.items():
-                put_value(metrics[name], each[number])
-        put_gates(out, self._gates, self.formulas, evaluation)
+                put_metric(metrics[name], each[number])
         with suppress(Undefined):
             self.task.put_details(out, sample)
         return out
@@ -99,7 +100,7 @@ def _options(task: Task, request: pb.GetReportRequest) -> MetricOptions:
             name = quoted(monitor.name)
             raise Invalid(f"`{option}` is for {owners} monitors, and {name} is a {task.name} one")
     if request.HasField("costs"):
-        chosen = replace(chosen, costs=options.outcome_costs(request.costs))
+        chosen = replace(chosen, costs=options.requested_costs(request.costs, monitor))
     if request.HasField("cost_matrix") and monitor.classes:
         costs = options.matrix_costs(request.cost_matrix, monitor)
         chosen = replace(chosen, costs=costs, costs_are_declared=costs == chosen.costs)
@@ -107,7 +108,7 @@ def _options(task: Task, request: pb.GetReportRequest) -> MetricOptions:
     decays = request.selection.HasField("half_life") or request.selection.log_decay
     return replace(
         chosen,
-        threshold=options.threshold_of(request),
+        threshold=options.threshold_of(request, monitor),
         beta=options.beta_of(request),
         group_weighting=Weighting.RECENCY if decays and weighting is Weighting.EQUAL else weighting,
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.metrics.findings import Finding
@@ -13,7 +14,11 @@ from fourfold_server.tasks.settings import version_key
 
 
 def of_one_version(
-    queries: Queries, selection: pb.Selection, by: Sequence[str] = (), pool: bool = False
+    queries: Queries,
+    selection: pb.Selection,
+    by: Sequence[str] = (),
+    pool: bool = False,
+    lagged: bool = False,
 ) -> tuple[Result, str | None]:
     """The rows that a threshold or a curve is for, and the name of their version if they have one.
 
@@ -21,8 +26,11 @@ def of_one_version(
     if it were selected. Slices by the version key keep every version.
     """
     serving = None if pool else queries.version_in_service(selection)
+    if serving is None and lagged:  # The window may have no rows but its mature ones.
+        serving = queries.version_in_service(pb.Selection(monitor=selection.monitor))
+    select = partial(queries.select, lagged=lagged)
     if serving is None:
-        result = queries.select(selection, by)
+        result = select(selection, by)
         version = selected_version(result.monitor, selection)
         if version is None and not pool and result.total.tally.predictions:
             version = next(iter(result.versions), None)  # The monitor has no other.
@@ -30,9 +38,9 @@ def of_one_version(
     narrow = pb.Selection(version=serving)
     narrow.MergeFrom(selection)
     if by and version_key(queries.monitor(selection.monitor)) in by:
-        result = replace(queries.select(selection, by), total=queries.select(narrow).total)
+        result = replace(select(selection, by), total=select(narrow).total)
     else:
-        result = queries.select(narrow, by)
+        result = select(narrow, by)
     return result, serving or None
 
 

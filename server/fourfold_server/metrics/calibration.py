@@ -11,9 +11,15 @@ from fourfold_server.tally.histogram import Histogram
 from fourfold_server.tally.table import Array, Floats
 
 TENTHS = np.arange(1, 10) / 10
-NOT_PROBABILITIES = "scores leave [0, 1], so they are not probabilities"
 
 _CLIP = np.finfo(float).eps  # As in scikit-learn: a certain mistake costs 36, not infinity.
+
+
+def require_probabilities(histogram: Histogram) -> None:
+    if histogram.sign < 0:
+        raise Undefined("lower scores mean positive, so they are not its probabilities")
+    if not histogram.holds_probabilities:
+        raise Undefined("scores leave [0, 1], so they are not probabilities")
 
 
 def middles(histogram: Histogram) -> Floats:
@@ -33,8 +39,7 @@ class Probabilities:
     """A histogram of probabilities, by rising score."""
 
     def __init__(self, histogram: Histogram) -> None:
-        if not histogram.holds_probabilities:
-            raise Undefined(NOT_PROBABILITIES)
+        require_probabilities(histogram)
         weight = histogram.sums.weight
         self.exact = histogram.coarseness == 0
         self.positives, self.negatives = weight[POSITIVE], weight[NEGATIVE]

@@ -7,10 +7,11 @@ import numpy as np
 
 from fourfold_server.metrics import calibration, confusion, costs, drift, estimate
 from fourfold_server.metrics.confusion import WEIGHT, Confusion
-from fourfold_server.metrics.estimate import Estimate, Span, Undefined
+from fourfold_server.metrics.estimate import Estimate, NotApplicable, Span, Undefined
 from fourfold_server.metrics.metric import (
     NOT_NEGATIVE,
     SIGNED_UNIT,
+    Among,
     Compute,
     Direction,
     Metric,
@@ -20,6 +21,7 @@ from fourfold_server.metrics.metric import (
 from fourfold_server.metrics.sample import Sample
 
 LOWER, NEITHER = Direction.LOWER, Direction.NEITHER
+DECIDED, EACH_CLASS = Among.DECIDED, Among.EACH_CLASS
 
 _class_rate = partial(Metric, per_class=True, of_positive_class=True)
 _class_count = partial(count_metric, per_class=True, of_positive_class=True)
@@ -56,9 +58,15 @@ def _averages(name: str, mean: Callable[[Confusion, bool], Estimate]) -> Iterato
 def _coverage(s: Sample) -> Estimate:
     rows = np.float64(s.tally.predictions)
     share = s.tally.labelled / rows
-    # Every list counts as labelled, so there is no doubt about those.
+    # Lists count as labelled all together, so there is no doubt about those.
     interval = None if s.tally.lists.rows else lambda: estimate.wilson(share, rows)
-    return Estimate(share, "there are no rows", interval)
+    return Estimate(share, "there are no rows", interval, rows=lambda: rows)
+
+
+def _abstain_rate(s: Sample) -> Estimate:
+    if not (s.options.abstains or s.tally.decisions.abstained.any()):
+        raise NotApplicable("the monitor declares no `abstain`")
+    return confusion.abstain_rate(s.confusion)
 
 
 def class_psi(s: Sample) -> Estimate:
@@ -75,7 +83,7 @@ def _flag_rate_shift(s: Sample) -> Estimate:
     reference = s.reference
     now = confusion.flag_rate(s.confusion)
     try:
-        then = confusion.flag_rate(reference.confusion)
+        then = confusion.flag_rate(reference.all_rows.confusion)
     except Undefined as error:
         raise Undefined(f"in the reference, {error}") from None
 
@@ -94,7 +102,7 @@ DECISIONS = (
     Metric("error_rate", "The share of labelled rows that were decided wrongly.",
            _of_decisions(confusion.error_rate), direction=LOWER),
     Metric("balanced_accuracy", "The mean recall of the classes that have labels.",
-           _of_decisions(confusion.balanced_accuracy)),
+           _of_decisions(confusion.balanced_accuracy), among=EACH_CLASS),
     Metric("majority_baseline", "The accuracy of always predicting the commonest class.",
            lambda s: confusion.majority_baseline(s.truth), direction=NEITHER),
     Metric("mcc", "Matthews correlation between labels and decisions.",
@@ -102,13 +110,13 @@ DECISIONS = (
     Metric("kappa", "Cohen's kappa: agreement of labels and decisions beyond chance.",
            _of_decisions(confusion.kappa), range=SIGNED_UNIT),
     _class_rate("precision", "Of labelled rows predicted as the class, the share that is right.",
-                _of_decisions(confusion.precision)),
+                _of_decisions(confusion.precision), among=DECIDED),
     _class_rate("recall", "Of rows of the class, the share predicted as it.",
-                _of_decisions(confusion.recall)),
+                _of_decisions(confusion.recall), among=EACH_CLASS),
     _class_rate("specificity", "Of other classes' rows, the share not predicted as the class.",
-                _of_decisions(confusion.specificity)),
+                _of_decisions(confusion.specificity), among=EACH_CLASS),
     _class_rate("false_positive_rate", "Of other classes' rows, the share predicted as the class.",
-                _of_decisions(confusion.false_positive_rate), direction=LOWER),
+                _of_decisions(confusion.false_positive_rate), direction=LOWER, among=EACH_CLASS),
     _class_rate("f1", "The harmonic mean of precision and recall.",
                 _of_decisions(confusion.f1)),
     _class_rate("f_beta", "Like F1, with recall mattering beta times as much (2 by default).",
@@ -123,15 +131,15 @@ DECISIONS = (
     *_averages("recall", partial(confusion.mean_of, confusion.recall)),
     *_averages("f1", confusion.mean_f1),
     _class_count("tp", "True positives: rows of the class, predicted as it.",
-                 lambda s: Estimate(s.confusion.tp[WEIGHT])),
+                 lambda s: Estimate(s.confusion.tp[WEIGHT]), among=DECIDED),
     _class_count("fp", "False positives: rows of other classes, predicted as the class.",
-                 lambda s: Estimate(s.confusion.fp[WEIGHT])),
+                 lambda s: Estimate(s.confusion.fp[WEIGHT]), among=DECIDED),
     _class_count("fn", "False negatives: rows of the class, predicted as another.",
                  lambda s: Estimate(s.confusion.fn[WEIGHT])),
     _class_count("tn", "True negatives: rows of other classes, not predicted as the class.",
                  lambda s: Estimate(s.confusion.tn[WEIGHT])),
     count_metric("support", "Rows labelled as the class.",
-                 lambda s: Estimate(s.truth.support[WEIGHT]), per_class=True),
+                 lambda s: Estimate(s.truth.support[WEIGHT]), per_class=True, among=Among.NONE),
 )
 
 CALIBRATION = (
@@ -152,7 +160,9 @@ COSTS = (
 )
 
 COVERAGE = Metric("coverage", "The share of rows that have a label.",
-                  _coverage, needs_labels=False)
+                  _coverage, among=Among.NONE)
+ABSTAIN_RATE = Metric("abstain_rate", "The share of all rows whose decision is no class.",
+                      _abstain_rate, NEITHER, needs_labels=False)
 PSI = Metric("psi", "Population stability index of the scores; multi-class, the classes' largest.",
              _largest_psi, LOWER, NOT_NEGATIVE, needs_labels=False)
 FLAG_RATE_SHIFT = _class_rate("flag_rate_shift", "The flag rate minus that of the reference.",

@@ -34,14 +34,27 @@ def sum_by_class(classes: Array, values: Floats, count: int) -> Floats:
 class Confusion:
     """The true and false positives and negatives of each class against the rest.
 
-    Arrays are indexed [WEIGHT | WEIGHT_SQUARED | ROWS, class].
+    Arrays are indexed [WEIGHT | WEIGHT_SQUARED | ROWS, class]. Rows that abstained are in none.
     """
 
     def __init__(self, decisions: Decisions, classes: int) -> None:
         sums, actual, decided = decisions.sums, decisions.actual, decisions.decided
-        measures = np.array([sums.weight, sums.weight_squared, sums.rows])
+        measures, labelled = (
+            np.array([sums.weight, sums.weight_squared, sums.rows]),
+            decisions.labelled,
+        )
+        self.abstained = measures[..., (abstained := decisions.abstained)].sum(
+            axis=-1, keepdims=True
+        )
+        if abstained.any():
+            actual, decided, labelled = (
+                actual[~abstained],
+                decided[~abstained],
+                labelled[~abstained],
+            )
+            measures = measures[..., ~abstained]
         right = actual == decided
-        wrong = decisions.labelled & ~right
+        wrong = labelled & ~right
         mistakes = measures[..., wrong]
         self.mistakes = actual[wrong], decided[wrong], mistakes
         self.tp = sum_by_class(actual[right], measures[..., right], classes)
@@ -130,7 +143,11 @@ def prevalence(c: Confusion) -> Estimate:
 
 
 def flag_rate(c: Confusion) -> Estimate:
-    return proportion(c.flagged, _rest(c.flagged), "there are no rows")
+    return proportion(c.flagged, _rest(c.flagged) + c.abstained, "there are no rows")
+
+
+def abstain_rate(c: Confusion) -> Estimate:
+    return proportion(c.abstained[..., 0], c.flagged.sum(axis=-1), "there are no rows")
 
 
 def accuracy(c: Confusion) -> Estimate:
@@ -185,7 +202,7 @@ def _shares(c: Confusion) -> Floats:
 
 def cells(decisions: Decisions, classes: int) -> tuple[Array, Array, Floats]:
     """The actual class, decided class and weight of each occupied cell, listed once."""
-    labelled = decisions.labelled
+    labelled = decisions.labelled & ~decisions.abstained
     numbers = decisions.actual[labelled] * classes + decisions.decided[labelled]
     distinct, index = np.unique(numbers, return_inverse=True)
     weights = np.bincount(index, decisions.sums.weight[labelled]).astype(float, copy=False)

@@ -21,33 +21,74 @@ class Costs:
 
     fixed: Floats
     share: Floats | None = None  # Of the row's amount, on top.
+    review: float | None = None  # Of a row that abstained, on top of the right decision's.
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Costs) and all(
             map(np.array_equal, vars(self).values(), vars(other).values())
         )
 
+    def of_entries(self, decisions: Decisions) -> tuple[Floats, Floats | None]:
+        """The fixed cost and the share, for each entry of labelled decisions."""
+        actual, abstained = decisions.actual, decisions.abstained
+        cell = actual, np.where(abstained, actual, decisions.decided)
+        fixed = self.fixed[cell] + abstained * (self.review or 0)
+        return fixed, None if self.share is None else self.share[cell]
+
+    def of_two_thresholds(self) -> tuple["Costs", "Costs"]:
+        """Costs for the threshold that flags and the one that reviews, which add up to the whole.
+
+        The second reviews every row that reaches it, and the first adds what flagging changes.
+        """
+
+        def split(matrix: Floats, extra: float) -> tuple[Floats, Floats]:
+            (passed, flagged), reviewed = matrix.T, matrix.diagonal() + extra
+            return np.c_[[0, 0], flagged - reviewed], np.c_[passed, reviewed]
+
+        fixed = split(self.fixed, np.nan if self.review is None else self.review)
+        share = (None, None) if self.share is None else split(self.share, 0)
+        return Costs(fixed[0], share[0]), Costs(fixed[1], share[1])
+
+
+def _priced(decisions: Decisions, costs: Costs) -> Decisions:
+    """The labelled rows. Those that abstained have a cost only if a review has."""
+    return decisions.take(decisions.labelled & (~decisions.abstained | (costs.review is not None)))
+
+
+def share_without_amounts(decisions: Decisions, shares: Floats | None) -> float:
+    """The share of labelled rows that have no amount, in the class that needs one and lacks most.
+
+    `shares` are the costs' shares of the amount, with a line for each class.
+    """
+    if shares is None:
+        return 0.0
+    kept = decisions.take(decisions.labelled)
+    measures = np.array([kept.sums.rows, kept.sums["without_amount"], kept.sums.amount])
+    rows, lacking, amount = sum_by_class(kept.actual, measures, len(shares))
+    needed = shares.any(axis=1) & (rows > 0)
+    return float(np.where(amount > 0, lacking / rows, 1)[needed].max(initial=0))
+
 
 def by_class(decisions: Decisions, costs: Costs) -> Floats:
     """The cost of the labelled rows of each actual class."""
-    labelled = decisions.labelled
-    cell = decisions.actual[labelled], decisions.decided[labelled]
-    spent = decisions.sums.weight[..., labelled] * costs.fixed[cell]
-    if costs.share is not None:
-        spent += decisions.sums.amount[..., labelled] * costs.share[cell]
-    return sum_by_class(cell[0], spent, len(costs.fixed))
+    priced = _priced(decisions, costs)
+    fixed, share = costs.of_entries(priced)
+    spent = priced.sums.weight * fixed
+    if share is not None:
+        spent += priced.sums.amount * share
+    return sum_by_class(priced.actual, spent, len(costs.fixed))
 
 
 def total(decisions: Decisions, costs: Costs) -> Estimate:
     """The total cost of the decisions on labelled rows."""
-    any_labels = decisions.sums.rows[..., decisions.labelled].any()
+    any_labels = _priced(decisions, costs).sums.rows.any()
     spent = by_class(decisions, costs).sum(axis=-1) * (1 if any_labels else np.nan)
-    return Estimate(spent, interval=lambda: _interval(decisions, costs, spent))
+    return Estimate(spent, interval=lambda: _interval(_priced(decisions, costs), costs, spent))
 
 
 def expected(decisions: Decisions, costs: Costs) -> Estimate:
     """The mean cost of a labelled row."""
-    weight = decisions.sums.weight[..., decisions.labelled].sum(axis=-1)
+    weight = _priced(decisions, costs).sums.weight.sum(axis=-1)
     return total(decisions, costs).mapped(lambda spent: spent / weight)
 
 
@@ -57,14 +98,14 @@ def _interval(decisions: Decisions, costs: Costs, spent: float) -> Span:
     A few dear mistakes make most of a cost, so it can be further above its value than below. As in
     Wilson's interval, the variance is taken to move with the total, by the typical such step.
     """
-    kept = decisions.take(decisions.labelled & (decisions.sums.weight > 0))
-    sums, cell = kept.sums, (kept.actual, kept.decided)
+    kept = decisions.take(decisions.sums.weight > 0)
+    sums = kept.sums
     weight, squares = sums.weight, sums.weight_squared
     mean = spent / weight.sum()
-    prices, spread = costs.fixed[cell], np.zeros(len(weight))
-    if costs.share is not None:
-        prices = prices + costs.share[cell] * sums.amount / weight
-        spread = costs.share[cell] ** 2 * amount_spread(sums)
+    (prices, share), spread = costs.of_entries(kept), np.zeros(len(weight))
+    if share is not None:
+        prices = prices + share * sums.amount / weight
+        spread = share**2 * amount_spread(sums)
     excess = prices - mean
     variances = squares * excess**2 + spread
     variance = variances.sum()

@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fourfold_server.metrics.calibration import NOT_PROBABILITIES, TENTHS, middles
+from fourfold_server.metrics.calibration import TENTHS, middles, require_probabilities
+from fourfold_server.metrics.decided import exact_threshold
 from fourfold_server.metrics.estimate import NO_LABELS, ROUNDING, Undefined
+from fourfold_server.metrics.hidden import Gap
 from fourfold_server.metrics.points import Points
 from fourfold_server.metrics.scores import NO_POSITIVES, ONE_CLASS, running_sum
 from fourfold_server.store_format import NEGATIVE, POSITIVE, UNLABELLED
@@ -27,6 +29,9 @@ class Band(NamedTuple):
     positive_rate: float
     lift: float = np.nan
     gain: float = np.nan
+    share: float = np.nan
+    approval_rate: float = np.nan
+    bad_rate: float = np.nan
 
 
 def thinned(count: int, *axes: Floats) -> Array:
@@ -81,6 +86,7 @@ def cost_curve(points: Points, cost: Floats | None, best: int, count: int) -> Ar
 
 def distribution(histogram: Histogram, count: int) -> list[Band]:
     """The rows in bands of equal width, from the lowest score to the highest."""
+    histogram = histogram.as_sent
     low, high = histogram.edges[0], histogram.upper_limits[-1]
     share = np.linspace(0, 1, min(count, DISTRIBUTION_BANDS) + 1)
     limits = np.unique((low * (1 - share) + high * share).clip(low, high))
@@ -89,8 +95,7 @@ def distribution(histogram: Histogram, count: int) -> list[Band]:
 
 def reliability(histogram: Histogram) -> list[Band]:
     """The bands of a reliability diagram: each tenth of [0, 1] that has labelled rows."""
-    if not histogram.holds_probabilities:
-        raise Undefined(NOT_PROBABILITIES)
+    require_probabilities(histogram)
     bands = _between(histogram, np.r_[0, TENTHS, 1])
     if not (labelled := [band for band in bands if band.positives + band.negatives]):
         raise Undefined(NO_LABELS)
@@ -119,6 +124,32 @@ def deciles(histogram: Histogram) -> list[Band]:
     ]
 
 
+def score_bands(
+    histogram: Histogram, all_rows: Histogram, cuts: Floats, gap: Gap | None
+) -> list[Band]:
+    """The bands between chosen scores, with what a cut-off just after each would approve.
+
+    Shares are those of `all_rows`. No rate is given that rests on the rows of a `gap`.
+    """
+    exact = np.unique([exact_threshold(all_rows, cut) for cut in cuts])
+    lowest, highest = min(all_rows.edges[0], exact[0]), max(all_rows.upper_limits[-1], exact[-1])
+    limits = np.r_[lowest, exact, highest]
+    bands = _between(histogram, limits)
+    sizes = np.array([b.positives + b.negatives + b.unlabelled for b in _between(all_rows, limits)])
+    positives, negatives = np.cumsum([(b.positives, b.negatives) for b in bands], axis=0).T
+    unknown = np.array([bool(gap and band.unlabelled) for band in bands])
+    bad_rates = np.where(np.cumsum(unknown), np.nan, positives / (positives + negatives))
+    return [
+        band._replace(
+            positive_rate=np.nan if unknown[i] else band.positive_rate,
+            share=sizes[i] / sizes.sum(),
+            approval_rate=sizes[: i + 1].sum() / sizes.sum(),
+            bad_rate=bad_rates[i],
+        )
+        for i, band in enumerate(bands)
+    ]
+
+
 def _between(histogram: Histogram, scores: Floats) -> list[Band]:
     limits = np.r_[0, np.searchsorted(histogram.edges, scores[1:-1]), len(histogram.edges)]
     return _bands(histogram, limits, scores[:-1], scores[1:])
@@ -133,5 +164,6 @@ def _bands(histogram: Histogram, limits: Array, lows: Floats, highs: Floats) -> 
         shares = weight[:2, start:end].sum(axis=0) / labelled
         mean = (shares * scores[start:end]).sum() if labelled else np.nan
         counts = totals[POSITIVE], totals[NEGATIVE], totals[UNLABELLED]
-        bands.append(Band(low, high, *counts, mean, totals[POSITIVE] / labelled))
+        low, high = sorted((histogram.sign * low, histogram.sign * high))
+        bands.append(Band(low, high, *counts, histogram.sign * mean, totals[POSITIVE] / labelled))
     return bands

@@ -1,4 +1,7 @@
-"""Which decisions a slice is judged by: those that were made, or those of a threshold."""
+"""Which decisions a slice is judged by: those that were made, or those of a threshold.
+
+Thresholds here are on the histogram's scale, and so are negated where lower scores mean positive.
+"""
 
 import numpy as np
 
@@ -34,28 +37,39 @@ def at_threshold(histogram: Histogram, threshold: float) -> Decisions:
 
 
 def stand_as_made(tally: Tally) -> bool:
-    """False if some decisions rest on 0.5, and the scores are no probabilities."""
-    by_default = DEFAULT_THRESHOLD in tally.decisions.decided_by
-    return not by_default or tally.histograms[0].holds_probabilities
-
-
-def as_made(tally: Tally, declared: float | None) -> Decisions:
-    """The decisions of the time, or where those do not stand, the declared threshold's."""
-    decisions = tally.decisions
-    if stand_as_made(tally):
-        return decisions
+    """False if some decisions rest on 0.5 for scores outside [0, 1], or run backwards."""
+    by = tally.decisions.decided_by
+    if (by == GIVEN).all():
+        return True
     histogram = tally.histograms[0]
-    if declared is None:
+    by_default = (abs(by) == DEFAULT_THRESHOLD).any()
+    runs_backwards = (by * histogram.sign < 0).any()
+    return not runs_backwards and (not by_default or histogram.as_sent.holds_probabilities)
+
+
+def in_force(histogram: Histogram, declared: float | None) -> float:
+    """The declared threshold, or else the default one if it means anything."""
+    if declared is None and not histogram.as_sent.holds_probabilities:
         raise Undefined(
             "scores leave [0, 1], so the default threshold of 0.5 means nothing; "
             "declare a threshold on the monitor, or pass one"
         )
-    if GIVEN in decisions.decided_by or exact_threshold(histogram, declared) != declared:
+    return histogram.sign * 0.5 if declared is None else declared
+
+
+def as_made(tally: Tally, declared: float | None) -> Decisions:
+    """The decisions of the time, or where those do not stand, the present threshold's."""
+    decisions = tally.decisions
+    if stand_as_made(tally):
+        return decisions
+    histogram = tally.histograms[0]
+    threshold = in_force(histogram, declared)
+    if GIVEN in decisions.decided_by or exact_threshold(histogram, threshold) != threshold:
         raise Undefined(
-            f"some rows arrived before the threshold {declared:g} was declared, and cannot be "
-            "decided by it exactly; pass a threshold, or select later rows"
+            f"some rows arrived before the threshold {histogram.sign * threshold:g} was declared, "
+            "and cannot be decided by it exactly; pass a threshold, or select later rows"
         )
-    return at_threshold(histogram, declared)
+    return at_threshold(histogram, threshold)
 
 
 def in_use(
@@ -77,9 +91,7 @@ def in_use(
     deciders = set(decisions.decided_by.tolist())
     if deciders == {GIVEN} and not unscored:
         return decisions, None
-    if declared is None and not histogram.holds_probabilities:
-        raise Undefined("no threshold is declared")
-    threshold = 0.5 if declared is None else declared
+    threshold = in_force(histogram, declared)
     if deciders <= {GIVEN, declared_number} and not unscored:
         return decisions, None if GIVEN in deciders else threshold
     return at_threshold(histogram, threshold), exact_threshold(histogram, threshold)

@@ -9,7 +9,6 @@ from fourfold_server.metrics.estimate import Estimate, Number, Undefined, dot
 from fourfold_server.metrics.resampling import Draw
 from fourfold_server.metrics.scores import Scores, joined, running_sum
 from fourfold_server.store_format import NEGATIVE, POSITIVE
-from fourfold_server.tally.bins import bin_numbers, lower_edges
 from fourfold_server.tally.histogram import Histogram
 from fourfold_server.tally.table import Floats, Sums
 
@@ -33,7 +32,7 @@ class Bands:
     def of(cls, current: Histogram, reference: Histogram, cuts: Floats) -> "Bands":
         # Cuts on edges of the coarser bins split no bin of either histogram.
         coarseness = max(current.coarseness, reference.coarseness)
-        cuts = np.unique(lower_edges(bin_numbers(cuts, coarseness), coarseness))
+        cuts = np.unique(reference.snapped(cuts, coarseness))
         return cls(_banded(current, cuts), _banded(reference, cuts))
 
     def resampled(self, draw: Draw) -> "Bands":

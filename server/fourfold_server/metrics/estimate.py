@@ -14,6 +14,9 @@ Span = tuple[Number, Number]
 Z95 = NormalDist().inv_cdf(0.975)
 ROUNDING = 1e-12  # More than summing in another order can move a value, as a share of it.
 NO_LABELS = "no rows have labels"
+# With one to three rows on a side, Wilson's interval covers as little as 84%. Its end there is
+# moved to the one-sided Poisson bound (Brown, Cai and DasGupta, 2001), which is this share of it.
+_FEW_ROWS, _NEARER_ZERO = (1, 2, 3, 4), (0.29, 0.64, 0.79, 1)
 
 
 class Undefined(Exception):
@@ -102,7 +105,13 @@ def weighted_wilson(yes: Floats, no: Floats, z: float = Z95) -> Span:
     share = yes_weight / total
     row_weight = yes_squares / yes_weight * (1 - share) + no_squares / no_weight * share
     row_weight = np.where(row_weight > 0, row_weight, (yes_squares + no_squares) / total)
-    return wilson(share, total / row_weight, z)
+    rows = total / row_weight
+    low, high = wilson(share, rows, z)
+    few_yes, few_no = share * rows, rows - share * rows
+    if z == Z95 and (np.fmin(few_yes, few_no) < _FEW_ROWS[-1]).any():
+        low = low * np.interp(few_yes, _FEW_ROWS, _NEARER_ZERO)
+        high = 1 - (1 - high) * np.interp(few_no, _FEW_ROWS, _NEARER_ZERO)
+    return low, high
 
 
 def proportion(yes: Floats, no: Floats, undefined: str = NO_LABELS) -> Estimate:
@@ -118,6 +127,11 @@ def proportion(yes: Floats, no: Floats, undefined: str = NO_LABELS) -> Estimate:
     return Estimate(
         share, undefined, lambda: weighted_wilson(yes, no), rows=lambda: yes_rows + no_rows
     )
+
+
+def widening(comparisons: float) -> float:
+    """How much wider an interval must be, to mislead no more often in so many (Bonferroni)."""
+    return NormalDist().inv_cdf(1 - 0.025 / comparisons) / Z95
 
 
 def normal_interval(value: Number, variance: Number) -> Span:

@@ -20,7 +20,7 @@ from fourfold_server.metrics.estimate import (
     Undefined,
 )
 from fourfold_server.metrics.memo import remembered
-from fourfold_server.metrics.metric import ANY_NUMBER, Compute, Metric
+from fourfold_server.metrics.metric import ANY_NUMBER, Among, Compute, Metric
 from fourfold_server.metrics.resampling import Bootstrap, cells, reach
 from fourfold_server.metrics.sample import Merged, Resampled, Sample
 from fourfold_server.metrics.scores import SHARED_ROWS
@@ -37,6 +37,7 @@ class MetricValue(NamedTuple):
     bounds: Interval | None = None
     undefined: str = ""
     applies: bool = True
+    mature_only: bool = False  # It leaves out rows whose labels are still due.
 
 
 class Term(NamedTuple):
@@ -78,10 +79,10 @@ class Evaluation:
 
         def rows(term: Term) -> float:
             with suppress(Undefined):
-                if count := term.metric.compute(self.sample).rows:
+                if count := term.metric.compute(_rows_for(term.metric, self.sample)).rows:
                     return _floats(np.float64(count()))[term.of_class or 0]
             if not term.metric.needs_labels:
-                return self.sample.tally.predictions
+                return self.sample.all_rows.tally.predictions
             if term.of_class is None:
                 return self.sample.tally.labelled
             return float(self.sample.truth.support[ROWS, term.of_class])
@@ -93,7 +94,7 @@ class Evaluation:
         parts = [(self[term], weight) for term, weight in formula.items()]
         if len(parts) == 1 and parts[0][1] == 1:
             return parts[0][0]
-        value = 0.0
+        value, mature_only = 0.0, any(part.mature_only for part, _ in parts)
         for term, (part, weight) in zip(formula, parts, strict=True):
             if part.value is None:
                 return MetricValue(None, undefined=f"{term.metric.name}: {part.undefined}")
@@ -103,7 +104,7 @@ class Evaluation:
         bounds = None
         if any(part.bounds for part, _ in parts):
             bounds = _add((r.bounds or (r.value or 0.0,) * 2, w) for r, w in parts)
-        return MetricValue(value, interval, bounds)
+        return MetricValue(value, interval, bounds, mature_only=mature_only)
 
     def _joint_interval(self, formula: Formula, value: float) -> Interval | None:
         """A sum's bootstrap interval, if its terms are all metrics of decisions.
@@ -111,6 +112,8 @@ class Evaluation:
         Only those are drawn from the same resampled rows.
         """
         if not all(t.metric in self.resamples and t.metric in catalogue.DECISIONS for t in formula):
+            return None
+        if len({_rows_for(term.metric, self.sample) for term in formula}) > 1:
             return None
         errors = sum(w * self.resamples[t.metric][:, t.of_class or 0] for t, w in formula.items())
         low, high = reach(np.asarray(errors))
@@ -121,14 +124,21 @@ def evaluate(sample: Sample, metrics: Iterable[Metric], spans: bool = True) -> E
     """These metrics and, with `spans`, their bounds and default intervals."""
     evaluation = Evaluation(sample)
     # By function, because some metrics are others under another name.
-    known: dict[Compute, list[MetricValue]]
-    known = remembered(sample.tally, (evaluate, spans), sample.cache_key, dict)
+    known: dict[bool, dict[Compute, list[MetricValue]]] = {}
     for metric in metrics:
-        if metric.compute not in known:
+        rows, kind = _rows_for(metric, sample), metric.needs_labels
+        if kind not in known:
+            known[kind] = remembered(rows.tally, (evaluate, spans, kind), rows.cache_key, dict)
+        if metric.compute not in known[kind]:
             stop_if_abandoned()
-            known[metric.compute] = _evaluate_one(metric, sample, spans)
-        evaluation.by_metric[metric] = known[metric.compute]
+            values = _evaluate_one(metric, rows, spans)
+            known[kind][metric.compute] = _as_labels_allow(values, metric, rows) if kind else values
+        evaluation.by_metric[metric] = known[kind][metric.compute]
     return evaluation
+
+
+def _rows_for(metric: Metric, sample: Sample) -> Sample:
+    return sample if metric.needs_labels else sample.all_rows
 
 
 def _evaluate_one(metric: Metric, sample: Sample, spans: bool) -> list[MetricValue]:
@@ -139,7 +149,34 @@ def _evaluate_one(metric: Metric, sample: Sample, spans: bool) -> list[MetricVal
         return [absent] * (len(sample.options.classes) if metric.per_class else 1)
     if not spans:
         estimate = Estimate(estimate.value, estimate.undefined)
+    elif estimate.interval and metric.among is not Among.NONE and sample.alternatives:
+        others = (metric.compute(other).interval for other in sample.alternatives)
+        lows, highs = zip(estimate.interval(), *(span() for span in others if span), strict=True)
+        estimate = estimate._replace(interval=lambda: (np.fmin.reduce(lows), np.fmax.reduce(highs)))
     return metric_values(estimate, metric.range)
+
+
+def _as_labels_allow(
+    values: list[MetricValue], metric: Metric, sample: Sample
+) -> list[MetricValue]:
+    """A metric of labels, undefined where those are not yet due or are no fair sample."""
+    blind = sample.blind
+    if not (blind or sample.due) or not values[0].applies:
+        return values
+
+    def allowed(of_class: int, value: MetricValue) -> MetricValue:
+        if sample.due and not sample.tally.predictions:
+            return MetricValue(None, undefined=sample.due)
+        if (
+            blind is None
+            or metric.among is Among.NONE
+            or (metric.among is Among.DECIDED and of_class in blind.observed_decisions)
+            or (metric.among is Among.EACH_CLASS and blind.classes_are_fair)
+        ):
+            return value
+        return MetricValue(None, undefined=blind.reason)
+
+    return [allowed(*pair)._replace(mature_only=bool(sample.due)) for pair in enumerate(values)]
 
 
 def metric_values(estimate: Estimate, limits: Interval = ANY_NUMBER) -> list[MetricValue]:
@@ -167,10 +204,18 @@ def metric_values(estimate: Estimate, limits: Interval = ANY_NUMBER) -> list[Met
 
 def resample(evaluation: Evaluation, bootstrap: Bootstrap, metrics: Collection[Metric]) -> None:
     """Give these metrics bootstrap intervals, where resampling the counts can tell their error."""
-    sample = evaluation.sample
+    for sample in dict.fromkeys([evaluation.sample, evaluation.sample.all_rows]):
+        own = [metric for metric in metrics if _rows_for(metric, evaluation.sample) is sample]
+        if own := [metric for metric in own if _can_resample(metric, evaluation)]:
+            _resample(evaluation, sample, bootstrap, own)
+
+
+def _resample(
+    evaluation: Evaluation, sample: Sample, bootstrap: Bootstrap, metrics: Collection[Metric]
+) -> None:
     merged = Merged(sample)
-    # Merging bins moves a metric a little, so errors are result from the merged value.
-    centres = {m: m.compute(merged).value for m in metrics if _can_resample(m, evaluation)}
+    # Merging bins moves a metric a little, so errors are taken from the merged value.
+    centres = {m: m.compute(merged).value for m in metrics}
     errors: dict[Metric, list[Floats]] = {metric: [] for metric in centres}
     for draw in bootstrap.draws(cells(sample.tally)):
         resampled = Resampled(merged, draw)
@@ -181,19 +226,25 @@ def resample(evaluation: Evaluation, bootstrap: Bootstrap, metrics: Collection[M
     for metric in [metric for metric, parts in errors.items() if parts]:
         drawn = evaluation.resamples[metric] = np.concatenate(errors.pop(metric))
         if metric.joins_classes and len(sample.tally.histograms) > 1:
+            if evaluation.by_metric[metric][0].interval:  # Its own knows more of the shared rows.
+                continue
             drawn *= math.sqrt(SHARED_ROWS)
+        keep = metric.keeps_interval or bool(sample.alternatives)
         pairs = zip(evaluation.by_metric[metric], _pairs(reach(drawn, metric.bias)), strict=True)
-        evaluation.by_metric[metric] = [_with_errors(*pair, metric) for pair in pairs]
+        evaluation.by_metric[metric] = [_with_errors(*pair, metric, keep) for pair in pairs]
 
 
-def _with_errors(result: MetricValue, errors: Interval, metric: Metric) -> MetricValue:
-    """The result with its bootstrap interval, which ends at these distances from the value."""
+def _with_errors(result: MetricValue, errors: Interval, metric: Metric, keep: bool) -> MetricValue:
+    """The result with its bootstrap interval, which ends at these distances from the value.
+
+    With `keep`, it is no narrower than the interval that the result had.
+    """
     value, (down, up) = result.value, errors
     # Resamples that all agree show only that the rows are few or alike.
     if value is None or not up - down > ROUNDING * abs(value):
         return result
     low, high = value + down, value + up
-    if metric.keeps_interval and result.interval:
+    if keep and result.interval:
         low, high = min(low, result.interval[0]), max(high, result.interval[1])
     return result._replace(interval=_around(value, (low, high), metric.range))
 

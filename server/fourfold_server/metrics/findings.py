@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fourfold_server.metrics.confusion import ROWS, WEIGHT
-from fourfold_server.metrics.estimate import ROUNDING, Z95, weighted_wilson
+from fourfold_server.metrics.estimate import ROUNDING, Z95, weighted_wilson, widening
 from fourfold_server.metrics.evaluation import Evaluation, MetricValue
 from fourfold_server.metrics.sample import Sample
 from fourfold_server.metrics.scores import Scores, running_sum
@@ -20,16 +20,17 @@ AUCS = ("roc_auc", "roc_auc_macro")  # All that is needed of a segment: whicheve
 # significant, so significance alone would bury a report in findings.
 _CHANCE_AUC = 0.5
 _USEFUL_ACCURACY_GAIN = 0.05  # Over the baseline. While it is possible, nothing is said.
+_USEFUL_LIFT = 2  # Of a rarer class's precision over its prevalence.
 _HIDING_F1_GAP = 0.1  # Of weighted over macro F1, from which the first misleads.
 _WEAK_F1_GAP = 0.4  # Of weighted F1 over a class's own, from which the class is named.
 _GOOD_AUC = 0.8  # Reads as a good model,
 _POOR_AVERAGE_PRECISION = 0.35  # although about two flags in three are false.
-_WEAK_AUC_GAP = 0.05  # Of the pooled AUC over a segment's.
-_FEWEST_FOR_DELONG = 10  # Rows of the rarer class. With fewer, the interval is too narrow.
+WEAK_AUC_GAP = 0.05  # Of the pooled AUC over a segment's.
+FEWEST_FOR_DELONG = 10  # Rows of the rarer class. With fewer, the interval is too narrow.
 _PRECISION_RISE = 0.02  # From the top of the ranking to the rows below it.
 _UNSTABLE_AUC_MOVE = 0.02  # As much as often decides between two models.
 # The chance of a false finding from one tail, which is shared among all the comparisons.
-_SEGMENT_RISK, _DEPTH_RISK = 0.025, 0.005
+_DEPTH_RISK = 0.005
 
 _DEPTHS = np.array([0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5])  # Shares of rows.
 _NAMED = 5  # The most classes or segments that one sentence lists.
@@ -48,7 +49,7 @@ class Segment(NamedTuple):
 
     @classmethod
     def of(cls, evaluation: Evaluation) -> "Segment":
-        auc = _auc(evaluation)
+        auc = auc_of(evaluation)
         return cls(auc, np.sort(evaluation.sample.truth.support[ROWS])[-2] if auc.interval else 0)
 
 
@@ -59,7 +60,8 @@ class Figures(NamedTuple):
     sample: Sample
     metrics: Mapping[str, MetricValue]
     auc: MetricValue
-    segments: Mapping[str, Segment]  # The same rows, under a name for each segment.
+    segments: Mapping[str, Segment]  # Some of the same rows, under a name for each segment.
+    segments_seen: int  # How many segments those were picked from.
 
 
 # Gives a sentence if there is something to say. Its name is the finding's code.
@@ -67,16 +69,24 @@ FindingCheck = Callable[[Figures], str | None]
 
 
 def find(
-    checks: Iterable[FindingCheck], evaluation: Evaluation, segments: Mapping[str, Segment]
+    checks: Iterable[FindingCheck],
+    evaluation: Evaluation,
+    segments: Mapping[str, Segment],
+    segments_seen: int,
 ) -> list[Finding]:
     """Run the checks on a slice's metrics, and return what they have to say."""
     figures = Figures(
-        evaluation, evaluation.sample, evaluation.of_slice(), _auc(evaluation), segments
+        evaluation,
+        evaluation.sample,
+        evaluation.of_slice(),
+        auc_of(evaluation),
+        segments,
+        segments_seen,
     )
     return [Finding(check.__name__, text) for check in checks if (text := check(figures))]
 
 
-def _auc(evaluation: Evaluation) -> MetricValue:
+def auc_of(evaluation: Evaluation) -> MetricValue:
     metrics = evaluation.of_slice()
     return next((metrics[name] for name in AUCS if name in metrics), MetricValue(None))
 
@@ -85,9 +95,11 @@ def auc_below_half(figures: Figures) -> str | None:
     auc = figures.auc
     if not auc.interval or auc.interval[1] >= _CHANCE_AUC:
         return None
+    hint = figures.sample.options.positive_class and figures.sample.histograms[0].sign > 0
     return (
         f"ROC-AUC is {auc.value:.3f}, which is worse than chance. "
         "Check whether the scores are for another class, or the labels are swapped."
+        + (" If lower scores mean positive, declare `lower_is_positive`." if hint else "")
     )
 
 
@@ -103,6 +115,13 @@ def no_better_than_baseline(figures: Figures) -> str | None:
         return None
     if sample.tally.labelled < FEW:
         return None
+    # Finding a rare class is worth many false alarms, each of which lowers the accuracy.
+    of_classes = figures.evaluation.of_classes()
+    for precision, prevalence in zip(
+        of_classes["precision"], of_classes["prevalence"], strict=True
+    ):
+        if precision.interval and precision.interval[0] > _USEFUL_LIFT * (prevalence.value or 1):
+            return None
     commonest = sample.options.classes[sample.truth.support[WEIGHT].argmax()]
     return (
         f"Accuracy is {accuracy.value:.4f}, no better than the {baseline:.4f} of always "
@@ -122,7 +141,7 @@ def weak_classes(figures: Figures) -> str | None:
         return None
     return (
         f"Weighted F1 is {weighted:.3f} but macro F1 is {macro:.3f}, so the common classes hide "
-        f"weak ones: {_some([f'{name!r} (F1 {f1:.3f})' for f1, name in sorted(weak)])}."
+        f"weak ones: {some([f'{name!r} (F1 {f1:.3f})' for f1, name in sorted(weak)])}."
     )
 
 
@@ -141,19 +160,18 @@ def poor_precision_recall(figures: Figures) -> str | None:
 
 def weak_segment(figures: Figures) -> str | None:
     pooled, segments = figures.auc, figures.segments
-    if pooled.value is None or len(segments) < 2:
+    if pooled.value is None or figures.segments_seen < 2:
         return None
     # The more segments there are, the further one must fall to be more than chance (Bonferroni).
-    widening = NormalDist().inv_cdf(1 - _SEGMENT_RISK / len(segments)) / Z95
-    weak = []
+    wider, weak = widening(figures.segments_seen), []
     for name, (auc, rarer_rows) in segments.items():
-        if auc.value is not None and auc.interval and rarer_rows >= _FEWEST_FOR_DELONG:
-            at_most = auc.value + widening * (auc.interval[1] - auc.value)
-            if at_most < pooled.value - _WEAK_AUC_GAP:
+        if auc.value is not None and auc.interval and rarer_rows >= FEWEST_FOR_DELONG:
+            at_most = auc.value + wider * (auc.interval[1] - auc.value)
+            if at_most < pooled.value - WEAK_AUC_GAP:
                 weak.append((auc.value, name))
     if not weak:
         return None
-    listed = _some([f"{name} ({value:.3f})" for value, name in sorted(weak)])
+    listed = some([f"{name} ({value:.3f})" for value, name in sorted(weak)])
     return f"The pooled ROC-AUC of {pooled.value:.3f} hides a lower one in {listed}."
 
 
@@ -204,7 +222,7 @@ def unstable_auc(figures: Figures) -> str | None:
 
 def low_coverage(figures: Figures) -> str | None:
     labelled, predictions = figures.sample.tally.labelled, figures.sample.tally.predictions
-    if 2 * labelled >= predictions:
+    if 2 * labelled >= predictions or any(figures.sample.outcomes):
         return None
     return (
         f"Only {labelled:,.0f} of {predictions:,.0f} predictions ({labelled / predictions:.1%}) "
@@ -221,10 +239,10 @@ def few_positives(figures: Figures) -> str | None:
         few = sorted(np.flatnonzero((rows > 0) & (rows < FEW)).tolist(), key=rows.__getitem__)
     if not few:
         return None
-    listed = _some([f"{names[i]!r} ({rows[i]:,.0f})" for i in few])
+    listed = some([f"{names[i]!r} ({rows[i]:,.0f})" for i in few])
     return f"Fewer than {FEW} rows are labelled {listed}, so metrics that rest on them are rough."
 
 
-def _some(items: list[str]) -> str:
+def some(items: list[str]) -> str:
     more = f" and {len(items) - _NAMED:,} more" if len(items) > _NAMED else ""
     return ", ".join(items[:_NAMED]) + more

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from enum import Enum
+from enum import Enum, auto
 from functools import partial
 
 from fourfold_server.metrics.estimate import Estimate
@@ -23,6 +23,15 @@ class Direction(Enum):
     NEITHER = ""
 
 
+class Among(Enum):
+    """The rows that a metric's value for a class is taken among, and so must be a fair sample."""
+
+    ALL = auto()
+    DECIDED = auto()  # Those decided as the class.
+    EACH_CLASS = auto()  # Each class's own, whatever the classes' sizes are.
+    NONE = auto()  # It is about the labels as they came.
+
+
 @dataclass(frozen=True, eq=False)
 class Metric:
     """A named metric: how it is computed, and what reports and gates need to know of it."""
@@ -36,7 +45,9 @@ class Metric:
     is_cost: bool = False
     per_class: bool = False  # `compute` gives a value for each class.
     of_positive_class: bool = False  # A slice shows its positive class's, if any, as its own.
-    needs_labels: bool = True
+    needs_labels: bool = True  # So it is taken of mature rows only.
+    among: Among = Among.ALL
+    of_segments: bool = False  # It sets a report's segments side by side.
     joins_classes: bool = False  # It counts a row in several classes' histograms.
     bias: float = 1.0  # Its upward bias at most, as a multiple of what resamples show.
     keeps_interval: bool = False  # Its own interval allows for outcomes that no resample has.

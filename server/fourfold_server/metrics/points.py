@@ -1,6 +1,6 @@
 """What thresholds do to the rows: the confusion matrix at each of them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -23,6 +23,8 @@ class Points:
     weight: Floats
     amount: Floats
     flag_rate: Floats  # Of all rows, labelled or not.
+    # For a single point at which some rows are reviewed: the point that flags those rows too.
+    or_reviewed: "Points | None" = None
 
     @property
     def tp(self) -> Floats:
@@ -53,19 +55,22 @@ class Points:
         return self.fp / (self.fp + self.tn)
 
     def cost(self, costs: Costs) -> Floats:
+        if self.or_reviewed:
+            of_flag, of_review = costs.of_two_thresholds()
+            return replace(self, or_reviewed=None).cost(of_flag) + self.or_reviewed.cost(of_review)
         total: Floats = np.einsum("ad,ad...->...", costs.fixed, self.weight)
         if costs.share is not None:
             total += np.einsum("ad,ad...->...", costs.share, self.amount)
         return total
 
     def take(self, positions: Sequence[int] | Array) -> "Points":
-        return Points(*(array[..., positions] for array in self._arrays))
+        return _of_arrays(array[..., positions] for array in self._arrays)
 
     def including(self, other: "Points") -> "Points":
         """These points with another, in its place by threshold."""
         place = np.count_nonzero(self.threshold > other.threshold[0])
         pairs = zip(self._arrays, other._arrays, strict=True)
-        return Points(*(np.insert(ours, [place], theirs, axis=-1) for ours, theirs in pairs))
+        return _of_arrays(np.insert(ours, [place], theirs, axis=-1) for ours, theirs in pairs)
 
     def at_prevalence(self, prevalence: float | None) -> "Points":
         """With the classes reweighed, keeping the total. Rows of no known class drop out."""
@@ -76,11 +81,17 @@ class Points:
         factor = np.array([(1 - prevalence) * total / negatives, prevalence * total / positives])
         weight = self.weight * factor
         flag_rate = weight[:, 1].sum(axis=0) / weight.sum(axis=(0, 1))
-        return replace(self, weight=weight, amount=self.amount * factor, flag_rate=flag_rate)
+        reviewed = self.or_reviewed and self.or_reviewed.at_prevalence(prevalence)
+        return Points(self.threshold, weight, self.amount * factor, flag_rate, reviewed)
 
     @property
     def _arrays(self) -> tuple[Floats, ...]:
         return self.threshold, self.weight, self.amount, self.flag_rate
+
+
+def _of_arrays(arrays: Iterable[Floats]) -> Points:
+    threshold, weight, amount, flag_rate = arrays
+    return Points(threshold, weight, amount, flag_rate)
 
 
 def sweep(histogram: Histogram, top: float | None = None) -> Points:
@@ -111,9 +122,29 @@ def sweep(histogram: Histogram, top: float | None = None) -> Points:
     return points if np.isfinite(above) else points.take(np.arange(1, len(points.threshold)))
 
 
+def with_flag_rates_of(points: Points, histogram: Histogram) -> Points:
+    """The points with the share of other rows that each flags. A bin that is split counts whole."""
+    above = running_sum(histogram.sums.weight.sum(axis=0)[::-1])[::-1]
+    first = np.minimum(
+        np.searchsorted(histogram.edges, points.threshold),
+        np.searchsorted(histogram.upper_limits, points.threshold, "right"),
+    )
+    reviewed = points.or_reviewed and with_flag_rates_of(points.or_reviewed, histogram)
+    return replace(points, flag_rate=above[first] / above[0], or_reviewed=reviewed)
+
+
 def point_of(decisions: Decisions, positive: int, threshold: float | None) -> Points:
     """The single point of some decisions, with one class against the rest."""
-    flagged, labelled = decisions.decided == positive, decisions.labelled
+    flagged = decisions.decided == positive
+    point = _point(decisions, positive, flagged, threshold)
+    if not decisions.abstained.any():
+        return point
+    reviewed = _point(decisions, positive, flagged | decisions.abstained, None)
+    return replace(point, or_reviewed=reviewed)
+
+
+def _point(decisions: Decisions, positive: int, flagged: Array, threshold: float | None) -> Points:
+    labelled = decisions.labelled
     cell = (2 * (decisions.actual == positive) + flagged)[labelled]
     weight, amount = (
         np.bincount(cell, values[labelled], 4).astype(float).reshape(2, 2, 1)

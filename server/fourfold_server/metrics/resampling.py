@@ -58,7 +58,7 @@ class Draw:
         drawn = self.generator.poisson(rows, (*rows.shape[:-2], self.count, rows.shape[-1]))
         if len(sums.arrays) == 1:
             return Sums({"rows": drawn.astype(float)})
-        factor = drawn / np.maximum(rows, 1)
+        factor = drawn / np.where(rows > 0, rows, 1)
         arrays = {name: array[..., None, :] * factor for name, array in sums.arrays.items()}
         if "amount" in arrays:
             # The amounts within a cell are taken to follow a gamma distribution.
@@ -82,7 +82,7 @@ def effective_rows(sums: Sums) -> Floats:
     >>> effective_rows(Sums({"rows": np.array([2.0]), **weights})).tolist()
     [1.6]
     """
-    return np.fmin(np.maximum(sums.weight**2 / sums.weight_squared, 1), sums.rows)
+    return np.fmin(sums.weight**2 / sums.weight_squared, sums.rows)
 
 
 def amount_spread(sums: Sums) -> Floats:

@@ -1,21 +1,29 @@
 """A tally with the options that it is read under, and the sums that its metrics share."""
 
 import weakref
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
 
 from fourfold_server.metrics import decided, drift, resampling, scales
 from fourfold_server.metrics.calibration import Probabilities
 from fourfold_server.metrics.confusion import Confusion
-from fourfold_server.metrics.costs import Costs
+from fourfold_server.metrics.costs import Costs, share_without_amounts
 from fourfold_server.metrics.estimate import NotApplicable, Undefined
 from fourfold_server.metrics.grouped import GroupedAuc, Weighting, grouped_auc
+from fourfold_server.metrics.label_bias import Blind
 from fourfold_server.metrics.memo import remembered
+from fourfold_server.metrics.outcomes import Observation, Outcomes
 from fourfold_server.metrics.scores import Scores, Stratum
 from fourfold_server.tally.decisions import Decisions
 from fourfold_server.tally.histogram import Histogram
+from fourfold_server.tally.table import Floats
 from fourfold_server.tally.tally import Tally
+
+T = TypeVar("T")
 
 DEFAULT_BETA = 2.0
 
@@ -27,12 +35,24 @@ class MetricOptions:
     classes: tuple[str, ...] = ()
     positive_class: int | None = None  # Of two, where the one score is for it.
     cutoffs: tuple[int, ...] = ()
+    # Thresholds are on the histograms' scale, and so are negated where lower scores mean positive.
     declared_threshold: float | None = None
     threshold: float | None = None  # Decides every row anew.
     beta: float = DEFAULT_BETA
     costs: Costs | None = None
     costs_are_declared: bool = True  # So the tally's cheapest decisions were made by them.
     group_weighting: Weighting = Weighting.ROWS
+    abstains: bool = False
+    observation: Observation = Observation()  # noqa: RUF009
+
+
+@dataclass
+class Segments:
+    """What a total's metrics need to know of its segments. A text says why one lacks it."""
+
+    strata: list[Stratum | str] = field(default_factory=list)
+    # By metric, and for each class: the rate, the ends of its interval, and its rows.
+    rates: dict[str, list[Floats | str]] = field(default_factory=dict)
 
 
 class Sample:
@@ -47,34 +67,62 @@ class Sample:
         tally: Tally,
         options: MetricOptions,
         reference: "Sample | str | None" = None,  # Or why the reference cannot be read.
-        strata: Sequence[Stratum | str] = (),  # The same rows by segment, from `as_strata`.
+        segments: Segments | None = None,
         clash: str = "",  # Why the scores cannot be pooled, if their versions' scales differ.
+        outcomes: Outcomes = Outcomes(),  # noqa: B008
+        all_rows: "Sample | None" = None,  # For metrics that need no labels, if they have others.
+        due: str = "",  # If only the mature rows are here: why, should there be none.
     ) -> None:
         self.tally, self.options, self.clash = tally, options, clash
-        self._reference, self._strata = reference, strata
+        self.outcomes, self.due, self._all_rows = outcomes, due, all_rows
+        self._reference, self._segments = reference, segments
+        # The tally with any hidden outcomes estimated.
+        self.completed = outcomes.estimates.tally if outcomes.estimates else tally
+
+    @property
+    def all_rows(self) -> "Sample":
+        return self._all_rows or self
 
     @property
     def cache_key(self) -> tuple[object, ...]:
         """All that metrics depend on besides the tally."""
         reference: object = self._reference
         if isinstance(reference, Sample):
-            reference = weakref.ref(reference.tally), reference.options, reference.clash
-        return self.options, self.clash, reference, object() if self._strata else None
+            sides = reference, reference.all_rows
+            reference = [(weakref.ref(side.tally), side.cache_key) for side in sides]
+        segments = object() if self._segments else None
+        return self.options, self.clash, self.outcomes.blind, self.due, reference, segments
+
+    @cached_property
+    def alternatives(self) -> list["Sample"]:
+        """The same rows under other plausible estimates of their hidden outcomes."""
+        tallies = self.outcomes.estimates.alternatives if self.outcomes.estimates else ()
+        return [Sample(each, self.options, self._reference, self._segments) for each in tallies]
+
+    @cached_property
+    def blind(self) -> Blind | None:
+        """Why most metrics of labels are undefined, if they are."""
+        blind, gap, threshold = self.outcomes.blind, self.outcomes.gap, self.options.threshold
+        if blind is None or threshold is None:
+            return blind
+        sides = (gap.low >= threshold, gap.high < threshold) if gap else ()
+        return blind._replace(observed_decisions=frozenset(np.flatnonzero(sides).tolist()))
 
     @cached_property
     def decisions(self) -> Decisions:
         if self.options.threshold is not None or not decided.stand_as_made(self.tally):
             self._require_one_scale()
         if self.options.threshold is not None:
-            return decided.at_threshold(self.tally.histograms[0], self.options.threshold)
-        return decided.as_made(self.tally, self.options.declared_threshold)
+            return decided.at_threshold(self.completed.histograms[0], self.options.threshold)
+        return decided.as_made(self.completed, self.options.declared_threshold)
 
     @property
     def exact_threshold(self) -> float | None:
         """What the threshold that decides every row anew has become, so as to split no bin."""
         if self.options.threshold is None:
             return None
-        return decided.exact_threshold(self.histograms[0], self.options.threshold)
+        histogram = self.histograms[0]
+        return histogram.sign * decided.exact_threshold(histogram, self.options.threshold)
 
     @cached_property
     def confusion(self) -> Confusion:
@@ -83,16 +131,18 @@ class Sample:
     @cached_property
     def truth(self) -> Confusion:
         """The counts for metrics of labels alone, defined even where decisions are not."""
-        try:
-            return self.confusion
-        except Undefined:
-            return Confusion(self._redrawn(self.tally.decisions), len(self.options.classes))
+        decisions = self.completed.decisions
+        with suppress(Undefined):
+            if not decisions.abstained.any():
+                return self.confusion
+        anyhow = replace(decisions, decided=np.zeros_like(decisions.decided))
+        return Confusion(self._redrawn(anyhow), len(self.options.classes))
 
     @cached_property
     def histograms(self) -> tuple[Histogram, ...]:
         if self.tally.histograms and len(self.tally.histograms[0].edges):
             self._require_one_scale()
-            return self.tally.histograms
+            return self.completed.histograms
         raise (NotApplicable if self.tally.predictions else Undefined)(decided.NO_SCORES)
 
     @cached_property
@@ -110,14 +160,18 @@ class Sample:
         Empty if they have no such AUC.
         """
         scored = self.options.positive_class and len(self.tally.histograms[0].edges)
-        return [self.clash or Stratum.of(self.scores)] if scored else []
+        lacking = self.clash or (self.blind and self.blind.reason)
+        return [lacking or Stratum.of(self.scores)] if scored else []
 
     @property
     def strata(self) -> list[Stratum]:
-        for stratum in self._strata:
-            if isinstance(stratum, str):
-                raise Undefined(f"in a segment, {stratum}")
-        return [stratum for stratum in self._strata if isinstance(stratum, Stratum)]
+        return _of_every_segment(self._segments.strata) if self._segments else []
+
+    def segment_rates(self, metric: str) -> Floats:
+        """Indexed [segment, class], and then as in `Segments.rates`."""
+        if not (self._segments and self._segments.rates):
+            raise NotApplicable("it is given for the total of a report by segment")
+        return np.array(_of_every_segment(self._segments.rates[metric]))
 
     @cached_property
     def probabilities(self) -> list[Probabilities]:
@@ -127,6 +181,9 @@ class Sample:
     def costs(self) -> Costs:
         if self.options.costs is None:
             raise NotApplicable("no costs are declared or passed")
+        shares, decisions = self.options.costs.share, self.tally.decisions
+        if not decisions.sums.amount.any() and share_without_amounts(decisions, shares):
+            raise Undefined("the costs are a share of the amount, and no row has one; log `amount`")
         return self.options.costs
 
     @cached_property
@@ -140,6 +197,11 @@ class Sample:
         if not len(self.tally.groups.group) and self.tally.groups.rate == 1:
             raise NotApplicable("no rows have a group")
         self._require_one_scale()
+        observation = self.options.observation
+        if self.outcomes.estimates or (
+            observation.hiding_decision is not None and observation.silent_class is not None
+        ):
+            raise Undefined("hidden outcomes cannot be estimated within a group")
         return remembered(self.tally, GroupedAuc, None, lambda: grouped_auc(self.tally.groups))
 
     @property
@@ -152,28 +214,20 @@ class Sample:
 
     @cached_property
     def decile_bands(self) -> list[drift.Bands]:
-        pairs = zip(self._reference_histograms, self.histograms, strict=True)
+        pairs = zip(_histograms_of(self.reference.all_rows), self.histograms, strict=True)
         return [drift.decile_bands(ours, theirs) for theirs, ours in pairs]
 
     @cached_property
     def calibration_bands(self) -> drift.Bands:
-        reference = self._reference_histograms[0]
+        if blind := self.reference.blind:
+            raise Undefined(f"in the reference, {blind.reason}")
+        reference = _histograms_of(self.reference)[0]
         if scales.ranges_differ(self.histograms[0], reference):
             raise Undefined(
                 "the reference scores on another scale, as only one of the two keeps to [0, 1]; "
                 "choose a reference of the same version"
             )
         return drift.calibration_bands(self.histograms[0], reference)
-
-    @property
-    def _reference_histograms(self) -> tuple[Histogram, ...]:
-        reference = self.reference
-        try:
-            return reference.histograms
-        except Undefined:
-            if reference.clash:
-                raise Undefined(f"in the reference, {reference.clash}") from None
-            raise Undefined("the reference has no rows with scores") from None
 
     def _require_one_scale(self) -> None:
         if self.clash:
@@ -183,11 +237,34 @@ class Sample:
         return decisions
 
 
+def _histograms_of(reference: Sample) -> tuple[Histogram, ...]:
+    try:
+        return reference.histograms
+    except Undefined:
+        if why := reference.clash or (not reference.tally.predictions and reference.due):
+            raise Undefined(f"in the reference, {why}") from None
+        raise Undefined("the reference has no rows with scores") from None
+
+
+def _of_every_segment(parts: list[T | str]) -> list[T]:
+    for part in parts:
+        if isinstance(part, str):
+            raise Undefined(f"in a segment, {part}")
+    return [part for part in parts if not isinstance(part, str)]
+
+
 class Merged(Sample):
     """The same rows in few enough bins to resample quickly."""
 
     def __init__(self, whole: Sample) -> None:
-        super().__init__(whole.tally, whole.options, whole._reference, whole._strata, whole.clash)
+        super().__init__(
+            whole.tally,
+            whole.options,
+            whole._reference,
+            whole._segments,
+            whole.clash,
+            whole.outcomes,
+        )
         self.whole = whole
 
     @cached_property
@@ -224,7 +301,7 @@ class Resampled(Merged):
 
     @property
     def reference(self) -> Sample:
-        return Resampled(Merged(self.whole.reference), self._draw)
+        return Resampled(Merged(self.whole.reference.all_rows), self._draw)
 
     @cached_property
     def decile_bands(self) -> list[drift.Bands]:

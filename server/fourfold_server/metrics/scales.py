@@ -66,6 +66,7 @@ def clash(pooled: Tally, versions: Mapping[str, Tally], classes: Sequence[str]) 
 
 def ranges_differ(one: Histogram, other: Histogram) -> bool:
     """Whether one holds probabilities, while most scores of the other cannot be any."""
+    one, other = one.as_sent, other.as_sent
     if min(_count(one), _count(other)) < _FEWEST_SCORES:
         return False
     if one.holds_probabilities == other.holds_probabilities:
@@ -78,7 +79,7 @@ def ranges_differ(one: Histogram, other: Histogram) -> bool:
 def _other_ranges(pooled: Tally, versions: Mapping[str, Tally]) -> str:
     """The sign that needs no labels."""
     least = _LEAST_SHARE * _count(pooled.histograms[0])
-    scores = {name: tally.histograms[0] for name, tally in versions.items()}
+    scores = {name: tally.histograms[0].as_sent for name, tally in versions.items()}
     scores = {name: each for name, each in scores.items() if _count(each) >= least}
     narrow = next((name for name, each in scores.items() if each.holds_probabilities), None)
     for name, each in scores.items():

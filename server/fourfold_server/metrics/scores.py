@@ -1,13 +1,13 @@
 """Metrics of how well scores put one class above the rest."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from fourfold_server.metrics import estimate
-from fourfold_server.metrics.estimate import ROUNDING, Estimate, Number, Span, dot, wilson
+from fourfold_server.metrics.estimate import ROUNDING, Z95, Estimate, Number, Span, dot, wilson
 from fourfold_server.store_format import NEGATIVE, POSITIVE
 from fourfold_server.tally.histogram import Histogram
 from fourfold_server.tally.table import Array, Floats, Sums
@@ -16,8 +16,8 @@ NO_POSITIVES = "no row with a score is labelled positive"
 ONE_CLASS = "it needs both positive and negative labels among the rows with scores"
 
 # One-against-the-rest curves share their rows, and a histogram does not say how. A pair of rows
-# of two classes enters two of the curves, so an average over classes is given twice the variance
-# that independent curves would have. For two classes that is exact.
+# of two classes enters two of the curves, so an average over classes has at most about twice the
+# variance that independent curves would have. For two classes that is exact.
 SHARED_ROWS = 2.0
 
 # A maximum is biased upward. Resamples show about half of that on average, and least where the
@@ -124,7 +124,7 @@ def running_sum(values: Floats) -> Floats:
 def roc_auc(s: Scores) -> Estimate:
     """The chance that a positive outscores a negative, where a tie counts half.
 
-    The interval is that of DeLong, DeLong and Clarke-Pearson (1988).
+    The interval is `auc_interval`, from the variance of DeLong, DeLong and Clarke-Pearson (1988).
 
     >>> from fourfold_server.tally.table import Table
     >>> rows = Table(4, score=[0.1, 0.4, 0.35, 0.8], outcome=[0, 0, 1, 1])
@@ -133,14 +133,28 @@ def roc_auc(s: Scores) -> Estimate:
     """
 
     def interval() -> Span:
-        variance = sum(s.auc_variances)
-        if variance < ROUNDING**2 and abs(s.auc - 0.5) > 0.25:
-            # DeLong sees no error in a perfect split, however few the rows. An AUC varies no
-            # more than a proportion of the smaller class does.
-            return wilson(np.round(s.auc), s.effective_rows.min())
-        return estimate.normal_interval(s.auc, variance)
+        return auc_interval(s.auc, sum(s.auc_variances), s.effective_rows.min())
 
     return Estimate(s.auc, ONE_CLASS, interval, lambda: _auc_bounds(s), lambda: s.rows.min())
+
+
+def auc_interval(auc: Number, variance: Number, rarer_rows: Number) -> Span:
+    """A score interval with this variance at the estimate, and more of it towards a half.
+
+    A good model's AUC is lowered by a few badly scored rows, which a small sample often lacks, and
+    then its variance is too small as well. So on that side the variance grows as Hanley and McNeil
+    (1982) have it for good models. In large samples this becomes the normal interval.
+
+    >>> np.round(auc_interval(0.98, variance=1e-4, rarer_rows=30), 3).tolist()
+    [0.917, 1.0]
+    """
+    growth, lean = Z95**2 / 2 / rarer_rows, abs(2 * auc - 1)
+    outward = Z95 * np.sqrt(variance)
+    root = np.sqrt((growth * lean) ** 2 + 4 * (1 + growth) * outward**2)
+    inward = np.maximum((growth * lean + root) / (2 + 2 * growth), outward)
+    if outward < ROUNDING and lean > 0.5:  # A perfect split shows no variance at all.
+        return wilson(np.round(auc), rarer_rows)
+    return (auc - inward, auc + outward) if auc > 0.5 else (auc - outward, auc + inward)
 
 
 def _auc_bounds(s: Scores) -> Span:
@@ -189,14 +203,15 @@ def average_precision(s: Scores) -> Estimate:
 
 
 def ks(s: Scores) -> Estimate:
-    """The Kolmogorov-Smirnov statistic: the most that recall exceeds the false positive rate."""
+    """The Kolmogorov-Smirnov statistic: the greatest gap between the two classes' scores."""
 
     def bounds() -> Span:
         if s.exact:
             return value, value
-        return padded(value, (s.recall[1:] - s.false_positive_rate[:-1]).max())
+        gaps = s.recall[1:] - s.false_positive_rate[:-1], s.false_positive_rate[1:] - s.recall[:-1]
+        return padded(value, np.max(gaps))
 
-    value = (s.recall - s.false_positive_rate).max(axis=-1)
+    value = np.abs(s.recall - s.false_positive_rate).max(axis=-1)
     return Estimate(value, ONE_CLASS, bounds=bounds, rows=lambda: s.rows.min())
 
 
@@ -212,40 +227,53 @@ def mean(parts: Sequence[Estimate], weights: Sequence[Number], undefined: str) -
     return Estimate(dot(np.nan_to_num(values), shares), undefined, bounds=bounds)
 
 
-def mean_auc(
-    parts: Sequence[Estimate], weights: Sequence[Number], variances: Callable[[], list[Number]]
-) -> Estimate:
-    """The weighted mean of independent AUCs, with a normal interval from their variances."""
-
-    def interval() -> Span:
-        shares = _shares(np.array([part.value for part in parts]), weights)
-        # A part with a single positive has no variance of its own, so it is given the most.
-        variance = dot(shares**2, np.nan_to_num(variances(), nan=_GREATEST_VARIANCE))
-        return estimate.normal_interval(average.value, variance or np.nan)
-
-    average = mean(parts, weights, ONE_CLASS)
-    return average._replace(interval=interval)
-
-
 class Stratum(NamedTuple):
-    """A segment's AUC, which can be kept without keeping the sums behind it."""
+    """An AUC that is part of a mean, and can be kept without keeping the sums behind it."""
 
     auc: Estimate
-    variance: Number
+    variances: tuple[Number, Number]
+    rarer_rows: Number
     weight: Number
 
     @classmethod
     def of(cls, s: Scores) -> "Stratum":
         bounds = _auc_bounds(s)
-        auc = Estimate(s.auc, bounds=lambda: bounds)
-        return cls(auc, sum(s.auc_variances), s.positive_weight + s.negative_weight)
+        auc, weight = Estimate(s.auc, bounds=lambda: bounds), s.positive_weight + s.negative_weight
+        return cls(auc, s.auc_variances, s.effective_rows.min(), weight)
+
+
+def mean_class_auc(classes: Sequence[Scores], weights: Sequence[Number]) -> Estimate:
+    """The weighted mean of each class's AUC against the rest."""
+
+    def interval() -> Span:
+        # A row that is scored badly for its own class tends to be so for the others too. With two
+        # classes it always is; with more, simulations put the correlation near the Gini.
+        others = max(sum(bool(one.positive_weight) for one in classes) - 1, 1)
+        correlation = 1 / others + (1 - 1 / others) * abs(2 * average.value - 1)
+        return _mean_interval(average, [Stratum.of(one) for one in classes], weights, correlation)
+
+    average = mean([roc_auc(one) for one in classes], weights, ONE_CLASS)
+    return average._replace(interval=interval)
 
 
 def stratified_auc(strata: Sequence[Stratum]) -> Estimate:
     """The mean of the segments' AUCs, weighted by their labelled rows."""
-    aucs, variances, weights = zip(*strata, strict=True)
-    average = mean_auc(aucs, weights, lambda: list(variances))
-    return average._replace(undefined="no segment has both positive and negative labels")
+    aucs, _, _, weights = zip(*strata, strict=True)
+    average = mean(aucs, weights, "no segment has both positive and negative labels")
+    return average._replace(interval=lambda: _mean_interval(average, strata, weights, 0))
+
+
+def _mean_interval(
+    average: Estimate, parts: Sequence[Stratum], weights: Sequence[Number], correlation: float
+) -> Span:
+    """`correlation` is that of the error which the positives bring with that of the negatives."""
+    squares = _shares(np.array([part.auc.value for part in parts]), weights) ** 2
+    # A part with a single positive has no variance of its own, so it is given the most.
+    variances = np.nan_to_num([part.variances for part in parts], nan=_GREATEST_VARIANCE)
+    positives, negatives = squares @ variances
+    variance = positives + negatives + 2 * correlation * np.sqrt(positives * negatives)
+    rarer_rows = 1 / np.nansum(squares / [part.rarer_rows for part in parts])
+    return auc_interval(average.value, variance, rarer_rows)
 
 
 def _shares(values: Floats, weights: Sequence[Number]) -> Floats:

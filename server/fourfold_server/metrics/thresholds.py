@@ -1,103 +1,107 @@
 """Choosing a threshold. Every candidate is the edge of a bin, so its counts are exact."""
 
-from dataclasses import dataclass, replace
-from enum import Enum, auto
+from collections.abc import Iterator
+from copy import copy
+from dataclasses import replace
 
 import numpy as np
 
 from fourfold_server.metrics import resampling
-from fourfold_server.metrics.calibration import NOT_PROBABILITIES
-from fourfold_server.metrics.confusion import f_score
-from fourfold_server.metrics.costs import Costs
-from fourfold_server.metrics.decided import NO_SCORES, exact_threshold
-from fourfold_server.metrics.estimate import Number, Undefined
-from fourfold_server.metrics.points import Points, sweep
+from fourfold_server.metrics.calibration import require_probabilities
+from fourfold_server.metrics.decided import exact_threshold
+from fourfold_server.metrics.estimate import Undefined
+from fourfold_server.metrics.goals import Goal, Rule, choose, shortfall_of
+from fourfold_server.metrics.hidden import Gap
+from fourfold_server.metrics.points import Points, sweep, with_flag_rates_of
 from fourfold_server.metrics.scores import ONE_CLASS, joined
 from fourfold_server.store_format import NEGATIVE, POSITIVE
 from fourfold_server.tally.histogram import Histogram
-from fourfold_server.tally.table import Array, Floats
+from fourfold_server.tally.table import Array, Sums
 
 NEAR = 0.01  # The share of the best cost that counts as no difference.
 # Distances in bins, each 15% more than the last, up to about 15,000.
 _WIDENING_STEPS = np.round(1.15 ** np.arange(70)).astype(np.intp)
-
-
-class Rule(Enum):
-    COST = auto()
-    YOUDEN = auto()
-    F_BETA = auto()
-    BAYES = auto()
-    PREVALENCE = auto()
-    MOST_RECALL = auto()
-    FEWEST_FALSE_POSITIVES = auto()
-
-
-@dataclass(frozen=True)
-class Constraints:
-    min_recall: float | None = None
-    min_precision: float | None = None
-    max_false_positive_rate: float | None = None
-    max_flag_rate: float | None = None
-
-    def given(self) -> dict[str, float]:
-        return {name: limit for name, limit in vars(self).items() if limit is not None}
-
-    def shortfalls(self, points: Points) -> dict[str, Floats]:
-        """By how much each point misses each constraint. Flagging nothing has no precision."""
-        missed = {}
-        for name, limit in self.given().items():
-            side, _, rate = name.partition("_")
-            excess = np.nan_to_num(getattr(points, rate)) - limit
-            missed[name] = np.maximum(excess if side == "max" else -excess, 0)
-        return missed
-
-
-@dataclass(frozen=True)
-class Goal:
-    """What makes a threshold the best: a rule, what the rule needs, and constraints to keep."""
-
-    rule: Rule
-    costs: Costs | None
-    beta: float
-    constraints: Constraints
-    prevalence: float | None
+_QUICK = resampling.Bootstrap(resamples=60, seed=0)  # Enough for a mean or a standard error.
+# Resamples start from a curve that already has a lucky dip, which holds their choice in place. In
+# simulations, they show this share of the luck.
+_LUCK_SHOWN = 0.75
+_CLEAR_ERRORS = 3  # Standard errors. It is more than usual, since the best was picked out.
 
 
 class Candidates:
     """Every threshold whose counts are known, from one that flags nothing downward."""
 
     def __init__(
-        self, histogram: Histogram, prevalence: float | None, current: Points | None = None
+        self,
+        histogram: Histogram,
+        prevalence: float | None,
+        current: Points | None = None,
+        all_rows: Histogram | None = None,  # For flag rates, if `histogram` leaves some out.
     ) -> None:
         sums = histogram.sums
-        if not len(histogram.edges):
-            raise Undefined(NO_SCORES)
         if not (sums.weight[POSITIVE].any() and sums.weight[NEGATIVE].any()):
             raise Undefined(ONE_CLASS)
-        self.histogram = histogram
+        self.histogram, self._prevalence, self._all_rows = histogram, prevalence, all_rows
         points = sweep(histogram)
         if current and np.isfinite(cut := current.threshold[0]) and _splits_a_bin(histogram, cut):
             points = points.including(current)  # No edge may do better than it does.
-        self.points = points.at_prevalence(prevalence)
+        self.points = self._adjusted(points)
+
+    def _adjusted(self, points: Points) -> Points:
+        if self._all_rows:
+            points = with_flag_rates_of(points, self._all_rows)
+        return points.at_prevalence(self._prevalence)
+
+    def outside(self, gap: Gap, goal: Goal) -> "Candidates | None":
+        """Those on the side of a gap on which the least cost clearly lies, if there is one.
+
+        Thresholds on one side decide the gap's rows alike, so their costs can be compared. If the
+        cost clearly falls on leaving the gap, it would only rise further within it.
+        """
+        if goal.rule not in (Rule.COST, Rule.COST_WITH_REVIEW) or self._prevalence is not None:
+            return None
+        if goal.constraints.given().keys() - {"max_flag_rate"}:
+            return None
+        thresholds = self.points.threshold
+        for is_below in (True, False):
+            side = copy(self)
+            kept = thresholds <= gap.low if is_below else thresholds > gap.high
+            side.points = self.points.take(np.flatnonzero(kept))
+            if kept.sum() > 1 and side._beats_its_end(goal, is_below):
+                return side
+        return None
+
+    def _beats_its_end(self, goal: Goal, first: bool) -> bool:
+        assert goal.costs
+        gains = []
+        for points, resampled in self._resamples(self.best(goal)[1], _QUICK):
+            best, end = choose(points, goal), np.array(0 if first else len(points.threshold) - 1)
+            moved = "flag" if first or best.review is None else "review"
+            at_end = best._replace(**{moved: end})
+            gain = at_end.cost(points, goal.costs) - best.cost(points, goal.costs)
+            gains.append(at_end.cost(resampled, goal.costs) - best.cost(resampled, goal.costs))
+        return bool(gain > _CLEAR_ERRORS * np.concatenate(gains).std())
 
     def best(self, goal: Goal) -> tuple[int, Points]:
         """The position of the best candidate, and its point."""
-        if goal.rule in (Rule.BAYES, Rule.PREVALENCE) and not self.histogram.holds_probabilities:
-            raise Undefined(NOT_PROBABILITIES)
-        position, wanted = _choose(self.points, goal)
-        if not np.isfinite(wanted):
-            raise Undefined("the rule gives no finite threshold for these costs")
-        point = self.points.take([int(position)])
-        if wanted != point.threshold[0]:
+        if goal.rule in (Rule.BAYES, Rule.PREVALENCE):
+            require_probabilities(self.histogram)
+        flag, review, wanted = choose(self.points, goal)
+        point = self.points.take([int(flag)])
+        if review is not None:
+            point = replace(point, or_reviewed=self.points.take([int(review)]))
+        if wanted is not None and wanted != point.threshold[0]:
+            if not np.isfinite(wanted):
+                raise Undefined("the rule gives no finite threshold for these costs")
             exact = exact_threshold(self.histogram, float(wanted))
             threshold = min(exact, point.threshold[0]) if wanted < point.threshold[0] else wanted
             point = replace(point, threshold=np.array([threshold]))
-        return int(position), point
+        return int(flag), point
 
     def near(self, position: int, best: Points, goal: Goal) -> tuple[float, float]:
         """The run of allowed thresholds around one, that cost within `NEAR` of it."""
         assert goal.costs
-        cost, shortfall = self.points.cost(goal.costs), _shortfall(self.points, goal)
+        cost, shortfall = self.points.cost(goal.costs), shortfall_of(self.points, goal)
         far = np.abs(cost - cost[position]) > NEAR * abs(cost[position])
         breaks = np.flatnonzero(far | (shortfall > shortfall[position]))
         first = breaks[breaks < position].max(initial=-1) + 1
@@ -105,89 +109,60 @@ class Candidates:
         ends = [*self.points.threshold[[first, last]], best.threshold[0]]
         return float(min(ends)), float(max(ends))
 
+    def luck(self, best: Points, goal: Goal) -> float:
+        """How much less the best costs on these rows than it can be expected to on others.
+
+        This is the bootstrap's estimate of optimism (Efron, 1983): what each resample's choice
+        seems to gain in that resample, less what it gains on the rows themselves.
+        """
+        assert goal.costs
+        gains = []
+        for points, resampled in self._resamples(best, _QUICK):
+            ours, theirs = choose(points, goal), choose(resampled, goal)
+            seeming, real = (
+                ours.cost(each, goal.costs) - theirs.cost(each, goal.costs)
+                for each in (resampled, points)
+            )
+            gains.append(np.nan_to_num(seeming - real))
+        return max(float(np.concatenate(gains).mean()), 0) / _LUCK_SHOWN
+
     def interval(
         self, best: Points, goal: Goal, bootstrap: resampling.Bootstrap
     ) -> tuple[float, float] | None:
         """The middle 95% of the thresholds that the goal picks in resamples."""
-        histogram, threshold = self.histogram, float(best.threshold[0])
-        # Bins are merged far from the best threshold, and kept ever finer near it.
-        offsets = np.r_[-_WIDENING_STEPS, 0, _WIDENING_STEPS]
-        nearby = np.searchsorted(histogram.edges, threshold) + offsets
-        starts = np.union1d(
-            resampling.merge_starts(histogram), nearby.clip(0, len(histogram.edges) - 1)
-        )
-        sums = joined(histogram.sums, starts)
-        chosen = []
-        for draw in bootstrap.draws(3 * len(starts)):
-            small = Histogram(histogram.edges[starts], draw.of(sums))
-            points = sweep(small, top=histogram.upper_limits[-1])
+        chosen, threshold = [], float(best.threshold[0])
+        for _, points in self._resamples(best, bootstrap, resampling.merge_starts(self.histogram)):
             both_classes = np.isfinite(points.recall + points.false_positive_rate)[:, 0]
-            picked = _choose(points.at_prevalence(goal.prevalence), goal)[1]
+            flag, _, wanted = choose(points, goal)
+            picked = points.threshold[flag] if wanted is None else wanted
             chosen.append(np.where(both_classes, picked, np.nan))
         low, _, high = resampling.percentiles(np.concatenate(chosen))
         if not np.isfinite([low, high]).all():
             return None
         return min(float(low), threshold), max(float(high), threshold)
 
+    def _resamples(
+        self, best: Points, bootstrap: resampling.Bootstrap, cuts: Array | None = None
+    ) -> Iterator[tuple[Points, Points]]:
+        """These candidates thinned, with some resamples of them. They stay finest near the best."""
+        histogram, (highest, lowest) = self.histogram, self.points.threshold[[0, -1]]
+        chosen = [best.threshold[0], (best.or_reviewed or best).threshold[0]]
+        offsets = np.r_[-_WIDENING_STEPS, 0, _WIDENING_STEPS]
+        nearby = np.searchsorted(histogram.edges, chosen)[:, None] + offsets
+        ends = np.searchsorted(histogram.edges, [-np.inf, lowest, highest])
+        starts = np.r_[nearby.ravel(), ends, ends if cuts is None else cuts]
+        starts = np.unique(starts.clip(0, len(histogram.edges) - 1))
+        sums = joined(histogram.sums, starts)
+
+        def points_of(sums: Sums) -> Points:
+            points = sweep(Histogram(histogram.edges[starts], sums), histogram.upper_limits[-1])
+            kept = (points.threshold <= highest) & (points.threshold >= lowest)
+            return self._adjusted(points if kept.all() else points.take(np.flatnonzero(kept)))
+
+        thinned = points_of(sums)
+        for draw in bootstrap.draws(3 * len(starts)):
+            yield thinned, points_of(draw.of(sums))
+
 
 def _splits_a_bin(histogram: Histogram, threshold: float) -> bool:
     return exact_threshold(histogram, threshold) != threshold
-
-
-def _shortfall(points: Points, goal: Goal) -> Floats:
-    return sum(goal.constraints.shortfalls(points).values(), np.zeros(points.tp.shape))
-
-
-def _choose(points: Points, goal: Goal) -> tuple[Array, Number]:
-    """The best of the candidates nearest to the constraints. Of equals, the highest threshold."""
-    shortfall = _shortfall(points, goal)
-    allowed = shortfall == shortfall.min(axis=-1, keepdims=True)
-    if goal.rule in (Rule.BAYES, Rule.PREVALENCE):
-        wanted = _by_formula(points, goal)
-        target = np.maximum((points.threshold >= wanted[..., None]).sum(axis=-1) - 1, 0)
-        distance = np.abs(np.arange(len(points.threshold)) - target[..., None])
-        position = np.where(allowed, distance, np.inf).argmin(axis=-1)
-        return position, np.where(position == target, wanted, points.threshold[position])
-    if goal.rule is Rule.FEWEST_FALSE_POSITIVES:
-        allowed &= points.fp == np.where(allowed, points.fp, np.inf).min(axis=-1, keepdims=True)
-    position = np.where(allowed, _loss(points, goal), np.inf).argmin(axis=-1)
-    return position, points.threshold[position]
-
-
-def _loss(points: Points, goal: Goal) -> Floats:
-    """What the rule minimises: the cost, or minus Youden's J (1950), F-beta or true positives."""
-    if goal.rule is Rule.COST:
-        return points.cost(_costs(goal))
-    if goal.rule is Rule.YOUDEN:
-        return points.false_positive_rate - points.recall
-    if goal.rule is Rule.F_BETA:
-        return -f_score(points.tp, points.fp, points.fn, goal.beta)
-    return -points.tp
-
-
-def _costs(goal: Goal) -> Costs:
-    if goal.costs is None:
-        raise Undefined("the rule needs costs; pass them, or declare them on the monitor")
-    return goal.costs
-
-
-def _by_formula(points: Points, goal: Goal) -> Floats:
-    """The threshold that follows from the costs, if scores are probabilities.
-
-    Bayes' rule flags a row wherever that has the lower expected cost (Elkan, 2001). The prevalence
-    rule takes the ratio of the two mistakes' costs, times the odds of a positive.
-    """
-    costs = _costs(goal)
-    if costs.share is not None:
-        raise Undefined("the rule takes only fixed costs, and these depend on the amount")
-    (tn, fp), (fn, tp) = costs.fixed
-    positives = (points.tp + points.fn)[..., 0]
-    if goal.rule is Rule.BAYES:
-        if fp < tn or fn < tp or fp - tn + fn - tp == 0:
-            raise Undefined("the rule needs mistakes to cost more than right decisions")
-        return np.full(positives.shape, (fp - tn) / (fp - tn + fn - tp))
-    if fn <= 0 or fp < 0:
-        raise Undefined(
-            "the rule needs a cost for false negatives, and no gain from false positives"
-        )
-    return np.asarray(fp * positives / (fn * (points.fp + points.tn)[..., 0]))

@@ -99,6 +99,8 @@ class Cells:
         return (counts.without({*pairs.PARTS, "lost"}) for counts in commits)
 
     def _stored(self, start: int, end: int) -> Iterable[Counts]:
+        if start >= end:
+            return ()
         shards = [LOST_SHARD] if self._plan.of_lost_rows else [POOLED_SHARD, UNSEGMENTED_SHARD]
         if self._combination_of is not None:
             chosen = np.flatnonzero(self._combination_of != _LEFT_OUT)
@@ -120,6 +122,9 @@ class Cells:
         if (combination_of := self._combination_of) is not None:
             counts = counts.map(lambda t: t.replace(combination=combination_of[t["segment"]]))
             counts = counts.where(lambda t: t["combination"] != _LEFT_OUT)
+        if plan.shadows and "shadow" in (decisions := counts["decisions"]):
+            shadows = decisions.take(decisions["shadow"] != 0)
+            counts = Counts(**counts.parts, shadows=shadows)
         if plan.silent_class is not None:
             silent_before = plan.silent_before
             counts = counts.with_silence(

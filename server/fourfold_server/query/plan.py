@@ -1,7 +1,8 @@
 """From a selection to the cells that it means right now, and how they are weighed and sliced."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from google.protobuf.duration_pb2 import Duration
@@ -16,6 +17,7 @@ from fourfold_server.tally.buckets import Buckets, aged_before
 from fourfold_server.tally.table import Array, Floats
 from fourfold_server.tasks.registry import task_of
 from fourfold_server.tasks.settings import version_key
+from fourfold_server.tasks.task import Task
 
 FOREVER = 2**31 - 1  # As a bucket: the open end of a range.
 HIDING_DECISIONS = {pb.UNOBSERVED_PASSED: 0, pb.UNOBSERVED_FLAGGED: 1}
@@ -54,6 +56,39 @@ class Periods:
         return int(self.buckets.start(after + (_FIRST_MONDAY - after) % self.minutes))
 
 
+AS_STORED = Periods(Buckets(0, 0), 1)  # Leaves each bucket as it is, and never changes.
+
+
+@dataclass(frozen=True)
+class Months:
+    """Periods of so many calendar months, counted from a January. No bucket reaches across two."""
+
+    months: int
+
+    def start(self, bucket: Array) -> Array:
+        """The first minute of each bucket's period.
+
+        >>> (Months(1).start(np.array([45 * DAY])) // DAY).tolist()
+        [31]
+        """
+        return self._edge(bucket, 0)
+
+    def end(self, start: int) -> int:
+        return int(self._edge(np.array(start), self.months))
+
+    def _edge(self, bucket: Array, later: int) -> Array:
+        month = bucket.astype("M8[m]").astype("M8[M]").astype(np.int64)
+        month = np.asarray(month - month % self.months + later)
+        return month.astype("M8[M]").astype("M8[m]").astype(np.int64)
+
+
+class Every(NamedTuple):
+    """The length of a report's periods, in one of two units."""
+
+    seconds: int = 0
+    months: int = 0
+
+
 @dataclass(frozen=True)
 class Shape:
     """What fixes the size of a monitor's tallies."""
@@ -61,6 +96,8 @@ class Shape:
     classes: int
     scored_classes: range
     max_bins: int
+    is_mirrored: bool  # Lower scores mean positive.
+    any_labels: bool = True  # The monitor has had some.
 
 
 @dataclass(frozen=True)
@@ -75,7 +112,7 @@ class Plan:
     where_not: frozenset[tuple[str, str]]
     by: tuple[str, ...]
     shadows: bool  # Whether predictions that were not served are counted too.
-    periods: Periods | None
+    periods: Periods | Months | None
     decay: Decay | None
     silent_class: int | None
     silent_before: int
@@ -87,7 +124,7 @@ def make_plan(
     monitor: StoredMonitor,
     selection: pb.Selection,
     by: Sequence[str],
-    every: int | None,
+    every: Every | None,
     now: float,
     served_only: bool = False,
 ) -> Plan:
@@ -95,39 +132,81 @@ def make_plan(
     settings, task = monitor.settings, task_of(monitor.settings)
     buckets = monitor.state.buckets(now)
     until = _seconds(selection.until) if selection.HasField("until") else None
-    if selection.mature and (delay := settings.label_delay.seconds):
-        mature_before = 60 * aged_before(now, delay)
-        until = mature_before if until is None else min(until, mature_before)
+    if selection.mature and settings.label_delay.seconds:
+        until = min(60 * mature_before(settings, now), np.inf if until is None else until)
     since = _since(selection, now if until is None else until)
     if since is not None and until is not None and since >= until:
         end = "the end of the mature rows" if selection.mature else "`until`"
         raise Invalid(f"the range is empty: `since` is not before {end}")
     if len(by) + len(selection.where) + len(selection.where_not) > 2 * limits.SEGMENT_KEYS:
         raise OverLimit(f"a query takes at most {2 * limits.SEGMENT_KEYS} segment keys")
-    if every is not None and (every <= 0 or every % 60 or every > FOREVER):
-        raise Invalid("`every` must be a whole number of minutes, at least one")
     where, key = dict(selection.where), version_key(settings) or None
     if selection.HasField("version"):
         if key is None:
             raise Invalid("the monitor has no `version_key`, so no version can be selected")
         if where.setdefault(key, selection.version) != selection.version:
             raise Invalid("`version` and `where` name different versions")
-    silent = task.class_finder()(settings.silence.label) if settings.HasField("silence") else None
+    silent = silent_class(task)
     return Plan(
         monitor=monitor.id,
-        shape=Shape(len(settings.classes), task.scored_classes, settings.max_bins),
+        shape=Shape(
+            len(settings.classes),
+            task.scored_classes,
+            settings.max_bins,
+            settings.lower_is_positive,
+            monitor.state.last_label is not None,
+        ),
         start=0 if since is None else int(buckets.start(_minute(since // 60))),
         end=FOREVER if until is None else int(buckets.end(_minute(-(-until // 60)) - 1)),
         where=tuple(sorted(where.items())),
         where_not=frozenset((key.name, v) for key in selection.where_not for v in key.values),
         by=tuple(dict.fromkeys(by)),
         shadows=key in where or (key in by and not served_only),
-        periods=Periods(buckets, every // 60) if every else None,
+        periods=every
+        and (Months(every.months) if every.months else Periods(buckets, every.seconds // 60)),
         decay=_decay(selection, buckets, now if until is None else until),
         silent_class=silent,
         silent_before=0 if silent is None else aged_before(now, settings.silence.after.seconds),
         hiding_decision=HIDING_DECISIONS.get(settings.unobserved),
     )
+
+
+def silent_class(task: Task) -> int | None:
+    """The class that silence gives, if the monitor declares one and has met it."""
+    settings = task.settings
+    return task.class_finder()(settings.silence.label) if settings.HasField("silence") else None
+
+
+def may_hide_outcomes(task: Task) -> bool:
+    return bool(task.positive_class) and task.settings.unobserved != pb.UNOBSERVED_NONE
+
+
+def mature_before(settings: pb.Monitor, now: float) -> int:
+    """The minute from which rows are too young for their labels to be due."""
+    delay = settings.label_delay.seconds
+    return aged_before(now, delay) if delay else FOREVER
+
+
+def mature_part(plan: Plan, monitor: StoredMonitor, now: float) -> Plan | None:
+    """The plan of those rows that are mature, or None if it can have no others."""
+    end = mature_before(monitor.settings, now)
+    if plan.end <= end or (monitor.state.last_bucket or 0) < end:
+        return None
+    # Ages run from there, or a short half-life would leave every mature row without weight.
+    return replace(
+        plan, end=max(end, plan.start), decay=plan.decay and replace(plan.decay, now=end)
+    )
+
+
+def without_segments(selection: pb.Selection, keep: Callable[[str], bool]) -> pb.Selection:
+    """The selection with no version, and with only some of its keys."""
+    wider = pb.Selection()
+    wider.CopyFrom(selection)
+    for name in ("version", "where", "where_not"):
+        wider.ClearField(name)
+    wider.where.update({key: value for key, value in selection.where.items() if keep(key)})
+    wider.where_not.extend(values for values in selection.where_not if keep(values.name))
+    return wider
 
 
 def selected_version(settings: pb.Monitor, selection: pb.Selection) -> str | None:

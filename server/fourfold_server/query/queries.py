@@ -13,10 +13,21 @@ from fourfold_server.cancellation import stop_if_abandoned
 from fourfold_server.errors import OverLimit
 from fourfold_server.metrics.scales import clash
 from fourfold_server.query.cells import Cells
-from fourfold_server.query.plan import FOREVER, Plan, make_plan, selected_version
+from fourfold_server.query.lost import LostRows, lost_rows_plan
+from fourfold_server.query.plan import (
+    Every,
+    Plan,
+    make_plan,
+    mature_part,
+    may_hide_outcomes,
+    selected_version,
+    without_segments,
+)
 from fourfold_server.query.result import Result, SlicedTally
+from fourfold_server.query.segment_scores import SegmentScores
 from fourfold_server.query.serving import Served, serving_plan
 from fourfold_server.query.shared_ids import SharedIds, read_shared_ids
+from fourfold_server.query.slicing import WHOLE, Place, Slicer, with_mature_rows
 from fourfold_server.query.status import status
 from fourfold_server.query.sums import RunningSum
 from fourfold_server.query.versioned import Versioned
@@ -24,13 +35,13 @@ from fourfold_server.state import StoredMonitor
 from fourfold_server.store import monitors, segments
 from fourfold_server.store.counts import leads_on_from
 from fourfold_server.store.database import Database, Transaction
-from fourfold_server.tally.buckets import Buckets, aged_before
+from fourfold_server.tally.buckets import Buckets
 from fourfold_server.tally.counts import Counts
 from fourfold_server.tally.tally import Tally
+from fourfold_server.tasks.registry import task_of
 from fourfold_server.tasks.settings import version_key
 
-S = TypeVar("S", RunningSum, Served)
-_Place = tuple[int, tuple[str, ...]]  # Of a slice: its period, and its segment values.
+S = TypeVar("S", RunningSum, Served, LostRows, SegmentScores)
 
 _CACHE_BYTES = 384 << 20
 _UNCHECKED = (
@@ -52,6 +63,17 @@ class _Entry:
 
     key: Hashable
     cached: _Summed[Any] | None
+
+
+@dataclass(frozen=True)
+class _Read:
+    """What all the sums of one query share."""
+
+    transaction: Transaction
+    monitor: StoredMonitor
+    now: float
+    has_many_versions: bool
+    lagged: bool
 
 
 class Queries:
@@ -101,52 +123,110 @@ class Queries:
         self,
         selection: pb.Selection,
         by: Sequence[str] = (),
-        every: int | None = None,
+        every: Every | None = None,
         served_only: bool = False,
+        lagged: bool = False,
     ) -> Result:
-        """The selected rows in total and, if asked, by segment keys and by periods of seconds.
+        """The selected rows in total and, if asked, by segment keys and by periods.
 
-        Slices by the version key hold shadow predictions too, unless `served_only` is set.
+        Slices by the version key hold shadow predictions too, unless `served_only` is set. With
+        `lagged`, the mature rows are not part of the range, but a range as long that ends earlier.
         """
         slicing = tuple(by), every, served_only and bool(by)
-        of_total, of_total_versions = (self._entry(selection, p) for p in ("total", "versions"))
-        of_slices, of_versions = (self._entry(selection, p, slicing) for p in ("total", "versions"))
+        of_total, of_served = (
+            self._entries(selection, lagged),
+            self._entries(selection, lagged, "served"),
+        )
+        of_slices = self._entries(selection, lagged, slicing) if by or every else None
         with self._database.read() as transaction:
             monitor, now = monitors.load(transaction, selection.monitor), self._clock()
-            plan = make_plan(monitor, selection, by, every, now, served_only)
-            whole = make_plan(monitor, selection, (), None, now)
-            slicer, slices = _Slicer(monitor, plan, now), {}
-            if by or every:
-                tallies = self._tallies(transaction, monitor, plan, of_slices)
-                slices = {place: slicer.slice(tally, *place) for place, tally in tallies.items()}
-            tallies = self._tallies(transaction, monitor, whole, of_total)
-            tally = tallies.get((0, ())) or RunningSum(whole.shape).empty_tally()
-            total = slicer.slice(tally, None, ())
-
-            many = self._versioned.has_many(transaction, monitor)
-            if many and selected_version(monitor.settings, selection) is None:
-                total = self._with_scales(
-                    transaction, monitor, whole, of_total_versions, {(0, ()): total}, _UNCHECKED
-                )[0, ()]
-                may_mix = len(total.by_version) > 1 or total.clash
-                if slices and may_mix and version_key(monitor.settings) not in by:
-                    slices = self._with_scales(
-                        transaction, monitor, plan, of_versions, slices, total.clash
-                    )
-            keys = {
-                key for pairs in segments.load(transaction, monitor.id) for key, _ in pairs if key
-            }
+            read = _Read(
+                transaction, monitor, now, self._versioned.has_many(transaction, monitor), lagged
+            )
+            served = total = self._slices(read, selection, of_total)[WHOLE]
+            slices = {}
+            if of_slices:
+                slices = self._slices(read, selection, of_slices, total, by, every, served_only)
+            settings = monitor.settings
+            is_part = read.has_many_versions and selected_version(settings, selection) is not None
+            if is_part and may_hide_outcomes(task_of(settings)):
+                wider = without_segments(selection, lambda key: key != version_key(settings))
+                served = self._slices(read, wider, of_served)[WHOLE]
+            keys = _segment_keys(transaction, monitor)
             versions = segments.versions(transaction, monitor).names[1:]
         return Result(
-            monitor=monitor.settings,
+            monitor=settings,
             status=status(monitor.state),
-            segment_keys=tuple(sorted(keys)),
+            segment_keys=keys,
             threshold_number=monitor.threshold_number,
             versions=versions,
-            has_many_versions=many,
+            has_many_versions=read.has_many_versions,
             total=total,
+            served=served,
             slices=sorted(slices.values(), key=lambda each: (each.start, *each.segments.values())),
         )
+
+    def _slices(
+        self,
+        read: _Read,
+        selection: pb.Selection,
+        entries: Mapping[tuple[str, str], _Entry],
+        total: SlicedTally | None = None,  # Absent if that is what is wanted.
+        by: Sequence[str] = (),
+        every: Every | None = None,
+        served_only: bool = False,
+    ) -> dict[Place, SlicedTally]:
+        monitor, now = read.monitor, read.now
+        plan = make_plan(monitor, selection, by, every, now, served_only)
+        may_mix = read.has_many_versions and selected_version(monitor.settings, selection) is None
+
+        def sliced(plan: Plan, rows: str, whole: SlicedTally | None) -> dict[Place, SlicedTally]:
+            slicer = Slicer(monitor, plan, now)
+            tallies = self._tallies(read.transaction, monitor, plan, entries[rows, "total"])
+            slices = {place: slicer.slice(place, tally) for place, tally in tallies.items()}
+            if whole is None:
+                slices = slices or {WHOLE: slicer.slice(WHOLE)}
+            elif version_key(monitor.settings) in by or not (
+                len(whole.by_version) > 1 or whole.clash
+            ):
+                return slices
+            if not (may_mix and slices):
+                return slices
+            if_too_many = whole.clash if whole else _UNCHECKED
+            entry = entries[rows, "versions"]
+            return self._with_scales(read.transaction, monitor, plan, entry, slices, if_too_many)
+
+        everything = sliced(plan, "all", total)
+        older = None if selection.early else mature_part(plan, monitor, now)
+        if read.lagged and monitor.settings.label_delay.seconds:
+            earlier = pb.Selection(mature=True)
+            earlier.MergeFrom(selection)
+            older = make_plan(monitor, earlier, by, every, now, served_only)
+        if older is None:
+            return everything
+        mature = sliced(older, "mature", total and total.for_labels)
+        slicers = Slicer(monitor, plan, now), Slicer(monitor, older, now)
+        return with_mature_rows(everything, mature, slicers, are_part=older.start == plan.start)
+
+    def lost_rows(self, name: str) -> LostRows:
+        """The rows that a monitor has rejected, or that its producers have dropped."""
+        entry = self._entry(selection := pb.Selection(monitor=name), "lost")
+        with self._database.read() as transaction:
+            monitor = monitors.load(transaction, name)
+            plan = lost_rows_plan(make_plan(monitor, selection, (), None, self._clock()))
+            return self._sum(transaction, monitor, plan, entry, LostRows())[0]
+
+    def segment_scores(
+        self, selection: pb.Selection, keys: Sequence[str], coarseness: int
+    ) -> tuple[SegmentScores, list[tuple[str, ...]]]:
+        """The scores that metrics of labels use, and each `combination`'s values of the keys."""
+        entry = self._entry(selection, "segment scores", coarseness)
+        with self._database.read() as transaction:
+            monitor, now = monitors.load(transaction, selection.monitor), self._clock()
+            plan = replace(make_plan(monitor, selection, (), None, now), by=tuple(keys), decay=None)
+            plan = (not selection.early and mature_part(plan, monitor, now)) or plan
+            empty = SegmentScores(coarseness)
+            return self._sum(transaction, monitor, plan, entry, empty, only="scores")
 
     def version_in_service(self, selection: pb.Selection) -> str | None:
         """The version that served most of the selection's latest rows; on a tie, the later seen.
@@ -172,9 +252,9 @@ class Queries:
         monitor: StoredMonitor,
         plan: Plan,
         entry: _Entry,
-        slices: dict[_Place, SlicedTally],
+        slices: dict[Place, SlicedTally],
         if_too_many: str,
-    ) -> dict[_Place, SlicedTally]:
+    ) -> dict[Place, SlicedTally]:
         """The plan's slices, each with its versions' scores and any clash among them."""
         classes = [monitor.settings.classes[number] for number in plan.shape.scored_classes]
         if not classes:
@@ -184,12 +264,21 @@ class Queries:
             tallies = self._tallies(transaction, monitor, finer, entry, only="scores")
         except OverLimit:
             return {place: replace(rows, clash=if_too_many) for place, rows in slices.items()}
-        parts: defaultdict[_Place, dict[str, Tally]] = defaultdict(dict)
+        parts: defaultdict[Place, dict[str, Tally]] = defaultdict(dict)
         for (period, values), tally in sorted(tallies.items(), key=lambda pair: pair[0]):
             parts[period, values[:-1]][values[-1]] = tally
         return {
             at: replace(rows, by_version=parts[at], clash=clash(rows.tally, parts[at], classes))
             for at, rows in slices.items()
+        }
+
+    def _entries(
+        self, selection: pb.Selection, lagged: bool, *purpose: Hashable
+    ) -> dict[tuple[str, str], _Entry]:
+        return {
+            (rows, sums): self._entry(selection, rows, lagged and rows == "mature", sums, *purpose)
+            for rows in ("all", "mature")
+            for sums in ("total", "versions")
         }
 
     def _entry(self, selection: pb.Selection, *purpose: Hashable) -> _Entry:
@@ -204,15 +293,17 @@ class Queries:
         plan: Plan,
         entry: _Entry,
         only: str | None = None,
-    ) -> Mapping[_Place, Tally]:
+    ) -> Mapping[Place, Tally]:
         empty = RunningSum(plan.shape)
         sums, combinations = self._sum(transaction, monitor, plan, entry, empty, only)
         return {(period, combinations[i]): tally for (period, i), tally in sums.tallies.items()}
 
-    def shared_ids(self, baseline: pb.Selection, candidate: pb.Selection) -> SharedIds | None:
+    def shared_ids(
+        self, baseline: pb.Selection, candidate: pb.Selection, mature: bool
+    ) -> SharedIds | None:
         """The ids that two versions both scored. None unless the selections are of two such."""
         with self._database.read() as transaction:
-            return read_shared_ids(transaction, baseline, candidate, self._clock())
+            return read_shared_ids(transaction, baseline, candidate, self._clock(), mature)
 
     def _sum(
         self,
@@ -252,28 +343,6 @@ def _only_edges_moved(earlier: Plan, plan: Plan, monitor: StoredMonitor) -> bool
     )
 
 
-class _Slicer:
-    """Gives each tally the range that it covers."""
-
-    def __init__(self, monitor: StoredMonitor, plan: Plan, now: float) -> None:
-        state, delay = monitor.state, monitor.settings.label_delay.seconds
-        buckets = state.buckets(now)
-        self._plan = plan
-        self._mature_before = aged_before(now, delay) if delay else FOREVER
-        self._start, self._end = plan.start or None, plan.end if plan.end < FOREVER else None
-        if state.first_bucket is not None and state.last_bucket is not None:
-            self._start = self._start or min(int(buckets.start(state.first_bucket)), plan.end)
-            if self._end is None:
-                self._end = max(int(buckets.end(state.last_bucket)), plan.start)
-
-    def slice(self, tally: Tally, period: int | None, values: tuple[str, ...]) -> SlicedTally:
-        start, end, plan = self._start, self._end, self._plan
-        if plan.periods and period is not None:
-            start, end = max(period, plan.start), min(plan.periods.end(period), plan.end)
-        return SlicedTally(
-            tally,
-            segments=dict(zip(plan.by, values, strict=False)),
-            start=None if start is None else 60 * start,
-            end=None if end is None else 60 * end,
-            mature=(FOREVER if end is None else end) <= self._mature_before,
-        )
+def _segment_keys(transaction: Transaction, monitor: StoredMonitor) -> tuple[str, ...]:
+    combinations = segments.load(transaction, monitor.id)
+    return tuple(sorted({key for pairs in combinations for key, _ in pairs if key}))

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fourfold_server.query.plan import Periods, Plan
+from fourfold_server.query.plan import AS_STORED, Plan
 from fourfold_server.store_format import HOUR
 from fourfold_server.tally.buckets import Buckets
 from fourfold_server.tally.counts import Counts
@@ -13,14 +13,13 @@ from fourfold_server.tally.table import EMPTY, Table, concatenate
 # The latest rows are at least so many, and span at least so long, so that neither a canary's
 # stray rows nor one batch of them can outnumber the version that serves the rest.
 _LATEST_ROWS, _LATEST_MINUTES = 200, 5
-_AS_STORED = Periods(Buckets(0, 0), 1)  # Leaves each bucket as it is, and never changes.
 _OBJECT_BYTES = 2_000
 
 
 def serving_plan(whole: Plan, version_key: str) -> Plan:
     """The plan whose counts `Served` takes, for the rows of another."""
     plain = replace(whole, decay=None, silent_class=None, silent_before=0)
-    return replace(plain, by=(version_key,), periods=_AS_STORED)
+    return replace(plain, by=(version_key,), periods=AS_STORED)
 
 
 @dataclass(frozen=True)

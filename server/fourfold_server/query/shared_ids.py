@@ -9,7 +9,7 @@ import numpy as np
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.cancellation import stop_if_abandoned
 from fourfold_server.query.cells import Cells
-from fourfold_server.query.plan import Plan, make_plan, selected_version
+from fourfold_server.query.plan import Plan, make_plan, mature_part, selected_version
 from fourfold_server.state import StoredMonitor
 from fourfold_server.store import counts as stored
 from fourfold_server.store import monitors
@@ -44,13 +44,20 @@ class SharedIds(NamedTuple):
 
 
 def read_shared_ids(
-    transaction: Transaction, baseline: pb.Selection, candidate: pb.Selection, now: float
+    transaction: Transaction,
+    baseline: pb.Selection,
+    candidate: pb.Selection,
+    now: float,
+    mature: bool,
 ) -> SharedIds | None:
     """None unless the selections are of two versions of one monitor, or of one and the served."""
     if baseline.monitor != candidate.monitor:
         return None
     monitor = monitors.load(transaction, baseline.monitor)
-    plans = [make_plan(monitor, selection, (), None, now) for selection in (baseline, candidate)]
+    plans = []
+    for selection in (baseline, candidate):
+        plan = make_plan(monitor, selection, (), None, now)
+        plans.append((mature and not selection.early and mature_part(plan, monitor, now)) or plan)
     if len({selected_version(monitor.settings, each) for each in (baseline, candidate)}) == 1:
         return None
     sides, sample = [Cells(transaction, monitor, plan) for plan in plans], PairSample()

@@ -13,7 +13,7 @@ from fourfold_server.store_format import UNLABELLED
 from fourfold_server.tally.counts import Counts, total
 from fourfold_server.tally.decisions import Decisions
 from fourfold_server.tally.groups import GroupSample, thinned
-from fourfold_server.tally.histogram import Histogram
+from fourfold_server.tally.histogram import Histogram, Mirrored
 from fourfold_server.tally.table import EMPTY, Table
 from fourfold_server.tally.tally import Tally, Totals
 
@@ -47,15 +47,16 @@ class _Slice:
     @cached_property
     def tally(self) -> Tally:
         shape = self.shape
+        histograms = (self.histograms.get(k, _NO_SCORES).settled() for k in shape.scored_classes)
         return Tally(
             decisions=Decisions.of(self.tables["decisions"], shape.classes),
             histograms=tuple(
-                self.histograms.get(of_class, _NO_SCORES).settled()
-                for of_class in shape.scored_classes
+                map(Mirrored.of_sent, histograms) if shape.is_mirrored else histograms
             ),
             cheapest=Decisions.of(self.tables["cheapest"], shape.classes),
             groups=_NO_GROUPS,
-            lists=Totals.of(self.tables["lists"]),
+            lists=Totals.of(self.tables["lists"], shape.any_labels),
+            shadows=float(self.tables["shadows"].full("rows").sum()),
         )
 
     @cached_property
@@ -116,9 +117,9 @@ class RunningSum:
         if not self.grouped:
             return {key: sums.tally for key, sums in self.slices.items()}
         samples = dict(self.grouped.netted().split(*SLICE))
-        halvings = int(self.grouped["halvings"].max())
+        halvings, sign = int(self.grouped["halvings"].max()), -1 if self.shape.is_mirrored else 1
         return {
-            key: replace(sums.tally, groups=GroupSample.of(samples.get(key, EMPTY), halvings))
+            key: replace(sums.tally, groups=GroupSample.of(samples.get(key, EMPTY), halvings, sign))
             for key, sums in self.slices.items()
         }
 

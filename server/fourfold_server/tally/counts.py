@@ -74,19 +74,20 @@ class Counts:
     ) -> "Counts":
         """The counts with `label` given to the unlabelled rows of the cells that are `silent`.
 
-        Rows that were decided as `but_for` stay unlabelled, and so do those that may have been.
+        Served rows that were decided as `but_for` stay unlabelled, as do those that may have been.
         """
         parts = {}
         for name, table in self.parts.items():
             if "actual" in table:
                 change = silent(table) & (table["actual"] == NO_CLASS)
                 if but_for is not None:
-                    change = change & (table["decided"] != but_for)
+                    change = change & ((table["decided"] != but_for) | (table["shadow"] != 0))
                 table = table.replace(actual=np.where(change, np.int16(label), table["actual"]))
             elif "outcome" in table:
                 change = silent(table) & ((was := table["outcome"]) >= UNLABELLED)
                 if but_for is not None:
-                    change = change & (was != UNLABELLED) & (was != UNLABELLED_PASSED + but_for)
+                    hidden = (was == UNLABELLED) | (was == UNLABELLED_PASSED + but_for)
+                    change = change & (~hidden | (table["shadow"] != 0))
                 outcome = outcomes(np.array(label), table["of_class"] if name == "scores" else 1)
                 table = table.replace(outcome=np.where(change, outcome, was))
             parts[name] = table

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fourfold_server.store_format import NO_CLASS
+from fourfold_server.store_format import ABSTAINED, NO_CLASS
 from fourfold_server.tally.table import Array, Sums, Table
 
 
@@ -31,7 +31,11 @@ class Decisions:
     def take(self, kept: Array) -> "Decisions":
         """The entries where a mask is true."""
         keys = self.actual[kept], self.decided[kept], self.decided_by[kept]
-        return Decisions(self.classes, *keys, self.sums.map(lambda array: array[kept]))
+        return Decisions(self.classes, *keys, self.sums.map(lambda array: array[..., kept]))
+
+    @property
+    def abstained(self) -> Array:
+        return self.decided == ABSTAINED  # type: ignore[no-any-return]
 
     @property
     def labelled(self) -> Array:

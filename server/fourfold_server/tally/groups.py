@@ -26,10 +26,10 @@ class GroupSample:
     rate: float  # The chance that a group is here; 1 while exact.
 
     @classmethod
-    def of(cls, entries: Table, halvings: int) -> "GroupSample":
+    def of(cls, entries: Table, halvings: int, sign: int = 1) -> "GroupSample":
         entries = entries.take((entries.full("rows") > 0) & (entries["group"] != NO_GROUP))
         group, score, outcome = (entries.full(key) for key in ("group", "score", "outcome"))
-        return cls(group, score, outcome, Sums.of(entries), 0.5**halvings)
+        return cls(group, sign * score, outcome, Sums.of(entries), 0.5**halvings)
 
 
 def thinned(*terms: Table) -> Table:

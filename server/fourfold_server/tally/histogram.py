@@ -8,6 +8,7 @@ weights and amounts.
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
@@ -25,6 +26,7 @@ class Histogram:
     edges: Floats  # The least score of each occupied bin, ascending.
     sums: Sums  # Indexed [outcome, bin]. On its way to the store, it may have more outcomes.
     coarseness: int = 0  # At 0, each edge is the score of every row in its bin.
+    sign: ClassVar[int] = 1  # A score or a threshold here, times this, is as its sender has it.
 
     @classmethod
     def empty(cls) -> "Histogram":
@@ -118,6 +120,52 @@ class Histogram:
     @property
     def holds_probabilities(self) -> bool:
         return not len(self.edges) or bool(self.edges[0] >= 0 and self.edges[-1] <= 1)
+
+    @property
+    def as_sent(self) -> "Histogram":
+        return self
+
+    def snapped(self, cuts: Floats, coarseness: int) -> Floats:
+        """Thresholds near these that split no bin of this coarseness, or of a finer one."""
+        return bins.lower_edges(bins.bin_numbers(cuts, coarseness), coarseness)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Mirrored(Histogram):
+    """A histogram with its scores negated, for models whose lower scores mean positive."""
+
+    sign: ClassVar[int] = -1
+    sent_edges: Floats
+
+    @classmethod
+    def of_sent(cls, sent: Histogram) -> "Mirrored":
+        """The same rows, with each score negated.
+
+        >>> rows = Table(2, score=[400.0, 700.0], outcome=[1, 0])
+        >>> Mirrored.of_sent(Histogram.of(rows, max_bins=8)).edges.tolist()
+        [-700.0, -400.0]
+        """
+        highest = np.maximum(np.nextafter(sent.upper_limits, -np.inf), sent.edges)
+        sums = sent.sums.map(lambda array: array[:, ::-1])
+        return cls(0 - highest[::-1], sums, sent.coarseness, sent_edges=sent.edges)
+
+    @property
+    def as_sent(self) -> Histogram:
+        return Histogram(self.sent_edges, self.sums.map(lambda a: a[:, ::-1]), self.coarseness)
+
+    def plus(self, other: Histogram, max_bins: int) -> Histogram:
+        return Mirrored.of_sent(self.as_sent.plus(other.as_sent, max_bins))
+
+    @cached_property
+    def upper_limits(self) -> Floats:
+        return np.nextafter(-self.sent_edges[::-1], np.inf) if self.coarseness else self.edges
+
+    @property
+    def holds_probabilities(self) -> bool:
+        return False
+
+    def snapped(self, cuts: Floats, coarseness: int) -> Floats:
+        return -np.nextafter(super().snapped(np.nextafter(-cuts, np.inf), coarseness), -np.inf)
 
 
 def _slots(scores: Floats, outcomes: Array, lines: int, coarseness: int) -> tuple[Array, Array]:

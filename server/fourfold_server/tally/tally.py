@@ -1,6 +1,7 @@
 """All that is known about one slice of rows. Every metric is a function of this."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -18,12 +19,14 @@ class Totals(NamedTuple):
     weight: float
     weight_squared: float
     vector: Floats
+    labelled: float  # Every row, once the monitor has had any label.
 
     @classmethod
-    def of(cls, entries: Table) -> Self:
+    def of(cls, entries: Table, any_labels: bool = True) -> Self:
         sums = (float(entries.full(name).sum()) for name in ("rows", "weight", "weight_squared"))
         rows, weight, squared = sums
-        return cls(rows, weight, squared, entries["totals"].sum(axis=0) if entries else np.zeros(0))
+        vector = entries["totals"].sum(axis=0) if entries else np.zeros(0)
+        return cls(rows, weight, squared, vector, rows * any_labels)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,12 +44,12 @@ class Tally:
     groups: GroupSample
     # The rows that are summed as vectors, in place of all the above.
     lists: Totals
+    shadows: float = 0  # How many of the classified rows were not served.
 
-    @property
+    @cached_property
     def predictions(self) -> float:
         return self.lists.rows + float(self.decisions.sums.rows.sum())
 
-    @property
+    @cached_property
     def labelled(self) -> float:
-        """Every list counts as labelled."""
-        return self.lists.rows + float(self.decisions.sums.rows[self.decisions.labelled].sum())
+        return self.lists.labelled + float(self.decisions.sums.rows[self.decisions.labelled].sum())

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from fourfold_server.metrics import catalogue, costs, scores
-from fourfold_server.metrics.catalogue import COVERAGE, FLAG_RATE_SHIFT, PSI
+from fourfold_server.metrics.catalogue import ABSTAIN_RATE, COVERAGE, FLAG_RATE_SHIFT, PSI
 from fourfold_server.metrics.confusion import WEIGHT
 from fourfold_server.metrics.estimate import Estimate, Number, Undefined, stacked
 from fourfold_server.metrics.metric import SIGNED_UNIT, Compute, Metric, cost_metric
@@ -23,11 +23,7 @@ def _class_weights(s: Sample, by_support: bool) -> list[Number]:
 
 
 def _mean_auc(s: Sample, by_support: bool) -> Estimate:
-    return scores.mean_auc(
-        [scores.roc_auc(one) for one in s.class_scores],
-        _class_weights(s, by_support),
-        lambda: [scores.SHARED_ROWS * sum(one.auc_variances) for one in s.class_scores],
-    )
+    return scores.mean_class_auc(s.class_scores, _class_weights(s, by_support))
 
 
 def _mean_average_precision(s: Sample, by_support: bool) -> Estimate:
@@ -97,5 +93,5 @@ SECTIONS = {
     "Scores": _SCORES,
     "Calibration": catalogue.CALIBRATION,
     "Costs": (*catalogue.COSTS, *_COSTS),
-    "Before labels arrive": (COVERAGE, PSI, _CLASS_PSI, FLAG_RATE_SHIFT),
+    "Before labels arrive": (COVERAGE, PSI, _CLASS_PSI, FLAG_RATE_SHIFT, ABSTAIN_RATE),
 }

@@ -7,7 +7,7 @@ from itertools import chain
 import numpy as np
 
 from fourfold_server.metrics.catalogue import COVERAGE
-from fourfold_server.metrics.estimate import Estimate, Span, matched_wilson, wilson
+from fourfold_server.metrics.estimate import Estimate, Span, Undefined, matched_wilson, wilson
 from fourfold_server.metrics.memo import remembered
 from fourfold_server.metrics.metric import Compute, Metric, count_metric
 from fourfold_server.metrics.sample import Sample
@@ -20,6 +20,8 @@ _NO_VARIANCE = 1e-9
 
 def list_sums(sample: Sample) -> ListSums:
     lists, cutoffs = sample.tally.lists, sample.options.cutoffs
+    if lists.rows and not lists.labelled:
+        raise Undefined("no list has been judged; send judgements, or relevance with the lists")
     return remembered(sample.tally, ListSums, cutoffs, lambda: ListSums.of(lists, cutoffs))
 
 

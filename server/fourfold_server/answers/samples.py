@@ -1,0 +1,34 @@
+"""From a slice's tallies to the sample that its metrics are taken of."""
+
+from fourfold_server.metrics.outcomes import outcomes_of
+from fourfold_server.metrics.sample import MetricOptions, Sample, Segments
+from fourfold_server.query.result import Result, SlicedTally
+
+_UNITS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
+
+
+def sample_of(
+    result: Result,
+    rows: SlicedTally,
+    options: MetricOptions,
+    reference: Sample | str | None = None,
+    segments: Segments | None = None,
+) -> Sample:
+    """The mature rows with what their labels can show, and all rows for what needs no labels."""
+    mature, due, all_rows = rows.for_labels, "", None
+    served = None if rows is result.served else result.served.for_labels.tally
+    outcomes = outcomes_of(mature.tally, options.observation, served, mature.clash)
+    if rows.mature_rows or outcomes.estimates:
+        all_rows = Sample(rows.tally, options, reference, segments, rows.clash)
+    if rows.mature_rows:
+        due = (
+            f"no row is older than the label delay of {label_delay(result)}, so labels are still "
+            "due; select older rows, or pass `early` to use the labels so far"
+        )
+    return Sample(mature.tally, options, reference, segments, mature.clash, outcomes, all_rows, due)
+
+
+def label_delay(result: Result) -> str:
+    """Like "30d"."""
+    delay = result.monitor.label_delay.seconds
+    return next(f"{delay // size}{unit}" for unit, size in _UNITS.items() if not delay % size)

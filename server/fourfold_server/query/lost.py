@@ -1,0 +1,34 @@
+"""A running sum of the rows that were rejected or dropped, by time."""
+
+from dataclasses import dataclass, replace
+
+from fourfold_server.query.plan import AS_STORED, Plan
+from fourfold_server.tally.counts import Counts
+from fourfold_server.tally.table import EMPTY, Table, concatenate
+
+_OBJECT_BYTES = 2_000
+
+
+def lost_rows_plan(plan: Plan) -> Plan:
+    """The plan whose counts `LostRows` takes, for a monitor's whole history."""
+    plain = replace(plan, decay=None, silent_class=None, silent_before=0)
+    return replace(plain, periods=AS_STORED, of_lost_rows=True)
+
+
+@dataclass(frozen=True)
+class LostRows:
+    table: Table = EMPTY
+
+    @property
+    def size(self) -> int:
+        return _OBJECT_BYTES + sum(column.nbytes for column in self.table.columns.values())
+
+    def plus(self, counts: Counts) -> "LostRows":
+        return LostRows(concatenate([self.table, counts["lost"]]).collapse()) if counts else self
+
+    def between(self, start: int, end: int) -> tuple[float, float]:
+        """The labels that came on their own, and the other rows, in a range of minutes."""
+        minutes = self.table.full("period")
+        within = self.table.take((minutes >= start) & (minutes < end))
+        rows, of_labels = within.full("rows"), within.full("of_labels") != 0
+        return float(rows[of_labels].sum()), float(rows[~of_labels].sum())
