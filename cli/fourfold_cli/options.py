@@ -61,6 +61,19 @@ def as_pairs(ctx: click.Context, param: click.Parameter, values: Sequence[str]) 
     return pairs
 
 
+def _as_filter(
+    ctx: click.Context, param: click.Parameter, values: Sequence[str]
+) -> tuple[dict[str, str], dict[str, list[str]]]:
+    """The segment values to keep, from KEY=VALUE, and those to leave out, from KEY!=VALUE."""
+    kept, left_out = [], dict[str, list[str]]()
+    for pair in values:
+        if match := re.fullmatch("([^=]+)!=(.*)", pair, re.DOTALL):
+            left_out.setdefault(match[1], []).append(match[2])
+        else:
+            kept.append(pair)
+    return as_pairs(ctx, param, kept), left_out
+
+
 def pairs(metavar: str = "KEY=VALUE") -> dict[str, Any]:
     return {"multiple": True, "metavar": metavar, "callback": as_pairs}
 
@@ -133,18 +146,27 @@ def rows(prefix: str = "") -> Decorator:
     options = [
         of_range("since", "From a time (UTC unless it says), or 6h ago.", metavar="TIME"),
         of_range("until", "Up to a time, or 1d ago.", metavar="TIME"),
-        of_range("where", "Only this segment value. Repeatable.", **pairs()),
+        of_range(
+            "where",
+            "Only this segment value, or with != any other. Repeatable.",
+            multiple=True,
+            metavar="KEY=VALUE",
+            callback=_as_filter,
+        ),
         of_range("version", "Only this version, served or not.", metavar="VERSION"),
     ]
     if not prefix:
         options += [
             option("--mature", is_flag=True, help="End the range the monitor's label delay ago."),
+            option("--early", is_flag=True, help="Use the labels so far of rows not yet mature."),
             option("--half-life", metavar="SPAN", help="Halve a row's weight with each such age."),
             option("--log-decay", is_flag=True, help="Weigh by 1 / (1 + ln(1 + age in days))."),
         ]
 
     def build(**values: Any) -> dict[str, Any]:
-        return given(**{name.removeprefix(f"{prefix}_"): value for name, value in values.items()})
+        own = {name.removeprefix(f"{prefix}_"): value for name, value in values.items()}
+        own["where"], own["where_not"] = own["where"]
+        return given(**own)
 
     return group(f"{prefix}_rows" if prefix else "rows", build, options)
 
@@ -179,7 +201,8 @@ costs = group(
             help=f"Adds this share of the row's amount to --cost-{name}.",
         )
         for name in OUTCOMES
-    ],
+    ]
+    + [option("--cost-review", type=float, metavar="COST", help="The cost of reviewing a row.")],
 )
 
 

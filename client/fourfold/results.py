@@ -41,6 +41,8 @@ class Slice(_Result[pb.Slice]):
     predictions: float
     labelled: float
     mature: bool
+    mature_rows: pb.MatureRows | None
+    """The rows that metrics of labels rest on, if others are too young for theirs."""
 
     def __getitem__(self, metric: str) -> float | None:
         """The metric's value, or None if it is undefined."""
@@ -92,6 +94,10 @@ class Slice(_Result[pb.Slice]):
         values = self._values()
         rows = [[name, *_value_cells(values[name])] for name in names if name in values]
         head = f"{title}: {self.predictions:,.0f} predictions, {self.labelled:,.0f} labelled"
+        if self.mature_rows:
+            head += f"; what needs labels uses the {self.mature_rows.predictions:,.0f} mature ones"
+        if self.estimated:
+            head += f"; {self.estimated:,.0f} outcomes are estimated"
         return f"{_printable(head)}\n{_table(rows)}"
 
 
@@ -114,7 +120,7 @@ class Report(Slice):
             rows = [["", "from", "predictions", *lead]]
             for one in self.slices:
                 values, start = one._values(), f"{one.start:%Y-%m-%d %H:%M}" if one.start else ""
-                cells = [_number(_optional(values.get(name, pb.Value()), "value")) for name in lead]
+                cells = [_with_interval(values.get(name, pb.Value())) for name in lead]
                 rows.append([_label(one.segments), start, _number(one.predictions), *cells])
             sections.append(_table(rows))
         if self.verdict:
@@ -135,7 +141,8 @@ class Check(Slice):
             limits = {">=": _optional(gate, "at_least"), "<=": _optional(gate, "at_most")}
             rule = " ".join(f"{sign} {at:g}" for sign, at in limits.items() if at is not None)
             verdict = enum_name(pb.Verdict, result.verdict)
-            rows.append([f"{gate.metric} {rule}", verdict, *_value_cells(result.value)])
+            name = f"{_label(result.segments)} {gate.metric} {rule}".strip()
+            rows.append([name, verdict, _with_interval(result.value), result.reason])
         return f"gates: {self.verdict}\n{_table(rows)}"
 
 
@@ -145,6 +152,7 @@ class Threshold(_Result[pb.GetThresholdResponse]):
     best: pb.Point
     current: pb.Point | None
     saving: float | None
+    """What to expect on as many new rows. `apparent_saving` is that on these."""
     infeasible: str
     version: str | None
     """The version that it is for. None if the rows have none, or if versions are pooled."""
@@ -160,9 +168,12 @@ class Threshold(_Result[pb.GetThresholdResponse]):
                 counts = [point.tp, point.fp, point.fn, point.tn]
                 numbers = [*counts, *(_optional(point, field) for field in rows[0][6:])]
                 rows.append([name, threshold, *map(_number, numbers)])
+        review, notes = self.best.review, [self.infeasible, self.message.unobserved]
+        if self.best.HasField("review"):
+            notes.insert(0, f"review: from {review.threshold!r}, {review.rate:.2%} of rows")
         saving = "" if self.saving is None else f"saving: {_number(self.saving)}"
         version = "" if self.version is None else _printable(f"version: {self.version or '(none)'}")
-        return "\n".join(filter(None, [version, _table(rows), saving, _printable(self.infeasible)]))
+        return "\n".join(filter(None, [version, _table(rows), saving, *map(_printable, notes)]))
 
 
 class Comparison(_Result[pb.CompareResponse]):
@@ -219,6 +230,11 @@ def _value_cells(value: pb.Value) -> list[str]:
     if value.HasField("ci_low"):
         return [_number(value.value), f"[{_number(value.ci_low)}, {_number(value.ci_high)}]"]
     return [_number(_optional(value, "value")), value.undefined]
+
+
+def _with_interval(value: pb.Value) -> str:
+    cells = _value_cells(value)
+    return " ".join(cells) if value.HasField("ci_low") else cells[0]
 
 
 def _label(segments: Mapping[str, str]) -> str:

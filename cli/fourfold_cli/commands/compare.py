@@ -50,7 +50,9 @@ def compare(
 
     def side(monitor: str, own: dict[str, Any]) -> dict[str, Any]:
         where = rows.get("where", {}) | own.get("where", {})
-        return {"monitor": monitor, "rows": rows | own | {"where": where}}
+        shared, added = (each.get("where_not", {}) for each in (rows, own))
+        where_not = {key: shared.get(key, []) + added.get(key, []) for key in shared | added}
+        return {"monitor": monitor, "rows": rows | own | {"where": where, "where_not": where_not}}
 
     sides = side(baseline, baseline_rows), side(candidate or baseline, candidate_rows)
     if sides[0] == sides[1]:

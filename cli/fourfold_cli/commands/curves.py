@@ -13,6 +13,10 @@ TABLE_POINTS = 15
 CURVES = ["deciles", "reliability", "distribution", "roc", "precision-recall"]
 
 
+def _as_scores(ctx: click.Context, param: click.Parameter, value: str | None) -> list[float]:
+    return [click.FLOAT(score, param, ctx) for score in value.split(",")] if value else []
+
+
 @click.command()
 @options.monitor
 @click.option(
@@ -21,6 +25,13 @@ CURVES = ["deciles", "reliability", "distribution", "roc", "precision-recall"]
     type=click.Choice(CURVES),
     multiple=True,
     help="Show these. [default: deciles, reliability]",
+)
+@click.option(
+    "--bands",
+    "band_cuts",
+    metavar="SCORE,...",
+    callback=_as_scores,
+    help="Show approval and bad rates in the bands between these scores.",
 )
 @options.class_name
 @options.points
@@ -38,7 +49,7 @@ def curves(
     as_json: bool,
     **fields: Any,
 ) -> None:
-    """Show MONITOR's lift, calibration, scores, ROC or PR curve."""
+    """Show MONITOR's lift, calibration, score bands, ROC or PR curve."""
     request = pb.GetCurvesRequest(
         selection=options.select(monitor, rows),
         points=points or (0 if as_json else TABLE_POINTS),
@@ -52,5 +63,6 @@ def curves(
         from fourfold_cli.views.curves import render_curves
 
         out = console()
-        fields_shown = [name.replace("-", "_") for name in names or CURVES[:2]]
+        asked = [*["bands"] * bool(request.band_cuts), *names] or CURVES[:2]
+        fields_shown = [name.replace("-", "_") for name in asked]
         out.print(render_curves(request, response, fields_shown, out.width))

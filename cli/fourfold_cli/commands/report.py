@@ -23,7 +23,7 @@ def question(command: options.Command) -> options.Command:
         options.monitor,
         options.rows(),
         options.by,
-        click.option("--every", metavar="SPAN", help="Also for each period, such as 1h or 1d."),
+        click.option("--every", metavar="SPAN", help="Also for each period, as 1h, 1d or 1mo."),
         click.option("--threshold", type=float, help="Decide every row by this threshold."),
         options.beta,
         click.option(
@@ -115,8 +115,8 @@ def report(
 def check(client: Client, as_json: bool, **fields: Any) -> None:
     """Judge MONITOR by its gates, or by each --gate.
 
-    Exits with 0 for pass, 1 for fail and 3 for too little data. With --by or --every, each slice
-    must pass too.
+    Exits with 0 for pass, 1 for fail and 3 for too little data. No served version or gauge
+    segment may fail. With --by or --every, each slice must pass too.
     """
     request = _request(**fields)
     response: pb.GetReportResponse = client.call("GetReport", request)

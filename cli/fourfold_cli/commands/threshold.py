@@ -17,7 +17,8 @@ constraints = options.group(
         option("--min-recall", type=SHARE),
         option("--min-precision", type=SHARE),
         option("--max-false-positive-rate", type=SHARE),
-        option("--max-flag-rate", type=SHARE, help="The share of rows that can be reviewed."),
+        option("--max-flag-rate", type=SHARE, help="The share of rows that may be flagged."),
+        option("--max-review-rate", type=SHARE, help="With --cost-review: that may be reviewed."),
     ],
 )
 
@@ -54,7 +55,7 @@ def threshold(
 ) -> None:
     """Find MONITOR's best threshold, and what it saves.
 
-    Exits with 1 if no threshold keeps the constraints.
+    With --cost-review, finds two: rows between them are reviewed. Exits with 1 if no threshold keeps the constraints.
     """
     request = pb.GetThresholdRequest(selection=options.select(monitor, rows), bootstrap=bootstrap)
     fields = options.given(**fields)

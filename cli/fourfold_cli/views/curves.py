@@ -6,12 +6,13 @@ from rich.console import Group, RenderableType
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_cli.terminal import count, fitted, optional, period, rate, score, segment_name, text
-from fourfold_cli.views.layout import chosen_version, sections, title
+from fourfold_cli.views.layout import basis, chosen_version, sections, title
 
 HEADINGS = {"roc": "ROC", "precision_recall": "Precision and recall"}
 COUNTS = ["positives", "negatives"]
 COLUMNS = {
     "deciles": ["low", "high", *COUNTS, "positive_rate", "lift", "gain"],
+    "bands": ["low", "high", "share", "positive_rate", "approval_rate", "bad_rate", *COUNTS],
     "reliability": ["low", "high", *COUNTS, "mean_score", "positive_rate"],
     "distribution": ["low", "high", *COUNTS, "unlabelled"],
     "roc": ["threshold", "false_positive_rate", "recall", "tp", "fp", "fn", "tn"],
@@ -30,7 +31,8 @@ def render_curves(
     def parts() -> Iterator[RenderableType]:
         total = response.total
         version = chosen_version(request, response)
-        yield title(request.selection, version, request.class_name, period(total.start, total.end))
+        range_ = period(total.start, total.end)
+        yield Group(title(request.selection, version, request.class_name, range_), *basis(total))
         for curves in (total, *response.slices):
             whose = "" if curves is total else f" of {segment_name(curves.segments, request.by)}"
             for name in names:

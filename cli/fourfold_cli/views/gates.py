@@ -8,7 +8,15 @@ from rich.text import Text
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_cli.terminal import Cell, bullets, count, figure, period, plural, table, text, word
-from fourfold_cli.views.layout import ROW_LIMIT, coverage, sections, slice_name, title
+from fourfold_cli.views.layout import (
+    ROW_LIMIT,
+    basis,
+    coverage,
+    has_periods,
+    sections,
+    slice_name,
+    title,
+)
 
 STYLES = {pb.VERDICT_PASS: "green", pb.VERDICT_FAIL: "bold red"}
 
@@ -27,16 +35,17 @@ def condition(gate: pb.Gate) -> str:
 
 def gate_table(results: Sequence[tuple[str, pb.GateResult]]) -> Table:
     """Each result comes with the name of its slice, which is empty for all the rows."""
-    rows: list[list[Cell]] = [
-        [
-            f"{name}: {condition(result.gate)}" if name else condition(result.gate),
-            figure(result.value),
-            count(result.support),
-            verdict(result.verdict),
-        ]
-        for name, result in results
-    ]
+    rows: list[list[Cell]] = []
+    for name, result in results:
+        where = name or " ".join(f"{key}={value}" for key, value in result.segments.items())
+        gate = f"{where}: {condition(result.gate)}" if where else condition(result.gate)
+        rows.append([gate, figure(result.value), count(result.support), verdict(result.verdict)])
     return table(["gate", "value", "support", "verdict"], rows, left=(0, 3))
+
+
+def reasons(results: Sequence[pb.GateResult]) -> list[str]:
+    """Why some gates have too little data."""
+    return [f"{result.gate.metric}: {result.reason}" for result in results if result.reason]
 
 
 def render_check(
@@ -50,19 +59,21 @@ def render_check(
         if result.verdict != pb.VERDICT_PASS
     ]
     unmet.sort(key=lambda named: named[1].verdict != pb.VERDICT_FAIL)
-    reasons = [f"{r.gate.metric}: {r.value.undefined}" for r in total.gates if r.value.undefined]
+    notes, by = reasons(total.gates), [] if has_periods(request) else request.by
+    own = [("", r) for r in total.gates if not (r.segments and [*r.segments] == by)]
     if len(unmet) > ROW_LIMIT:
-        reasons.append(f"{len(unmet) - ROW_LIMIT:,} more gates of slices do not pass; see --json")
-    if response.slices and not unmet:
-        reasons.append(f"Every gate also passes in {plural(len(response.slices), 'slice')}.")
+        notes.append(f"{len(unmet) - ROW_LIMIT:,} more gates of slices do not pass; see --json")
+    if response.slices and not unmet and worst == pb.VERDICT_PASS:
+        notes.append(f"Every gate also passes in {plural(len(response.slices), 'slice')}.")
     return sections(
         [
             Group(
                 title(request.selection, period(total.start, total.end)),
                 text(coverage(total, response.kind)),
+                *basis(total),
             ),
-            gate_table([("", result) for result in total.gates] + unmet[:ROW_LIMIT]),
-            bullets(reasons) if reasons else None,
+            gate_table(own + unmet[:ROW_LIMIT]),
+            bullets(notes) if notes else None,
             Text.assemble("Verdict: ", verdict(worst)),
         ]
     )

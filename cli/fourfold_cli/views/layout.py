@@ -21,6 +21,7 @@ def sections(parts: Iterable[RenderableType | None]) -> Group:
 
 def title(selection: pb.Selection, *details: str) -> Text:
     where = [f"{key}={value}" for key, value in sorted(selection.where.items())]
+    where += [f"{key.name}!={value}" for key in selection.where_not for value in key.values]
     rest = "".join(f"  {detail}" for detail in (version_of(selection), *where, *details) if detail)
     return Text.assemble(text(selection.monitor, "bold"), text(rest, "dim"))
 
@@ -49,12 +50,32 @@ def coverage(part: pb.Slice, kind: int = pb.KIND_BINARY) -> str:
         share = percent(part.labelled, part.predictions)
         counts = f"{plural(part.predictions, 'prediction')}, {part.labelled:,.0f} labelled"
         counts += f" ({share})" if part.predictions else ""
-    return counts if part.mature or not part.predictions else f"{counts}; labels are still due"
+    is_early = part.predictions and not (part.mature or part.HasField("mature_rows"))
+    return f"{counts}; labels are still due" if is_early else counts
+
+
+def basis(answer: pb.Slice | pb.Curves | pb.GetThresholdResponse) -> list[Text]:
+    """What an answer's labels rest on, where that is not simply its labelled rows."""
+    lines = []
+    if answer.HasField("mature_rows"):
+        mature = answer.mature_rows
+        rows = plural(mature.predictions, "mature row")
+        lines.append(f"What needs labels uses the {rows} before {moment(mature.end)} UTC.")
+    if answer.estimated:
+        rows = plural(answer.estimated, "row")
+        lines.append(f"The outcomes of {rows} are estimated from observed rows of like score.")
+    return [text(line, "dim") for line in lines]
+
+
+def has_periods(request: pb.GetReportRequest) -> bool:
+    return request.HasField("every") or request.every_months > 0
 
 
 def slice_name(request: pb.GetReportRequest, part: pb.Slice) -> str:
     names = [segment_name(part.segments, request.by)] if request.by else []
-    if request.HasField("every"):
+    if request.every_months:
+        names.insert(0, f"{part.start.ToDatetime(UTC):%Y-%m}")
+    elif request.HasField("every"):
         day = f"{part.start.ToDatetime(UTC):%Y-%m-%d}"
         names.insert(0, moment(part.start) if request.every.seconds % DAY else day)
     return " ".join(names)

@@ -13,8 +13,17 @@ from fourfold.v1 import metrics_pb2 as pb
 from fourfold_cli import terminal
 from fourfold_cli.terminal import Cell, bullets, count, figure, fitted, interval, table, text
 from fourfold_cli.views.classes import class_tables
-from fourfold_cli.views.gates import gate_table, verdict
-from fourfold_cli.views.layout import ROW_LIMIT, coverage, left_out, sections, slice_name, title
+from fourfold_cli.views.gates import gate_table, reasons, verdict
+from fourfold_cli.views.layout import (
+    ROW_LIMIT,
+    basis,
+    coverage,
+    has_periods,
+    left_out,
+    sections,
+    slice_name,
+    title,
+)
 
 MOST_LEADS = 6  # Leading metrics to show first. More would leave no room for the usual ones.
 
@@ -61,6 +70,7 @@ class ReportView:
         return Group(
             title(self.request.selection, terminal.period(total.start, total.end), threshold),
             text(coverage(total, self.response.kind)),
+            *basis(total),
         )
 
     @cached_property
@@ -85,15 +95,15 @@ class ReportView:
         if self.show_all and not self.chosen:
             names = list(dict.fromkeys([*names, *sorted(total.metrics, key=_natural)]))
         rows: list[list[Cell]] = []
-        reasons: dict[str, list[str]] = {}
+        lacking: dict[str, list[str]] = {}
         for name in names:
             value = Slice(total).value(name)
             if value.undefined:
-                reasons.setdefault(value.undefined, []).append(name)
+                lacking.setdefault(value.undefined, []).append(name)
                 continue
             style = "bold" if name in self.response.lead_metrics else ""
             rows.append([text(name, style), text(figure(value), style), interval(value)])
-        undefined = [f"No {', '.join(which)}: {reason}" for reason, which in reasons.items()]
+        undefined = [f"No {', '.join(which)}: {reason}" for reason, which in lacking.items()]
         return Group(
             *([table(["metric", "value", "95% interval"], rows)] if rows else []),
             *([bullets(undefined)] if undefined else []),
@@ -124,12 +134,12 @@ class ReportView:
         if not shown:
             return None
         if len(shown) > 2 * ROW_LIMIT and not self.show_all:
-            if self.request.HasField("every"):
+            if has_periods(self.request):
                 shown = shown[-2 * ROW_LIMIT :]
             else:
                 shown = sorted(shown, key=lambda part: -part.predictions)[: 2 * ROW_LIMIT]
                 which = "largest"
-        by_time = self.request.HasField("every")
+        by_time = has_periods(self.request)
         young = by_time and not all(part.mature for part in shown)
         columns: dict[str, Callable[[pb.Slice], Cell]] = {}
         if self.response.kind == pb.KIND_RANKING:
@@ -140,10 +150,8 @@ class ReportView:
         if self.response.total.gates and not self.chosen:
             columns["gates"] = lambda part: verdict(part.verdict)
         for name in self.names:
-            columns[name] = partial(_slice_figure, name)
-        if len(self.names) == 1:
-            (only,) = self.names
-            columns["95% interval"] = lambda part: interval(lookup(part, only) or pb.Value())
+            if any(lookup(part, name) is not None for part in shown):
+                columns[name] = partial(_slice_figure, name)
         rows: list[list[Cell]] = [
             [
                 slice_name(self.request, part) + (" *" if young and not part.mature else ""),
@@ -160,6 +168,9 @@ class ReportView:
 
     def findings(self) -> RenderableType | None:
         sentences = [finding.text for finding in self.response.findings]
+        sentences += reasons(
+            [gate for gate in self.response.total.gates if not gate.value.undefined]
+        )
         if unmatched := self.response.status.unmatched_labels:
             sentences.append(
                 f"The monitor holds {terminal.plural(unmatched, 'label')} with no prediction."
@@ -168,7 +179,14 @@ class ReportView:
 
 
 def _slice_figure(metric: str, part: pb.Slice) -> str:
-    return figure(lookup(part, metric))
+    """The value, and how far its 95% interval reaches."""
+    value = lookup(part, metric)
+    if value is None or not value.HasField("ci_low"):
+        return figure(value)
+    low, high = (
+        f"{end:.3f}" if abs(end) < 10 else count(end) for end in (value.ci_low, value.ci_high)
+    )
+    return f"{figure(value)} [{low}, {high}]"
 
 
 def _natural(name: str) -> tuple[str, str]:

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 
 from rich.console import Group, RenderableType
+from rich.text import Text
 
 from fourfold.messages import enum_name
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_cli import terminal
 from fourfold_cli.terminal import ABSENT, Cell, bullets, count, fitted, optional, period, text
-from fourfold_cli.views.layout import ROW_LIMIT, chosen_version, left_out, sections, title
+from fourfold_cli.views.layout import ROW_LIMIT, basis, chosen_version, left_out, sections, title
 
 RATES = ("precision", "recall", "flag_rate")
 
@@ -26,17 +27,19 @@ def point_table(
     heading: str, points: Sequence[tuple[Cell, pb.Point]], width: int
 ) -> RenderableType:
     costed = any(point.HasField("cost") for _, point in points)
+    reviews = any(point.HasField("review") for _, point in points)
     rows = [
         [
             name,
             short(point),
-            *([count(point.cost)] if costed else []),
+            *([optional(point, "cost", count)] if costed else []),
+            *([terminal.rate(point.review.rate)] if reviews else []),
             *(optional(point, f) for f in RATES),
             *map(count, (point.fp, point.fn, point.tp, point.tn)),
         ]
         for name, point in points
     ]
-    headers = [heading, "threshold", *(["cost"] if costed else []), *RATES]
+    headers = [heading, "threshold", *["cost"] * costed, *["review_rate"] * reviews, *RATES]
     return fitted([*headers, "fp", "fn", "tp", "tn"], rows, width)
 
 
@@ -46,15 +49,16 @@ def advice(response: pb.GetThresholdResponse) -> RenderableType:
             text(f"No threshold fits: {response.infeasible}", "bold red"),
             text(f"The nearest is {exact(response.best)}."),
         )
-    lines = [text(f"Flag a row when score >= {exact(response.best)}", "bold")]
-    if response.saving > 0:
-        cost = response.current.cost
-        share = f" ({terminal.percent(response.saving, cost)})" if response.saving <= cost else ""
-        lines.append(text(f"That saves {count(response.saving)}{share} on these rows.", "green"))
-    elif response.saving < 0:
-        lines.append(text(f"That costs {count(-response.saving)} more on these rows.", "yellow"))
-    elif response.HasField("saving"):
-        lines.append(text("The threshold in use costs the same."))
+    best, reaches = response.best, "<=" if response.lower_is_positive else ">="
+    lines = [text(f"Flag a row when score {reaches} {exact(best)}", "bold")]
+    if best.review.rate:
+        lines.append(text(f"Else review it when score {reaches} {best.review.threshold!r}", "bold"))
+    elif best.HasField("review"):
+        lines.append(text("No row is worth its review."))
+    if response.HasField("saving"):
+        lines.append(_saving(response))
+    if response.unobserved:
+        lines.append(text(f"There is no total cost, as {response.unobserved}.", "yellow"))
     if response.HasField("near_best") and (near := response.near_best).low < near.high:
         lines.append(
             text(f"From {near.low:.6g} to {near.high:.6g}, the cost is within 1% of the best.")
@@ -65,6 +69,20 @@ def advice(response: pb.GetThresholdResponse) -> RenderableType:
     if not response.mature:
         lines.append(text("Labels are still due, so the counts lean to the early ones.", "yellow"))
     return Group(*lines)
+
+
+def _saving(response: pb.GetThresholdResponse) -> Text:
+    saving, apparent, cost = response.saving, response.apparent_saving, response.current.cost
+    if saving > 0:
+        share = f" ({terminal.percent(saving, cost)})" if saving <= cost else ""
+        return text(f"That should save {count(saving)}{share} on as many new rows.", "green")
+    if apparent < 0:
+        return text(f"That costs {count(-apparent)} more on these rows.", "yellow")
+    if apparent > 0:
+        return text(
+            f"The threshold in use is as good: a saving of {count(apparent)} could be luck."
+        )
+    return text("The threshold in use costs the same.")
 
 
 def best_and_current(response: pb.GetThresholdResponse, width: int) -> RenderableType:
@@ -79,14 +97,11 @@ def render_threshold(
     rules = [(enum_name(pb.Rule, choice.rule), choice) for choice in response.rules]
     chosen = [(name, choice.point) for name, choice in rules if choice.HasField("point")]
     undefined = [f"{name}: {choice.undefined}" for name, choice in rules if choice.undefined]
+    version, range_ = chosen_version(request, response), period(response.start, response.end)
+    heading = title(request.selection, version, request.class_name, range_)
     return sections(
         [
-            title(
-                request.selection,
-                chosen_version(request, response),
-                request.class_name,
-                period(response.start, response.end),
-            ),
+            Group(heading, *basis(response)),
             advice(response),
             best_and_current(response, width),
             point_table("by rule", chosen, width) if chosen else None,
@@ -101,13 +116,14 @@ def _slices(
 ) -> RenderableType:
     by_saving = sorted(response.slices, key=lambda part: -part.saving)
     shown = by_saving if show_all else by_saving[:ROW_LIMIT]
-    rows, notes = [], []
+    rows, notes, reviews = [], [], response.best.HasField("review")
     for part in shown:
         name, best = terminal.segment_name(part.segments, request.by), part.best
         rows.append(
             [
                 name,
                 exact(best) if part.HasField("best") else ABSENT,
+                *([repr(best.review.threshold) if best.review.rate else ABSENT] * reviews),
                 optional(best, "cost", count),
                 optional(part, "saving", count),
                 *(optional(best, f) for f in RATES),
@@ -115,7 +131,14 @@ def _slices(
         )
         if part.undefined or part.infeasible:
             notes.append(f"{name}: {part.undefined or part.infeasible}")
-    headers = [", ".join(request.by), "best threshold", "cost", "saving", *RATES]
+    headers = [
+        ", ".join(request.by),
+        "best threshold",
+        *["review from"] * reviews,
+        "cost",
+        "saving",
+        *RATES,
+    ]
     return Group(
         fitted(headers, rows, width),
         *left_out(shown, len(response.slices), "that save most"),

@@ -19,7 +19,8 @@ from fourfold_server.tally.table import Floats
 # Of the coverage on one side over that on the other. Below it, a threshold can cost 5% too much.
 _UNEVEN = 0.8
 _OBSERVED = 0.9  # The coverage from which a side's own metrics stand, whatever the other's is.
-_FEWEST_POSITIVES = 30  # To show that no negative is labelled.
+# Positives that show that no negative is labelled: among all rows, and among the hidden ones.
+_FEWEST_POSITIVES, _FEWEST_SAMPLED = 30, 5
 # Values of the G statistic that chance passes once in ten million, and once in a thousand. The
 # second serves where even no difference at all would be odd.
 _CERTAIN, _CLEAR = 28.4, 10.8
@@ -97,14 +98,32 @@ def _is_uneven(one: _Counts, other: _Counts) -> Number:
 
 def only_positives(decisions: Decisions) -> Blind | None:
     """The sign that negatives are never labelled, or not yet."""
-    outcome = np.where(decisions.labelled, decisions.actual, UNLABELLED)
-    rows = np.bincount(outcome, decisions.sums.rows, 3)
+    rows = _by_outcome(decisions)
     if rows[NEGATIVE] or not _FEWEST_POSITIVES <= rows[POSITIVE] < rows[UNLABELLED]:
         return None
     seen = (
         f"all {rows[POSITIVE]:,.0f} labels are positive, and {rows[UNLABELLED]:,.0f} rows have none"
     )
     return Blind(f"{seen}; {_LATE}; {_AS_THEY_COME}", classes_are_fair=True)
+
+
+def only_positives_sampled(decisions: Decisions, hiding_decision: int) -> Blind | None:
+    """The sign that the labels of hidden rows are complaints or reports, and no random sample."""
+    side = decisions.take(decisions.decided == hiding_decision)
+    rows = _by_outcome(side)
+    if rows[NEGATIVE] or not _FEWEST_SAMPLED <= rows[POSITIVE] < rows[UNLABELLED]:
+        return None
+    return Blind(
+        f"the {rows[POSITIVE]:,.0f} {('passed', 'flagged')[hiding_decision]} rows that have a label "
+        "are all positive, and so no fair sample of those that have none; label a random sample of "
+        "them whatever its outcomes, or log a hold-out with the other decision",
+        frozenset([1 - hiding_decision]),
+    )
+
+
+def _by_outcome(decisions: Decisions) -> Floats:
+    outcome = np.where(decisions.labelled, decisions.actual, UNLABELLED)
+    return np.bincount(outcome, decisions.sums.rows, 3).astype(float)
 
 
 def _uneven_decisions(rows: Floats) -> Blind | None:

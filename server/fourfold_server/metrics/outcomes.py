@@ -5,7 +5,12 @@ from typing import NamedTuple
 
 from fourfold_server.metrics import decided, hidden
 from fourfold_server.metrics.hidden import Gap
-from fourfold_server.metrics.label_bias import Blind, only_positives, sign_of_bias
+from fourfold_server.metrics.label_bias import (
+    Blind,
+    only_positives,
+    only_positives_sampled,
+    sign_of_bias,
+)
 from fourfold_server.metrics.memo import remembered
 from fourfold_server.store_format import UNLABELLED
 from fourfold_server.tally.tally import Tally
@@ -77,6 +82,8 @@ def _judged(tally: Tally, observation: Observation, clash: str) -> Outcomes:
         return Outcomes()
     if clash:
         return Outcomes(blind=Blind(f"hidden outcomes cannot be estimated, as {clash}"))
+    if blind := only_positives_sampled(tally.decisions, observation.hiding_decision):
+        return Outcomes(blind=blind)
     estimates = hidden.estimated(tally, observation.hiding_decision)
     if not (estimates.gap or estimates.unknown_decisions):
         return Outcomes(estimates)

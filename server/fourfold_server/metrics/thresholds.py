@@ -8,13 +8,14 @@ import numpy as np
 
 from fourfold_server.metrics import resampling
 from fourfold_server.metrics.calibration import require_probabilities
+from fourfold_server.metrics.costs import Costs
 from fourfold_server.metrics.decided import exact_threshold
 from fourfold_server.metrics.estimate import Undefined
 from fourfold_server.metrics.goals import Goal, Rule, choose, shortfall_of
 from fourfold_server.metrics.hidden import Gap
 from fourfold_server.metrics.points import Points, sweep, with_flag_rates_of
 from fourfold_server.metrics.scores import ONE_CLASS, joined
-from fourfold_server.store_format import NEGATIVE, POSITIVE
+from fourfold_server.store_format import NEGATIVE, POSITIVE, UNLABELLED
 from fourfold_server.tally.histogram import Histogram
 from fourfold_server.tally.table import Array, Sums
 
@@ -80,7 +81,18 @@ class Candidates:
             at_end = best._replace(**{moved: end})
             gain = at_end.cost(points, goal.costs) - best.cost(points, goal.costs)
             gains.append(at_end.cost(resampled, goal.costs) - best.cost(resampled, goal.costs))
-        return bool(gain > _CLEAR_ERRORS * np.concatenate(gains).std())
+        # A stretch that happens to hold no dear row shows too little variance. Were there no gain,
+        # it would have held enough of them to make up for it.
+        variance = np.concatenate(gains).var() + gain * self._dearest_row(goal.costs)
+        return bool(gain > _CLEAR_ERRORS * np.sqrt(variance))
+
+    def _dearest_row(self, costs: Costs) -> float:
+        """What the decision on a typical row changes in cost, in the class where that is most."""
+        sums = self.histogram.sums.map(lambda array: array[:UNLABELLED].sum(axis=1))
+        at_stake = np.ptp(costs.fixed, axis=1) * sums.weight
+        if costs.share is not None:
+            at_stake += np.ptp(costs.share, axis=1) * sums.amount
+        return float((at_stake / resampling.effective_rows(sums)).max())
 
     def best(self, goal: Goal) -> tuple[int, Points]:
         """The position of the best candidate, and its point."""
