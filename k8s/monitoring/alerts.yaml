@@ -12,11 +12,29 @@ spec:
     - name: fourfold-models
       rules:
         - alert: FourfoldGateFailing
-          expr: max without (instance, pod, verdict) (fourfold_gate{verdict="fail"}) == 1
+          expr: max without (instance, pod) (fourfold_gate_breached) == 1
           for: 15m
           labels: {severity: critical}
           annotations:
             summary: "{{ $labels.monitor }} fails {{ $labels.gate }} over {{ $labels.window }}."
+
+        - alert: FourfoldSegmentGateFailing
+          expr: max without (instance, pod) (fourfold_segment_gate_breached) == 1
+          for: 15m
+          labels: {severity: critical}
+          annotations:
+            summary: >-
+              {{ $labels.monitor }} fails {{ $labels.gate }} for {{ $labels.segment_key }}
+              "{{ $labels.segment }}" over {{ $labels.window }}.
+
+        - alert: FourfoldOutcomesHidden
+          expr: max without (instance, pod, window) (fourfold_outcomes_hidden) == 1
+          for: 1h
+          labels: {severity: warning}
+          annotations:
+            summary: >-
+              The labels of {{ $labels.monitor }} cannot support most of its metrics, so their gates
+              cannot fail. Its report says why.
 
         - alert: FourfoldDrift
           expr: |
@@ -126,7 +144,10 @@ spec:
                 and (fourfold:has_rhythm:bool or fourfold:silence:seconds > 30 * 3600)
               )
               or (
-                max without (instance, pod, window) (max_over_time(fourfold_predictions[1d] offset 30h)) > 0
+                max without (instance, pod, window) (
+                  max_over_time(fourfold_mature_predictions[1d] offset 30h)
+                  or max_over_time(fourfold_predictions[1d] offset 30h)
+                ) > 0
                 unless max without (rows) (fourfold:silence:seconds{rows="labels"})
               )
             )
@@ -134,7 +155,9 @@ spec:
               fourfold:silence:seconds{rows="predictions"} <= fourfold:allowed_silence:seconds
             )
             and max without (instance, pod) (fourfold_waiting_ids) > 0
-            and max without (instance, pod, window) (fourfold_predictions) > 0
+            and max without (instance, pod, window) (
+              fourfold_mature_predictions or fourfold_predictions
+            ) > 0
           for: 5m
           labels: {severity: warning}
           annotations:

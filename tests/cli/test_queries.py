@@ -72,7 +72,8 @@ def test_the_printed_threshold_does_what_the_table_says(fourfold, name, rows):
     ).stdout
     printed = float(output.partition("score >= ")[2].split()[0])
     assert cost(printed) == min(map(cost, rows.score))
-    assert f"saves {cost(0.5) - cost(printed)} " in output
+    saving = float(output.partition("should save ")[2].split()[0])
+    assert 0.9 < saving / (cost(0.5) - cost(printed)) < 1
 
 
 def test_constraints(fourfold, name, rows):
@@ -87,7 +88,8 @@ def test_constraints(fourfold, name, rows):
 @pytest.mark.parametrize(
     ("options", "code"),
     [
-        (["--gate", "roc_auc>=0.6"], 0),
+        (["--gate", "roc_auc>=0.6", "--where", "version!=v2"], 0),
+        (["--gate", "roc_auc>=0.6"], 1),  # One of the served versions fails.
         (["--gate", "roc_auc>=0.6", "--gate", "recall[1]>=0.99"], 1),
         (["--gate", "roc_auc>=0.6", "--by", "version"], 1),
         (["--gate", "roc_auc>=0.6", "--min-support", 601], 3),
@@ -194,3 +196,14 @@ def test_compare_gives_each_reason_once_and_check_counts_its_slices(fourfold, na
     compared = fourfold("compare", name, *sides, "--metric", "accuracy", "--metric", "f1_macro")
     assert "* accuracy, f1_macro: in the candidate" in compared.stdout
     assert "passes in 1 slice" in fourfold("check", name, "--by", "v", "--gate", "f1>=0.9").stdout
+
+
+def test_check_names_the_version_that_fails_and_says_why_it_cannot_pass(fourfold, name, rows):
+    assert (
+        "version=v2: roc_auc >= 0.6"
+        in fourfold("check", name, "--gate", "roc_auc>=0.6", exit=1).stdout
+    )
+    fourfold("monitor", "apply", name, "--label-delay", "30d")
+    gate = "--gate", "roc_auc>=0.6", "--where", "version!=v2"
+    assert "labels are still due" in " ".join(fourfold("check", name, *gate, exit=3).stdout.split())
+    assert fourfold.metrics(name, "--early", *gate)["roc_auc"] == auc(rows[rows.version == "v1"])

@@ -97,7 +97,7 @@ def test_lists_and_judgements(monitor, shared_client):
 def test_threshold(monitor):
     monitor.send(scores=[0.2, 0.7, 0.1, 0.4, 0.5], labels=[1, 1, 0, 0, 0], amounts=[100] * 5)
     answer = monitor.threshold(cost_fp=1, cost_fn=5)
-    assert (answer.best.threshold, answer.best.cost, answer.saving) == (0.2, 2, 4)
+    assert (answer.best.threshold, answer.best.cost, answer.apparent_saving) == (0.2, 2, 4)
     assert repr(answer).splitlines()[1].split()[:6] == ["best", "0.2", "2", "2", "0", "1"]
     assert monitor.threshold(cost_fp=1, cost_fn_share=0.05).best == answer.best
     assert monitor.threshold(min_precision=1).best.threshold == 0.7

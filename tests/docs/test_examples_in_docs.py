@@ -90,13 +90,14 @@ def test_a_guide(server, tmp_path, page, expected):
     assert expected in run(script, tmp_path, FOURFOLD_SERVER=server.address)
 
 
-def test_the_guide_to_versions(server, tmp_path):
+@pytest.mark.parametrize("page", ["versions", "fraud", "credit"])
+def test_a_guide_that_shows_its_output(server, tmp_path, page):
     """Its Python runs as one program, which calls each shell block where it stands."""
     program, shown = "import subprocess\n", []
-    for language, code in blocks("docs/versions.md"):
+    for language, code in blocks(f"docs/{page}.md"):
         if language == "text":
             shown += code.splitlines()
-        else:
+        elif language != "py":  # That is part of the reader's own program.
             call = f"subprocess.run(['bash', '-ec', {code!r}], check=True)\n"
             program += code if language == "python" else call
     script = as_shell("python", program.replace("localhost:50051", server.address))

@@ -65,6 +65,14 @@ def monitors(shared_client):
     scores = dict(zip("012", rng.dirichlet([1, 1, 1], 120).T, strict=True))
     declared(cost_matrix={"default_mistake": 2}).send(class_scores=scores, **rows(120))
     declared().send(class_scores={"0": [9.0], "1": [-4.0], "2": [0.0]})
+    some = {"labels": rng.choice([0, 1, np.nan], 300), "segments": {"k": rng.integers(0, 2, 300)}}
+    for side, decisions in (("flagged", None), ("passed", rng.choice(["0", "1", "?"], 300))):
+        mirrored = {"lower_is_positive": side == "passed", "abstain": ["?"], "max_bins": 64}
+        hiding = declared(unobserved=side, label_delay="1h", **mirrored)
+        hiding.send(
+            rng.random(300), predicted=decisions, times=rng.choice([1e9, np.nan], 300), **some
+        )
+    declared(unobserved="flagged").send(predicted=rng.integers(0, 2, 300), **some)
     declared().send_lists(relevance=[[1, 0, 2, 0], [], [0]], segments={"k": [0, 1, 1]})
     return names
 
@@ -90,6 +98,7 @@ def fill(message, monitors, dice):
 
     if isinstance(message, pb.Selection):
         message.monitor = dice.choice(monitors)
+        message.early = dice.random() < 0.3
         if dice.random() < 0.2:
             message.half_life.seconds = dice.choice([1, 3_600])
         return
@@ -129,7 +138,7 @@ def assert_sound(message):
 @pytest.mark.parametrize("method", ["GetReport", "GetThreshold", "GetCurves", "Compare"])
 def test_random_requests(shared_stub, monitors, method):
     dice, answered = random.Random(1), 0
-    for _ in range(250):
+    for _ in range(400 if method == "GetThreshold" else 250):
         request = getattr(pb, f"{method}Request")()
         if method == "Compare":
             request.bootstrap.resamples = 40

@@ -88,7 +88,7 @@ def test_costs_are_not_transposed(monitor):
     send(monitor, [0.2, 0.7], [0.1, 0.4, 0.5])
     answer = monitor.threshold(cost_fn=5, cost_fp=1)
     assert (answer.best.threshold, answer.best.cost) == (0.2, 2)
-    assert (answer.current.threshold, answer.current.cost, answer.saving) == (0.5, 6, 4)
+    assert (answer.current.threshold, answer.current.cost, answer.apparent_saving) == (0.5, 6, 4)
     assert monitor.report(cost_fn=5, cost_fp=1)["cost"] == 6
 
 

@@ -4,6 +4,7 @@ import time
 
 import numpy as np
 import pytest
+from sklearn.metrics import roc_auc_score
 
 from fourfold.v1 import metrics_pb2 as pb
 
@@ -58,7 +59,28 @@ def test_a_weak_segment(monitor, calibrated, rng):
     monitor.send(rng.random(400), rng.integers(0, 2, 400), segments={"country": ["BR"] * 400})
     text = findings(monitor, by="country")["weak_segment"]
     assert "country='BR'" in text and "DE" not in text
-    assert findings(monitor) == {}
+    assert findings(monitor)["weak_segment"] == text
+
+
+def test_a_weak_segment_is_found_under_any_key_without_by(monitor, calibrated, rng):
+    scores, labels = calibrated(60_000, centre=-2)
+    keys = {"country": rng.integers(0, 40, 60_000), "device": rng.integers(0, 25, 60_000)}
+    broken = keys["device"] == 7
+    scores[broken] = rng.permutation(scores[broken])
+    monitor.send(scores, labels, segments=keys)
+    expected = f"device='7' ({roc_auc_score(labels[broken], scores[broken]):.3f})."
+    for options in ({}, {"by": "country"}):
+        assert findings(monitor, **options)["weak_segment"].endswith(f"a lower one in {expected}")
+    assert "weak_segment" not in findings(monitor, where_not={"device": 7})
+
+
+def test_a_useful_model_of_a_rare_class_is_not_judged_by_its_accuracy(new_monitor, calibrated):
+    scores, labels = calibrated(50_000, centre=-6)
+    useful, idle = new_monitor(threshold=0.05), new_monitor(threshold=1)
+    for monitor in (useful, idle):
+        monitor.send(scores, labels)
+        assert monitor.report()["accuracy"] <= monitor.report()["majority_baseline"]
+    assert "no_better_than_baseline" in findings(idle).keys() - findings(useful).keys()
 
 
 def test_precision_that_rises_and_then_falls(monitor, calibrated):
@@ -75,7 +97,7 @@ def test_an_auc_that_rests_on_few_negatives(monitor, calibrated):
 
 def test_few_labels_and_few_positives(monitor, calibrated):
     monitor.send(*calibrated(400, centre=-5))
-    monitor.send(np.full(600, 0.1))
+    monitor.send(calibrated(600, centre=-5)[0])
     found = findings(monitor)
     assert "400 of 1,000" in found["low_coverage"] and "few_positives" in found
 
@@ -97,5 +119,6 @@ def test_a_filter_that_cannot_see_the_overflow(new_monitor):
 def test_a_range_whose_labels_are_still_arriving(new_monitor):
     monitor, now = new_monitor(label_delay="2d"), time.time()
     monitor.send([0.1, 0.9], [0, 1], times=[now - 9 * 86_400, now])
-    assert "last 2d" in findings(monitor)["immature"]
-    assert "immature" not in findings(monitor, until=now - 5 * 86_400)
+    assert "last 2d" in findings(monitor, early=True)["immature"]
+    assert "immature" not in findings(monitor)
+    assert "immature" not in findings(monitor, until=now - 5 * 86_400, early=True)

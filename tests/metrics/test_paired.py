@@ -239,13 +239,17 @@ def test_corrections_roll_ups_and_expiry_leave_the_pairs_exact(store, clock, ran
 def test_ranges_filters_and_silence_choose_the_pairs(server, client, clock, random):
     truth, scores = simulated(random, 1_200)
     shop, old = random.integers(2, size=1_200), random.random(1_200) < 0.7
-    monitor = declared(client, classes=["0", "1"], silence={"label": "0", "after": "2d"})
+    monitor = declared(
+        client, classes=["0", "1"], silence={"label": "0", "after": "2d"}, unobserved="none"
+    )
     send(monitor, scores, times=clock() - 5 * DAY * old, segments={"shop": shop})
     monitor.send_labels(np.flatnonzero(truth), truth[truth])
     for _ in ("from the journal", "from blocks"):
         found = compare(client, monitor, where={"shop": 1}, until=clock() - 3 * DAY)
         assert_exact(found, truth[old & (shop == 1)], scores[:, old & (shop == 1)])
-        assert_exact(compare(client, monitor), truth[old | truth], scores[:, old | truth])
+        assert_exact(compare(client, monitor), truth[old], scores[:, old])
+        early = compare(client, monitor, early=True)
+        assert_exact(early, truth[old | truth], scores[:, old | truth])
         clock.advance(HOUR)
         server.run_upkeep()
 

@@ -113,7 +113,7 @@ def test_rules_and_constraints(monitor, seed):
             point = checked(chosen[rule], rows, costs)
             assert shortfall(point, constraints) == approx(least, abs=1e-12)
             assert loss(point) == approx(min(map(loss, allowed)), abs=1e-9)
-        assert answer.saving == approx(
+        assert answer.apparent_saving == approx(
             checked(answer.current, rows, costs)["cost"] - answer.best.cost
         )
         assert answer.best in answer.curve
@@ -165,7 +165,8 @@ def test_a_threshold_for_each_segment(new_monitor):
     monitor = new_monitor(costs={"fp": 1, "fn": 1})
     monitor.send([0.1, 0.2, 0.7, 0.8, 0.5], [0, 1, 0, 1, 1], segments={"k": list("aabbc")})
     a, b, c = monitor.threshold(by="k").slices
-    assert (a.best.threshold, a.saving, b.best.threshold, b.saving) == (0.2, 1, 0.8, 1)
+    assert (a.best.threshold, b.best.threshold) == (0.2, 0.8)
+    assert a.current.cost - a.best.cost == b.current.cost - b.best.cost == 1 > a.saving > 0
     assert "both positive and negative" in c.undefined and not c.HasField("best")
 
 
@@ -173,7 +174,7 @@ def test_one_class_against_the_rest(monitor):
     scores = {"a": [0.6, 0.5, 0.1], "b": [0.1, 0.4, 0.2], "c": [0.3, 0.1, 0.7]}
     monitor.send(labels=list("abc"), class_scores=scores)
     answer = monitor.threshold(class_name="b", cost_fp=1, cost_fn=4)
-    assert (answer.best.threshold, answer.current.fn, answer.saving) == (0.4, 1, 4)
+    assert (answer.best.threshold, answer.current.fn, answer.apparent_saving) == (0.4, 1, 4)
 
 
 def test_the_interval_of_the_best_threshold_matches_resampled_rows(monitor, calibrated, rng):

@@ -6,10 +6,10 @@ tests:
   - name: gate failing
     interval: 1m
     input_series:
-      - {series: 'fourfold_gate{monitor="bad",window="1h",gate="f1>=0.6",verdict="fail",pod="a"}', values: 1x30}
-      - {series: 'fourfold_gate{monitor="bad",window="1h",gate="f1>=0.6",verdict="fail",pod="b"}', values: 1x30}
-      - {series: 'fourfold_gate{monitor="new",window="1h",gate="f1>=0.6",verdict="fail"}', values: '0x30'}
-      - {series: 'fourfold_gate{monitor="new",window="1h",gate="f1>=0.6",verdict="too_little_data"}', values: 1x30}
+      - {series: 'fourfold_gate_breached{monitor="bad",window="1h",gate="f1>=0.6",pod="a"}', values: 1x30}
+      - {series: 'fourfold_gate_breached{monitor="bad",window="1h",gate="f1>=0.6",pod="b"}', values: 1x30}
+      - {series: 'fourfold_gate{monitor="near",window="1h",gate="f1>=0.6",verdict="fail"}', values: 1x30}
+      - {series: 'fourfold_gate_breached{monitor="near",window="1h",gate="f1>=0.6"}', values: '0x30'}
     alert_rule_test:
       - {eval_time: 10m, alertname: FourfoldGateFailing}
       - eval_time: 20m
@@ -17,6 +17,33 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, monitor: bad, window: 1h, gate: f1>=0.6}
             exp_annotations: {summary: bad fails f1>=0.6 over 1h.}
+
+  - name: gate failing in a segment
+    interval: 1m
+    input_series:
+      - {series: 'fourfold_segment_gate_breached{monitor="bad",window="1h",gate="f1>=0.6",segment_key="country",segment="BR",pod="a"}', values: 1x30}
+      - {series: 'fourfold_segment_gate_breached{monitor="bad",window="1h",gate="f1>=0.6",segment_key="country",segment="BR",pod="b"}', values: 1x30}
+      - {series: 'fourfold_segment_gate{monitor="near",window="1h",gate="f1>=0.6",segment_key="country",segment="DE",verdict="fail"}', values: 1x30}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: FourfoldSegmentGateFailing}
+      - eval_time: 20m
+        alertname: FourfoldSegmentGateFailing
+        exp_alerts:
+          - exp_labels: {severity: critical, monitor: bad, window: 1h, gate: f1>=0.6, segment_key: country, segment: BR}
+            exp_annotations: {summary: bad fails f1>=0.6 for country "BR" over 1h.}
+
+  - name: outcomes hidden
+    interval: 1m
+    input_series:
+      - {series: 'fourfold_outcomes_hidden{monitor="blocking",window="24h",pod="a"}', values: 1x90}
+      - {series: 'fourfold_outcomes_hidden{monitor="blocking",window="all",pod="b"}', values: 1x90}
+      - {series: 'fourfold_outcomes_hidden{monitor="brief",window="1h"}', values: 1x20}
+    alert_rule_test:
+      - eval_time: 70m
+        alertname: FourfoldOutcomesHidden
+        exp_alerts:
+          - exp_labels: {severity: warning, monitor: blocking}
+            exp_annotations: {summary: "The labels of blocking cannot support most of its metrics, so their gates cannot fail. Its report says why."}
 
   - name: steady traffic stops
     interval: 1m

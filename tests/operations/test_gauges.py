@@ -40,10 +40,14 @@ def test_gauges_equal_the_reports_and_cover_the_catalogue(server, client, stub):
             segment = {"segment_key": "country", "segment": part.segments["country"]}
             check("segment_", part, monitor=monitor, window="all", **segment)
     names = {sample.name.removeprefix("fourfold_") for sample in scrape.samples}
-    assert {f"class_{m.name}" if m.per_class else m.name for m in all_metrics()} <= names
+    assert {f"class_{m.name}" if m.per_class else m.name for m in all_metrics()} - names == {
+        "abstain_rate"
+    }
     assert gauge_names.OF_MONITOR.keys() | gauge_names.OF_SLICE.keys() <= names | {
         "gauges_age_seconds",
         "threshold_version",
+        # tests/advice/ has these.
+        *("best_review_threshold", "mature_predictions", "outcomes_hidden"),
     }
 
 
@@ -77,10 +81,12 @@ def test_windows_and_segments_equal_scikit_learn(server, client, clock):
     assert {sample.labels["window"] for sample in scrape.find("roc_auc")} == {"24h", "all"}
 
 
-def test_a_label_delay_shifts_the_windows_back(server, client, clock):
+def test_a_label_delay_shifts_the_windows_of_labels_back(server, client, clock):
     client.apply_monitor("m", label_delay="3h")
     client.monitor("m").send([0.9] * 3, times=[clock(), clock(), clock() - 3.6 * 3_600])
-    assert [sample.value for sample in Scrape(server).find("predictions")] == [1, 1, 1]
+    scrape = Scrape(server)
+    assert [sample.value for sample in scrape.find("mature_predictions")] == [1, 1, 1]
+    assert [sample.value for sample in scrape.find("predictions")] == [2, 3, 3]
 
 
 def test_drift_does_not_wait_for_the_label_delay(server, client):
@@ -95,7 +101,7 @@ def test_drift_does_not_wait_for_the_label_delay(server, client):
     )
     client.monitor("m").send(scores**4, scores > 0.5, segments={"k": ["a"] * 200})
     scrape, labels = Scrape(server), {"monitor": "m", "window": "1h"}
-    assert scrape.value("predictions", **labels) == 0
+    assert scrape.value("mature_predictions", **labels) == 0
     assert scrape.value("drift_predictions", **labels) == 200
     assert scrape.value("psi", **labels) == pytest.approx(client.monitor("m").report()["psi"])
     for prefix in ("", "segment_"):

@@ -169,8 +169,8 @@ def test_weights_and_amounts_can_start_after_the_first_report(client):
     shop = client.monitor("shop")
     for columns in ({}, {"amounts": [7, 0]}, {"weights": [3, 1]}, {}):
         shop.send([0.4, 0.6], [1, 0], **columns)
-        best = shop.threshold(cost_fp=100, cost_fn=1, cost_fn_share=1).best
-    assert (best.fn, best.cost) == (6, 13)
+        best = shop.threshold(cost_fp=100, cost_fn=1).best
+    assert (best.fn, shop.report(cost_fn=1, cost_fn_share=1)["cost"]) == (6, 13)
 
 
 def test_a_report_includes_rows_that_left_the_journal_since_the_last_one(client, server, clock):

@@ -18,12 +18,31 @@ from fourfold_server.store.backup import restore
 # These count conflicts. Also, the release took a label from before its event for 136 years late.
 CHANGED_BY_NEW_ROWS = re.compile(
     r"rows_(accepted|duplicate|rejected)_total|has rejected \d+ of this|labelLag|label_lag"
+    r"|verdict"  # No gate passes beside so many conflicts.
+)
+# The release advised otherwise on the same counts. CHANGELOG.md has each of these.
+CHANGED_ADVICE = re.compile(
+    r"(roc_auc\w*|gini|average_precision)\.(ciLow|ciHigh)|^\.differences.*(ciLow|ciHigh|pValue)"
+    r"|classes.*\.(f1|precision|recall)\.ciLow|accuracy\.ci|gates.*ciLow"  # Intervals.
+    r"|classes.*\.ks\.|segment_(class_)?ks\{"  # KS, where the scores run the other way.
+    r"|\.saving |\.findings\.The range reaches|total\.(gates had|verdict)|fourfold_verdict"
+    r'|(flag_rate|_predictions)\{.*monitor="(payments|chargebacks)'  # Their windows end now.
 )
 
 
 @pytest.fixture
 def kept(tmp_path):
     return unpacked(STORE, tmp_path)
+
+
+def as_released(method, request):
+    """The request that asks for what the release gave: metrics of all rows, mature or not."""
+    sides = {"selection", "reference", "baseline", "candidate"}
+    if method in ("Send", "metrics"):
+        return request
+    return {
+        key: value | {"early": True} if key in sides else value for key, value in request.items()
+    }
 
 
 def differences(recorded, given, path=""):
@@ -73,8 +92,10 @@ def test_the_store_gives_its_recorded_answers(store, kept):
                 server.run_upkeep()
             wrong = []
             for method, request, recorded in stage["calls"]:
-                answer = with_conflicts_as_duplicates(ask(server, stub, method, request))
-                found = list(differences(recorded, answer))
+                answer = with_conflicts_as_duplicates(
+                    ask(server, stub, method, as_released(method, request))
+                )
+                found = [d for d in differences(recorded, answer) if not CHANGED_ADVICE.search(d)]
                 if has_new_rows := has_new_rows or method == "Send":
                     found = [text for text in found if not CHANGED_BY_NEW_ROWS.search(text)]
                 if found:

@@ -55,7 +55,8 @@ def threshold(
 ) -> None:
     """Find MONITOR's best threshold, and what it saves.
 
-    With --cost-review, finds two: rows between them are reviewed. Exits with 1 if no threshold keeps the constraints.
+    With --cost-review, finds two: rows between them are reviewed.
+    Exits with 1 if no threshold keeps the constraints.
     """
     request = pb.GetThresholdRequest(selection=options.select(monitor, rows), bootstrap=bootstrap)
     fields = options.given(**fields)

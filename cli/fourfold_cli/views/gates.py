@@ -63,7 +63,7 @@ def render_check(
     own = [("", r) for r in total.gates if not (r.segments and [*r.segments] == by)]
     if len(unmet) > ROW_LIMIT:
         notes.append(f"{len(unmet) - ROW_LIMIT:,} more gates of slices do not pass; see --json")
-    if response.slices and not unmet and worst == pb.VERDICT_PASS:
+    if any(part.gates for part in response.slices) and not unmet and worst == pb.VERDICT_PASS:
         notes.append(f"Every gate also passes in {plural(len(response.slices), 'slice')}.")
     return sections(
         [

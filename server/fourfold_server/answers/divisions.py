@@ -20,6 +20,7 @@ from fourfold_server.query.segment_scores import SegmentScores
 from fourfold_server.store.segments import OVERFLOW_VALUE
 from fourfold_server.tally.bins import fitting_coarseness
 from fourfold_server.tally.table import Floats, factorize
+from fourfold_server.tasks.settings import version_key
 
 _SCREENING_BINS = 64  # They give an AUC to about 0.01, which the exact one then corrects.
 _SCREENED_HISTOGRAMS = 50_000  # Segments times classes. Past this, only `by` finds weak segments.
@@ -76,6 +77,8 @@ def suspects(
 ) -> tuple[dict[str, Segment], int]:
     """The few segments, under any key but `by`, that may be weak, and how many were looked at."""
     keys = [key for key in result.segment_keys if key not in selection.where and [key] != [*by]]
+    if not result.has_many_versions:
+        keys = [key for key in keys if key != version_key(result.monitor)]
     histograms = [h.as_sent for h in result.total.for_labels.tally.histograms if len(h.edges)]
     size = len(histograms) * result.status.segment_combinations
     if not (keys and 0 < size <= _SCREENED_HISTOGRAMS):

@@ -319,8 +319,15 @@ class _Rows:
         is_version = key == version_key(self.result.monitor)
         divided = source.queries.select(source.selection, [key], None, is_version, lagged=True)
         segments = Division.of(source.reporter, divided).segments
-        values = source.reporter.evaluate(self.result, self._rows, segments, names).of_slice()
-        return [s for name, v in values.items() for s in self.one(name, v.value, segment_key=key)]
+        evaluation, block = source.reporter.evaluate(self.result, self._rows, segments, names), []
+        for name, metric in evaluation.of_slice().items():
+            block += self.one(name, metric.value, segment_key=key)
+        for name, values in evaluation.of_classes().items():
+            for of_class, metric in zip(self.sample.options.classes, values, strict=True):
+                block += self.one(
+                    f"class_{name}", metric.value, segment_key=key, **{"class": of_class}
+                )
+        return block
 
     def classes(self) -> list[Block]:
         of_classes, names = self.evaluation.of_classes(), self.sample.options.classes

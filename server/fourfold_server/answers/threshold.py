@@ -13,7 +13,7 @@ from fourfold_server.cancellation import stop_if_abandoned
 from fourfold_server.errors import Conflict, Invalid
 from fourfold_server.metrics.advice import candidates_of, current_point
 from fourfold_server.metrics.curves import cost_curve
-from fourfold_server.metrics.estimate import Undefined
+from fourfold_server.metrics.estimate import ROUNDING, Undefined
 from fourfold_server.metrics.goals import Constraints, Goal, Rule
 from fourfold_server.metrics.memo import remembered
 from fourfold_server.metrics.points import Points
@@ -151,8 +151,11 @@ class _Chooser:
             return None
         if not np.isfinite(saving := float((current.cost(goal.costs) - best.cost(goal.costs))[0])):
             return None
-        is_in_use = np.allclose(best.weight, current.weight, 1e-12, 0) and not best.or_reviewed
-        out.saving = saving if is_in_use else saving - candidates.luck(best, goal)
+        pairs = (best, current), (best.or_reviewed or best, current.or_reviewed or current)
+        is_in_use = all(np.allclose(ours.weight, theirs.weight, 1e-12, 0) for ours, theirs in pairs)
+        if is_in_use and abs(saving) <= ROUNDING * abs(best.cost(goal.costs)[0]):
+            saving = 0.0
+        out.saving = saving - candidates.luck(best, goal) if saving or not is_in_use else 0
         return saving
 
     def _put_current(

@@ -12,7 +12,7 @@ from fourfold_server.metrics.goals import Goal
 from fourfold_server.metrics.points import Points, point_of, with_flag_rates_of
 from fourfold_server.metrics.sample import Sample
 from fourfold_server.metrics.scores import Scores, roc_auc
-from fourfold_server.metrics.thresholds import Candidates
+from fourfold_server.metrics.thresholds import Candidates, Observed
 from fourfold_server.store_format import DEFAULT_THRESHOLD
 from fourfold_server.tally.histogram import Histogram
 
@@ -35,8 +35,11 @@ def candidates_of(
         raise Undefined(blind.reason)
     _check_amounts(sample, goal)
     all_rows = sample.all_rows.tally.histograms[of_class or 0] if sample.due else None
+    observed = None
+    if (estimates := sample.outcomes.estimates) and estimates.factor is not None:
+        observed = Observed(sample.tally.histograms[0], estimates.factor)
     try:
-        candidates = Candidates(histogram, goal.prevalence, current, all_rows)
+        candidates = Candidates(histogram, goal.prevalence, current, all_rows, observed)
     except Undefined as error:
         raise Undefined(blind.reason if blind else str(error)) from None
     _check_direction(histogram, is_binary=of_class is None)

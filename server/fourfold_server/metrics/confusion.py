@@ -5,7 +5,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fourfold_server.metrics.estimate import Estimate, Number, Span, dot, matched_wilson, proportion
+from fourfold_server.metrics.estimate import (
+    Estimate,
+    Number,
+    Span,
+    dot,
+    matched_wilson,
+    proportion,
+    wilson,
+)
 from fourfold_server.tally.decisions import Decisions
 from fourfold_server.tally.table import Array, Floats
 
@@ -120,6 +128,9 @@ def mean_f1(c: Confusion, by_support: bool) -> Estimate:
             high += dot(shares, 1 / np.maximum(rows, 1)) / _F1_BIAS_DIVISOR
         # That sees no doubt in a class that is always right or always wrong, however few its rows.
         down, up = np.fmax.reduce(shares * np.abs(np.array(each.interval()) - scores), axis=1)
+        # Nor in a sample without a mistake.
+        counts = c.support.sum(axis=-1)
+        low = np.fmin(low, wilson(1.0, counts[WEIGHT] ** 2 / counts[WEIGHT_SQUARED])[0])
         return np.fmin(low, mean.value - down), np.fmax(high, mean.value + up)
 
     return mean._replace(interval=interval)

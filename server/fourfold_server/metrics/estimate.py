@@ -88,9 +88,18 @@ def wilson(share: Number, rows: Number, z: float = Z95) -> Span:
     return (middle - reach) / scale, (middle + reach) / scale
 
 
+def _modified(share: Number, rows: Number) -> Span:
+    """Wilson's interval, made wider where one side has only a few rows."""
+    (low, high), yes, no = wilson(share, rows), share * rows, rows - share * rows
+    if (np.fmin(yes, no) < _FEW_ROWS[-1]).any():
+        low = low * np.interp(yes, _FEW_ROWS, _NEARER_ZERO)
+        high = 1 - (1 - high) * np.interp(no, _FEW_ROWS, _NEARER_ZERO)
+    return low, high
+
+
 def matched_wilson(share: Number, variance: Number) -> Span:
     """Wilson's interval, at the number of zeros and ones whose mean would have this variance."""
-    return wilson(share, share * (1 - share) / variance)
+    return _modified(share, share * (1 - share) / variance)
 
 
 def weighted_wilson(yes: Floats, no: Floats, z: float = Z95) -> Span:
@@ -105,13 +114,9 @@ def weighted_wilson(yes: Floats, no: Floats, z: float = Z95) -> Span:
     share = yes_weight / total
     row_weight = yes_squares / yes_weight * (1 - share) + no_squares / no_weight * share
     row_weight = np.where(row_weight > 0, row_weight, (yes_squares + no_squares) / total)
-    rows = total / row_weight
-    low, high = wilson(share, rows, z)
-    few_yes, few_no = share * rows, rows - share * rows
-    if z == Z95 and (np.fmin(few_yes, few_no) < _FEW_ROWS[-1]).any():
-        low = low * np.interp(few_yes, _FEW_ROWS, _NEARER_ZERO)
-        high = 1 - (1 - high) * np.interp(few_no, _FEW_ROWS, _NEARER_ZERO)
-    return low, high
+    return (
+        wilson(share, total / row_weight, z) if z != Z95 else _modified(share, total / row_weight)
+    )
 
 
 def proportion(yes: Floats, no: Floats, undefined: str = NO_LABELS) -> Estimate:

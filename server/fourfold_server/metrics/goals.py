@@ -3,7 +3,7 @@
 Points may have a leading axis of resamples, and a choice is then made in each.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -14,6 +14,8 @@ from fourfold_server.metrics.costs import Costs
 from fourfold_server.metrics.estimate import ROUNDING, Number, Undefined
 from fourfold_server.metrics.points import Points
 from fourfold_server.tally.table import Array, Floats
+
+_OVERRULING = 1e6  # Far more than an observed row ever stands for.
 
 
 class Rule(Enum):
@@ -57,6 +59,7 @@ class Goal:
     constraints: Constraints
     prevalence: float | None
     max_review_rate: float = 1.0
+    slack: float = 0.0  # The difference in the cost of the observed rows that could be chance.
 
 
 class Choice(NamedTuple):
@@ -89,7 +92,7 @@ def shortfall_of(points: Points, goal: Goal) -> Floats:
 def choose(points: Points, goal: Goal) -> Choice:
     """The best of the candidates nearest to the constraints. Of equals, the highest threshold."""
     if goal.rule is Rule.COST_WITH_REVIEW:
-        return _with_review(points, _costs(goal), goal.max_review_rate)
+        return _with_review(points, goal)
     shortfall = shortfall_of(points, goal)
     allowed = shortfall == shortfall.min(axis=-1, keepdims=True)
     if goal.rule in (Rule.BAYES, Rule.PREVALENCE):
@@ -105,11 +108,14 @@ def choose(points: Points, goal: Goal) -> Choice:
     return Choice(np.where(allowed, _loss(points, goal), np.inf).argmin(axis=-1))
 
 
-def _with_review(points: Points, costs: Costs, max_review_rate: float) -> Choice:
+def _with_review(points: Points, goal: Goal) -> Choice:
     """The cheapest two thresholds between which few enough rows lie. Of equals, the highest."""
-    of_flag, of_review = (points.cost(part) for part in costs.of_two_thresholds())
+    if goal.max_review_rate < 1:  # Then what pays depends on how many rows there are.
+        points = replace(points, observed=None)
+    parts = _costs(goal).of_two_thresholds()
+    of_flag, of_review = (_cost(points, part, goal.slack) for part in parts)
     rate = points.flag_rate.reshape(-1, len(points.threshold)).mean(axis=0)
-    flag = _least_so_far(of_flag, np.searchsorted(rate, rate - max_review_rate - ROUNDING))
+    flag = _least_so_far(of_flag, np.searchsorted(rate, rate - goal.max_review_rate - ROUNDING))
     review = (_at(of_flag, flag) + of_review).argmin(axis=-1)
     return Choice(_at(flag, review[..., None])[..., 0], review)
 
@@ -140,12 +146,26 @@ def _least_so_far(values: Floats, starts: Array) -> Array:
 def _loss(points: Points, goal: Goal) -> Floats:
     """What the rule minimises: the cost, or minus Youden's J (1950), F-beta or true positives."""
     if goal.rule is Rule.COST:
-        return points.cost(_costs(goal))
+        return _cost(points, _costs(goal), goal.slack)
     if goal.rule is Rule.YOUDEN:
         return points.false_positive_rate - points.recall
     if goal.rule is Rule.F_BETA:
         return -f_score(points.tp, points.fp, points.fn, goal.beta)
     return -points.tp
+
+
+def _cost(points: Points, costs: Costs, slack: float) -> Floats:
+    """The points' cost, but far more where the observed rows alone clearly speak against a point.
+
+    Flagging stops paying at the same score in a sample as in all rows. So a fluke among a few rows
+    that each stand for many must not outweigh what many rows show.
+    """
+    cost = points.cost(costs)
+    if points.observed is None:
+        return cost
+    observed = points.observed.cost(costs)
+    excess = observed - observed.min(axis=-1, keepdims=True) - slack
+    return cost + _OVERRULING * np.maximum(excess, 0)  # type: ignore[no-any-return]
 
 
 def _costs(goal: Goal) -> Costs:

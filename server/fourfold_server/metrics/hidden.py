@@ -43,6 +43,7 @@ class Estimated(NamedTuple):
     # The same with half an observed row more of each class. A few observed rows that all agree show
     # no variance, though each stands for many. Intervals reach as far as these do.
     alternatives: tuple[Tally, ...]
+    factor: Floats | None  # For each bin of scores, how many rows an observed one stands for.
 
 
 class _Filled(NamedTuple):
@@ -144,7 +145,8 @@ def estimated(tally: Tally, hiding_decision: int) -> Estimated:
         completed(of_scores and of_scores.with_half_a_row(o), of_decisions.with_half_a_row(o))
         for o in ((NEGATIVE, POSITIVE) if rows else ())
     )
-    return Estimated(completed(of_scores, of_decisions), rows, gap, unknown, alternatives)
+    factor = of_scores.factor if of_scores else None
+    return Estimated(completed(of_scores, of_decisions), rows, gap, unknown, alternatives, factor)
 
 
 def _as_scores(decisions: Decisions) -> Histogram:

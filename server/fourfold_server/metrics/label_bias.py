@@ -114,9 +114,9 @@ def only_positives_sampled(decisions: Decisions, hiding_decision: int) -> Blind 
     if rows[NEGATIVE] or not _FEWEST_SAMPLED <= rows[POSITIVE] < rows[UNLABELLED]:
         return None
     return Blind(
-        f"the {rows[POSITIVE]:,.0f} {('passed', 'flagged')[hiding_decision]} rows that have a label "
-        "are all positive, and so no fair sample of those that have none; label a random sample of "
-        "them whatever its outcomes, or log a hold-out with the other decision",
+        f"the {rows[POSITIVE]:,.0f} {'flagged' if hiding_decision else 'passed'} rows that have a "
+        "label are all positive, and so no fair sample of those that have none; label a random "
+        "sample of them whatever its outcomes, or log a hold-out with the other decision",
         frozenset([1 - hiding_decision]),
     )
 

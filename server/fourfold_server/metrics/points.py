@@ -25,6 +25,8 @@ class Points:
     flag_rate: Floats  # Of all rows, labelled or not.
     # For a single point at which some rows are reviewed: the point that flags those rows too.
     or_reviewed: "Points | None" = None
+    # Where outcomes are estimated: the same thresholds on the observed rows alone.
+    observed: "Points | None" = None
 
     @property
     def tp(self) -> Floats:
@@ -64,7 +66,8 @@ class Points:
         return total
 
     def take(self, positions: Sequence[int] | Array) -> "Points":
-        return _of_arrays(array[..., positions] for array in self._arrays)
+        taken = _of_arrays(array[..., positions] for array in self._arrays)
+        return replace(taken, observed=self.observed.take(positions)) if self.observed else taken
 
     def including(self, other: "Points") -> "Points":
         """These points with another, in its place by threshold."""

@@ -194,7 +194,9 @@ def average_precision(s: Scores) -> Estimate:
         # No variance shows what a negative at the very top would do, least of all a heavy one.
         extra = s.negative_weight / s.effective_rows[NEGATIVE]
         drop = value - mean_precision(s.tp[1:], s.fp[1:] + extra)
-        # Nor does a handful of positives that all lead the ranking prove much.
+        # Each positive also counts towards its own precision, which flatters a few of them.
+        low -= dot(share, 1 - precision) / s.effective_rows[POSITIVE]
+        # And a handful of positives that all lead the ranking does not prove much.
         (if_all, _), (_, if_none) = wilson(np.array([1.0, 0.0]), s.effective_rows[POSITIVE])
         return np.fmin(value - np.hypot(value - low, drop), if_all), np.fmax(high, if_none)
 

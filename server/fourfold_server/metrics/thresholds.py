@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from copy import copy
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,13 +12,13 @@ from fourfold_server.metrics.calibration import require_probabilities
 from fourfold_server.metrics.costs import Costs
 from fourfold_server.metrics.decided import exact_threshold
 from fourfold_server.metrics.estimate import Undefined
-from fourfold_server.metrics.goals import Goal, Rule, choose, shortfall_of
+from fourfold_server.metrics.goals import Choice, Goal, Rule, choose, shortfall_of
 from fourfold_server.metrics.hidden import Gap
 from fourfold_server.metrics.points import Points, sweep, with_flag_rates_of
 from fourfold_server.metrics.scores import ONE_CLASS, joined
 from fourfold_server.store_format import NEGATIVE, POSITIVE, UNLABELLED
 from fourfold_server.tally.histogram import Histogram
-from fourfold_server.tally.table import Array, Sums
+from fourfold_server.tally.table import Array, Floats, Sums
 
 NEAR = 0.01  # The share of the best cost that counts as no difference.
 # Distances in bins, each 15% more than the last, up to about 15,000.
@@ -25,8 +26,16 @@ _WIDENING_STEPS = np.round(1.15 ** np.arange(70)).astype(np.intp)
 _QUICK = resampling.Bootstrap(resamples=60, seed=0)  # Enough for a mean or a standard error.
 # Resamples start from a curve that already has a lucky dip, which holds their choice in place. In
 # simulations, they show this share of the luck.
-_LUCK_SHOWN = 0.75
+_LUCK_SHOWN = 0.6
+_CHANCE_ROWS = 3  # Of the dearer class. By so many, one threshold beats another by chance.
 _CLEAR_ERRORS = 3  # Standard errors. It is more than usual, since the best was picked out.
+
+
+class Observed(NamedTuple):
+    """The rows that estimates come from, in the same bins, and how many each stands for."""
+
+    histogram: Histogram
+    factor: Floats
 
 
 class Candidates:
@@ -38,15 +47,24 @@ class Candidates:
         prevalence: float | None,
         current: Points | None = None,
         all_rows: Histogram | None = None,  # For flag rates, if `histogram` leaves some out.
+        observed: Observed | None = None,  # If `histogram` has estimates.
     ) -> None:
         sums = histogram.sums
         if not (sums.weight[POSITIVE].any() and sums.weight[NEGATIVE].any()):
             raise Undefined(ONE_CLASS)
         self.histogram, self._prevalence, self._all_rows = histogram, prevalence, all_rows
-        points = sweep(histogram)
-        if current and np.isfinite(cut := current.threshold[0]) and _splits_a_bin(histogram, cut):
+        self._observed, points = observed, sweep(histogram)
+        if observed:
+            points = replace(points, observed=sweep(observed.histogram))
+        elif current and np.isfinite(cut := current.threshold[0]) and _splits_a_bin(histogram, cut):
             points = points.including(current)  # No edge may do better than it does.
         self.points = self._adjusted(points)
+
+    def _choose(self, points: Points, goal: Goal) -> Choice:
+        if self._observed and goal.costs:
+            slack = _CHANCE_ROWS * _dearest_row(self._observed.histogram, goal.costs)
+            goal = replace(goal, slack=slack)
+        return choose(points, goal)
 
     def _adjusted(self, points: Points) -> Points:
         if self._all_rows:
@@ -76,29 +94,24 @@ class Candidates:
         assert goal.costs
         gains = []
         for points, resampled in self._resamples(self.best(goal)[1], _QUICK):
-            best, end = choose(points, goal), np.array(0 if first else len(points.threshold) - 1)
+            best, end = (
+                self._choose(points, goal),
+                np.array(0 if first else len(points.threshold) - 1),
+            )
             moved = "flag" if first or best.review is None else "review"
             at_end = best._replace(**{moved: end})
             gain = at_end.cost(points, goal.costs) - best.cost(points, goal.costs)
             gains.append(at_end.cost(resampled, goal.costs) - best.cost(resampled, goal.costs))
         # A stretch that happens to hold no dear row shows too little variance. Were there no gain,
         # it would have held enough of them to make up for it.
-        variance = np.concatenate(gains).var() + gain * self._dearest_row(goal.costs)
+        variance = np.concatenate(gains).var() + gain * _dearest_row(self.histogram, goal.costs)
         return bool(gain > _CLEAR_ERRORS * np.sqrt(variance))
-
-    def _dearest_row(self, costs: Costs) -> float:
-        """What the decision on a typical row changes in cost, in the class where that is most."""
-        sums = self.histogram.sums.map(lambda array: array[:UNLABELLED].sum(axis=1))
-        at_stake = np.ptp(costs.fixed, axis=1) * sums.weight
-        if costs.share is not None:
-            at_stake += np.ptp(costs.share, axis=1) * sums.amount
-        return float((at_stake / resampling.effective_rows(sums)).max())
 
     def best(self, goal: Goal) -> tuple[int, Points]:
         """The position of the best candidate, and its point."""
         if goal.rule in (Rule.BAYES, Rule.PREVALENCE):
             require_probabilities(self.histogram)
-        flag, review, wanted = choose(self.points, goal)
+        flag, review, wanted = self._choose(self.points, goal)
         point = self.points.take([int(flag)])
         if review is not None:
             point = replace(point, or_reviewed=self.points.take([int(review)]))
@@ -130,7 +143,7 @@ class Candidates:
         assert goal.costs
         gains = []
         for points, resampled in self._resamples(best, _QUICK):
-            ours, theirs = choose(points, goal), choose(resampled, goal)
+            ours, theirs = self._choose(points, goal), self._choose(resampled, goal)
             seeming, real = (
                 ours.cost(each, goal.costs) - theirs.cost(each, goal.costs)
                 for each in (resampled, points)
@@ -145,7 +158,7 @@ class Candidates:
         chosen, threshold = [], float(best.threshold[0])
         for _, points in self._resamples(best, bootstrap, resampling.merge_starts(self.histogram)):
             both_classes = np.isfinite(points.recall + points.false_positive_rate)[:, 0]
-            flag, _, wanted = choose(points, goal)
+            flag, _, wanted = self._choose(points, goal)
             picked = points.threshold[flag] if wanted is None else wanted
             chosen.append(np.where(both_classes, picked, np.nan))
         low, _, high = resampling.percentiles(np.concatenate(chosen))
@@ -164,16 +177,43 @@ class Candidates:
         ends = np.searchsorted(histogram.edges, [-np.inf, lowest, highest])
         starts = np.r_[nearby.ravel(), ends, ends if cuts is None else cuts]
         starts = np.unique(starts.clip(0, len(histogram.edges) - 1))
-        sums = joined(histogram.sums, starts)
+        sums = joined((self._observed or self).histogram.sums, starts)
+        factor = self._observed and _thinned_factor(self._observed, starts)
+
+        def swept(sums: Sums) -> Points:
+            return sweep(Histogram(histogram.edges[starts], sums), histogram.upper_limits[-1])
 
         def points_of(sums: Sums) -> Points:
-            points = sweep(Histogram(histogram.edges[starts], sums), histogram.upper_limits[-1])
+            points = swept(sums)
+            if factor is not None:
+                weighed = swept(
+                    sums.map(lambda a: a * (factor if a.ndim == 2 else factor[:, None]))
+                )
+                points = replace(weighed, flag_rate=points.flag_rate, observed=points)
             kept = (points.threshold <= highest) & (points.threshold >= lowest)
             return self._adjusted(points if kept.all() else points.take(np.flatnonzero(kept)))
 
         thinned = points_of(sums)
         for draw in bootstrap.draws(3 * len(starts)):
             yield thinned, points_of(draw.of(sums))
+
+
+def _dearest_row(histogram: Histogram, costs: Costs) -> float:
+    """What the decision on a typical row changes in cost, in the class where that is most."""
+    sums = histogram.sums.map(lambda array: array[:UNLABELLED].sum(axis=1))
+    at_stake = np.ptp(costs.fixed, axis=1) * sums.weight
+    if costs.share is not None:
+        at_stake += np.ptp(costs.share, axis=1) * sums.amount
+    return float((at_stake / resampling.effective_rows(sums)).max())
+
+
+def _thinned_factor(observed: Observed, starts: Array) -> Floats:
+    """By outcome, how many rows an observed one stands for in each run of bins."""
+    weight = observed.histogram.sums.weight
+    stood_for, own = (
+        np.add.reduceat(w, starts, axis=1) for w in (weight * observed.factor, weight)
+    )
+    return np.nan_to_num(stood_for / own)
 
 
 def _splits_a_bin(histogram: Histogram, threshold: float) -> bool:

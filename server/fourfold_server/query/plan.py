@@ -96,7 +96,7 @@ class Shape:
     classes: int
     scored_classes: range
     max_bins: int
-    is_mirrored: bool  # Lower scores mean positive.
+    is_mirrored: bool = False  # Lower scores mean positive.
     any_labels: bool = True  # The monitor has had some.
 
 

@@ -19,14 +19,14 @@ class Totals(NamedTuple):
     weight: float
     weight_squared: float
     vector: Floats
-    labelled: float  # Every row, once the monitor has had any label.
+    any_labels: bool = True  # Once the monitor has had one, every row counts as labelled.
 
     @classmethod
     def of(cls, entries: Table, any_labels: bool = True) -> Self:
         sums = (float(entries.full(name).sum()) for name in ("rows", "weight", "weight_squared"))
         rows, weight, squared = sums
         vector = entries["totals"].sum(axis=0) if entries else np.zeros(0)
-        return cls(rows, weight, squared, vector, rows * any_labels)
+        return cls(rows, weight, squared, vector, any_labels)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,4 +52,6 @@ class Tally:
 
     @cached_property
     def labelled(self) -> float:
-        return self.lists.labelled + float(self.decisions.sums.rows[self.decisions.labelled].sum())
+        return self.lists.rows * self.lists.any_labels + float(
+            self.decisions.sums.rows[self.decisions.labelled].sum()
+        )

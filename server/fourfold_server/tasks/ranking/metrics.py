@@ -20,7 +20,7 @@ _NO_VARIANCE = 1e-9
 
 def list_sums(sample: Sample) -> ListSums:
     lists, cutoffs = sample.tally.lists, sample.options.cutoffs
-    if lists.rows and not lists.labelled:
+    if lists.rows and not lists.any_labels:
         raise Undefined("no list has been judged; send judgements, or relevance with the lists")
     return remembered(sample.tally, ListSums, cutoffs, lambda: ListSums.of(lists, cutoffs))
 

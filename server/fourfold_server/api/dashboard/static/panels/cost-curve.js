@@ -80,7 +80,7 @@ export function costCurve(signal, { onMove, onRelease }) {
     element: h("div.cost-curve", plot.element, slider),
     isHeld: () => isHeld,
     update(answer, chosen) {
-      points = answer.curve.toReversed();
+      points = answer.lower_is_positive ? answer.curve : answer.curve.toReversed();
       scale = scaleFor(points.map(({ threshold }) => threshold));
       slider.ariaValueMin = points[0].threshold;
       slider.ariaValueMax = points.at(-1).threshold;

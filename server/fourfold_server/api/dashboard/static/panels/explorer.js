@@ -57,7 +57,8 @@ export function explorerPanel(signal, monitor) {
     answer = answers[0];
     const chosen = answers[1] ? answers[1].current : undefined;
     showAdvice();
-    curve.update(answer, chosen ?? answer.best);
+    curve.element.hidden = Boolean(answer.unobserved);
+    if (!answer.unobserved) curve.update(answer, chosen ?? answer.best);
     field.update(answer.best.threshold);
     render(chosen);
   }
@@ -106,24 +107,29 @@ export function explorerPanel(signal, monitor) {
   return { element: card.element, update };
 }
 
-function advise({ best, current, saving, infeasible, near_best, mature }) {
-  const threshold = h("strong", { title: best.threshold }, format.threshold(best.threshold));
-  const difference = h("strong", format.count(Math.abs(saving)));
+function advise(answer) {
+  const { best, saving, apparent_saving, infeasible, near_best, mature, unobserved } = answer;
+  const strong = (value) => h("strong", { title: value }, format.threshold(value));
+  const amount = (value) => h("strong", format.count(Math.abs(value)));
   const [low, high] = [near_best?.low ?? 0, near_best?.high ?? 0].map(format.threshold);
   return [
     infeasible
       ? [
           h("span.problem", format.sentence(infeasible)),
           " The nearest threshold is ",
-          threshold,
+          strong(best.threshold),
           ". ",
         ]
-      : ["The best threshold is ", threshold, ". "],
-    current &&
-      saving > 0 && ["On these rows it saves ", difference, " against the decisions made. "],
-    current &&
-      saving < 0 && ["On these rows it costs ", difference, " more than the decisions made. "],
-    current && saving === 0 && "It costs the same as the decisions made. ",
+      : ["The best threshold is ", strong(best.threshold), ". "],
+    best.review?.rate > 0 && ["Rows are reviewed from ", strong(best.review.threshold), ". "],
+    saving > 0 && ["It should save ", amount(saving), " on as many new rows. "],
+    apparent_saving < 0 && [
+      "On these rows it costs ",
+      amount(apparent_saving),
+      " more than the decisions made. ",
+    ],
+    apparent_saving >= 0 && saving <= 0 && "The decisions made are as good. ",
+    unobserved && `There is no total cost, as ${unobserved}. `,
     h(
       "span.detail",
       low !== high && `From ${low} to ${high}, the cost is within 1% of it. `,

@@ -42,8 +42,10 @@ export function findingsPanel() {
 
   function update({ report }) {
     gates.explain(report.total.gates?.length ? null : "This monitor declares no gates");
-    const values = report.total.gates?.map(({ gate, value = {} }) => [gate.metric, value]);
-    show(gates.body, h("ul.gates", report.total.gates?.map(gate)), reasons(values ?? []));
+    const notes = report.total.gates
+      ?.filter(({ reason }) => reason)
+      .map(({ gate, reason }) => h("p.note", `No verdict on ${gate.metric}: ${reason}.`));
+    show(gates.body, h("ul.gates", report.total.gates?.map(gate)), notes);
     findings.explain(report.findings?.length ? null : "Nothing in these rows calls for attention");
     show(
       findings.body,
@@ -57,14 +59,17 @@ export function findingsPanel() {
   return { element: h("div.contents", gates.element, findings.element), update };
 }
 
-function gate({ gate: { metric, at_least, at_most }, verdict, value = {} }) {
+function gate({ gate: { metric, at_least, at_most }, verdict, segments = {}, value = {} }) {
   const limits = [
     at_least !== undefined && ` ≥ ${at_least}`,
     at_most !== undefined && ` ≤ ${at_most}`,
   ];
+  const places = Object.entries(segments).map(
+    ([key, name]) => ` for ${key} ${format.segmentValue(name)}`,
+  );
   return h(
     "li",
-    h("span", metricName(metric), limits),
+    h("span", metricName(metric), limits, places),
     metricValue(metric, value),
     verdictBadge(verdict),
   );
