@@ -5,7 +5,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fourfold_server.metrics.estimate import Estimate, Number, Span, dot, matched_wilson, proportion
+from fourfold_server.metrics.estimate import (
+    Estimate,
+    Number,
+    Span,
+    dot,
+    matched_wilson,
+    proportion,
+    wilson,
+)
 from fourfold_server.tally.decisions import Decisions
 from fourfold_server.tally.table import Array, Floats
 
@@ -34,14 +42,27 @@ def sum_by_class(classes: Array, values: Floats, count: int) -> Floats:
 class Confusion:
     """The true and false positives and negatives of each class against the rest.
 
-    Arrays are indexed [WEIGHT | WEIGHT_SQUARED | ROWS, class].
+    Arrays are indexed [WEIGHT | WEIGHT_SQUARED | ROWS, class]. Rows that abstained are in none.
     """
 
     def __init__(self, decisions: Decisions, classes: int) -> None:
         sums, actual, decided = decisions.sums, decisions.actual, decisions.decided
-        measures = np.array([sums.weight, sums.weight_squared, sums.rows])
+        measures, labelled = (
+            np.array([sums.weight, sums.weight_squared, sums.rows]),
+            decisions.labelled,
+        )
+        self.abstained = measures[..., (abstained := decisions.abstained)].sum(
+            axis=-1, keepdims=True
+        )
+        if abstained.any():
+            actual, decided, labelled = (
+                actual[~abstained],
+                decided[~abstained],
+                labelled[~abstained],
+            )
+            measures = measures[..., ~abstained]
         right = actual == decided
-        wrong = decisions.labelled & ~right
+        wrong = labelled & ~right
         mistakes = measures[..., wrong]
         self.mistakes = actual[wrong], decided[wrong], mistakes
         self.tp = sum_by_class(actual[right], measures[..., right], classes)
@@ -107,6 +128,9 @@ def mean_f1(c: Confusion, by_support: bool) -> Estimate:
             high += dot(shares, 1 / np.maximum(rows, 1)) / _F1_BIAS_DIVISOR
         # That sees no doubt in a class that is always right or always wrong, however few its rows.
         down, up = np.fmax.reduce(shares * np.abs(np.array(each.interval()) - scores), axis=1)
+        # Nor in a sample without a mistake.
+        counts = c.support.sum(axis=-1)
+        low = np.fmin(low, wilson(1.0, counts[WEIGHT] ** 2 / counts[WEIGHT_SQUARED])[0])
         return np.fmin(low, mean.value - down), np.fmax(high, mean.value + up)
 
     return mean._replace(interval=interval)
@@ -130,7 +154,11 @@ def prevalence(c: Confusion) -> Estimate:
 
 
 def flag_rate(c: Confusion) -> Estimate:
-    return proportion(c.flagged, _rest(c.flagged), "there are no rows")
+    return proportion(c.flagged, _rest(c.flagged) + c.abstained, "there are no rows")
+
+
+def abstain_rate(c: Confusion) -> Estimate:
+    return proportion(c.abstained[..., 0], c.flagged.sum(axis=-1), "there are no rows")
 
 
 def accuracy(c: Confusion) -> Estimate:
@@ -185,7 +213,7 @@ def _shares(c: Confusion) -> Floats:
 
 def cells(decisions: Decisions, classes: int) -> tuple[Array, Array, Floats]:
     """The actual class, decided class and weight of each occupied cell, listed once."""
-    labelled = decisions.labelled
+    labelled = decisions.labelled & ~decisions.abstained
     numbers = decisions.actual[labelled] * classes + decisions.decided[labelled]
     distinct, index = np.unique(numbers, return_inverse=True)
     weights = np.bincount(index, decisions.sums.weight[labelled]).astype(float, copy=False)

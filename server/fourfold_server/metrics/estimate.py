@@ -14,6 +14,9 @@ Span = tuple[Number, Number]
 Z95 = NormalDist().inv_cdf(0.975)
 ROUNDING = 1e-12  # More than summing in another order can move a value, as a share of it.
 NO_LABELS = "no rows have labels"
+# With one to three rows on a side, Wilson's interval covers as little as 84%. Its end there is
+# moved to the one-sided Poisson bound (Brown, Cai and DasGupta, 2001), which is this share of it.
+_FEW_ROWS, _NEARER_ZERO = (1, 2, 3, 4), (0.29, 0.64, 0.79, 1)
 
 
 class Undefined(Exception):
@@ -85,9 +88,18 @@ def wilson(share: Number, rows: Number, z: float = Z95) -> Span:
     return (middle - reach) / scale, (middle + reach) / scale
 
 
+def _modified(share: Number, rows: Number) -> Span:
+    """Wilson's interval, made wider where one side has only a few rows."""
+    (low, high), yes, no = wilson(share, rows), share * rows, rows - share * rows
+    if (np.fmin(yes, no) < _FEW_ROWS[-1]).any():
+        low = low * np.interp(yes, _FEW_ROWS, _NEARER_ZERO)
+        high = 1 - (1 - high) * np.interp(no, _FEW_ROWS, _NEARER_ZERO)
+    return low, high
+
+
 def matched_wilson(share: Number, variance: Number) -> Span:
     """Wilson's interval, at the number of zeros and ones whose mean would have this variance."""
-    return wilson(share, share * (1 - share) / variance)
+    return _modified(share, share * (1 - share) / variance)
 
 
 def weighted_wilson(yes: Floats, no: Floats, z: float = Z95) -> Span:
@@ -102,7 +114,9 @@ def weighted_wilson(yes: Floats, no: Floats, z: float = Z95) -> Span:
     share = yes_weight / total
     row_weight = yes_squares / yes_weight * (1 - share) + no_squares / no_weight * share
     row_weight = np.where(row_weight > 0, row_weight, (yes_squares + no_squares) / total)
-    return wilson(share, total / row_weight, z)
+    return (
+        wilson(share, total / row_weight, z) if z != Z95 else _modified(share, total / row_weight)
+    )
 
 
 def proportion(yes: Floats, no: Floats, undefined: str = NO_LABELS) -> Estimate:
@@ -118,6 +132,11 @@ def proportion(yes: Floats, no: Floats, undefined: str = NO_LABELS) -> Estimate:
     return Estimate(
         share, undefined, lambda: weighted_wilson(yes, no), rows=lambda: yes_rows + no_rows
     )
+
+
+def widening(comparisons: float) -> float:
+    """How much wider an interval must be, to mislead no more often in so many (Bonferroni)."""
+    return NormalDist().inv_cdf(1 - 0.025 / comparisons) / Z95
 
 
 def normal_interval(value: Number, variance: Number) -> Span:
