@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from sklearn.metrics import accuracy_score, f1_score, roc_auc_score
+from sklearn.metrics import accuracy_score, f1_score, log_loss, roc_auc_score
 
 import fourfold
 import support
@@ -76,9 +76,47 @@ def test_history_stays_as_score_columns_come_and_go(server, client, clock):
         rows = [(labels[7::8] == name, s[name][7::8]) for _, labels, s in eras if name in s]
         expected = roc_auc_score(*map(np.concatenate, zip(*rows, strict=True)))
         assert report[f"roc_auc[{name}]"] == pytest.approx(expected)
+        assert report[f"scored[{name}]"] == 375 * len(rows)
+    assert "750 for 'a'" in {found.code: found.text for found in report.findings}["partly_scored"]
+    assert "no score for their true class" in report.value("log_loss").undefined
     right = [np.array([*s])[np.argmax([*s.values()], axis=0)] == labels for _, labels, s in eras]
     assert monitor.report()["accuracy"] == pytest.approx(np.mean(right))
     assert set(monitor.lookup("2-0").predictions[0].class_scores) == set("bcd")
+
+
+def test_a_class_that_some_rows_leave_out_takes_no_metric_from_the_rest(shared_client, monitor):
+    rng, first = np.random.default_rng(0), shared_client.monitor(support.unique_name())
+    eras, everyone = [], list("abcd")
+    for version, names in {"1": "abc", "2": "bcd"}.items():
+        scores = rng.dirichlet(np.ones(3), 400)
+        labels = [rng.choice(list(names), p=row) for row in scores]
+        for to in (monitor, first) if version == "1" else (monitor,):
+            by_class = dict(zip(names, scores.T, strict=True))
+            to.send(class_scores=by_class, labels=labels, segments={"version": version})
+        eras.append((labels, np.insert(scores, 3 if version == "1" else 0, 0, axis=1)))
+    labels, scores = map(np.concatenate, zip(*eras, strict=True))
+
+    report = monitor.report(by="version", reference=first.name, bootstrap=50)
+    slices = [
+        (report, slice(None)),
+        (report.slices[0], slice(400)),
+        (report.slices[1], slice(400, None)),
+    ]
+    for part, rows in slices:
+        errors = scores[rows] - (labels[rows, None] == everyone)
+        assert part["brier"] == pytest.approx((errors**2).sum(axis=1).mean())
+        assert part["log_loss"] == pytest.approx(
+            log_loss(labels[rows], scores[rows], labels=everyone)
+        )
+        assert 0 < part["ece"] < 0.1 and part["psi"] < 0.1 and part["psi[d]"] is None
+    second = report.slices[1]
+    assert (second["scored[a]"], second["roc_auc[a]"]) == (0, None)
+    assert second["roc_auc[d]"] == pytest.approx(
+        roc_auc_score(labels[400:] == "d", scores[400:, 3])
+    )
+    assert "no row has a score" in monitor.curves(class_name="a").total.undefined["roc"]
+    with pytest.raises(fourfold.Error, match="no row has a score"):
+        monitor.threshold(class_name="a", rule="youden")
 
 
 def test_another_models_classes_are_refused(shared_client, monitor):

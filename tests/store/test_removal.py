@@ -43,10 +43,10 @@ class Month:
 
 def answers(client, name):
     monitor = client.monitor(name)
-    reports = [monitor.report(**each).message for each in ({"by": "country"}, {"every": "1d"})]
+    reports = [monitor.report(**each) for each in ({"by": "country"}, {"every": "1d"})]
     versions = [monitor.select(version=version) for version in "12"]
     return [
-        *([report.total, *report.slices] for report in reports),
+        *([part.message for part in (report, *report.slices)] for report in reports),
         monitor.curves(),
         monitor.threshold(cost_fp=1, cost_fn=5).message,
         client.compare(*versions, ["roc_auc", "f1"]).message,
@@ -248,14 +248,14 @@ def test_an_upload_that_is_repeated_restores_just_what_was_removed(client, clock
         return sending.result.restored
 
     upload()
-    whole = monitor.report().message.total.metrics
+    whole = monitor.report().message.metrics
     for country in ("DE", "FR", "DE"):
         clock.advance(600)
         rows = month.day if has_times else {}
         removed = monitor.remove(**rows, where={"country": country}, confirm=True).predictions
         assert removed == ((month.on_day | (not has_times)) & (month.country == country)).sum()
         assert [upload(), upload()] == [removed, 0]
-        assert monitor.report().message.total.metrics == whole
+        assert monitor.report().message.metrics == whole
 
 
 def test_history_expires_by_whole_days(server, client, clock):

@@ -267,3 +267,13 @@ def test_a_replacement_without_a_time_keeps_its_rows(client, clock):
     found = [monitor.lookup(id_).predictions[0] for id_ in "abc"]
     assert [(p.score, p.time.seconds - then) for p in found] == [(0.9, 0), (0.9, 9), (0.9, 0)]
     assert (monitor.report(since="1d").predictions, result.labels_changed) == (0, 1)
+
+
+def test_a_replaced_row_leaves_neither_its_score_nor_its_slice_behind(client):
+    monitor = client.monitor("m")
+    monitor.send([90, 0.5], [1, 0], ids=list("ab"), segments={"country": ["XX", "DE"]})
+    assert monitor.report(by="country")["brier"] is None  # And the sums are cached.
+    monitor.send([0.9], ids=["a"], segments={"country": "DE"}, replace=True)
+    report = monitor.report(by="country")
+    assert [part.segments["country"] for part in report.slices] == ["DE"]
+    assert report["brier"] == pytest.approx((0.1**2 + 0.5**2) / 2)
