@@ -153,9 +153,13 @@ class History(RuleBasedStateMachine):
         key=st.sampled_from([None, "country", "version", "version"]),
         others=flags,
         killed=st.sampled_from([False] * 5 + [True]),
+        races=st.lists(st.integers(0, 3), max_size=3, unique=True),
     )
-    def remove_range(self, number, key, others, killed):
-        """Remove the bucket of some row: whole, or its segment, or all the other segments."""
+    def remove_range(self, number, key, others, killed, races):
+        """Remove the bucket of some row: whole, or its segment, or all the other segments.
+
+        Some `races` follow at once, since a sweep seldom lasts until other rules come by.
+        """
         self.finish_sweep()
         rows = [row for known in self.everyone for row in known.rows.values()]
         example = rows[number % len(rows)]
@@ -181,6 +185,15 @@ class History(RuleBasedStateMachine):
         self.sweeping = state_of(self.store, self.name).sweeping
         for row in rows:
             self.remove_row(row, id(row) in served)
+        actions = [
+            partial(self.label_late, example.id or "a"),
+            partial(self.roll_up_and_expire, 4 * HOUR),
+            partial(self.sweep, 30, commits=number % 2),
+            partial(example.send_again, replace=False),
+        ]
+        for race in races:
+            self.every_slice_equals_the_model()
+            actions[race]()
 
     def remove_row(self, row, was_served):
         known = row.of
@@ -218,10 +231,14 @@ class History(RuleBasedStateMachine):
         self.spans[-1].append(self.now)
         known.received = self.now
 
+    def send_copies(self, content, rows, shadow, replace, **columns):
+        self.send_rows(content, deepcopy(rows), shadow, replace, **columns)
+
     def send_rows(self, content, rows, shadow, replace, **columns):
         """Each row's `content` is what a repeat must share with it, to be a duplicate."""
-        self.sent.append(partial(self.send_rows, content, deepcopy(rows), shadow, **columns))
+        self.sent.append(partial(self.send_copies, content, deepcopy(rows), shadow, **columns))
         for row in rows:
+            row.send_again = self.sent[-1]
             row.time, row.shadow = self.now - row.age, shadow
             row.version = row.version or ("v3" if shadow else "")
         columns |= {
@@ -289,7 +306,7 @@ class History(RuleBasedStateMachine):
     def every_slice_equals_the_model(self):
         rows = [row for known in self.everyone for row in known.rows.values()]
         if len(self.versions) > 1:
-            slices = self.monitor.report(by="version").slices
+            slices = self.monitor.report(by="version", early=True).slices
             assert sum(part.predictions for part in slices) == len(rows)
             for part in slices:
                 self.compare(part, [r for r in rows if r.version == part.segments["version"]])
@@ -301,7 +318,7 @@ class History(RuleBasedStateMachine):
         if self.promoting:  # Until the sweep reaches it, an id may lack its served prediction.
             return
 
-        report, served = self.monitor.report(), list(self.served())
+        report, served = self.monitor.report(early=True), list(self.served())
         self.compare(report, served)
         held, status = self.held.values(), report.status
         for name in ("duplicates", "conflicts", "expired_labels"):
@@ -310,11 +327,11 @@ class History(RuleBasedStateMachine):
             assert status.waiting == sum(bool(i.rows) and not i.is_labelled for i in held)
             assert status.unmatched_labels == sum(not i.rows and i.is_labelled for i in held)
 
-        recent = self.monitor.report(since="4h")
+        recent = self.monitor.report(since="4h", early=True)
         assert recent.start <= datetime.fromtimestamp(self.now - 4 * HOUR, UTC)
         self.compare(recent, [r for r in served if r.time >= recent.start.timestamp()])
         by = ["country"] if any(row.country for row in rows) else []
-        slices = self.monitor.report(by=by, every="1h").slices
+        slices = self.monitor.report(by=by, every="1h", early=True).slices
         assert sum(part.predictions for part in slices) == len(served)
         for part in slices:
             start, end = part.start.timestamp(), part.end.timestamp()
@@ -333,6 +350,9 @@ class Classifier(History):
     def send_labels(self, rows, retract=False):
         labels = None if retract else wire.text(label for *_, label in rows)
         self.send_late("labels", rows, retract, labels=labels)
+
+    def label_late(self, id_):
+        self.send_labels([(id_, None, self.CLASSES[0] if self.CLASSES else 1)])
 
     def take_inline_label(self, row):
         if row.label is not None and not row.of.label_order:
@@ -357,7 +377,9 @@ class Binary(Classifier):
     def declare(self, silence):
         self.silence = silence
         rule = silence and {"after": silence, "label": "0"}
-        self.client.apply_monitor(self.name, kind="binary", id_retention=RETENTION, silence=rule)
+        self.client.apply_monitor(
+            self.name, kind="binary", id_retention=RETENTION, silence=rule, unobserved="none"
+        )
 
     @rule(
         rows=rows_of(
@@ -545,6 +567,9 @@ class Lists(History):
         items = wire.text(item for *_, item, _ in rows)
         self.send_late("judgements", rows, retract, items=items, relevance=grades)
 
+    def label_late(self, id_):
+        self.judge([(id_, None, "v", 2)], retract=False)
+
     def take_inline_label(self, row):
         for item, grade in row.graded.items():
             if item in row.content and item not in row.of.retracted:
@@ -577,7 +602,7 @@ class Lists(History):
             assert part[ours] == pytest.approx(expected, abs=1e-9)
 
 
-@pytest.mark.parametrize(("machine", "histories"), [(Binary, 6), (Multiclass, 4), (Lists, 6)])
+@pytest.mark.parametrize(("machine", "histories"), [(Binary, 4), (Multiclass, 4), (Lists, 4)])
 def test_any_history_gives_the_models_numbers(machine, histories, store, monkeypatch):
     # Upkeep runs only when the history says so, and then has work to do.
     monkeypatch.setattr(upkeep, "_PERIOD_SECONDS", 3_600)

@@ -44,12 +44,13 @@ class Month:
 def answers(client, name):
     monitor = client.monitor(name)
     reports = [monitor.report(**each) for each in ({"by": "country"}, {"every": "1d"})]
-    versions = [monitor.select(version=version) for version in "12"]
+    paired = client.compare(*(monitor.select(version=v) for v in "12"), ["roc_auc", "f1"]).message
     return [
         *([part.message for part in (report, *report.slices)] for report in reports),
         monitor.curves(),
         monitor.threshold(cost_fp=1, cost_fn=5).message,
-        client.compare(*versions, ["roc_auc", "f1"]).message,
+        paired.pairing,
+        [(each.baseline, each.candidate) for each in paired.differences],
         monitor.report().status.waiting,
     ]
 
