@@ -47,7 +47,10 @@ def table(
 
 def fitted(headers: Sequence[str], rows: Sequence[Sequence[Cell]], width: int) -> Table:
     """A table of a name and figures, less the columns on the right that the width cannot hold."""
-    widths = [max(len(cell) for cell in column) + 2 for column in zip(headers, *rows, strict=True)]
+    widths = [
+        max(len(line) for cell in column for line in str(cell).split("\n")) + 2
+        for column in zip(headers, *rows, strict=True)
+    ]
     widths[0] = min(widths[0], width // 3)
     while len(widths) > 2 and sum(widths) - 2 > width:
         widths.pop()

@@ -18,7 +18,7 @@ ROOT = Path(__file__).parents[2]
 def assert_tells_its_story(output):
     assert "All data is made up" in " ".join(output.split())
     assert re.search(r"^ *BR .* fail ", output, re.MULTILINE)
-    assert re.search(r"That saves [\d,]+ \(", output)
+    assert re.search(r"That should save [\d,]+ \(", output)
     assert "Paired on" in output
     assert "Yes: version 2 ranks fraud better" in output
     assert "/metrics" in output

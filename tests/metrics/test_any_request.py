@@ -110,6 +110,8 @@ def fill(message, monitors, dice):
     for field in message.DESCRIPTOR.fields:
         if field.name == "every" or (field.name not in needed and dice.random() > 0.3):
             continue
+        if field.name in ("review", "max_review_rate") and dice.random() > 0.3:
+            continue  # Most other options rule these out.
         target = getattr(message, field.name)
         if field.message_type:
             fill(target.add() if field.is_repeated else target, monitors, dice)
@@ -138,7 +140,7 @@ def assert_sound(message):
 @pytest.mark.parametrize("method", ["GetReport", "GetThreshold", "GetCurves", "Compare"])
 def test_random_requests(shared_stub, monitors, method):
     dice, answered = random.Random(1), 0
-    for _ in range(400 if method == "GetThreshold" else 250):
+    for _ in range(350):
         request = getattr(pb, f"{method}Request")()
         if method == "Compare":
             request.bootstrap.resamples = 40

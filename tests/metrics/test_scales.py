@@ -225,7 +225,8 @@ def test_a_new_version_has_its_own_slice_when_old_ones_fill_the_segments(new_mon
 def test_one_version_is_summed_once_and_two_are_not_read_again(ask, monitor, rng, monkeypatch):
     read, everything = [], queries.Cells.everything
     monkeypatch.setattr(queries.Cells, "everything", lambda c: read.append(c) or everything(c))
-    for version, sums in (("1", 1), ("2", 3), ("2", 0)):
+    # With two: by version, who serves, the one in service, and the search for a weak segment.
+    for version, sums in (("1", 1), ("2", 4), ("2", 0)):
         read.clear()
         send(monitor, version, *model(rng, 300 if version == "1" else 900))
         ask("Report"), ask("Curves")

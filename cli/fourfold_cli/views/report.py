@@ -7,6 +7,7 @@ from functools import cached_property, partial
 
 import click
 from rich.console import Group, RenderableType
+from rich.text import Text
 
 from fourfold.results import Slice
 from fourfold.v1 import metrics_pb2 as pb
@@ -151,7 +152,7 @@ class ReportView:
             columns["gates"] = lambda part: verdict(part.verdict)
         for name in self.names:
             if any(lookup(part, name) is not None for part in shown):
-                columns[name] = partial(_slice_figure, name)
+                columns[name] = partial(_slice_figure, name, " " if self.chosen else "\n")
         rows: list[list[Cell]] = [
             [
                 slice_name(self.request, part) + (" *" if young and not part.mature else ""),
@@ -178,15 +179,15 @@ class ReportView:
         return bullets(sentences, "yellow") if sentences else None
 
 
-def _slice_figure(metric: str, part: pb.Slice) -> str:
-    """The value, and how far its 95% interval reaches."""
+def _slice_figure(metric: str, separator: str, part: pb.Slice) -> Cell:
+    """The value and its 95% interval."""
     value = lookup(part, metric)
     if value is None or not value.HasField("ci_low"):
         return figure(value)
     low, high = (
         f"{end:.3f}" if abs(end) < 10 else count(end) for end in (value.ci_low, value.ci_high)
     )
-    return f"{figure(value)} [{low}, {high}]"
+    return Text.assemble(figure(value), separator, (f"[{low}, {high}]", "dim"))
 
 
 def _natural(name: str) -> tuple[str, str]:

@@ -314,9 +314,10 @@ class _Rows:
     def of_segments(self, key: str) -> Block:
         """The metrics that set a key's segments side by side. Shadows have no part in them."""
         source, names = self.source, [m.name for m in self._formulas.metrics if m.of_segments]
+        if is_version := key == version_key(self.result.monitor):
+            names = [name for name in names if not name.endswith("_ratio")]  # They are no groups.
         if not names:
             return []
-        is_version = key == version_key(self.result.monitor)
         divided = source.queries.select(source.selection, [key], None, is_version, lagged=True)
         segments = Division.of(source.reporter, divided).segments
         evaluation, block = source.reporter.evaluate(self.result, self._rows, segments, names), []

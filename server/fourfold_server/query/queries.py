@@ -133,10 +133,10 @@ class Queries:
         `lagged`, the mature rows are not part of the range, but a range as long that ends earlier.
         """
         slicing = tuple(by), every, served_only and bool(by)
-        of_total, of_served = (
-            self._entries(selection, lagged),
-            self._entries(selection, lagged, "served"),
-        )
+        of_total = self._entries(selection, lagged)
+        # Without a filter, these are the sums of the same query for no version in particular.
+        unversioned = without_segments(selection, lambda _: True)
+        of_served = self._entries(unversioned, lagged, *["served"] * bool(selection.where))
         of_slices = self._entries(selection, lagged, slicing) if by or every else None
         with self._database.read() as transaction:
             monitor, now = monitors.load(transaction, selection.monitor), self._clock()
