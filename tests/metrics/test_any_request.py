@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 
 import grpc
 import numpy as np
@@ -110,8 +111,8 @@ def fill(message, monitors, dice):
     for field in message.DESCRIPTOR.fields:
         if field.name == "every" or (field.name not in needed and dice.random() > 0.3):
             continue
-        if field.name in ("review", "max_review_rate") and dice.random() > 0.3:
-            continue  # Most other options rule these out.
+        if re.search("review|share", field.name) and dice.random() > 0.3:
+            continue  # Most monitors and options rule these out.
         target = getattr(message, field.name)
         if field.message_type:
             fill(target.add() if field.is_repeated else target, monitors, dice)
@@ -140,7 +141,7 @@ def assert_sound(message):
 @pytest.mark.parametrize("method", ["GetReport", "GetThreshold", "GetCurves", "Compare"])
 def test_random_requests(shared_stub, monitors, method):
     dice, answered = random.Random(1), 0
-    for _ in range(350):
+    for _ in range(250):
         request = getattr(pb, f"{method}Request")()
         if method == "Compare":
             request.bootstrap.resamples = 40

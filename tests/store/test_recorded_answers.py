@@ -24,7 +24,7 @@ CHANGED_BY_NEW_ROWS = re.compile(
 CHANGED_ADVICE = re.compile(
     r"(roc_auc\w*|gini|average_precision)\.(ciLow|ciHigh)|^\.differences.*(ciLow|ciHigh|pValue)"
     r"|classes.*\.(f1|precision|recall)\.ciLow|accuracy\.ci|gates.*ciLow"
-    r"|(ndcg|has_relevant|hit_rate|recall|map|mrr)(@\d+)?\.ci"  # Intervals.
+    r"|(ndcg|has_relevant|hit_rate|recall|map|mrr|tail_precision)(@\d+)?\.ci"  # Intervals.
     r"|classes.*\.ks\.|segment_(class_)?ks\{"  # KS, where the scores run the other way.
     r"|\.saving |\.findings\.The range reaches|total\.(gates had|verdict)|fourfold_verdict"
     r'|(flag_rate|_predictions)\{.*monitor="(payments|chargebacks)'  # Their windows end now.

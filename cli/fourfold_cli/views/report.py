@@ -134,11 +134,12 @@ class ReportView:
         shown, which = list(self.response.slices), "latest"
         if not shown:
             return None
-        if len(shown) > 2 * ROW_LIMIT and not self.show_all:
+        most = 2 * ROW_LIMIT if self.chosen else ROW_LIMIT  # Otherwise each takes two lines.
+        if len(shown) > most and not self.show_all:
             if has_periods(self.request):
-                shown = shown[-2 * ROW_LIMIT :]
+                shown = shown[-most:]
             else:
-                shown = sorted(shown, key=lambda part: -part.predictions)[: 2 * ROW_LIMIT]
+                shown = sorted(shown, key=lambda part: -part.predictions)[:most]
                 which = "largest"
         by_time = has_periods(self.request)
         young = by_time and not all(part.mature for part in shown)
