@@ -108,6 +108,8 @@ def fill(message, monitors, dice):
         message.weights.update({pick(METRICS, ODD_METRICS): pick(USUAL, ODD) for _ in range(2)})
         return
     needed = {"selection", "baseline", "candidate", "metric", "at_least", "resamples", "fn"}
+    if isinstance(message, pb.GetThresholdRequest) and dice.random() < 0.7:
+        needed.add("costs")
     for field in message.DESCRIPTOR.fields:
         if field.name == "every" or (field.name not in needed and dice.random() > 0.3):
             continue
