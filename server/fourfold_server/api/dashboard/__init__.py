@@ -12,10 +12,12 @@ from pathlib import Path
 from aiohttp import hdrs, web
 
 from fourfold.v1 import metrics_pb2 as pb
+from fourfold_server.api.listening import Listening
 from fourfold_server.tasks.registry import TASKS, all_metrics, lookup
 
 STATIC = Path(__file__).with_name("static")
 CONTENT_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+LISTENING = web.AppKey("listening", Listening)
 
 # Plotly adds an empty <style> element, and fills it by script.
 EMPTY_STYLE = f"'sha256-{b64encode(hashlib.sha256().digest()).decode()}'"
@@ -37,12 +39,19 @@ def routes() -> list[web.AbstractRouteDef]:
     return [
         _route("/", "text/html", (STATIC / "index.html").read_bytes),
         _route("/static/catalogue.js", "text/javascript", _catalogue),
+        web.get("/static/server.json", _server),
         *(
             _route(f"/static/{path.relative_to(STATIC).as_posix()}", kind, path.read_bytes)
             for path in STATIC.rglob("*")
             if (kind := CONTENT_TYPES.get(path.suffix))
         ),
     ]
+
+
+async def _server(request: web.Request) -> web.Response:
+    """How to reach the gRPC port, for the examples that an empty server shows."""
+    listening = request.app[LISTENING]
+    return web.json_response({"grpc_port": listening.grpc.number, "tls": listening.tls is not None})
 
 
 def _catalogue() -> bytes:
@@ -52,6 +61,7 @@ def _catalogue() -> bytes:
             "description": metric.description,
             "direction": metric.direction.value,
             "is_count": metric.is_count,
+            "needs_labels": metric.needs_labels,
         }
         for name in dict.fromkeys(metric.name for metric in all_metrics())
         if (metric := lookup(name))

@@ -1,13 +1,28 @@
 // What the page shows is all in the address's fragment, so that a view can be shared.
 
+import { Refused } from "./api.js";
+import * as parse from "./parse.js";
+
 const WHERE = "where.";
+const RANGE_KEYS = ["last", "since", "until", "rows"];
+const DEFAULT_LAST = "24h"; // Over a longer range, good days would hide a bad one.
+
 const read = () => new URLSearchParams(location.hash.slice(1));
 
 export const get = (key) => read().get(key);
 
-export function getNumber(key) {
-  const number = Number(get(key) || NaN);
-  return Number.isFinite(number) ? number : undefined;
+/** A key's value as one of the functions of parse.js reads it. Undefined if it has none. */
+export function parsed(key, reader, label = key) {
+  const text = get(key)?.trim();
+  return text ? reader(text, label) : undefined;
+}
+
+/** A key's value, which must be among these [value, text] options. The first is the default. */
+export function oneOf(key, options) {
+  const values = options.map(([value]) => value);
+  const value = get(key) ?? values[0];
+  if (values.includes(value)) return value;
+  throw new Refused(`"${key}" in the address must be ${values.join(" or ")}, not "${value}"`);
 }
 
 /** This view's address with some keys changed. A null removes its key. */
@@ -18,6 +33,12 @@ export function linkTo(changes) {
     else keys.set(key, value);
   }
   return `#${keys}`;
+}
+
+/** The address of another page, which keeps only this one's range. */
+export function linkToPage(keys) {
+  const dropped = [...read().keys()].filter((key) => !RANGE_KEYS.includes(key));
+  return linkTo({ ...Object.fromEntries(dropped.map((key) => [key, null])), ...keys });
 }
 
 /** Changes the view as a step that the back button undoes. */
@@ -38,22 +59,34 @@ export const filters = () =>
     .filter(([key]) => key.startsWith(WHERE))
     .map(([key, value]) => [key.slice(WHERE.length), value]);
 
-const SECONDS = { m: 60, h: 3600, d: 86400 };
+/** A value that changes whenever the selected rows or one of these keys do. */
+export const question = (...keys) => [filters(), [...RANGE_KEYS, ...keys].map(get)];
 
-/** The rows that the address selects, as a Selection message. */
-export function selection(monitor) {
-  // The server refuses, with its reason, a length that is not understood here.
-  const last = get("last")?.replace(/^(\d+)([mhd])$/, (_, n, unit) => `${n * SECONDS[unit]}s`);
-  const time = (key) => get(key)?.replace(/T\d\d:\d\d$/, "$&:00Z");
+export const hasEnds = () => get("since") !== null || get("until") !== null;
+
+export const last = () => get("last") || (hasEnds() ? "all" : DEFAULT_LAST);
+
+export const ROWS = [
+  ["mature", "Mature"],
+  ["latest", "Latest"],
+  ["early", "Latest, with early labels"],
+];
+
+/** The range that the address selects, as fields of a Selection. Throws if it is not understood. */
+export function range() {
+  const rows = oneOf("rows", ROWS);
+  const seconds = last() === "all" ? undefined : parse.span(last(), "The time range");
   return {
-    monitor,
-    last,
-    since: time("since") || undefined,
-    until: time("until") || undefined,
-    where: Object.fromEntries(filters()),
+    last: seconds && `${seconds}s`,
+    since: parsed("since", parse.timestamp, "The start of the range"),
+    until: parsed("until", parse.timestamp, "The end of the range"),
+    mature: rows === "mature" && Boolean(seconds) && !hasEnds(),
+    early: rows === "early",
   };
 }
 
-/** The class to set against the rest. A binary monitor has its positive class. */
-export const className = (monitor) =>
-  monitor.panels.includes("class_choice") ? (get("class") ?? monitor.classes[0]) : undefined;
+export const selection = (monitor) => ({
+  monitor,
+  ...range(),
+  where: Object.fromEntries(filters()),
+});

@@ -1,16 +1,24 @@
 // Calls to the public HTTP/JSON API.
 
-const TOKEN = "fourfold-token";
-const TIMEOUT_MS = 60_000;
+import { follow } from "./freshness.js";
 
-/** Emits "answered", "lost" and "denied". */
+const TOKEN = "fourfold-token";
+const LATE_MS = 4000;
+const PROBE_MS = 3000;
+const TIMEOUT_MS = 60_000;
+const REFUSALS = [400, 404, 409];
+
+/** Emits "denied". */
 export const connection = new EventTarget();
 
-/** The server understood the request, and its message says why there is no answer. */
+/** The request has no answer, and the message says why. Asking again would not help. */
 export class Refused extends Error {}
 
-/** There is no answer for now, and `connection` has said why. */
+/** There is no answer for now. */
 export class Interrupted extends Error {}
+
+/** The server has too much to do, or this request is too much work. */
+export class OverLimit extends Interrupted {}
 
 export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
 
@@ -22,29 +30,46 @@ export function setToken(token) {
 export async function call(method, request, signal) {
   const headers = { "Content-Type": "application/json" };
   if (hasToken()) headers.Authorization = `Bearer ${sessionStorage.getItem(TOKEN)}`;
-  let response, body;
-  try {
-    response = await fetch(`fourfold.v1.MetricsService/${method}`, {
-      method: "POST",
-      headers,
-      body: JSON.stringify(request),
-      signal: AbortSignal.any([signal, AbortSignal.timeout(TIMEOUT_MS)]),
-    });
-    body = await response.json();
-  } catch {
-    signal.throwIfAborted();
-    throw interruption("lost", "Cannot reach the server.");
-  }
-  signal.throwIfAborted();
-  const { status } = response;
-  if (status === 401 || (status === 403 && hasToken())) throw interruption("denied", body.message);
-  if (status === 403 || status === 503) throw interruption("lost", `No answer: ${body.message}.`);
-  connection.dispatchEvent(new Event("answered"));
-  if (!response.ok) throw new Refused(body.message);
-  return body;
+  const options = { method: "POST", headers, body: JSON.stringify(request) };
+  return getJson(`fourfold.v1.MetricsService/${method}`, signal, options);
 }
 
-function interruption(type, detail) {
-  connection.dispatchEvent(new CustomEvent(type, { detail }));
-  return new Interrupted(detail);
+export async function getJson(url, signal, options) {
+  const waiting = new AbortController();
+  watch(waiting);
+  let status, body;
+  try {
+    const ends = AbortSignal.any([signal, waiting.signal, AbortSignal.timeout(TIMEOUT_MS)]);
+    const response = await fetch(url, { ...options, signal: ends });
+    status = response.status;
+    // A proxy's error page is not JSON.
+    body = await (response.ok ? response.json() : response.json().catch(() => null));
+  } catch {
+    signal.throwIfAborted();
+    throw new Interrupted("Cannot reach the server");
+  } finally {
+    waiting.abort();
+  }
+  signal.throwIfAborted();
+  if (status === 200) return body;
+  throw failure(status, body?.message);
+}
+
+function failure(status, message) {
+  if (status === 401 || (status === 403 && hasToken())) {
+    connection.dispatchEvent(new CustomEvent("denied", { detail: message }));
+  }
+  if (message && REFUSALS.includes(status)) return new Refused(message);
+  const text = `No answer: ${message ?? `HTTP status ${status}`}`;
+  return status === 429 ? new OverLimit(text) : new Interrupted(text);
+}
+
+/** Says when an answer is late. It is still awaited, unless the server fails a probe too. */
+function watch(waiting) {
+  const tell = follow(waiting.signal);
+  const timer = setInterval(() => {
+    tell({ trouble: "The server is slow to answer." });
+    fetch("healthz", { signal: AbortSignal.timeout(PROBE_MS) }).catch(() => waiting.abort());
+  }, LATE_MS);
+  waiting.signal.addEventListener("abort", () => clearInterval(timer));
 }

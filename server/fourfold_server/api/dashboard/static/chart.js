@@ -28,10 +28,10 @@ export const literal = (text) =>
 export const line = (colorName, options) => ({ color: color(colorName), width: 2, ...options });
 
 /** The 95% intervals of some Values, as error bars. */
-export const intervalBars = (values) => ({
+export const intervalBars = (values, colorName) => ({
   array: values.map(({ value, ci_high }) => ci_high - value || 0),
   arrayminus: values.map(({ value, ci_low }) => value - ci_low || 0),
-  color: color("accent-soft"),
+  color: `${color(colorName)}55`, // Translucent.
   thickness: 3,
   width: 0,
 });
@@ -88,7 +88,7 @@ const themed = ({ x, y, layout }) => ({
     bordercolor: color("border"),
     font: { color: color("text") },
   },
-  legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
+  legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", itemclick: false },
   showlegend: false,
   dragmode: false,
   xaxis: axis(x),

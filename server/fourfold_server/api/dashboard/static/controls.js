@@ -28,58 +28,77 @@ export function select(label, choose) {
 
 export const plainOptions = (names) => names.map((name) => [name, name]);
 
-/** A number kept under `key`. While it is empty, its placeholder shows what holds instead. */
-export function numberField(label, key, limits = {}) {
-  const input = h("input", { type: "number", step: "any", ...limits });
+/**
+ * A number kept under `key`, and read by `reader`. While it is empty, its placeholder shows what
+ * holds instead. It is a text field, since a browser's number field drops what it cannot read.
+ */
+export function numberField(label, key, reader) {
+  const input = h("input.number", { type: "text", autocomplete: "off" });
+  const value = () => address.parsed(key, reader, label);
   let fallback = "";
-  const refresh = () => (input.value = address.getNumber(key) ?? fallback);
-  input.addEventListener("input", () => {
-    if (input.validity.valid) address.adjust({ [key]: input.value || null });
-  });
+  const refresh = () => (input.value = address.get(key) ?? fallback);
+  input.addEventListener("input", () => address.adjust({ [key]: unambiguous(input.value) }));
   input.addEventListener("blur", refresh);
   return {
     element: h("label.field", h("span", label), input),
+    value,
     update(otherwise = "") {
       input.placeholder = fallback = otherwise;
       if (document.activeElement !== input) refresh();
+      try {
+        value();
+        input.ariaInvalid = "false";
+      } catch {
+        input.ariaInvalid = "true";
+      }
     },
   };
 }
 
+// Where the comma is the decimal sign, 1.000 is as doubtful as 1,000, and is refused like it.
+const HAS_DECIMAL_COMMA = (0.5).toLocaleString(navigator.language).includes(",");
+const unambiguous = (text) =>
+  (HAS_DECIMAL_COMMA ? text.replace(/^(\s*-?[1-9]\d{0,2})\.(\d{3}\s*)$/, "$1,$2") : text) || null;
+
 const RANGES = [
-  ["all", "All time"],
   ["1h", "Last hour"],
   ["6h", "Last 6 hours"],
   ["24h", "Last 24 hours"],
   ["7d", "Last 7 days"],
   ["30d", "Last 30 days"],
+  ["all", "All time"],
   ["custom", "From … to …"],
 ];
 
+/** `offerRows` says whether there is a label delay, without which all rows are mature. */
 export function timeRange(signal) {
   const range = select("Time range", (value) => ({
-    last: ["all", "custom"].includes(value) ? null : value,
+    last: value === "custom" ? null : value,
     since: value === "custom" ? "" : null,
     until: null,
   }));
+  const rows = select("Rows", (rows) => ({ rows }));
+  // A browser's own field gives nothing for a date with no time.
   const ends = Object.entries({ since: "From (UTC)", until: "To (UTC)" }).map(([key, label]) => {
-    const input = h("input", { type: "datetime-local" });
+    const input = h("input.number", { type: "text", placeholder: "YYYY-MM-DD hh:mm" });
     input.addEventListener("change", () => address.adjust({ [key]: input.value }));
     return { key, input, element: h("label.field", h("span", label), input) };
   });
 
   function update() {
-    const isCustom = ends.some(({ key }) => address.get(key) !== null);
-    range.update(RANGES, isCustom ? "custom" : (address.get("last") ?? "all"));
+    range.update(RANGES, address.hasEnds() && !address.get("last") ? "custom" : address.last());
+    rows.update(address.ROWS, address.get("rows") ?? address.ROWS[0][0]);
     for (const { key, input, element } of ends) {
-      element.hidden = !isCustom;
-      if (document.activeElement !== input) input.value = address.get(key)?.slice(0, 16) ?? "";
+      element.hidden = !address.hasEnds();
+      if (document.activeElement !== input) input.value = address.get(key) ?? "";
     }
   }
 
+  const offerRows = (offered) => (rows.element.hidden = !offered && !address.get("rows"));
   address.onChange(update, signal);
   update();
-  return [range, ...ends].map((control) => control.element);
+  offerRows(false);
+  return { element: [range, ...ends, rows].map((control) => control.element), offerRows };
 }
 
 /** One choice for each segment key. Values get a prefix, since the empty value is one too. */
@@ -88,10 +107,11 @@ export function segmentFilters() {
   const controls = new Map();
   return {
     element,
-    update(segments) {
+    update(segments, isOffered) {
       const chosen = new Map(address.filters());
       const known = new Map(segments.map(({ name, values = [] }) => [name, values]));
       for (const key of new Set([...known.keys(), ...chosen.keys(), ...controls.keys()])) {
+        if (!isOffered(key)) continue;
         if (!controls.has(key)) {
           const choose = (value) => ({ [address.whereKey(key)]: value ? value.slice(1) : null });
           controls.set(key, select(key, choose));

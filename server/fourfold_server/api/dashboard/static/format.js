@@ -8,7 +8,10 @@ const twoPlaces = style({ maximumFractionDigits: 2 });
 const threePlaces = style({ minimumFractionDigits: 3, maximumFractionDigits: 3 });
 const hundredths = style({ style: "percent", maximumFractionDigits: 1, roundingMode: "trunc" });
 
+const ROUNDING = 1e-12; // The share by which the server lets a value miss a gate's limit.
+
 export const NOTHING = "–";
+export const byNumber = new Intl.Collator("en", { numeric: true }).compare;
 
 export function count(value = 0) {
   if (Math.abs(value) >= 1000) return whole(value);
@@ -23,6 +26,19 @@ export function number(value) {
 
 export const percent = (share) => (share === undefined ? NOTHING : hundredths(share));
 
+/** The text of `plain`, or more digits if that would seem to be on the wrong side of a limit. */
+export function against(limits, value, plain) {
+  const side = (number, limit) =>
+    Math.abs(number - limit) <= ROUNDING * Math.abs(number) ? 0 : Math.sign(number - limit);
+  const isTrue = (text) =>
+    limits.every((limit) => side(Number(text.replaceAll(",", "")), limit) === side(value, limit));
+  let text = plain(value);
+  for (let digits = 4; !isTrue(text); digits++) {
+    text = style({ maximumSignificantDigits: digits })(value);
+  }
+  return text;
+}
+
 /** A rounded threshold decides some rows differently, so rounding is marked. */
 export function threshold(value) {
   if (value === undefined) return NOTHING;
@@ -31,6 +47,8 @@ export function threshold(value) {
 }
 
 export const time = (timestamp) => timestamp.slice(0, 16).replace("T", " ");
+
+export const period = ({ start, end }) => start && end && `${time(start)} to ${time(end)} UTC`;
 
 export function duration(seconds) {
   const units = [

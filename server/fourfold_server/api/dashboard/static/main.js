@@ -1,19 +1,18 @@
-// Shows the view that the address names, and the state of the connection.
+// Shows the view that the address names.
 
 import * as address from "./address.js";
 import { connection, hasToken, setToken } from "./api.js";
+import { compareView } from "./views/compare.js";
 import { monitorView } from "./views/monitor.js";
 import { overview } from "./views/overview.js";
 import { signIn } from "./views/sign-in.js";
 
-const main = document.querySelector("main");
-const [updated, outage, signOut] = ["updated", "outage", "sign-out"].map((id) =>
-  document.getElementById(id),
+const [main, home, signOut] = ["main", ".brand", "#sign-out"].map((selector) =>
+  document.querySelector(selector),
 );
 
-let shown = null; // The monitor's name, "" for the overview, or null for the sign-in form.
+let shown = null; // Stands for the open view. It is null for the sign-in form.
 let leaving = new AbortController();
-let lastAnswer = null;
 
 // A view is a function of a signal, which ends its polling and its listeners.
 function open(view) {
@@ -26,32 +25,20 @@ function open(view) {
 }
 
 function route() {
-  const name = address.get("monitor") ?? "";
-  if (name === shown) return;
-  shown = name;
+  home.href = address.linkToPage({});
+  const name = address.get("monitor");
+  const view = address.get("view") === "compare" ? compareView : monitorView;
+  const wanted = name ? `${view.name} ${name}` : "";
+  if (wanted === shown) return;
+  shown = wanted;
   document.title = name ? `${name} · fourfold` : "fourfold";
-  open(name ? (signal) => monitorView(name, signal) : overview);
+  open(name ? (signal) => view(name, signal) : overview);
 }
 
-function showOutage(reason) {
-  const age = lastAnswer ? ` The numbers below are from ${lastAnswer}.` : "";
-  outage.textContent = reason ? `${reason}${age} Trying again.` : "";
-  outage.hidden = !reason;
-  main.classList.toggle("stale", Boolean(reason));
-}
-
-connection.addEventListener("answered", () => {
-  lastAnswer = `${new Date().toISOString().slice(11, 19)} UTC`;
-  updated.textContent = `Updated ${lastAnswer}`;
-  showOutage(null);
-});
-connection.addEventListener("lost", (event) => showOutage(event.detail));
 connection.addEventListener("denied", (event) => {
   const reason = hasToken() ? event.detail : "";
   setToken(null);
-  showOutage(null);
-  shown = lastAnswer = null;
-  updated.textContent = "";
+  shown = null;
   open(() => signIn(reason, route));
 });
 signOut.addEventListener("click", () => {

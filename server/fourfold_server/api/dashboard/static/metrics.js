@@ -5,14 +5,21 @@ import * as format from "./format.js";
 
 const entries = new Map(Object.entries(catalogue.metrics));
 
-/** {description, direction, is_count}. A composite has no entry. */
-export const about = (name) => entries.get(name.split(/[@[]/)[0]) ?? { direction: "higher" };
+/** {description, direction, is_count, needs_labels}. A composite has no entry. */
+export const about = (name) => entries.get(name.split(/[@[]/)[0]) ?? {};
+
+/** The parts of a name such as "recall[fraud]". Other names have no class. */
+export function split(name) {
+  const [, metric, className] = name.match(/^([^[]+)\[(.*)\]$/s) ?? [null, name];
+  return { metric, className };
+}
 
 /** The Value of a name such as "f1", "ndcg@10" or "recall[fraud]". */
 export function valueOf(slice, name) {
-  const [, metric, className] = name.match(/^([^[]+)\[(.*)\]$/s) ?? [null, name];
-  const owner = className === undefined ? slice : slice.classes?.find((c) => c.name === className);
-  return owner?.metrics?.[metric] ?? { undefined: "these rows have no such metric" };
+  const { metric, className } = split(name);
+  const ofClass = slice.classes?.find((c) => c.name === className)?.metrics[metric];
+  // A slice that was asked for by `slice_metrics` has a class's metric under its whole name.
+  return ofClass ?? slice.metrics?.[name] ?? { undefined: "these rows have no such metric" };
 }
 
 export const formatter = (name) => (about(name).is_count ? format.count : format.number);
@@ -25,9 +32,8 @@ export const leading = (report) => [
 export function namesIn(slice) {
   const order = [...entries.keys()];
   const position = (name) => order.indexOf(name.split("@")[0]);
-  const byDepth = new Intl.Collator("en", { numeric: true }).compare;
   return Object.keys(slice.metrics ?? {}).sort(
-    (a, b) => position(a) - position(b) || byDepth(a, b),
+    (a, b) => position(a) - position(b) || format.byNumber(a, b),
   );
 }
 

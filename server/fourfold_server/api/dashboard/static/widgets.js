@@ -1,6 +1,6 @@
 // The small pieces that panels are made of.
 
-import { Refused } from "./api.js";
+import { OverLimit, Refused } from "./api.js";
 import { h, show } from "./dom.js";
 import * as format from "./format.js";
 import { about, formatter } from "./metrics.js";
@@ -25,7 +25,7 @@ export function panel(title, { size = "half", controls = [] }, ...content) {
       explain(null);
       return response;
     } catch (error) {
-      if (!(error instanceof Refused)) throw error;
+      if (!(error instanceof Refused || error instanceof OverLimit)) throw error;
       explain(error.message);
     }
   }
@@ -50,10 +50,12 @@ export function table(headings, rows) {
 
 export const metricName = (name) => h("span.metric", { title: about(name).description }, name);
 
-export function metricValue(name, value) {
+/** It has enough digits to tell on which side of these gates' limits it is. */
+export function metricValue(name, value, gates = []) {
   if (value.value === undefined)
     return h("span.undefined", { title: value.undefined }, "undefined");
-  return h("span", { title: value.value }, formatter(name)(value.value));
+  const limits = gates.flatMap(({ at_least, at_most }) => [at_least ?? [], at_most ?? []].flat());
+  return h("span", { title: value.value }, format.against(limits, value.value, formatter(name)));
 }
 
 /** The 95% interval, or why there is no value. */
@@ -65,11 +67,11 @@ export function metricDetail(name, value) {
 }
 
 /** A metric in large type. `reasons` says below why one is undefined. */
-export const tile = (name, value) =>
+export const tile = (name, value, gates) =>
   h(
     "div.tile",
     metricName(name),
-    h("strong", metricValue(name, value)),
+    h("strong", metricValue(name, value, gates)),
     value.value !== undefined && metricDetail(name, value),
   );
 
@@ -81,6 +83,18 @@ export function reasons(pairs) {
     return h("p.note", `No ${[...names].join(", ")}: ${reason}.`);
   });
 }
+
+/** What an answer's labels rest on, where that is not simply its labelled rows. */
+export const basis = ({ mature_rows: mature, estimated }) => [
+  mature &&
+    h(
+      "p.note",
+      `What needs labels uses the ${format.count(mature.predictions)} rows before `,
+      `${format.time(mature.end)} UTC. The labels of newer rows are still due.`,
+    ),
+  estimated > 0 &&
+    h("p.note", `The outcomes of ${format.count(estimated)} rows are hidden, and were estimated.`),
+];
 
 /** Which version a threshold or a curve is for. Nothing if the monitor has no versions. */
 export function versionNote({ version }, { monitor, segments }) {

@@ -7,6 +7,8 @@ import { valueOf } from "../metrics.js";
 import { panel, table } from "../widgets.js";
 
 const MOST_IN_A_TABLE = 10;
+const MOST_IN_HALF_A_ROW = 5;
+const WORST_LISTED = 5;
 
 export function confusionPanel(signal) {
   const plot = chart("Confusion heat map", signal);
@@ -20,7 +22,9 @@ export function confusionPanel(signal) {
     const isSmall = classes.length <= MOST_IN_A_TABLE;
     plot.element.hidden = isSmall || !rows.length;
     if (!plot.element.hidden) plot.draw(() => heatMap(classes, counts));
-    show(text, isSmall ? matrix(classes, counts) : mistakeList(mistakes));
+    card.element.classList.toggle("wide", isSmall && classes.length > MOST_IN_HALF_A_ROW);
+    if (isSmall) show(text, matrix(classes, counts));
+    else show(text, worstClasses(classes, counts), mistakeList(mistakes));
   }
 
   return { element: card.element, update };
@@ -47,6 +51,7 @@ export function matrix(classes, counts, captions) {
         ),
       ),
     );
+  const digits = Math.max(...counts.flat().map((count) => format.count(count).length));
   const corner = h("td.corner", "predicted →\nactual ↓");
   const head = h(
     "tr",
@@ -55,13 +60,36 @@ export function matrix(classes, counts, captions) {
   );
   return h(
     "div.scroll",
+    { tabindex: 0 },
     h(
       "table.matrix",
-      { style: `--columns: ${classes.length}` },
+      { style: `--columns: ${classes.length}; --digits: ${digits}` },
       h("thead", head),
       h("tbody", counts.map(line)),
     ),
   );
+}
+
+// The most frequent mistakes are those of common classes, so they do not tell of a rare one.
+function worstClasses(classes, counts) {
+  const rows = counts
+    .map(shades)
+    .map((shares, actual) => {
+      const others = shares.map((share, predicted) => (predicted === actual ? 0 : share));
+      const share = Math.max(...others);
+      return { actual, recall: shares[actual], share, predicted: others.indexOf(share) };
+    })
+    .filter(({ share }) => share > 0)
+    .sort((a, b) => a.recall - b.recall)
+    .slice(0, WORST_LISTED)
+    .map(({ actual, recall, share, predicted }) => [
+      classes[actual],
+      format.number(recall),
+      classes[predicted],
+      format.percent(share),
+    ]);
+  const headings = ["Actual", "Recall", "Most taken for", "Of its rows"];
+  return rows.length > 0 && [h("h3", "What the worst classes are taken for"), table(headings, rows)];
 }
 
 function mistakeList(mistakes) {

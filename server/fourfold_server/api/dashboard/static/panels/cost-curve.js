@@ -1,9 +1,14 @@
 // The cost curve, under a slider that stops only at the curve's own points.
 
-import { MARGIN, chart, color, line } from "../chart.js";
+import { MARGIN, chart } from "../chart.js";
 import { h } from "../dom.js";
 import * as format from "../format.js";
+import { thresholdText } from "./advice.js";
+import { costFigure, costRange, stretches } from "./cost-chart.js";
+import { LIMITS } from "./cost-form.js";
+import { thresholdAxis } from "./threshold-axis.js";
 
+const SWIPE_PIXELS = 10;
 const STEPS = {
   ArrowLeft: -1,
   ArrowDown: -1,
@@ -26,15 +31,18 @@ export function costCurve(signal, { onMove, onRelease }) {
     handle,
   );
   let points = []; // By rising threshold.
-  let scale, shown;
+  let answer, scale, allowed, shown, touchedAt;
   let isHeld = false;
 
   function place(point) {
     shown = point;
-    handle.style.left = `${100 * Math.min(Math.max(scale.share(point.threshold), 0), 1)}%`;
-    handle.dataset.label = format.threshold(point.threshold);
+    handle.style.left = `${100 * scale.share(point.threshold)}%`;
+    handle.style.setProperty("--share", scale.share(point.threshold));
+    handle.dataset.label = thresholdText(point, answer);
     slider.ariaValueNow = point.threshold;
-    slider.ariaValueText = `${format.threshold(point.threshold)}, cost ${format.count(point.cost)}`;
+    slider.ariaValueText = `${handle.dataset.label}, cost ${format.count(point.cost)}`;
+    const drawn = { answer, points, scale, allowed };
+    plot.draw(() => costFigure(drawn, point));
   }
 
   function moveTo(index) {
@@ -50,6 +58,11 @@ export function costCurve(signal, { onMove, onRelease }) {
 
   function drag(event) {
     if (!slider.hasPointerCapture(event.pointerId)) return;
+    // A finger may mean to scroll, until it has gone sideways.
+    if (event.pointerType === "touch" && !isHeld) {
+      const [across, down] = [event.clientX - touchedAt.clientX, event.clientY - touchedAt.clientY];
+      if (Math.abs(across) < Math.max(SWIPE_PIXELS, Math.abs(down))) return;
+    }
     const { left, width } = slider.getBoundingClientRect();
     moveTo(nearest((event.clientX - left) / width));
   }
@@ -61,6 +74,7 @@ export function costCurve(signal, { onMove, onRelease }) {
 
   slider.addEventListener("pointerdown", (event) => {
     if (!points.length || event.button) return;
+    touchedAt = event;
     slider.setPointerCapture(event.pointerId);
     drag(event);
   });
@@ -79,81 +93,19 @@ export function costCurve(signal, { onMove, onRelease }) {
   return {
     element: h("div.cost-curve", plot.element, slider),
     isHeld: () => isHeld,
-    update(answer, chosen) {
+    update(latest, chosen, limits) {
+      answer = latest;
       points = answer.lower_is_positive ? answer.curve : answer.curve.toReversed();
-      scale = scaleFor(points.map(({ threshold }) => threshold));
+      scale = thresholdAxis(points, costRange(answer)[1]);
+      allowed = Object.entries(LIMITS)
+        .filter(([key]) => limits[key] !== undefined)
+        .map(([key, label]) => ({
+          label: `keeps ${label.toLowerCase()} ${limits[key]}`,
+          runs: stretches(points, key, limits[key]),
+        }));
       slider.ariaValueMin = points[0].threshold;
       slider.ariaValueMax = points.at(-1).threshold;
       place(chosen);
-      const drawn = [answer, points, scale];
-      plot.draw(() => figure(...drawn));
     },
-  };
-}
-
-/** Logarithmic where most thresholds crowd near zero, as they do when positives are rare. */
-function scaleFor(thresholds) {
-  const [least, greatest] = [thresholds.find((t) => t !== 0) ?? 0, thresholds.at(-1)];
-  const isLog = least > 0 && thresholds[thresholds.length >> 1] < greatest / 20;
-  const along = isLog ? (t) => Math.log10(Math.max(t, least)) : (t) => t;
-  const [first, last] = [along(thresholds[0]), along(greatest)];
-  const padding = 0.02 * (last - first) || 0.5;
-  const range = [first - padding, last + padding];
-  return {
-    axis: {
-      range,
-      ...(isLog && {
-        type: "log",
-        dtick: last - first > 2.5 ? Math.ceil((last - first) / 6) : "D2",
-        tickformat: "~g",
-      }),
-    },
-    share: (threshold) => (along(threshold) - range[0]) / (range[1] - range[0]),
-  };
-}
-
-/** The dearer of flagging everything and flagging nothing would flatten the part that matters. */
-function costRange(points, marked) {
-  const costs = points.map(({ cost }) => cost);
-  const [least, most] = [Math.min(...costs), Math.max(...costs)];
-  const ofInterest = Math.max(Math.min(costs[0], costs.at(-1)), ...marked.map(({ cost }) => cost));
-  const span = Math.min(most - least, 1.3 * (ofInterest - least) || Infinity) || 1;
-  return [least - 0.1 * span, least + 1.05 * span];
-}
-
-function figure({ best, current }, points, scale) {
-  const trace = (some, style) => ({
-    x: some.map(({ threshold }) => threshold),
-    y: some.map(({ cost }) => cost),
-    hoverinfo: "skip",
-    ...style,
-  });
-  const marks = [
-    [best, "best", "good", "circle", "bottom right"],
-    [current, "in use", "warm", "diamond", "top left"],
-  ].filter(([point]) => point?.threshold !== undefined);
-  const mark = ([point, name, colorName, symbol, textposition]) =>
-    trace([point], {
-      mode: "markers+text",
-      text: [name],
-      textposition,
-      textfont: { size: 12, color: color(colorName) },
-      cliponaxis: false,
-      marker: { size: 12, symbol, color: color(colorName), line: line("card") },
-    });
-  return {
-    traces: [
-      trace(points, { mode: "lines", line: line("accent", { shape: "vh" }) }),
-      ...marks.map(mark),
-    ],
-    x: { title: "threshold (drag to move it)", ...scale.axis },
-    y: {
-      title: "total cost",
-      range: costRange(
-        points,
-        marks.map(([point]) => point),
-      ),
-    },
-    layout: { margin: { ...MARGIN, autoexpand: false } },
   };
 }

@@ -1,10 +1,10 @@
 // ROC, precision-recall, calibration and the score distribution.
 
-import * as address from "../address.js";
 import { call } from "../api.js";
 import { chart, color, line } from "../chart.js";
 import { h, show } from "../dom.js";
 import * as format from "../format.js";
+import { allOf } from "../live.js";
 import { panel, versionNote } from "../widgets.js";
 
 const UNIT = { range: [-0.02, 1.02] };
@@ -26,13 +26,9 @@ export function curvePanels(signal, monitor) {
     return { field, figure, plot, note, card };
   });
 
-  async function update({ selection, segments }, signal) {
-    const request = call(
-      "GetCurves",
-      { selection, class_name: address.className(monitor) },
-      signal,
-    );
-    await Promise.all(
+  async function update({ selection, segments, className }, signal) {
+    const request = call("GetCurves", { selection, class_name: className }, signal);
+    await allOf(
       parts.map(async ({ field, figure, plot, note, card }) => {
         const answer = await card.answer(request);
         const curves = answer?.total;

@@ -58,7 +58,7 @@ function figure(positions) {
     customdata: positions.map(({ served = 0 }) => served),
     hovertemplate: "position %{x}: %{y:.3f} of %{customdata:,} lists<extra></extra>",
     marker: { color: color("accent") },
-    error_y: { ...intervalBars(rates), color: color("text"), thickness: 1 },
+    error_y: intervalBars(rates, "text"),
   };
   return {
     traces: [bars],

@@ -1,17 +1,19 @@
-// The values of one segment key, worst first.
+// The values of one segment key, worst first, with the verdicts of the gates on their metric.
 
 import * as address from "../address.js";
 import { call } from "../api.js";
 import { plainOptions, select } from "../controls.js";
 import { h, show } from "../dom.js";
 import * as format from "../format.js";
+import { gatesOn } from "../gates.js";
 import { valueOf, worstFirst } from "../metrics.js";
-import { metricDetail, metricName, metricValue, panel, table } from "../widgets.js";
+import { metricDetail, metricName, metricValue, panel, table, verdictBadge } from "../widgets.js";
 
 const MOST_ROWS = 100;
+const MOST_ROWS_TIMES_CLASSES = 2000; // A slice comes with its verdict only if it comes whole.
 
-export function segmentsPanel() {
-  const choice = select("By", (by) => ({ by }));
+export function segmentsPanel(_signal, monitor) {
+  const choice = select("By", (by) => ({ by, segment: null }));
   const card = panel("Segments, worst first", { controls: choice.element });
 
   async function update({ selection, segments, metric }, signal) {
@@ -22,34 +24,49 @@ export function segmentsPanel() {
       address.get("by") ?? keys.find((k) => !Object.hasOwn(selection.where, k)) ?? keys[0];
     choice.update(plainOptions(keys), key);
 
-    const request = { selection, by: [key], slice_metrics: [metric] };
-    const report = await card.answer(call("GetReport", request, signal));
-    if (!report) return;
-    if (!report.slices?.length) return card.explain("There are no rows in this selection");
-    const slices = worstFirst(report.slices, metric, (slice) => valueOf(slice, metric));
-    const rows = slices.slice(0, MOST_ROWS).map((slice) => row(slice, key, metric));
-    const hasIntervals = slices.some((slice) => "ci_low" in valueOf(slice, metric));
+    const gates = gatesOn(monitor, metric);
+    const answer = await card.answer(worstSlices({ selection, key, metric, gates }, signal));
+    if (!answer) return;
+    const { slices, count, findings } = answer;
+    if (!count) return card.explain("There are no rows in this selection");
+    const rows = slices.map((slice) => row(slice, key, metric, gates));
     show(
       card.body,
-      report.findings
+      findings
         .filter(({ code }) => ["weak_segment", "shadows_left_out"].includes(code))
         .map(({ text }) => h("p.finding", text)),
-      table([key, metricName(metric), hasIntervals && "95% interval", "Labelled"], rows),
-      slices.length > MOST_ROWS &&
-        h("p.note", `The worst ${MOST_ROWS} of ${format.count(slices.length)}.`),
+      table([key, metricName(metric), gates.length > 0 && "Gate", "Labelled"], rows),
+      count > slices.length && h("p.note", `The worst ${slices.length} of ${format.count(count)}.`),
     );
   }
 
   return { element: card.element, update };
 }
 
-function row(slice, key, metric) {
-  const [name, value] = [slice.segments?.[key] ?? "", valueOf(slice, metric)];
-  const href = address.linkTo({ [address.whereKey(key)]: name });
+const nameOf = (slice, key) => slice.segments[key] ?? "";
+
+async function worstSlices({ selection, key, metric, gates }, signal) {
+  const sorted = ({ slices }) => worstFirst(slices, metric, (slice) => valueOf(slice, metric));
+  const brief = await call("GetReport", { selection, by: [key], slice_metrics: [metric] }, signal);
+  const all = sorted(brief);
+  const answer = { slices: all.slice(0, MOST_ROWS), count: all.length, findings: brief.findings };
+  if (!gates.length || !all.length) return answer;
+
+  const most = Math.min(MOST_ROWS, Math.ceil(MOST_ROWS_TIMES_CLASSES / brief.total.classes.length));
+  const values = all.slice(most).map((slice) => nameOf(slice, key));
+  const worst = { ...selection, where_not: values.length ? [{ name: key, values }] : [] };
+  const whole = await call("GetReport", { selection: worst, by: [key], gates }, signal);
+  return { ...answer, slices: sorted(whole) };
+}
+
+function row(slice, key, metric, gates) {
+  const [name, value] = [nameOf(slice, key), valueOf(slice, metric)];
+  const href = address.linkTo({ [address.whereKey(key)]: name, segment: null });
+  const reason = value.value !== undefined && slice.gates.find(({ reason }) => reason)?.reason;
   return [
     h("a", { href }, format.segmentValue(name)),
-    metricValue(metric, value),
-    metricDetail(metric, value),
-    format.count(slice.labelled),
+    [metricValue(metric, value, gates), h("span.below", metricDetail(metric, value))],
+    slice.gates.length > 0 && [verdictBadge(slice.verdict), h("span.detail.below", reason)],
+    format.count((value.mature_only ? slice.mature_rows : slice).labelled),
   ];
 }

@@ -2,6 +2,7 @@
 
 import { h, show } from "../dom.js";
 import * as format from "../format.js";
+import { gatesOn } from "../gates.js";
 import { namesIn, valueOf } from "../metrics.js";
 import { metricDetail, metricName, metricValue, panel, table } from "../widgets.js";
 
@@ -28,13 +29,14 @@ export function statusPanel() {
   return { element, update };
 }
 
-export function allMetricsPanel() {
+export function allMetricsPanel(_signal, monitor) {
   const { element, body } = panel("All metrics", {});
 
   function update({ report: { total } }) {
     const rows = namesIn(total).map((name) => {
       const value = valueOf(total, name);
-      return [metricName(name), metricValue(name, value), metricDetail(name, value)];
+      const text = metricValue(name, value, gatesOn(monitor, name));
+      return [metricName(name), text, metricDetail(name, value)];
     });
     show(body, table(["Metric", "Value", "95% interval"], rows));
   }

@@ -1,57 +1,66 @@
 // The headline metrics, gates and findings.
 
+import * as address from "../address.js";
 import { h, show } from "../dom.js";
 import * as format from "../format.js";
+import { fails, gateItem, gatesOn, keysToShow, limits } from "../gates.js";
 import { leading, valueOf } from "../metrics.js";
-import { metricName, metricValue, panel, reasons, tile, verdictBadge } from "../widgets.js";
+import { basis, panel, reasons, tile } from "../widgets.js";
 
 const TILES = 5;
 
-export function headlinePanel() {
+export function headlinePanel(_signal, monitor) {
   const element = h("section.panel.full", { "aria-label": "Headline metrics" });
 
-  function update({ report }) {
+  function update({ report, due }) {
     const names = leading(report)
       .filter((name) => name !== "coverage")
       .slice(0, TILES);
     const values = names.map((name) => [name, valueOf(report.total, name)]);
-    const tiles = values.map(([name, value]) => tile(name, value));
+    const tiles = values.map(([name, value]) => tile(name, value, gatesOn(monitor, name)));
     show(
       element,
       h("div.tiles", tiles, !report.panels.includes("positions") && coverage(report.total)),
       reasons(values),
+      basis(report.total),
+      due > 0 &&
+        h(
+          "p.note",
+          `The labels of ${format.count(due)} newer rows are still due, so the range ends before `,
+          "them. ",
+          h("a", { href: address.linkTo({ rows: "latest" }) }, "Show the latest rows"),
+        ),
     );
   }
 
   return { element, update };
 }
 
-const coverage = (total) =>
-  h(
+function coverage(total) {
+  const { labelled } = total.mature_rows ?? total;
+  const isFinal = total.mature || total.mature_rows;
+  return h(
     "div.tile",
     h("span", "label coverage"),
     h("strong", format.percent(valueOf(total, "coverage").value)),
-    h("span.detail", `${format.count(total.labelled)} ${total.mature ? "labelled" : "so far"}`),
+    h("span.detail", `${format.count(labelled)} ${isFinal ? "labelled" : "so far"}`),
   );
+}
 
 export function findingsPanel() {
-  const [gates, findings] = [
-    panel("Gates", { size: "third" }),
-    panel("Findings", { size: "two-thirds" }),
-  ];
+  const [gates, findings] = [panel("Gates", {}), panel("Findings", {})];
 
-  function update({ report }) {
-    gates.explain(report.total.gates?.length ? null : "This monitor declares no gates");
-    const notes = report.total.gates
-      ?.filter(({ reason }) => reason)
-      .map(({ gate, reason }) => h("p.note", `No verdict on ${gate.metric}: ${reason}.`));
-    show(gates.body, h("ul.gates", report.total.gates?.map(gate)), notes);
-    findings.explain(report.findings?.length ? null : "Nothing in these rows calls for attention");
+  function update(view) {
+    gates.explain(view.gates.length ? null : "This monitor declares no gates");
+    const items = view.gates.map((result) => gateItem(result, address.linkTo(keysToShow(result))));
+    show(gates.body, h("div.scroll", h("ul.gates", items)));
+    const found = [...doubts(view), ...view.report.findings.map(({ text }) => text)];
+    findings.explain(found.length ? null : "Nothing in these rows calls for attention");
     show(
       findings.body,
       h(
         "ul.findings",
-        report.findings?.map(({ text }) => h("li.finding", text)),
+        found.map((text) => h("li.finding", text)),
       ),
     );
   }
@@ -59,18 +68,26 @@ export function findingsPanel() {
   return { element: h("div.contents", gates.element, findings.element), update };
 }
 
-function gate({ gate: { metric, at_least, at_most }, verdict, segments = {}, value = {} }) {
-  const limits = [
-    at_least !== undefined && ` ≥ ${at_least}`,
-    at_most !== undefined && ` ≤ ${at_most}`,
+/** A report has no finding about what it could not look at, which is no reason for calm. */
+function doubts({ report, gates, selection }) {
+  const { total } = report;
+  const named = (results) => [
+    ...new Set(results.map(({ gate }) => `${gate.metric} ${limits(gate)}`)),
   ];
-  const places = Object.entries(segments).map(
-    ([key, name]) => ` for ${key} ${format.segmentValue(name)}`,
+  const latest = named(gates.filter((result) => fails(result) && result.isLatest)).map(
+    (gate) => `The gate ${gate} fails in the latest rows.`,
   );
-  return h(
-    "li",
-    h("span", metricName(metric), limits, places),
-    metricValue(metric, value),
-    verdictBadge(verdict),
-  );
+  if (!total.predictions) {
+    const href = address.linkTo({ last: "all", since: null, until: null });
+    const isNarrowed = selection.last || selection.since || selection.until;
+    const wider = isNarrowed && h("a", { href }, "Show all time");
+    return [...latest, ["There are no rows in this range, so nothing was checked. ", wider]];
+  }
+  const [metric] = leading(report);
+  const lead = valueOf(total, metric);
+  return [
+    ...latest,
+    ...named(gates.filter(({ reason }) => reason)).map((gate) => `The gate ${gate} has no verdict.`),
+    ...(lead.value === undefined ? [`The leading metric, ${metric}, is undefined.`] : []),
+  ];
 }

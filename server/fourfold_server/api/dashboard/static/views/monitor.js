@@ -1,12 +1,12 @@
 // One monitor: asks for its report, and hands that to the panels that the report names.
 
 import * as address from "../address.js";
-import { call } from "../api.js";
-import { plainOptions, segmentFilters, select, timeRange } from "../controls.js";
+import { plainOptions, select } from "../controls.js";
 import { h, show } from "../dom.js";
 import * as format from "../format.js";
-import { keepLive } from "../live.js";
-import { leading } from "../metrics.js";
+import { judge } from "../gates.js";
+import { allOf, keepLive } from "../live.js";
+import { leading, split } from "../metrics.js";
 import { classesPanel } from "../panels/classes.js";
 import { confusionPanel } from "../panels/confusion.js";
 import { curvePanels } from "../panels/curves.js";
@@ -16,7 +16,8 @@ import { segmentsPanel } from "../panels/segments.js";
 import { allMetricsPanel, statusPanel } from "../panels/status.js";
 import { findingsPanel, headlinePanel } from "../panels/summary.js";
 import { trendPanel } from "../panels/trend.js";
-import { panel, verdictBadge } from "../widgets.js";
+import { verdictBadge } from "../widgets.js";
+import { frame } from "./frame.js";
 
 // A panel is made from (signal, monitor), and has an `element` and an `update(view, signal)`.
 const PANELS = {
@@ -32,19 +33,17 @@ const PANELS = {
   status: statusPanel,
   trend: trendPanel,
 };
+const UNDER_THE_GATES = ["trend", "segments"]; // A click on a gate leads to these.
 const INTERVALS = [
   ["formula", "By formula"],
   ["bootstrap", "By bootstrap"],
 ];
 
 export function monitorView(name, viewSignal) {
-  const [verdict, subtitle, grid] = [h("span"), h("p.note"), h("div.grid")];
-  const refusal = panel("No report", { size: "full" });
-  refusal.element.hidden = true;
-  const filters = segmentFilters();
+  const grid = h("div.grid");
   const intervals = select("Intervals", (intervals) => ({ intervals }));
+  const page = frame(name, { content: grid, controls: intervals.element }, viewSignal);
   let panels = [];
-  let segments = [];
   let shape;
   let layoutLife = new AbortController();
 
@@ -56,54 +55,69 @@ export function monitorView(name, viewSignal) {
     layoutLife.abort();
     layoutLife = new AbortController();
     const signal = AbortSignal.any([viewSignal, layoutLife.signal]);
-    const makers = [headlinePanel, findingsPanel, ...names.map((name) => PANELS[name])];
-    panels = makers.map((make) => make(signal, { ...monitor, panels: names }));
+    const ordered = new Set([...UNDER_THE_GATES.filter((name) => names.includes(name)), ...names]);
+    const makers = [headlinePanel, findingsPanel, ...[...ordered].map((name) => PANELS[name])];
+    panels = makers.map((make) => make(signal, monitor));
     grid.replaceChildren(...panels.map(({ element }) => element));
   }
 
-  async function load(signal) {
+  async function fill({ monitor, segments }, signal) {
+    intervals.update(INTERVALS, address.get("intervals") ?? INTERVALS[0][0]);
     const selection = address.selection(name);
-    const method = address.get("intervals") ?? "formula";
-    intervals.update(INTERVALS, method);
-    const request = { selection, bootstrap: method === "bootstrap" ? {} : undefined };
-    const answers = await refusal.answer(
-      Promise.all([call("GetMonitor", { name }, signal), call("GetReport", request, signal)]),
-    );
-    refusal.element.hidden = Boolean(answers);
-    grid.hidden = verdict.hidden = subtitle.hidden = !answers;
-    segments = answers?.[0].segments ?? segments;
-    filters.update(segments); // Also when refused, since a filter may be the cause.
-    if (!answers) return;
-
-    const [{ monitor }, report] = answers;
+    const bootstrap = address.oneOf("intervals", INTERVALS) === "bootstrap" ? {} : undefined;
+    const judged = await judge(monitor, { selection, bootstrap }, signal);
+    const { report } = judged;
+    const view = {
+      ...judged,
+      selection,
+      segments,
+      range: rangeOf(selection, report.total),
+      metric: address.get("metric") ?? leading(report)[0],
+      className: classAgainstTheRest(monitor, report),
+    };
     layOut(monitor, report.panels);
-    show(verdict, verdictBadge(report.total.verdict));
-    show(subtitle, describe(report));
-    const metric = address.get("metric") ?? leading(report)[0];
-    const view = { selection, report, segments, metric };
-    await Promise.all(panels.map((panel) => panel.update?.(view, signal)));
+    show(page.badge, verdictBadge(judged.verdict));
+    show(page.subtitle, describe(view));
+    await allOf(panels.map((panel) => panel.update(view, signal)));
   }
 
-  const question = () => [
-    address.selection(name),
-    ...["metric", "by", "class", "intervals"].map(address.get),
-  ];
-  keepLive({ element: grid, question, load, signal: viewSignal });
-  const heading = h("div", h("div.name", h("h1", name), verdict), subtitle);
-  const controls = h("div.controls", timeRange(viewSignal), filters.element, intervals.element);
-  return h("div", h("div.title", heading, controls), refusal.element, grid);
+  grid.addEventListener("click", ({ target }) => {
+    if (!target.closest("a.to-trend")) return;
+    grid.querySelector(".trend")?.scrollIntoView({ block: "nearest" });
+  });
+  keepLive({
+    element: grid,
+    question: () => address.question("metric", "by", "segment", "class", "intervals"),
+    load: (signal) => page.load((known) => fill(known, signal), signal),
+    signal: viewSignal,
+  });
+  return page.element;
 }
 
-function describe({ kind, total: { start, end, predictions } }) {
-  const rows = `${format.count(predictions)} ${format.rowName(kind)}`;
-  const range = start && end ? `${format.time(start)} to ${format.time(end)} UTC` : null;
-  return [`${format.kind(kind)} · ${rows}`, range && [" · ", h("span.range", range)]];
+/** A report's open range ends with the last row, which would hide that traffic has stopped. */
+function rangeOf({ last, since, until }, { start, end }) {
+  if (!start || until || !(last || since)) return { start, end };
+  const chosenEnd = last ? Date.parse(start) + 1000 * parseFloat(last) : Date.now();
+  return { start, end: new Date(Math.max(chosenEnd, Date.parse(end) || 0)).toJSON() };
+}
+
+/** A monitor with no choice of class has its positive class, which needs no name. */
+function classAgainstTheRest(monitor, report) {
+  if (!report.panels.includes("class_choice")) return undefined;
+  const leadingClass = report.lead_metrics.map((name) => split(name).className).find(Boolean);
+  return address.get("class") ?? leadingClass ?? monitor.classes[0];
+}
+
+function describe({ report: { kind, total }, range }) {
+  const rows = `${format.count(total.predictions)} ${format.rowName(kind)}`;
+  const period = format.period(range);
+  return [`${format.kind(kind)} · ${rows}`, period && [" · ", h("span.range", period)]];
 }
 
 function classChoice(_signal, monitor) {
   const choice = select("Class", (name) => ({ class: name, threshold: null }));
   return {
     element: h("div.title.full", h("h2", "One class against the rest"), choice.element),
-    update: () => choice.update(plainOptions(monitor.classes), address.className(monitor)),
+    update: ({ className }) => choice.update(plainOptions(monitor.classes), className),
   };
 }

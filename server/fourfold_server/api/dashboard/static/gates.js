@@ -1,0 +1,81 @@
+// Asking for gates' verdicts, and putting them into words.
+
+import { call } from "./api.js";
+import { h } from "./dom.js";
+import * as format from "./format.js";
+import { about } from "./metrics.js";
+import { metricName, metricValue, verdictBadge } from "./widgets.js";
+
+export const fails = ({ verdict }) => verdict === "VERDICT_FAIL";
+
+export const gatesOn = (monitor, metric) =>
+  (monitor.gates ?? []).filter((gate) => gate.metric === metric);
+
+export const hasDelay = (monitor) => parseFloat(monitor.label_delay) > 0;
+
+/**
+ * A report with its `gates`, failures first, and their `verdict`. A mature range ends a label delay
+ * ago, so there is also the number of rows that have come since and are still `due`. Gates that need
+ * no labels and fail in the latest rows are added, and marked `isLatest`.
+ */
+export async function judge(monitor, request, signal) {
+  const report = await call("GetReport", request, signal);
+  const { mature, last, ...selection } = request.selection;
+  const totalOf = async (range) =>
+    (await call("GetReport", { selection: { ...selection, ...range } }, signal)).total;
+  const gates = [...report.total.gates];
+  let due = 0;
+  if (mature && hasDelay(monitor)) due = (await totalOf({ since: report.total.end })).predictions;
+  if (due && monitor.gates.some(({ metric }) => !about(metric).needs_labels)) {
+    const named = ({ gate, segments }) => JSON.stringify([gate, segments]);
+    const known = new Set(gates.filter(fails).map(named));
+    for (const result of (await totalOf({ last })).gates.filter(fails)) {
+      if (!result.value.mature_only && !known.has(named(result))) {
+        gates.push({ ...result, isLatest: true });
+      }
+    }
+  }
+  gates.sort((a, b) => urgency(b) - urgency(a));
+  const verdict = gates.find(fails)?.verdict ?? report.total.verdict;
+  return { report, gates, verdict, due };
+}
+
+// A failure in a segment says more about the cause than one in all rows.
+const urgency = (result) =>
+  fails(result) ? 2 + Object.keys(result.segments).length : Number(Boolean(result.reason));
+
+export const limits = ({ at_least, at_most }) =>
+  [at_least !== undefined && `≥ ${at_least}`, at_most !== undefined && `≤ ${at_most}`]
+    .filter(Boolean)
+    .join(" and ");
+
+/** The changes to the address that show a gate's metric over time and by segment. */
+export function keysToShow({ gate, segments, isLatest }) {
+  const [[by, segment] = [null, null]] = Object.entries(segments);
+  return { metric: gate.metric, by, segment, ...(isLatest && { rows: "latest" }) };
+}
+
+/** One GateResult as an item of a list. It may have the `versions` in which it fails. */
+export function gateItem(result, href) {
+  const { gate, verdict, segments, value, reason, isLatest, versions = [] } = result;
+  const places = [
+    ...Object.entries(segments).map(([key, name]) => `${key} ${format.segmentValue(name)}`),
+    isLatest && "the latest rows",
+  ].filter(Boolean);
+  const words = [metricName(gate.metric), ` ${limits(gate)}`];
+  if (places.length) words.push(" in ", h("strong", places.join(", ")));
+  const versionText = ({ name, value }, place) => [
+    place > 0 && ", ",
+    `version ${format.segmentValue(name)} (`,
+    metricValue(gate.metric, value, [gate]),
+    ")",
+  ];
+  return h(
+    "li",
+    href ? h("a.to-trend", { href }, words) : h("span", words),
+    metricValue(gate.metric, value, [gate]),
+    verdictBadge(verdict),
+    reason && h("span.detail", format.sentence(reason)),
+    versions.length > 0 && h("span.detail", "It fails for ", versions.map(versionText), "."),
+  );
+}
