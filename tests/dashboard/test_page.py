@@ -1,7 +1,11 @@
-"""The page in headless Chromium, checked against scikit-learn and brute force."""
+"""The page in a headless browser, checked against scikit-learn and brute force."""
 
+import os
 import re
 import subprocess
+import sys
+import time
+from datetime import UTC, datetime
 
 import numpy as np
 import pytest
@@ -10,76 +14,11 @@ from sklearn.metrics import confusion_matrix, ndcg_score, roc_auc_score
 
 import fourfold
 import support
+from dashboard.pages import card, drawn, overflowing, panel, tile
 from fourfold_server import LocalServer
 
 MARKUP = "<img src=x onerror=alert(1)>"
 LINK = '<a href="/x">b</a>&amp;'  # Plotly would make a link of this.
-
-
-def panel(page, title):
-    return page.get_by_role("region", name=title)
-
-
-def tile(page, name):
-    tiles = panel(page, "Headline metrics").locator(".tile")
-    return tiles.filter(has=page.get_by_text(name, exact=True)).locator("strong")
-
-
-def expect_matrix_at(page, fraud, threshold):
-    counts = confusion_matrix(fraud.labels, fraud.scores >= threshold).ravel()
-    cells = panel(page, "Threshold explorer").locator(".matrix td span")
-    expect(cells).to_have_text([str(count) for count in counts])
-
-
-def cost_at(fraud, threshold, fp, fn):
-    flagged = fraud.scores >= threshold
-    return fp * np.sum(flagged & ~fraud.labels) + fn * np.sum(~flagged & fraud.labels)
-
-
-def slider_value(page):
-    return float(page.get_by_role("slider").get_attribute("aria-valuenow"))
-
-
-def test_the_threshold_moves_by_costs_by_typing_and_by_keyboard(page, fraud):
-    page.goto(fraud.url)
-    costs = panel(page, "Threshold explorer").get_by_role("row", name="Cost").get_by_role("cell")
-    for fn in (4, 1.5):
-        if fn != 4:
-            page.get_by_label("Cost of a false negative").fill(str(fn))
-        least = min(cost_at(fraud, threshold, 1, fn) for threshold in fraud.scores)
-        expect(costs).to_have_text([f"{least:g}", f"{cost_at(fraud, 0.5, 1, fn):g}"])
-        assert cost_at(fraud, slider_value(page), 1, fn) == least
-        expect_matrix_at(page, fraud, slider_value(page))
-    best = slider_value(page)
-
-    page.get_by_label("Threshold", exact=True).fill("0.255")
-    expect_matrix_at(page, fraud, 0.255)
-    page.get_by_role("slider").press("ArrowRight")
-    page.get_by_role("slider").press("ArrowRight")
-    expect_matrix_at(page, fraud, 0.27)
-    expect(page).to_have_url(f"{fraud.url}&fn=1.5&threshold=0.27")
-
-    page.reload()
-    expect_matrix_at(page, fraud, 0.27)
-    expect(page.get_by_label("Cost of a false negative")).to_have_value("1.5")
-    page.get_by_role("button", name="Back to the best").click()
-    expect_matrix_at(page, fraud, best)
-
-
-def test_dragging_moves_the_threshold_to_the_place_on_the_axis(page, fraud):
-    page.goto(fraud.url)
-    tick = panel(page, "Threshold explorer").locator(".xtick text").filter(has_text="0.8")
-    tick.scroll_into_view_if_needed()
-    label, slider = tick.bounding_box(), page.get_by_role("slider").bounding_box()
-    page.mouse.move(slider["x"] + 20, slider["y"] + 50)
-    page.mouse.down()
-    page.mouse.move(label["x"] + label["width"] / 2, slider["y"] + 50, steps=3)
-    expect_matrix_at(page, fraud, 0.8)
-    page.wait_for_event("requestfinished", lambda request: "GetThreshold" in request.url)
-    page.wait_for_timeout(200)
-    assert slider_value(page) == 0.8, "a live update moved the slider while it was held"
-    page.mouse.up()
-    expect(page).to_have_url(f"{fraud.url}&threshold=0.8")
 
 
 def test_segments_come_worst_first_and_filter_the_page(page, fraud):
@@ -103,15 +42,6 @@ def test_segments_come_worst_first_and_filter_the_page(page, fraud):
 
     page.get_by_label("Intervals").select_option("bootstrap")
     expect(page.get_by_role("row", name=re.compile(r"^mcc 0.\d+ 0.\d+ to 0.\d+"))).to_be_attached()
-
-
-def test_the_list_shows_verdicts_and_a_narrow_page_does_not_overflow(page, fraud):
-    page.set_viewport_size({"width": 360, "height": 700})
-    page.goto(fraud.url)
-    expect(page.locator(".chart:has(.trace)")).to_have_count(6)
-    assert page.evaluate("document.documentElement.scrollWidth") == 360
-    page.get_by_role("link", name="fourfold").click()
-    expect(page.get_by_role("link", name=fraud.name)).to_contain_text("Fail")
 
 
 def test_signing_in_keeps_the_token_out_of_addresses(page, tmp_path):
@@ -198,13 +128,6 @@ def test_ranked_lists(page, server, client):
     expect(panel(page, "Relevance by position").locator(".bars .point")).to_have_count(8)
 
 
-def test_an_empty_server_shows_a_command_that_works(page, server):
-    support.program("curl")
-    page.goto(server.http_url)
-    subprocess.run(["sh", "-c", page.locator("pre").first.inner_text()], check=True)
-    expect(page.get_by_role("link", name="fraud")).to_contain_text("1.000")
-
-
 def test_undefined_has_its_reason_and_new_rows_do_not_disturb_typing(page, server, client):
     monitor = client.monitor("young")
     monitor.send([0.1, 0.2], [0, 0])
@@ -223,32 +146,11 @@ def test_undefined_has_its_reason_and_new_rows_do_not_disturb_typing(page, serve
     expect(field).to_have_value("2.5")
 
 
-@pytest.mark.parametrize(
-    ("view", "problem"), [("monitor=absent", "absent"), ("monitor={}&last=soon", "soon")]
-)
-def test_a_bad_address_is_explained(page, fraud, shared_server, view, problem):
-    page.goto(f"{shared_server.http_url}/#{view.format(fraud.name)}")
-    expect(panel(page, "No report")).to_contain_text(problem)
-
-
 def test_a_filter_that_is_refused_can_be_removed(page, fraud):
     page.goto(f"{fraud.url}&where.planet=Mars")
     expect(panel(page, "No report")).to_contain_text("planet")
     page.get_by_label("planet", exact=True).select_option(label="All")
     expect(tile(page, "label coverage")).to_have_text("100%")
-
-
-def test_an_outage_is_shown_and_the_page_recovers(page, store):
-    http = f"127.0.0.1:{support.free_port()}"
-    with LocalServer(store, http=http) as server, fourfold.Client(server.address) as client:
-        client.monitor("fraud").send([0.9, 0.1], [1, 0])
-        page.goto(server.http_url)
-        expect(page.get_by_role("link", name="fraud")).to_contain_text("1.000")
-    page.get_by_label("Time range").select_option("1h")
-    expect(page.get_by_role("alert")).to_contain_text("Cannot reach the server")
-    with LocalServer(store, http=http):
-        expect(page.get_by_role("alert")).to_be_hidden()
-        expect(page.get_by_role("link", name="fraud")).to_contain_text("1.000")
 
 
 def test_the_page_names_the_version_and_says_why_scores_are_not_pooled(
@@ -263,7 +165,170 @@ def test_the_page_names_the_version_and_says_why_scores_are_not_pooled(
     page.goto(url)
     expect(tile(page, "roc_auc")).to_have_text("undefined")
     for title in ("Headline metrics", "Gates"):
-        expect(panel(page, title)).to_contain_text("the versions score on different scales")
+        expect(panel(page, title)).to_contain_text("versions score on different scales")
     expect(page.locator(".version")).to_have_text(["For version 2."] * 5)
     page.goto(f"{url}&where.version=1")
     expect(page.locator(".version")).to_have_text(["For version 1."] * 5)
+
+
+def test_the_demo_leads_from_its_card_to_the_broken_country(page, demo):
+    page.goto(demo.url)
+    expect(page.locator(".head .badge")).to_have_text(["Fail", "Pass", "Pass"])
+    failure = card(page, "fraud").get_by_role("listitem").first
+    expect(failure).to_contain_text("roc_auc ≥ 0.9 in country BR")
+    expect(failure).to_contain_text("It fails for version 1")
+    expect(card(page, "fraud")).to_contain_text("8,000and 2,000 still due")
+
+    page.get_by_label("Time range").select_option("7d")
+    expect(card(page, "fraud")).to_contain_text("10,000")
+    failure.click()
+    expect(page.get_by_label("Time range")).to_have_value("7d")
+    expect(panel(page, "Headline")).to_contain_text("labels of 2,000 newer rows are still due")
+    segments = panel(page, "Segments")
+    expect(segments.get_by_role("link").first).to_have_text("BR")
+    expect(segments.locator(".badge")).to_have_text(["Fail", "Pass", "Pass", "Pass"])
+    expect(panel(page, "Findings")).to_contain_text("The gate roc_auc>=0.9 fails in")
+    total, broken, limit, _ = drawn(panel(page, "Over time"))["data"]
+    assert (broken["name"], limit["y"]) == ("country BR", [0.9, 0.9])
+    assert max(filter(None, broken["y"])) < min(filter(None, total["y"]))
+
+    page.get_by_role("link", name="Show the latest rows").click()
+    expect(panel(page, "Headline")).to_contain_text("What needs labels uses the 10,000 rows before")
+    page.get_by_role("link", name="fourfold").click()
+    expect(page).to_have_url(f"{demo.url}#last=7d&rows=latest")
+
+
+def test_two_versions_are_compared_in_pairs(page, fraud, shared_client, shared_server):
+    name, ids = support.unique_name(), range(len(fraud.scores))
+    old, new = (shared_client.monitor(name, version=each, shadow=each == "2") for each in "12")
+    old.send(fraud.scores, fraud.labels, ids=ids)
+    new.send(better := 0.9 * fraud.scores + 0.1 * fraud.labels, fraud.labels, ids=ids)
+    auc = shared_client.compare(old, new, ["roc_auc"])["roc_auc"].difference
+    gain = roc_auc_score(fraud.labels, better) - roc_auc_score(fraud.labels, fraud.scores)
+    page.goto(f"{shared_server.http_url}/#monitor={name}")
+    page.get_by_role("link", name="Compare versions").click()
+    expect(panel(page, "Candidate against baseline")).to_contain_text("in pairs, on the 900 ids")
+    cells = page.get_by_role("row", name="roc_auc").get_by_role("cell")
+    expect(cells.first).to_have_text(f"{gain:+.3f}{auc.ci_low:+.3f} to {auc.ci_high:+.3f}")
+    expect(cells.nth(1)).to_have_text("better")
+    page.get_by_label("Baseline", exact=True).select_option("2")
+    expect(panel(page, "No report")).to_contain_text("Choose two different versions")
+    page.get_by_label("Candidate", exact=True).select_option("1")
+    expect(cells.nth(1)).to_have_text("worse")
+
+
+def test_a_rare_classes_recall_is_shown_over_time_and_by_segment(page, visit):
+    labels = ["a"] * 100 + ["b"] * 100 + ["rare"] * 4
+    predicted = ["a"] * 90 + ["b"] * 110 + ["rare", "a", "a", "a"]
+    visit({}, labels=labels, predicted=predicted, segments={"shop": ["x", "y"] * 102})
+    values = panel(page, "Segments").locator("td > span:first-child")
+    expect(values).to_have_text(["0.000", "0.500"])
+    assert drawn(panel(page, "Over time"))["data"][0]["y"] == [0.25]
+    page.get_by_label("Of class").select_option("a")
+    expect(values).to_have_text(["0.900", "0.900"])
+    panel(page, "Classes").get_by_role("link", name="0.909").click()
+    expect(page.get_by_label("Metric", exact=True)).to_have_value("precision[b]")
+    expect(values).to_have_text(["0.909", "0.909"])
+
+
+def test_gates_have_enough_digits_and_say_what_they_lack(page, visit):
+    labels, predicted = [1] * 2_500 + [0] * 5, [1] * 2_249 + [0] * 256
+    visit({"gates": ["recall>=0.9", "specificity>=0.5"]}, labels=labels, predicted=predicted)
+    expect(panel(page, "Gates").get_by_role("listitem")).to_have_text(
+        [
+            "recall ≥ 0.90.8996Fail",
+            "specificity ≥ 0.51.000Too little dataIt rests on 5 rows, and needs 30.",
+        ]
+    )
+    expect(tile(page, "recall")).to_have_text("0.8996")
+    expect(panel(page, "Findings")).to_contain_text("The gate recall>=0.9 fails")
+    expect(panel(page, "Findings")).to_contain_text("The gate specificity ≥ 0.5 has no verdict")
+
+
+def test_a_gate_that_needs_no_labels_does_not_wait_for_them(page, visit, shared_server):
+    settings = {"label_delay": "30d", "gates": ["flag_rate<=0.1"]}
+    times = time.time() - 86_400 * np.repeat([30.9, 0], 50)
+    visit(settings, "&last=2d", scores=np.repeat([0.1, 0.9], 50), times=times)
+    expect(page.locator(".name .badge")).to_have_text("Fail")
+    expect(panel(page, "Gates").get_by_role("listitem")).to_have_text(
+        ["flag_rate ≤ 0.1 in the latest rows1.000Fail", "flag_rate ≤ 0.10.000Pass"]
+    )
+    expect(panel(page, "Findings")).to_contain_text("fails in the latest rows")
+
+
+def test_days_with_no_rows_are_a_finding_or_a_gap(page, visit):
+    times = time.time() - 86_400 * np.repeat([14, 13, 3], 2)
+    visit({}, "&metric=recall", scores=[0.9, 0.1] * 3, labels=[1, 0] * 3, times=times)
+    expect(panel(page, "Findings")).to_contain_text("There are no rows in this range")
+    page.get_by_label("Time range").select_option("30d")
+    figure = drawn(panel(page, "Over time"))
+    assert figure["data"][0]["y"] == [1, 1, None, 1]
+    start, end = (
+        datetime.fromisoformat(edge).replace(tzinfo=UTC).timestamp()
+        for edge in figure["layout"]["xaxis"]["range"]
+    )
+    assert 30 <= (end - start) / 86_400 <= 31
+    assert end > times.max() + 3 * 86_400
+
+
+def test_a_range_is_understood_or_explained(page, visit, shared_server):
+    noon = datetime(2025, 3, 1, 12, tzinfo=UTC).timestamp()
+    times = [noon, noon + 86_400, time.time() - 10 * 86_400]
+    name = visit({}, "&last=2w", labels=[1, 0, 1], predicted=[1, 0, 1], times=times).name
+    rows = page.locator(".title .note")
+    expect(rows).to_contain_text(" 1 predictions")
+    page.get_by_label("Time range").select_option("custom")
+    page.get_by_label("From (UTC)").press_sequentially("2025-03-02")
+    page.keyboard.press("Enter")
+    expect(rows).to_contain_text(" 2 predictions · 2025-03-02 00:00")
+    for view, problem in [
+        (f"{name}&last=soon", 'such as 90m, 6h, 7d or 2w, not "soon"'),
+        (f"{name}&since=2025-02-30", 'like 2025-03-01 or 2025-03-01 12:00, not "2025-02-30"'),
+        (f"{name}&rows=ripe", 'must be mature or latest or early, not "ripe"'),
+        ("absent", "absent"),
+    ]:
+        page.goto(f"{shared_server.http_url}/#monitor={view}")
+        expect(panel(page, "No report")).to_contain_text(problem)
+
+
+def test_large_counts_and_long_names_stay_readable(page, visit):
+    names = np.array([f"c{number}" for number in range(10)])
+    columns = {"labels": names.repeat(10), "predicted": np.tile(names, 10)}
+    segments = {"a_long_key_" * 5: ["a_long_value_" * 5] * 100}
+    visit({}, **columns, weights=[888_888] * 100, segments=segments)
+    cells = panel(page, "Confusion matrix").locator("tbody td")
+    expect(cells).to_have_text(["888,888"] * 100)
+    expect(panel(page, "Segments").get_by_role("link")).to_be_visible()
+    for width in (1280, 360):
+        page.set_viewport_size({"width": width, "height": 700})
+        assert overflowing(cells) == []
+        assert overflowing(panel(page, "Segments").locator(".scroll")) == []
+        assert overflowing(page.locator("html")) == []
+
+
+def test_the_worst_of_sixty_classes_is_shown_with_what_it_is_taken_for(page, visit):
+    common = np.array([f"c{number}" for number in range(59)])
+    labels = [*common.repeat(50), "rare", "rare"]
+    predicted = [*np.roll(common.repeat(50), 5), "c7", "c7"]
+    visit({}, labels=labels, predicted=predicted)
+    worst = panel(page, "Confusion matrix").locator("tbody tr").first.locator("> *")
+    expect(worst).to_have_text(["rare", "0.000", "c7", "100%"])
+
+
+def test_an_empty_servers_examples_work_as_they_are_shown(page, tmp_path):
+    support.program("curl")
+    (tmp_path / "tokens").write_text(f"{(token := 'admin-0123456789abcdef')} admin")
+    (tmp_path / "predictions.csv").write_text("score,label\n0.8,1\n")
+    path = os.pathsep.join([os.path.dirname(support.FOURFOLD), os.environ["PATH"]])  # noqa: PTH120
+    environment = {**os.environ, "FOURFOLD_TOKEN": token, "PATH": path}
+    with LocalServer(tokens_file=tmp_path / "tokens") as server:
+        page.goto(server.http_url)
+        page.get_by_label("Token").fill(token)
+        page.keyboard.press("Enter")
+        expect(page.locator("pre")).to_have_count(4)
+        _, curl, python, command = page.locator("pre").all_inner_texts()
+        assert server.address in python
+        assert server.address in command
+        for shell, code in [("sh", curl), (sys.executable, python), ("sh", command)]:
+            subprocess.run([shell, "-c", code], check=True, cwd=tmp_path, env=environment)
+        expect(card(page, "fraud").locator("strong")).to_have_text(["1.000", "4"])

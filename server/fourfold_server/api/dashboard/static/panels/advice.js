@@ -40,6 +40,7 @@ export function advise(answer, noSaving) {
         `From ${format.threshold(near_best.low)} to ${format.threshold(near_best.high)}, `,
         "the cost is within 1% of it. ",
       ],
+      answer.lower_is_positive && "Scores at or below a threshold are flagged. ",
       best.review && !unobserved && "The curve is that of one threshold, with no review. ",
       noSaving && `No saving is given, as ${noSaving}. `,
       !mature && "Labels are still due, so the counts lean to the early ones.",

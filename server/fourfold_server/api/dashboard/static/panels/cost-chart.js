@@ -80,7 +80,7 @@ export function costFigure({ answer, points, scale, allowed }, chosen) {
       trace(points, { mode: "lines", line: line("accent", { shape }) }),
       ...marks.map((mark) => (mark[0].threshold === undefined ? level(mark) : dot(mark))),
     ],
-    x: { title: "threshold, on an uneven axis (drag to move it)", tickangle: 0, ...scale.layout },
+    x: { title: "threshold (uneven scale; drag it)", tickangle: 0, ...scale.layout },
     y: { title: "total cost", range },
     layout: { margin: { ...MARGIN, autoexpand: false }, ...shading(allowed, scale) },
   };

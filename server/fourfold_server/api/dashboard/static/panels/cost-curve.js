@@ -31,7 +31,7 @@ export function costCurve(signal, { onMove, onRelease }) {
     handle,
   );
   let points = []; // By rising threshold.
-  let answer, scale, allowed, shown, touchedAt;
+  let answer, scale, allowed, shown, press;
   let isHeld = false;
 
   function place(point) {
@@ -57,10 +57,10 @@ export function costCurve(signal, { onMove, onRelease }) {
   }
 
   function drag(event) {
-    if (!slider.hasPointerCapture(event.pointerId)) return;
+    if (event.pointerId !== press?.pointerId) return;
     // A finger may mean to scroll, until it has gone sideways.
     if (event.pointerType === "touch" && !isHeld) {
-      const [across, down] = [event.clientX - touchedAt.clientX, event.clientY - touchedAt.clientY];
+      const [across, down] = [event.clientX - press.clientX, event.clientY - press.clientY];
       if (Math.abs(across) < Math.max(SWIPE_PIXELS, Math.abs(down))) return;
     }
     const { left, width } = slider.getBoundingClientRect();
@@ -70,12 +70,13 @@ export function costCurve(signal, { onMove, onRelease }) {
   function release() {
     if (isHeld) onRelease(shown);
     isHeld = false;
+    press = undefined;
   }
 
   slider.addEventListener("pointerdown", (event) => {
     if (!points.length || event.button) return;
-    touchedAt = event;
-    slider.setPointerCapture(event.pointerId);
+    press = event;
+    if (event.pointerType !== "touch") slider.setPointerCapture(event.pointerId);
     drag(event);
   });
   slider.addEventListener("pointermove", drag);
@@ -87,7 +88,7 @@ export function costCurve(signal, { onMove, onRelease }) {
     const notAbove = points.findLastIndex(({ threshold }) => threshold <= shown.threshold);
     moveTo(step > 0 ? notAbove + step : below + 1 + step);
   });
-  for (const type of ["lostpointercapture", "keyup", "blur"])
+  for (const type of ["pointerup", "pointercancel", "keyup", "blur"])
     slider.addEventListener(type, release);
 
   return {

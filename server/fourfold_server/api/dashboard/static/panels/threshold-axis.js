@@ -1,11 +1,12 @@
 // The cost curve's axis. An even or a logarithmic one squeezes the trade-off into a sliver if
 // positives are rare or one score is far out, so this one gives room to where things change.
 
-const TICKS = 7;
+const TICKS = 5;
 // What a step's room depends on. Rank keeps apart the points between which nothing else moves.
 const WEIGHTS = { recall: 1, cost: 1, false_positive_rate: 0.25, rank: 0.25 };
+const OFF_THE_CHART = 0.25; // The share of that room that a step gets there.
 
-/** `points` are by rising threshold. Costs above `ceiling` are off the chart, and get no room. */
+/** `points` are by rising threshold. Costs above `ceiling` are off the chart. */
 export function thresholdAxis(points, ceiling) {
   const thresholds = points.map(({ threshold }) => threshold);
   const values = points.map((point, rank) => ({
@@ -13,10 +14,12 @@ export function thresholdAxis(points, ceiling) {
     rank,
     cost: Math.min(point.cost, ceiling),
   }));
+  const step = (name, from, to) =>
+    Math.abs(to[name] - from[name]) * (Math.min(from.cost, to.cost) < ceiling ? 1 : OFF_THE_CHART);
   const places = points.map(() => 0);
   for (const [name, weight] of Object.entries(WEIGHTS)) {
     let sum = 0;
-    const travelled = values.map((v, i) => (sum += i && Math.abs(v[name] - values[i - 1][name])));
+    const travelled = values.map((to, i) => (sum += step(name, values[i - 1] ?? to, to)));
     if (sum) travelled.forEach((distance, i) => (places[i] += (weight * distance) / sum));
   }
   const shares = places.map((place) => 0.02 + (0.96 * place) / (places.at(-1) || 1));

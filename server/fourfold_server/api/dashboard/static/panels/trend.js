@@ -86,12 +86,12 @@ function periodSeconds({ start, end }, classes) {
   );
 }
 
-/** The middle of a period, or of the part of it that is in the range. */
-function middle({ start, end }, range) {
-  const first = Math.max(Date.parse(start), Date.parse(range.start));
-  const last = Math.min(Date.parse(end), Date.parse(range.end));
-  return new Date((first + last) / 2).toJSON();
-}
+/** The ends of a period, or of the part of it that is in the range. */
+const ends = ({ start, end }, range) => [
+  Math.max(Date.parse(start), Date.parse(range.start)),
+  Math.min(Date.parse(end), Date.parse(range.end)),
+];
+const middle = ([start, end]) => new Date((start + end) / 2).toJSON();
 
 /** The slices, with an empty one wherever there were no rows, so that the line breaks there. */
 const withGaps = (slices) =>
@@ -105,7 +105,7 @@ function metricTrace({ name, colorName, slices }, metric, range) {
   const values = periods.map((slice) => valueOf(slice, metric));
   return {
     name: literal(name),
-    x: periods.map((period) => middle(period, range)),
+    x: periods.map((period) => middle(ends(period, range))),
     y: values.map(({ value }) => value ?? null),
     text: periods.map(format.period),
     hovertemplate: "%{y:.6~g}<br>%{text}<extra></extra>",
@@ -135,11 +135,12 @@ const limitTraces = (gate, { start, end }) =>
 
 function figure(series, metric, gates, range) {
   const [{ slices }] = series;
+  const spans = slices.map((slice) => ends(slice, range));
   const rows = {
     type: "bar",
-    x: slices.map((slice) => middle(slice, range)),
+    x: spans.map(middle),
     y: slices.map(({ predictions }) => predictions),
-    width: slices.map(({ start, end }) => 0.85 * (Date.parse(end) - Date.parse(start))),
+    width: spans.map(([start, end]) => 0.85 * (end - start)),
     hovertext: slices.map(format.period),
     hovertemplate: "%{y:,} rows<br>%{hovertext}<extra></extra>",
     marker: { color: color("border") },
@@ -150,10 +151,16 @@ function figure(series, metric, gates, range) {
     ...series.map((one) => metricTrace(one, metric, range)),
     ...gates.flatMap((gate) => limitTraces(gate, range)),
   ];
-  const ends = [range.start, range.end];
   return {
     traces: [...lines, rows],
-    x: { type: "date", range: ends, anchor: "y2", tickangle: 0, showgrid: false },
+    x: {
+      type: "date",
+      range: [range.start, range.end],
+      tickformatstops: [{ dtickrange: [null, 43_200_000], value: "%H:%M\n%b %-d" }],
+      anchor: "y2",
+      tickangle: 0,
+      showgrid: false,
+    },
     y: { domain: [0.24, 1] },
     layout: {
       showlegend: lines.length > 1,

@@ -4,7 +4,7 @@ import * as address from "../address.js";
 import { plainOptions, select } from "../controls.js";
 import { h, show } from "../dom.js";
 import * as format from "../format.js";
-import { judge } from "../gates.js";
+import { hasDelay, judge } from "../gates.js";
 import { allOf, keepLive } from "../live.js";
 import { leading, split } from "../metrics.js";
 import { classesPanel } from "../panels/classes.js";
@@ -71,7 +71,7 @@ export function monitorView(name, viewSignal) {
       ...judged,
       selection,
       segments,
-      range: rangeOf(selection, report.total),
+      range: rangeOf(selection, monitor, report.total),
       metric: address.get("metric") ?? leading(report)[0],
       className: classAgainstTheRest(monitor, report),
     };
@@ -95,10 +95,10 @@ export function monitorView(name, viewSignal) {
 }
 
 /** A report's open range ends with the last row, which would hide that traffic has stopped. */
-function rangeOf({ last, since, until }, { start, end }) {
-  if (!start || until || !(last || since)) return { start, end };
-  const chosenEnd = last ? Date.parse(start) + 1000 * parseFloat(last) : Date.now();
-  return { start, end: new Date(Math.max(chosenEnd, Date.parse(end) || 0)).toJSON() };
+function rangeOf({ last, since, until, mature }, monitor, { start, end }) {
+  const endsNow = (last || since) && !until && !(mature && hasDelay(monitor));
+  if (!endsNow) return { start, end };
+  return { start, end: new Date(Math.max(Date.now(), Date.parse(end) || 0)).toJSON() };
 }
 
 /** A monitor with no choice of class has its positive class, which needs no name. */
