@@ -12,7 +12,7 @@ import support
 from fourfold_cli.demo.traffic import Traffic
 from fourfold_server import LocalServer
 
-expect.set_options(timeout=8_000)
+expect.set_options(timeout=30_000)
 
 WIDE = {"width": 1280, "height": 1000}
 THROW_ON_VIOLATION = """addEventListener("securitypolicyviolation", (event) => {

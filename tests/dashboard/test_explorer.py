@@ -76,7 +76,9 @@ def test_dragging_moves_the_threshold_to_the_place_on_the_axis(page, fraud):
 
 def test_every_cost_in_force_is_in_view(page, demo):
     def expect_best(**costs):
-        best = demo.client.monitor("fraud").threshold(since="24h", mature=True, **costs).message.best
+        best = (
+            demo.client.monitor("fraud").threshold(since="24h", mature=True, **costs).message.best
+        )
         expect(field(page, "Threshold")).to_have_value(str(best.threshold))
         return best.threshold
 
@@ -229,3 +231,19 @@ def test_two_thresholds_and_declined_advice(page, visit, fraud):
     visit(settings, scores=1 - fraud.scores, labels=fraud.labels)
     expect(explorer(page).locator(".reason")).to_contain_text("the scores run the wrong way")
     expect(page.get_by_role("slider")).to_be_hidden()
+
+
+def test_hidden_outcomes_give_no_cost_curve_unless_a_hold_out_shows_them(page, visit):
+    random = np.random.default_rng(3)
+    scores = np.round(random.random(3_000), 2)
+    labels = np.array(random.random(3_000) < scores, object)
+    settings = {"unobserved": "flagged", "threshold": 0.7, "costs": {"fp": 1, "fn": 4}}
+    visit(settings, scores=scores, labels=np.where(scores < 0.7, labels, None))
+    expect(page.locator(".advice")).to_contain_text("There is no total cost")
+    expect(page.get_by_role("slider")).to_be_hidden()
+
+    is_passed = (scores < 0.7) | (random.random(3_000) < 0.3)
+    visit(settings, scores=scores, labels=np.where(is_passed, labels, None), predicted=~is_passed)
+    expect(page.get_by_role("slider")).to_be_visible()
+    for title in ("Headline", "Threshold explorer"):
+        expect(panel(page, title)).to_contain_text(f"{np.sum(~is_passed)} rows are hidden")

@@ -30,7 +30,7 @@ class Watcher:
         return self.updated.inner_text()
 
     def within(self, seconds, condition):
-        """Whether it holds after so many seconds, in each of which the server answers all it can."""
+        """Whether it comes to hold in so many seconds. Time waits for the server's answers."""
         for _ in range(seconds):
             self.page.clock.run_for(1_000)
             support.wait_until(lambda: self.page.wait_for_timeout(50) or not self._unanswered)

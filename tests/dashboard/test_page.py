@@ -6,11 +6,11 @@ import subprocess
 import sys
 import time
 from datetime import UTC, datetime
+from pathlib import Path
 
 import numpy as np
-import pytest
 from playwright.sync_api import expect
-from sklearn.metrics import confusion_matrix, ndcg_score, roc_auc_score
+from sklearn.metrics import f1_score, ndcg_score, roc_auc_score
 
 import fourfold
 import support
@@ -247,7 +247,7 @@ def test_gates_have_enough_digits_and_say_what_they_lack(page, visit):
 
 def test_a_gate_that_needs_no_labels_does_not_wait_for_them(page, visit, shared_server):
     settings = {"label_delay": "30d", "gates": ["flag_rate<=0.1"]}
-    times = time.time() - 86_400 * np.repeat([30.9, 0], 50)
+    times = time.time() - 86_400 * np.repeat([31.5, 0], 50)
     visit(settings, "&last=2d", scores=np.repeat([0.1, 0.9], 50), times=times)
     expect(page.locator(".name .badge")).to_have_text("Fail")
     expect(panel(page, "Gates").get_by_role("listitem")).to_have_text(
@@ -319,7 +319,7 @@ def test_an_empty_servers_examples_work_as_they_are_shown(page, tmp_path):
     support.program("curl")
     (tmp_path / "tokens").write_text(f"{(token := 'admin-0123456789abcdef')} admin")
     (tmp_path / "predictions.csv").write_text("score,label\n0.8,1\n")
-    path = os.pathsep.join([os.path.dirname(support.FOURFOLD), os.environ["PATH"]])  # noqa: PTH120
+    path = os.pathsep.join([str(Path(support.FOURFOLD).parent), os.environ["PATH"]])
     environment = {**os.environ, "FOURFOLD_TOKEN": token, "PATH": path}
     with LocalServer(tokens_file=tmp_path / "tokens") as server:
         page.goto(server.http_url)
@@ -332,3 +332,36 @@ def test_an_empty_servers_examples_work_as_they_are_shown(page, tmp_path):
         for shell, code in [("sh", curl), (sys.executable, python), ("sh", command)]:
             subprocess.run([shell, "-c", code], check=True, cwd=tmp_path, env=environment)
         expect(card(page, "fraud").locator("strong")).to_have_text(["1.000", "4"])
+
+
+def test_multilabel_classes_have_their_own_costs_and_thresholds(page, visit):
+    random = np.random.default_rng(2)
+    truth = random.random((200, 2)) < 0.3
+    scores = np.round(0.4 * truth + 0.6 * random.random((200, 2)), 2)
+    names = np.array(["hate", "spam"])
+    settings = {
+        "kind": "multilabel",
+        "class_thresholds": {"spam": 0.3},
+        "costs": {"fp": 1, "fn": 2},
+        "class_costs": {"spam": {"fp": 1, "fn": 7}},
+    }
+    by_class = dict(zip(names, scores.T, strict=True))
+    visit(settings, class_scores=by_class, labels=[names[row].tolist() for row in truth])
+    micro = f1_score(truth, scores >= [0.5, 0.3], average="micro")
+    expect(tile(page, "f1_micro")).to_have_text(f"{micro:.3f}")
+    in_use = panel(page, "Threshold explorer").get_by_role("row", name="Threshold")
+    for name, missed, threshold in [("hate", "2", "0.5"), ("spam", "7", "0.3")]:
+        page.get_by_label("Class", exact=True).select_option(name)
+        expect(page.get_by_label("Cost of a false negative")).to_have_value(missed)
+        expect(in_use.get_by_role("cell").last).to_have_text(threshold)
+
+
+def test_regression_shows_predicted_against_actual_and_the_most_biased_segment(page, visit):
+    predicted, actual = np.repeat([10, 20, 30], 2), np.array([9, 12, 18, 23, 31, 39])
+    visit({"kind": "regression"}, scores=predicted, labels=actual, segments={"city": [*"ababab"]})
+    expect(tile(page, "mae")).to_have_text(f"{np.abs(predicted - actual).mean():.3f}")
+    _, bands = drawn(panel(page, "Predicted against actual"))["data"]
+    assert (bands["x"], bands["y"]) == ([10, 20, 30], [10.5, 20.5, 35])
+    page.get_by_label("Metric", exact=True).select_option("bias")
+    values = panel(page, "Segments").locator("td > span:first-child")
+    expect(values).to_have_text(["-4.667", "0.667"])

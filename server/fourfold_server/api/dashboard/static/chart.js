@@ -36,7 +36,7 @@ export const intervalBars = (values, colorName) => ({
   width: 0,
 });
 
-/** `draw` takes a function that gives {traces, x, y, layout}, to call again if the theme changes. */
+/** `draw` takes a function that gives {traces, x, y, layout}, to call again for a new theme. */
 export function chart(label, signal) {
   const element = h("div.chart", { role: "img", "aria-label": label });
   let describe, drawn;
@@ -88,7 +88,7 @@ const themed = ({ x, y, layout }) => ({
     bordercolor: color("border"),
     font: { color: color("text") },
   },
-  legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", itemclick: false },
+  legend: { orientation: "h", x: 0, yref: "container", y: 1, yanchor: "top", itemclick: false },
   showlegend: false,
   dragmode: false,
   xaxis: axis(x),

@@ -1,6 +1,6 @@
 // Building and updating the page. Strings become text nodes, and are never parsed as HTML.
 
-/** h("td.number", {title: "…"}, child, …). False and absent attributes and children are left out. */
+/** h("td.number", {title: "…"}, child, …). False or absent parts are left out. */
 export function h(selector, ...rest) {
   const [tag, ...classes] = selector.split(".");
   const element = document.createElement(tag);

@@ -3,7 +3,7 @@
 import { call } from "./api.js";
 import { h } from "./dom.js";
 import * as format from "./format.js";
-import { about } from "./metrics.js";
+import { about, margin } from "./metrics.js";
 import { metricName, metricValue, verdictBadge } from "./widgets.js";
 
 export const fails = ({ verdict }) => verdict === "VERDICT_FAIL";
@@ -14,9 +14,9 @@ export const gatesOn = (monitor, metric) =>
 export const hasDelay = (monitor) => parseFloat(monitor.label_delay) > 0;
 
 /**
- * A report with its `gates`, failures first, and their `verdict`. A mature range ends a label delay
- * ago, so there is also the number of rows that have come since and are still `due`. Gates that need
- * no labels and fail in the latest rows are added, and marked `isLatest`.
+ * A report with its `gates`, the worst first, and their `verdict`. A mature range ends a label
+ * delay ago, so there is also the number of rows that have come since and are still `due`. Gates
+ * that need no labels and fail in the latest rows are added, and marked `isLatest`.
  */
 export async function judge(monitor, request, signal) {
   const report = await call("GetReport", request, signal);
@@ -40,9 +40,12 @@ export async function judge(monitor, request, signal) {
   return { report, gates, verdict, due };
 }
 
-// A failure in a segment says more about the cause than one in all rows.
-const urgency = (result) =>
-  fails(result) ? 2 + Object.keys(result.segments).length : Number(Boolean(result.reason));
+// The failure that misses its limit by the largest share of it is the nearest to the cause.
+function urgency(result) {
+  const { gate, value, reason } = result;
+  if (!fails(result)) return reason ? 0 : -1;
+  return -margin(gate, value.value) / (Math.abs(gate.at_least ?? gate.at_most) || 1);
+}
 
 export const limits = ({ at_least, at_most }) =>
   [at_least !== undefined && `≥ ${at_least}`, at_most !== undefined && `≤ ${at_most}`]

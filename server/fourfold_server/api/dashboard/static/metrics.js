@@ -37,9 +37,18 @@ export function namesIn(slice) {
   );
 }
 
-/** Sorts by a metric, with the undefined last. */
-export function worstFirst(items, name, valueIn) {
-  const sign = about(name).direction === "lower" ? -1 : 1;
-  const rank = (item) => sign * (valueIn(item).value ?? sign * Number.MAX_VALUE);
-  return items.toSorted((a, b) => rank(a) - rank(b));
+/** How far a value is inside a gate's limits. It is negative outside them. */
+export const margin = ({ at_least = -Infinity, at_most = Infinity }, value) =>
+  Math.min(value - at_least, at_most - value);
+
+/** Sorts by a metric, with the undefined last. Its gates, if it has any, say what is worst. */
+export function worstFirst(items, name, valueIn, gates = []) {
+  function goodness(value) {
+    if (value === undefined) return Number.MAX_VALUE;
+    if (gates.length) return Math.min(...gates.map((gate) => margin(gate, value)));
+    const { direction = "higher" } = about(name);
+    // Where neither way is better, as with a bias, the largest comes first.
+    return { higher: value, lower: -value }[direction] ?? -Math.abs(value);
+  }
+  return items.toSorted((a, b) => goodness(valueIn(a).value) - goodness(valueIn(b).value));
 }

@@ -66,7 +66,9 @@ export function comparison(answer, chosen) {
   ].filter(([, point]) => point);
   const row = (label, text) => [label, ...columns.map(([, point]) => text(point))];
   const reviews = [
-    row("Review from", ({ review }) => format.threshold(review?.rate ? review.threshold : undefined)),
+    row("Review from", ({ review }) =>
+      format.threshold(review?.rate ? review.threshold : undefined),
+    ),
     row("Review rate", ({ review }) => format.number(review?.rate)),
   ];
   return table(

@@ -89,7 +89,9 @@ function worstClasses(classes, counts) {
       format.percent(share),
     ]);
   const headings = ["Actual", "Recall", "Most taken for", "Of its rows"];
-  return rows.length > 0 && [h("h3", "What the worst classes are taken for"), table(headings, rows)];
+  return (
+    rows.length > 0 && [h("h3", "What the worst classes are taken for"), table(headings, rows)]
+  );
 }
 
 function mistakeList(mistakes) {

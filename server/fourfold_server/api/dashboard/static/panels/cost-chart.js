@@ -32,7 +32,8 @@ export function costRange(answer, chosen) {
 /** The runs of points that keep a limit such as "min_recall", as [first, last] thresholds. */
 export function stretches(points, key, limit) {
   const rate = key.replace(/^(min|max)_/, "");
-  const keeps = (point) => (key.startsWith("min") ? point?.[rate] >= limit : point?.[rate] <= limit);
+  const keeps = (point) =>
+    key.startsWith("min") ? point?.[rate] >= limit : point?.[rate] <= limit;
   const firsts = points.filter((point, i) => keeps(point) && !keeps(points[i - 1]));
   const lasts = points.filter((point, i) => keeps(point) && !keeps(points[i + 1]));
   return firsts.map((first, i) => [first.threshold, lasts[i].threshold]);

@@ -20,7 +20,7 @@ export const LIMITS = {
   max_flag_rate: "Most flag rate",
 };
 
-/** Whatever is in force is in view. `declared()` gives the costs that hold until others are typed. */
+/** All that is in force is in view. `declared()` gives the costs that hold until typed over. */
 export function costForm(declared) {
   const fields = (labels, reader) =>
     Object.entries(labels).map(([key, label]) => ({ key, ...numberField(label, key, reader) }));

@@ -4,11 +4,12 @@ import * as format from "../format.js";
 
 /** {costs, note} for a class against the rest, or without a class, for the positive one. */
 export function declaredCosts(monitor, className, total) {
-  if (monitor.costs) return { costs: monitor.costs };
+  const own = new Map(Object.entries(monitor.class_costs ?? {})).get(className);
+  if (own ?? monitor.costs) return { costs: own ?? monitor.costs };
   if (monitor.cost_matrix) return fromMatrix(monitor.cost_matrix, className, total);
   return {
     costs: { fp: 1, fn: 1 },
-    note: "The monitor declares no costs, so each mistake starts at 1.",
+    note: "No costs are declared, so each mistake starts at 1.",
   };
 }
 

@@ -18,7 +18,8 @@ const CAPTIONS = [
   ["true negatives", "false positives"],
   ["false negatives", "true positives"],
 ];
-const OTHER_CLASSES = "a row that is passed still goes to another class, at a cost not counted here";
+const OTHER_CLASSES =
+  "a row that is passed still goes to another class, at a cost not counted here";
 
 export function explorerPanel(signal, monitor) {
   const declared = () => declaredCosts(monitor, className(), view.report.total);
@@ -58,8 +59,8 @@ export function explorerPanel(signal, monitor) {
     const noSaving = monitor.cost_matrix && OTHER_CLASSES;
     show(advice, version && [h("span.version", version), " "], advise(answer, noSaving));
     show(notes, basis(answer), h("p.note", declared().note));
-    curve.element.hidden = Boolean(answer.unobserved);
-    if (!answer.unobserved) curve.update(answer, chosen ?? answer.best, limits);
+    curve.element.hidden = answer.best.cost === undefined;
+    if (!curve.element.hidden) curve.update(answer, chosen ?? answer.best, limits);
     reset.textContent = `Back to the ${bestName(answer)}`;
     field.update(answer.best.threshold);
     render(chosen, typed);

@@ -21,10 +21,7 @@ export function cutoffsPanel(_signal, monitor) {
     show(
       body,
       table(["Depth", ...metrics.map(metricName)], [...rows, row("Whole list", "")]),
-      h(
-        "p.note",
-        `Lists with nothing relevant score 0: ${without} of ${format.count(total.predictions)}.`,
-      ),
+      h("p.note", `Lists with nothing relevant score 0. There are ${without} of them.`),
     );
   }
 

@@ -46,7 +46,7 @@ export function segmentsPanel(_signal, monitor) {
 const nameOf = (slice, key) => slice.segments[key] ?? "";
 
 async function worstSlices({ selection, key, metric, gates }, signal) {
-  const sorted = ({ slices }) => worstFirst(slices, metric, (slice) => valueOf(slice, metric));
+  const sorted = ({ slices }) => worstFirst(slices, metric, (one) => valueOf(one, metric), gates);
   const brief = await call("GetReport", { selection, by: [key], slice_metrics: [metric] }, signal);
   const all = sorted(brief);
   const answer = { slices: all.slice(0, MOST_ROWS), count: all.length, findings: brief.findings };

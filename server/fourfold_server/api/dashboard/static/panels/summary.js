@@ -20,7 +20,7 @@ export function headlinePanel(_signal, monitor) {
     const tiles = values.map(([name, value]) => tile(name, value, gatesOn(monitor, name)));
     show(
       element,
-      h("div.tiles", tiles, !report.panels.includes("positions") && coverage(report.total)),
+      h("div.tiles", tiles, coverage(report.total)),
       reasons(values),
       basis(report.total),
       due > 0 &&
@@ -87,7 +87,9 @@ function doubts({ report, gates, selection }) {
   const lead = valueOf(total, metric);
   return [
     ...latest,
-    ...named(gates.filter(({ reason }) => reason)).map((gate) => `The gate ${gate} has no verdict.`),
+    ...named(gates.filter(({ reason }) => reason)).map(
+      (gate) => `The gate ${gate} has no verdict.`,
+    ),
     ...(lead.value === undefined ? [`The leading metric, ${metric}, is undefined.`] : []),
   ];
 }

@@ -12,6 +12,7 @@ import { confusionPanel } from "../panels/confusion.js";
 import { curvePanels } from "../panels/curves.js";
 import { explorerPanel } from "../panels/explorer.js";
 import { cutoffsPanel, positionsPanel } from "../panels/ranking.js";
+import { predictedAgainstActualPanel } from "../panels/regression.js";
 import { segmentsPanel } from "../panels/segments.js";
 import { allMetricsPanel, statusPanel } from "../panels/status.js";
 import { findingsPanel, headlinePanel } from "../panels/summary.js";
@@ -29,6 +30,7 @@ const PANELS = {
   cutoffs: cutoffsPanel,
   explorer: explorerPanel,
   positions: positionsPanel,
+  predicted_against_actual: predictedAgainstActualPanel,
   segments: segmentsPanel,
   status: statusPanel,
   trend: trendPanel,
