@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 
 import grpc
 import numpy as np
@@ -107,9 +108,13 @@ def fill(message, monitors, dice):
         message.weights.update({pick(METRICS, ODD_METRICS): pick(USUAL, ODD) for _ in range(2)})
         return
     needed = {"selection", "baseline", "candidate", "metric", "at_least", "resamples", "fn"}
+    if isinstance(message, pb.GetThresholdRequest) and dice.random() < 0.7:
+        needed.add("costs")
     for field in message.DESCRIPTOR.fields:
         if field.name == "every" or (field.name not in needed and dice.random() > 0.3):
             continue
+        if re.search("review|share", field.name) and dice.random() > 0.3:
+            continue  # Most monitors and options rule these out.
         target = getattr(message, field.name)
         if field.message_type:
             fill(target.add() if field.is_repeated else target, monitors, dice)
@@ -138,7 +143,7 @@ def assert_sound(message):
 @pytest.mark.parametrize("method", ["GetReport", "GetThreshold", "GetCurves", "Compare"])
 def test_random_requests(shared_stub, monitors, method):
     dice, answered = random.Random(1), 0
-    for _ in range(400 if method == "GetThreshold" else 250):
+    for _ in range(250):
         request = getattr(pb, f"{method}Request")()
         if method == "Compare":
             request.bootstrap.resamples = 40

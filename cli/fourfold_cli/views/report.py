@@ -7,6 +7,7 @@ from functools import cached_property, partial
 
 import click
 from rich.console import Group, RenderableType
+from rich.text import Text
 
 from fourfold.results import Slice
 from fourfold.v1 import metrics_pb2 as pb
@@ -133,11 +134,12 @@ class ReportView:
         shown, which = list(self.response.slices), "latest"
         if not shown:
             return None
-        if len(shown) > 2 * ROW_LIMIT and not self.show_all:
+        most = 2 * ROW_LIMIT if self.chosen else ROW_LIMIT  # Otherwise each takes two lines.
+        if len(shown) > most and not self.show_all:
             if has_periods(self.request):
-                shown = shown[-2 * ROW_LIMIT :]
+                shown = shown[-most:]
             else:
-                shown = sorted(shown, key=lambda part: -part.predictions)[: 2 * ROW_LIMIT]
+                shown = sorted(shown, key=lambda part: -part.predictions)[:most]
                 which = "largest"
         by_time = has_periods(self.request)
         young = by_time and not all(part.mature for part in shown)
@@ -151,7 +153,7 @@ class ReportView:
             columns["gates"] = lambda part: verdict(part.verdict)
         for name in self.names:
             if any(lookup(part, name) is not None for part in shown):
-                columns[name] = partial(_slice_figure, name)
+                columns[name] = partial(_slice_figure, name, " " if self.chosen else "\n")
         rows: list[list[Cell]] = [
             [
                 slice_name(self.request, part) + (" *" if young and not part.mature else ""),
@@ -178,15 +180,15 @@ class ReportView:
         return bullets(sentences, "yellow") if sentences else None
 
 
-def _slice_figure(metric: str, part: pb.Slice) -> str:
-    """The value, and how far its 95% interval reaches."""
+def _slice_figure(metric: str, separator: str, part: pb.Slice) -> Cell:
+    """The value and its 95% interval."""
     value = lookup(part, metric)
     if value is None or not value.HasField("ci_low"):
         return figure(value)
     low, high = (
         f"{end:.3f}" if abs(end) < 10 else count(end) for end in (value.ci_low, value.ci_high)
     )
-    return f"{figure(value)} [{low}, {high}]"
+    return Text.assemble(figure(value), separator, (f"[{low}, {high}]", "dim"))
 
 
 def _natural(name: str) -> tuple[str, str]:
