@@ -42,7 +42,15 @@ PARTS = {
     "cheapest": (*CELL, "actual", "decided"),
     "scores": (*CELL, "of_class", "outcome", "score", "coarseness"),
     "groups": (*CELL, "group", "outcome", "score", "halvings"),
-    "lists": CELL,
+    "lists": (*CELL, "actual"),
+    # Multi-class: the labelled rows that have scores, by the true class's rank among those.
+    "ranks": (*CELL, "rank"),
+    # Multi-label: each class's own decisions, of the rows that have it or were flagged for it.
+    "classes": (*CELL, "of_class", "actual", "decided"),
+    # Multi-label: the labelled rows, by how many classes of each outcome they have.
+    "overlaps": (*CELL, "tp", "fp", "fn"),
+    # Sums that are kept without rounding, as `tally/exact.py` describes.
+    "exact": (*CELL, "term", "power"),
     # An entry for each prediction of an id that has several. `values` is a vector of the task's.
     "pairs": (*CELL, "id", "stratum", "actual", "decided", "decided_by", "cheapest", "values"),
     # Where a bucket keeps only a sample of a stratum's pairs: how often its rate was halved.
@@ -57,7 +65,9 @@ SUMS = {
     "weight_squared": 2,
     "amount": 1,
     "amount_squared": 2,
-    "without_amount": 0,  # Rows. Only a binary monitor's decisions have it.
+    "without_amount": 0,  # Rows. Only decisions between two classes have it.
+    "error": 1,  # The absolute error of a regression's predictions.
+    "digit": 1,  # Of an exact sum.
     "totals": 1,  # A vector in each entry, whose meaning is the task's.
 }
 

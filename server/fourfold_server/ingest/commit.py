@@ -138,6 +138,6 @@ def _note(state: State, receipt: Receipt, now: float) -> None:
         if (
             batch.content not in _PREDICTED
             or "labels" in batch.texts
-            or "relevance" in batch.numbers
+            or {"relevance", "label_values", "label_counts"} & batch.numbers.keys()
         ):
             state.last_label = now

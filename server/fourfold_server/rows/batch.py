@@ -48,7 +48,7 @@ class Batch:
     declaration: pb.Declaration | None = None
     content: str | None = None  # Which of `Batch.rows` it holds.
     rows: int = 0
-    items: int = 0  # In all its lists.
+    items: int = 0  # In all its lists, or in all its sets of classes.
     retract: bool = False
     replace: bool = False
     numbers: dict[str, Array] = field(default_factory=dict)
@@ -166,6 +166,12 @@ def _check_lengths(content: str, batch: Batch) -> None:
         for name in _PER_ITEM & sizes.keys():
             if (size := sizes.pop(name)) != batch.items:
                 raise Invalid(f"{name} has {size} entries, but lengths add up to {batch.items}")
+    elif {"label_counts", "label_classes"} & sizes.keys():
+        batch.items = int(np.maximum(batch.numbers.get("label_counts", 0), 0).sum(dtype=np.int64))
+        if (size := sizes.pop("label_classes", 0)) != batch.items:
+            raise Invalid(
+                f"label_classes has {size} entries, but label_counts add up to {batch.items}"
+            )
     if not sizes:
         return
     longest = max(sizes, key=sizes.__getitem__)
@@ -181,7 +187,7 @@ def _check_lengths(content: str, batch: Batch) -> None:
 
 def check_label_fields(batch: Batch, needed: set[str], values: str) -> None:
     """Raises unless a batch of labels has the needed fields, and either one more or `retract`."""
-    given = (batch.numbers.keys() | batch.texts.keys()) - {"times"}
+    given = (batch.numbers.keys() | batch.texts.keys()) - {"times", "label_classes"}
     if not needed <= given:
         raise Invalid(f"{batch.content} need {' and '.join(sorted(needed))}")
     if len(given - needed) + batch.retract != 1:
