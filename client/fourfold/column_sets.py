@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from google.protobuf.message import Message
 
-from fourfold import columns, wire
+from fourfold import columns, label_sets, wire
 from fourfold.classes import infer_classes
 from fourfold.errors import InvalidInput
 from fourfold.v1 import metrics_pb2 as pb
@@ -69,6 +69,37 @@ class ColumnSet:
             self.texts[name] = self.read(name, columns.texts, values)
             self.add(name, self.texts[name].encode)
 
+    def add_labels(self, name: str, values: Any) -> None:
+        """Binds labels as sets, as numbers if they cannot be classes, or else as text."""
+        if values is None:
+            return
+        if label_sets.is_frame(values):
+            named = _named_columns(name, values)
+            marks = {
+                key: self.read(f"{name}[{key!r}]", label_sets.marks, each) for key, each in named
+            }
+            self._add_sets(self.read(name, label_sets.Indicators, marks))
+            return
+        values = values if hasattr(values, "__len__") else self.read(name, columns.to_list, values)
+        if label_sets.has_sets(values):
+            self._add_sets(self.read(name, label_sets.Named, values))
+        elif columns.are_amounts(values):
+            self.add("label_values", _packed(self.read(name, columns.doubles, values)))
+        else:
+            self.add_texts(name, values)
+
+    def _add_sets(self, sets: label_sets.Indicators | label_sets.Named) -> None:
+        fields = self._message.DESCRIPTOR.fields_by_name
+
+        def encode(start: int, stop: int) -> wire.Parts:
+            counts, classes = sets.between(start, stop)
+            return [
+                *wire.field(fields["label_counts"].number, _packed(counts)(0, len(counts))),
+                *wire.field(fields["label_classes"].number, classes.encode(0, len(classes))),
+            ]
+
+        self.encoders.append(encode)
+
     def add_repeated(self, name: str, values: Any, reader: Callable[[Any], list[Any]]) -> None:
         """Binds a repeated field that protobuf's generated code encodes."""
         if values is not None:
@@ -115,7 +146,7 @@ PREDICTION_COLUMNS = {
     "scores": Column(ColumnSet.add_numbers),
     "class_scores": Column(ColumnSet.add_class_scores),
     "predicted": Column(ColumnSet.add_texts),
-    "labels": Column(ColumnSet.add_texts, may_have_gaps=True),
+    "labels": Column(ColumnSet.add_labels, may_have_gaps=True),
     "weights": Column(ColumnSet.add_numbers),
     "amounts": Column(ColumnSet.add_numbers),
     "groups": Column(ColumnSet.add_texts),
@@ -189,6 +220,13 @@ def predictions(classes: Sequence[str], *, replace: bool = False, **given: Any) 
     if not has_scores and given.get("predicted") is None:
         raise InvalidInput("a prediction needs a score, class scores or a predicted class")
     given["class_scores"] = _by_class(given.get("class_scores"), classes)
+    if getattr(given.get("labels"), "ndim", None) == 2:
+        scored = given["class_scores"] is not None and _named_columns(
+            "class_scores", given["class_scores"]
+        )
+        given["labels"] = label_sets.by_class(
+            given["labels"], [n for n, _ in scored or ()] or classes
+        )
     column_set = ColumnSet(pb.Predictions, pb.Batch.PREDICTIONS_FIELD_NUMBER)
     for name, column in PREDICTION_COLUMNS.items():
         column.add(column_set, name, given.get(name))
@@ -201,13 +239,20 @@ def predictions(classes: Sequence[str], *, replace: bool = False, **given: Any) 
     return column_set
 
 
-def labels(*, ids: Any, labels: Any = None, times: Any = None, retract: bool = False) -> ColumnSet:
+def labels(
+    *,
+    ids: Any,
+    labels: Any = None,
+    times: Any = None,
+    retract: bool = False,
+    classes: Sequence[str] = (),
+) -> ColumnSet:
     """Checks and binds labels by id, or their withdrawal."""
     if ids is None or (labels is None and not retract):
         raise InvalidInput("labels need both ids and labels")
     column_set = ColumnSet(pb.Labels, pb.Batch.LABELS_FIELD_NUMBER)
     column_set.add_ids("ids", ids)
-    column_set.add_texts("labels", labels)
+    column_set.add_labels("labels", label_sets.by_class(labels, classes))
     column_set.add_flag("retract", retract)
     column_set.add_times("times", times)
     return column_set

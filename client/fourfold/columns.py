@@ -20,6 +20,8 @@ from fourfold.errors import InvalidInput
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold.values import is_missing, to_name, to_unix_seconds
 
+_MOST_CLASSES = 2_000  # Of a monitor.
+
 
 def is_column(values: Any) -> bool:
     is_one_value = isinstance(values, str | bytes) or getattr(values, "ndim", None) == 0
@@ -73,6 +75,19 @@ def doubles(values: Any) -> memoryview:
         return memoryview(array("d", values))
     except TypeError:
         return memoryview(array("d", map(_to_double, values)))
+
+
+def are_amounts(values: Any) -> bool:
+    """Whether a column has only numbers, and more different ones than there can be classes."""
+    if not is_column(values) or len(values) <= _MOST_CLASSES:
+        return False
+    if library(values):
+        values = _to_numpy(values)
+        is_numeric = values.dtype.kind in "fiu"
+    else:
+        is_numeric = set(map(type, values := to_list(values))) <= {float, int, NoneType}
+    sample = to_list(values[:: len(values) // (4 * _MOST_CLASSES) + 1]) if is_numeric else ()
+    return len({value for value in sample if value == value}) > _MOST_CLASSES
 
 
 def _to_double(value: Any) -> float:

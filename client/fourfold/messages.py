@@ -143,7 +143,7 @@ def _enum(enum: Any, value: Any) -> int:
     if value in enum.values_by_name:
         return int(enum.values_by_name[value].number)
     values = _enum_values(enum)
-    name = str(value).lower()
+    name = str(value).lower().replace("multi-", "multi")
     if name not in values:
         raise InvalidInput(f"{reprlib.repr(value)} is not one of {', '.join(list(values)[1:])}")
     return values[name]

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping
+from operator import call
 from time import time as now
 from typing import Any
 
@@ -14,7 +15,7 @@ from fourfold.messages import to_message
 from fourfold.producer import Producer
 from fourfold.queries import Queries
 from fourfold.removal import Removal
-from fourfold.snapshots import IMMUTABLE, snapshot, snapshot_all, snapshot_mapping
+from fourfold.snapshots import IMMUTABLE, snapshot, snapshot_all, snapshot_label, snapshot_mapping
 from fourfold.upload import BulkMethods, SendResult, Upload
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold.values import is_missing, to_name
@@ -76,7 +77,7 @@ class Monitor(BulkMethods[SendResult], Queries):
                 score if type(score) in IMMUTABLE else snapshot(score),
                 None if class_scores is None else snapshot_all(class_scores),
                 None if predicted is None else snapshot(predicted),
-                label if label is None or type(label) in IMMUTABLE else snapshot(label),
+                label if type(label) in IMMUTABLE else snapshot_label(label),
                 None if weight is None else snapshot(weight),
                 None if amount is None else snapshot(amount),
                 None if group is None else snapshot(group),
@@ -94,8 +95,9 @@ class Monitor(BulkMethods[SendResult], Queries):
             buffer.admit(row)
 
     def label(self, id: Any, label: Any, *, time: Any = None) -> None:
-        """Records the true class of a prediction, as of `time` or now. The latest label counts."""
-        self._add(self._labels, map(snapshot, (id, label, _label_time(time))))
+        """Records a prediction's true class, set or value, as of `time` or now. The latest label counts."""
+        values, copiers = (id, label, _label_time(time)), (snapshot, snapshot_label, snapshot)
+        self._add(self._labels, map(call, copiers, values))
 
     def retract(self, id: Any, *, time: Any = None) -> None:
         """Takes a prediction's label back, as of `time` or now."""

@@ -37,6 +37,8 @@ class CostOptions(Rows, total=False):
     cost_tp_share: float | None
     cost_tn_share: float | None
     cost_review: float | None
+    cost_over: float | None
+    cost_under: float | None
 
 
 class ReportOptions(CostOptions, total=False):

@@ -140,10 +140,18 @@ def _keys(mapping: Any) -> Hashable:
     return tuple(mapping) if isinstance(mapping, dict) else mapping is None
 
 
+def _is_set(label: Any) -> bool:
+    """A monitor that takes no sets refuses a whole batch of them, so they travel apart."""
+    return isinstance(label, list | dict)
+
+
 def _predictions(rows: Sequence[Row], route: Route) -> ColumnSet:
-    by_name = zip(PREDICTION_COLUMNS, map(_by_key, _columns(rows)), strict=True)
+    by_name = {
+        name: column if name == "labels" else _by_key(column)  # Each label has keys of its own.
+        for name, column in zip(PREDICTION_COLUMNS, _columns(rows), strict=True)
+    }
     column_set = column_sets.predictions(
-        route.declaration.classes, replace=route.replace, **dict(by_name)
+        route.declaration.classes, replace=route.replace, **by_name
     )
     column_set.classes = []  # Which rows share a batch is chance, so it must not order the classes.
     return column_set
@@ -202,8 +210,8 @@ def _judgements(rows: Sequence[Row], route: Route) -> ColumnSet:
 
 _GAPLESS = [_PLACES[name] for name, one in PREDICTION_COLUMNS.items() if not one.may_have_gaps]
 
-PREDICTION = RowType(dict.fromkeys(_GAPLESS, _keys), _predictions)
+PREDICTION = RowType(dict.fromkeys(_GAPLESS, _keys) | {_PLACES["labels"]: _is_set}, _predictions)
 LIST = RowType({2: type, 3: type, 4: type, 6: _keys}, _lists)  # Items, scores, grades, segments.
-LABEL = RowType({}, _labels)
+LABEL = RowType({2: _is_set}, _labels)
 JUDGEMENT = RowType({3: _keys, 4: _keys}, _judgements)  # Relevance and event.
 RETRACTION = RowType({}, _retractions)

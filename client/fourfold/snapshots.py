@@ -2,7 +2,7 @@
 
 import reprlib
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from datetime import date
 from decimal import Decimal
 from enum import Enum
@@ -12,6 +12,7 @@ from uuid import UUID
 
 from fourfold.columns import to_list
 from fourfold.errors import InvalidInput
+from fourfold.label_sets import is_set
 from fourfold.values import is_missing
 
 IMMUTABLE: set[type] = {NoneType, bool, int, float, str}
@@ -39,6 +40,15 @@ def snapshot(value: Any) -> Any:
     if hasattr(value, "__float__"):
         return float(value)
     raise InvalidInput(f"{reprlib.repr(value)} is not text, a number or a boolean")
+
+
+def snapshot_label(label: Any) -> Any:
+    """One label as it is now. A set of classes becomes a list of them, or stays a mapping."""
+    if type(label) in IMMUTABLE:
+        return label
+    if not is_set(label):
+        return snapshot(label)
+    return snapshot_all(list(label) if isinstance(label, Set) else label)
 
 
 def snapshot_mapping(mapping: Any) -> dict[Any, Any] | None:

@@ -26,6 +26,7 @@ GRADED_ITEMS = 100_000  # Of one list, over all its judgements.
 GRADE = 1e15
 EXPONENTIAL_GRADE = 100
 WEIGHT = 1e15  # And amount.
+VALUE = 1e30  # Of a regression, either way from zero. Fourth powers of it still fit a float.
 FUTURE_SECONDS = 3_600
 SEQUENCE_GAPS = 1_000
 PRODUCER_MEMORY_SECONDS = 30 * 86_400

@@ -45,6 +45,7 @@ class State:
     dropped: int = 0
     duplicates: int = 0
     conflicts: int = 0
+    labels_changed: int = 0
     expired_labels: int = 0
     overflowed: int = 0
     removed: int = 0
@@ -140,7 +141,7 @@ class StoredMonitor:
     @property
     def threshold_number(self) -> int:
         """The `decided_by` of rows that the present threshold decides."""
-        declared = self.state.thresholds_declared if self.settings.HasField("threshold") else 0
+        declared = self.state.thresholds_declared if _thresholds(self.settings) else 0
         return (DEFAULT_THRESHOLD + declared) * (-1 if self.settings.lower_is_positive else 1)
 
     def bucket(self, seconds: Array) -> Array:
@@ -148,9 +149,12 @@ class StoredMonitor:
         return Buckets.at(self.state.clock).start((seconds // 60).astype(np.int32))
 
     def change(self, settings: pb.Monitor) -> None:
-        old = self.settings
-        if settings.HasField("threshold") and (
-            not old.HasField("threshold") or old.threshold != settings.threshold
-        ):
+        if (declared := _thresholds(settings)) and declared != _thresholds(self.settings):
             self.state.thresholds_declared = self.state.thresholds_declared % _THRESHOLD_NUMBERS + 1
         self.settings = settings
+
+
+def _thresholds(settings: pb.Monitor) -> dict[str, float]:
+    """Those that are declared, by class. The one for all other classes is under ""."""
+    common = {"": settings.threshold} if settings.HasField("threshold") else {}
+    return {**settings.class_thresholds, **common}

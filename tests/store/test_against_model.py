@@ -23,6 +23,7 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
+from sklearn import metrics
 from sklearn.metrics import confusion_matrix, roc_auc_score
 
 import fourfold
@@ -530,6 +531,140 @@ class Multiclass(Classifier):
             assert found == pytest.approx(expected, abs=1e-12)
 
 
+class Truths(Classifier):
+    """Labels that are no single class."""
+
+    def send_labels(self, rows, retract=False):
+        if not retract:  # Which of two labels of one time wins is fixed, but is left unspecified.
+            rows = [(id_, at and at - self.LABELS.index(label), label) for id_, at, label in rows]
+        columns = {} if retract else self.label_columns([label for *_, label in rows])
+        self.send_late("labels", rows, retract, **columns)
+
+    def label_late(self, id_):
+        self.send_labels([(id_, None, self.LABELS[0])])
+
+
+class Multilabel(Truths):
+    CLASSES = ("ant", "bee", "cat")
+    LABELS = ((), ("ant",), ("bee",), ("ant", "cat"), CLASSES)
+    THRESHOLDS = (0.5, 0.2, 0.5)
+
+    @initialize()
+    def declare(self):
+        self.client.apply_monitor(
+            self.name,
+            kind="multilabel",
+            classes=self.CLASSES,
+            class_thresholds={"bee": 0.2},
+            id_retention=RETENTION,
+        )
+
+    def label_columns(self, labels):
+        return {
+            "label_counts": [-1 if label is None else len(label) for label in labels],
+            "label_classes": wire.text(name for label in labels for name in label or ()),
+        }
+
+    @rule(
+        rows=rows_of(
+            content=st.sampled_from(
+                [(0.1, 0.3, 0.5), (0.1, 0.3, 0.5), (0.9, 0.1, 0.3), (0.2, 0.1, 0.1)]
+            ),
+            label=st.sampled_from([None, None, *LABELS]),
+            weight=weights,
+        ),
+        shadow=flags,
+        replace=flags,
+    )
+    def predict(self, rows, shadow, replace):
+        scores = zip(self.CLASSES, zip(*(row.content for row in rows), strict=True), strict=True)
+        columns = self.label_columns([row.label for row in rows]) | {
+            "class_scores": [{"name": name, "scores": column} for name, column in scores],
+            "weights": [row.weight for row in rows],
+        }
+        self.send_rows("predictions", rows, shadow, replace, **columns)
+
+    @rule(
+        rows=st.lists(st.tuples(ids, label_times, st.sampled_from(LABELS)), min_size=1, max_size=6)
+    )
+    def label(self, rows):
+        self.send_labels(rows)
+
+    def compare(self, part, records):
+        rows = [record for record in records if record.of.is_labelled]
+        assert (part.predictions, part.labelled) == (len(records), len(rows))
+        if not rows:
+            return
+        truth = np.array([[name in row.of.label for name in self.CLASSES] for row in rows])
+        scores, weight = np.array([r.content for r in rows]), np.array([r.weight for r in rows])
+        flagged = scores >= self.THRESHOLDS
+        for name, (actual, decided) in {
+            "tp": (1, 1),
+            "fp": (0, 1),
+            "fn": (1, 0),
+            "tn": (0, 0),
+        }.items():
+            expected = weight @ ((truth == actual) & (flagged == decided))
+            assert [part[f"{name}[{each}]"] for each in self.CLASSES] == pytest.approx(expected)
+        right = np.average((truth == flagged).all(axis=1), weights=weight)
+        assert part["accuracy"] == pytest.approx(right)
+        if (sizes := truth.sum(axis=1) + flagged.sum(axis=1)).any():
+            f1 = 2 * (truth & flagged).sum(axis=1)[sizes > 0] / sizes[sizes > 0]
+            assert part["f1_samples"] == pytest.approx(np.average(f1, weights=weight[sizes > 0]))
+        if 0 < truth.mean() < 1 and (share_a_version(records) or part["roc_auc_micro"] is not None):
+            expected = roc_auc_score(truth.ravel(), scores.ravel(), sample_weight=weight.repeat(3))
+            assert part["roc_auc_micro"] == pytest.approx(expected, abs=1e-12)
+
+
+class Regression(Truths):
+    LABELS = (1e9, 1e9 + 1, 1e9 - 0.75, 3e17)  # The last is a mistake that swamps the others.
+
+    @initialize()
+    def declare(self):
+        self.client.apply_monitor(self.name, kind="regression", id_retention=RETENTION)
+
+    def label_columns(self, labels):
+        return {"label_values": [math.nan if label is None else label for label in labels]}
+
+    @rule(
+        rows=rows_of(
+            content=st.sampled_from([1e9 + 0.1, 1e9 + 0.1, 1e9 - 2]),
+            label=st.sampled_from([None, None, *LABELS]),
+            weight=weights,
+        ),
+        shadow=flags,
+        replace=flags,
+    )
+    def predict(self, rows, shadow, replace):
+        columns = self.label_columns([row.label for row in rows]) | {
+            "scores": [row.content for row in rows],
+            "weights": [row.weight for row in rows],
+        }
+        self.send_rows("predictions", rows, shadow, replace, **columns)
+
+    @rule(
+        rows=st.lists(st.tuples(ids, label_times, st.sampled_from(LABELS)), min_size=1, max_size=6)
+    )
+    def label(self, rows):
+        self.send_labels(rows)
+
+    def compare(self, part, records):
+        rows = [record for record in records if record.of.is_labelled]
+        assert (part.predictions, part.labelled) == (len(records), len(rows))
+        if not rows:
+            assert part["mae"] is None
+            return
+        truth, scores, weight = np.array(
+            [(r.of.label - 1e9, r.content - 1e9, r.weight) for r in rows]
+        ).T
+        assert part["mae"] == pytest.approx(np.average(abs(scores - truth), weights=weight), 1e-12)
+        if len(set(truth)) == 1:
+            assert part["r2"] is None
+        else:
+            expected = metrics.r2_score(truth, scores, sample_weight=weight)
+            assert part["r2"] == pytest.approx(expected, 1e-9)
+
+
 class Lists(History):
     items = st.sampled_from("uvwx")
 
@@ -555,7 +690,7 @@ class Lists(History):
 
     @rule(
         rows=st.lists(
-            st.tuples(ids, label_times, items, st.integers(1, 3)),
+            st.tuples(ids, label_times, items, st.integers(0, 3)),
             min_size=1,
             max_size=8,
             unique_by=lambda row: row[::2],
@@ -571,6 +706,8 @@ class Lists(History):
         self.judge([(id_, None, "v", 2)], retract=False)
 
     def take_inline_label(self, row):
+        if not all(map(row.graded.get, row.content)):  # Zeros that a list brings stay for good.
+            row.of.grades["zeros"].append(((), 0))
         for item, grade in row.graded.items():
             if item in row.content and item not in row.of.retracted:
                 row.of.grades[item].append(((), grade))
@@ -588,8 +725,10 @@ class Lists(History):
         return True, before not in (0, known.grade_of(item))
 
     def compare(self, part, records):
-        assert part.predictions == len(records)
-        if not records:
+        judged = sum(record.of.is_labelled for record in records)
+        assert (part.predictions, part.labelled) == (len(records), judged)
+        if not judged:
+            assert part["mrr"] is None
             return
         names = {"ndcg_cut_2": "ndcg@2", "map": "map", "recip_rank": "mrr", "recall_2": "recall@2"}
         grades = [{item: r.of.grade_of(item) for item in "uvwx"} for r in records]
@@ -602,7 +741,10 @@ class Lists(History):
             assert part[ours] == pytest.approx(expected, abs=1e-9)
 
 
-@pytest.mark.parametrize(("machine", "histories"), [(Binary, 4), (Multiclass, 4), (Lists, 4)])
+@pytest.mark.parametrize(
+    ("machine", "histories"),
+    [(Binary, 4), (Multiclass, 4), (Multilabel, 2), (Regression, 2), (Lists, 4)],
+)
 def test_any_history_gives_the_models_numbers(machine, histories, store, monkeypatch):
     # Upkeep runs only when the history says so, and then has work to do.
     monkeypatch.setattr(upkeep, "_PERIOD_SECONDS", 3_600)

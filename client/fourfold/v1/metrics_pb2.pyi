@@ -43,6 +43,10 @@ class _KindEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeW
     """Three or more classes, or two with neither being positive."""
     KIND_RANKING: _Kind.ValueType  # 3
     """Ranked lists."""
+    KIND_MULTILABEL: _Kind.ValueType  # 4
+    """A score for each class, and any number of true classes. It must be declared."""
+    KIND_REGRESSION: _Kind.ValueType  # 5
+    """A predicted number and a true one. It must be declared."""
 
 class Kind(_Kind, metaclass=_KindEnumTypeWrapper):
     """---------------------------------------------------------------------------------------------
@@ -59,6 +63,10 @@ KIND_MULTICLASS: Kind.ValueType  # 2
 """Three or more classes, or two with neither being positive."""
 KIND_RANKING: Kind.ValueType  # 3
 """Ranked lists."""
+KIND_MULTILABEL: Kind.ValueType  # 4
+"""A score for each class, and any number of true classes. It must be declared."""
+KIND_REGRESSION: Kind.ValueType  # 5
+"""A predicted number and a true one. It must be declared."""
 global___Kind = Kind
 
 class _Unobserved:
@@ -312,7 +320,7 @@ class Batch(google.protobuf.message.Message):
 
     @property
     def predictions(self) -> global___Predictions:
-        """Classifier outputs, with or without their labels."""
+        """A model's outputs, with or without their labels."""
 
     @property
     def labels(self) -> global___Labels:
@@ -478,7 +486,7 @@ global___ClassScores = ClassScores
 
 @typing.final
 class Predictions(google.protobuf.message.Message):
-    """Classifier outputs. Each row needs a score, class scores or a predicted class."""
+    """A model's outputs. Each row needs a score, class scores or a predicted class."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -493,18 +501,23 @@ class Predictions(google.protobuf.message.Message):
     AMOUNTS_FIELD_NUMBER: builtins.int
     GROUPS_FIELD_NUMBER: builtins.int
     REPLACE_FIELD_NUMBER: builtins.int
+    LABEL_VALUES_FIELD_NUMBER: builtins.int
+    LABEL_COUNTS_FIELD_NUMBER: builtins.int
+    LABEL_CLASSES_FIELD_NUMBER: builtins.int
     replace: builtins.bool
     """A row takes the place of the one held for its id and version, and is no conflict. If it has
     no time, it keeps that one's.
     """
     @property
     def scores(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
-        """Binary monitors: any finite number; higher means more likely positive."""
+        """Binary monitors: any finite number; higher means more likely positive. Regression monitors:
+        the predicted value.
+        """
 
     @property
     def class_scores(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ClassScores]:
-        """A column for each class, in any order. A multi-class monitor adds a class that it does not
-        have, and takes a batch that leaves some out.
+        """A column for each class, in any order. A multi-class or multi-label monitor adds a class that
+        it does not have, and takes a batch that leaves some out.
         """
 
     @property
@@ -543,6 +556,18 @@ class Predictions(google.protobuf.message.Message):
     def groups(self) -> global___TextColumn:
         """Binary monitors: the user or query that the row belongs to, for grouped AUC."""
 
+    @property
+    def label_values(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """In place of `labels`: as in Labels."""
+
+    @property
+    def label_counts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """In place of `labels`: as in Labels."""
+
+    @property
+    def label_classes(self) -> global___TextColumn:
+        """As in Labels."""
+
     def __init__(
         self,
         *,
@@ -557,9 +582,12 @@ class Predictions(google.protobuf.message.Message):
         amounts: collections.abc.Iterable[builtins.float] | None = ...,
         groups: global___TextColumn | None = ...,
         replace: builtins.bool = ...,
+        label_values: collections.abc.Iterable[builtins.float] | None = ...,
+        label_counts: collections.abc.Iterable[builtins.int] | None = ...,
+        label_classes: global___TextColumn | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["groups", b"groups", "labels", b"labels", "predicted", b"predicted"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["amounts", b"amounts", "class_scores", b"class_scores", "groups", b"groups", "ids", b"ids", "labels", b"labels", "predicted", b"predicted", "replace", b"replace", "scores", b"scores", "segments", b"segments", "times", b"times", "weights", b"weights"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["groups", b"groups", "label_classes", b"label_classes", "labels", b"labels", "predicted", b"predicted"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["amounts", b"amounts", "class_scores", b"class_scores", "groups", b"groups", "ids", b"ids", "label_classes", b"label_classes", "label_counts", b"label_counts", "label_values", b"label_values", "labels", b"labels", "predicted", b"predicted", "replace", b"replace", "scores", b"scores", "segments", b"segments", "times", b"times", "weights", b"weights"]) -> None: ...
 
 global___Predictions = Predictions
 
@@ -575,6 +603,9 @@ class Labels(google.protobuf.message.Message):
     LABELS_FIELD_NUMBER: builtins.int
     RETRACT_FIELD_NUMBER: builtins.int
     TIMES_FIELD_NUMBER: builtins.int
+    LABEL_VALUES_FIELD_NUMBER: builtins.int
+    LABEL_COUNTS_FIELD_NUMBER: builtins.int
+    LABEL_CLASSES_FIELD_NUMBER: builtins.int
     retract: builtins.bool
     """Take these ids' labels back. Leave `labels` out."""
     @property
@@ -583,11 +614,29 @@ class Labels(google.protobuf.message.Message):
 
     @property
     def labels(self) -> global___TextColumn:
-        """The true classes. A row with an empty label changes nothing."""
+        """The true classes, or a regression monitor's true values as text. A row with an empty label
+        changes nothing.
+        """
 
     @property
     def times(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
         """When each label became known, in Unix seconds. Absent or NaN means the time of receipt."""
+
+    @property
+    def label_values(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """In place of `labels`: the labels as numbers, which is the fastest way to send a regression
+        monitor's. NaN means no label.
+        """
+
+    @property
+    def label_counts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """In place of `labels`, for a multi-label monitor: how many of `label_classes` are each row's.
+        0 is the empty set, which is a label, and -1 means no label.
+        """
+
+    @property
+    def label_classes(self) -> global___TextColumn:
+        """The true classes of all the rows, end to end."""
 
     def __init__(
         self,
@@ -596,9 +645,12 @@ class Labels(google.protobuf.message.Message):
         labels: global___TextColumn | None = ...,
         retract: builtins.bool = ...,
         times: collections.abc.Iterable[builtins.float] | None = ...,
+        label_values: collections.abc.Iterable[builtins.float] | None = ...,
+        label_counts: collections.abc.Iterable[builtins.int] | None = ...,
+        label_classes: global___TextColumn | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["labels", b"labels"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["ids", b"ids", "labels", b"labels", "retract", b"retract", "times", b"times"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["label_classes", b"label_classes", "labels", b"labels"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["ids", b"ids", "label_classes", b"label_classes", "label_counts", b"label_counts", "label_values", b"label_values", "labels", b"labels", "retract", b"retract", "times", b"times"]) -> None: ...
 
 global___Labels = Labels
 
@@ -633,7 +685,7 @@ class Lists(google.protobuf.message.Message):
 
     @property
     def relevance(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
-        """For each item, its grade where already known. Zero and below mean not relevant."""
+        """For each item, its grade. Zero and below mean not relevant. With these, a list is judged."""
 
     @property
     def unserved(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bool]:
@@ -809,11 +861,46 @@ global___RowError = RowError
 @typing.final
 class Monitor(google.protobuf.message.Message):
     """One model's task. Only `name` is needed. Once predictions have been counted, `kind`,
-    `positive`, `max_bins` and `ranking` (but for its gains) are fixed; leave them out to keep them.
-    So are a binary monitor's `classes`. A multi-class monitor can gain classes, and never loses one.
+    `positive`, `max_bins` and `ranking` (but for `gains` and `judged_only`) are fixed; leave them
+    out to keep them. So are a binary monitor's `classes`. Other monitors can gain classes, and never
+    lose one.
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class ClassThresholdsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.float
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.float = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    @typing.final
+    class ClassCostsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        @property
+        def value(self) -> global___Costs: ...
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: global___Costs | None = ...,
+        ) -> None: ...
+        def HasField(self, field_name: typing.Literal["value", b"value"]) -> builtins.bool: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
     NAME_FIELD_NUMBER: builtins.int
     KIND_FIELD_NUMBER: builtins.int
@@ -837,6 +924,9 @@ class Monitor(google.protobuf.message.Message):
     LOWER_IS_POSITIVE_FIELD_NUMBER: builtins.int
     ABSTAIN_FIELD_NUMBER: builtins.int
     HISTORY_RETENTION_FIELD_NUMBER: builtins.int
+    CLASS_THRESHOLDS_FIELD_NUMBER: builtins.int
+    CLASS_COSTS_FIELD_NUMBER: builtins.int
+    TOP_K_FIELD_NUMBER: builtins.int
     name: builtins.str
     """Up to 128 characters."""
     kind: global___Kind.ValueType
@@ -847,7 +937,8 @@ class Monitor(google.protobuf.message.Message):
     """
     threshold: builtins.float
     """Binary: decides rows that have no predicted class, as they arrive. If absent it is 0.5,
-    which holds only while scores stay within [0, 1].
+    which holds only while scores stay within [0, 1]. Multi-label: the same, for each class that
+    is not in `class_thresholds`.
     """
     max_bins: builtins.int
     """Bins in a score histogram. Results are exact up to this many distinct scores.
@@ -875,7 +966,9 @@ class Monitor(google.protobuf.message.Message):
 
     @property
     def costs(self) -> global___Costs:
-        """Binary: what each outcome costs."""
+        """Binary and regression: what each outcome costs. Multi-label: the same, for each class that is
+        not in `class_costs`.
+        """
 
     @property
     def cost_matrix(self) -> global___CostMatrix:
@@ -927,6 +1020,20 @@ class Monitor(google.protobuf.message.Message):
     def history_retention(self) -> google.protobuf.duration_pb2.Duration:
         """How long counts are kept, by event time and in whole UTC days. Default: for ever."""
 
+    @property
+    def class_thresholds(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]:
+        """Multi-label: by class, the threshold that decides it as rows arrive."""
+
+    @property
+    def class_costs(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, global___Costs]:
+        """Multi-label: by class, what each outcome costs."""
+
+    @property
+    def top_k(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """Multi-class: each K for which `accuracy@K` is given. Default: those of 2, 3, 5 and 10 that are
+        less than the number of classes. It can change at any time.
+        """
+
     def __init__(
         self,
         *,
@@ -952,9 +1059,12 @@ class Monitor(google.protobuf.message.Message):
         lower_is_positive: builtins.bool = ...,
         abstain: collections.abc.Iterable[builtins.str] | None = ...,
         history_retention: google.protobuf.duration_pb2.Duration | None = ...,
+        class_thresholds: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
+        class_costs: collections.abc.Mapping[builtins.str, global___Costs] | None = ...,
+        top_k: collections.abc.Iterable[builtins.int] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_threshold", b"_threshold", "_version_key", b"_version_key", "cost_matrix", b"cost_matrix", "costs", b"costs", "gauges", b"gauges", "history_retention", b"history_retention", "id_retention", b"id_retention", "label_delay", b"label_delay", "ranking", b"ranking", "reference", b"reference", "silence", b"silence", "threshold", b"threshold", "version_key", b"version_key"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_threshold", b"_threshold", "_version_key", b"_version_key", "abstain", b"abstain", "classes", b"classes", "composites", b"composites", "cost_matrix", b"cost_matrix", "costs", b"costs", "gates", b"gates", "gauges", b"gauges", "history_retention", b"history_retention", "id_retention", b"id_retention", "kind", b"kind", "label_delay", b"label_delay", "lower_is_positive", b"lower_is_positive", "max_bins", b"max_bins", "max_segments", b"max_segments", "name", b"name", "positive", b"positive", "ranking", b"ranking", "reference", b"reference", "silence", b"silence", "threshold", b"threshold", "unobserved", b"unobserved", "version_key", b"version_key"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_threshold", b"_threshold", "_version_key", b"_version_key", "abstain", b"abstain", "class_costs", b"class_costs", "class_thresholds", b"class_thresholds", "classes", b"classes", "composites", b"composites", "cost_matrix", b"cost_matrix", "costs", b"costs", "gates", b"gates", "gauges", b"gauges", "history_retention", b"history_retention", "id_retention", b"id_retention", "kind", b"kind", "label_delay", b"label_delay", "lower_is_positive", b"lower_is_positive", "max_bins", b"max_bins", "max_segments", b"max_segments", "name", b"name", "positive", b"positive", "ranking", b"ranking", "reference", b"reference", "silence", b"silence", "threshold", b"threshold", "top_k", b"top_k", "unobserved", b"unobserved", "version_key", b"version_key"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_threshold", b"_threshold"]) -> typing.Literal["threshold"] | None: ...
     @typing.overload
@@ -964,7 +1074,9 @@ global___Monitor = Monitor
 
 @typing.final
 class Costs(google.protobuf.message.Message):
-    """The cost of each outcome of a binary decision. A negative cost is a gain."""
+    """The cost of each outcome of a binary decision, or of a regression's errors. A negative cost is a
+    gain.
+    """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -977,6 +1089,8 @@ class Costs(google.protobuf.message.Message):
     TP_SHARE_FIELD_NUMBER: builtins.int
     TN_SHARE_FIELD_NUMBER: builtins.int
     REVIEW_FIELD_NUMBER: builtins.int
+    OVER_FIELD_NUMBER: builtins.int
+    UNDER_FIELD_NUMBER: builtins.int
     fp: builtins.float
     """Flagging a negative."""
     fn: builtins.float
@@ -997,6 +1111,10 @@ class Costs(google.protobuf.message.Message):
     """Reviewing a row, on top of the cost of the right decision, which the reviewer is taken to make.
     With it, rows that abstained have a cost, and GetThreshold chooses two thresholds.
     """
+    over: builtins.float
+    """Regression: each unit by which a prediction is above the true value."""
+    under: builtins.float
+    """Regression: each unit by which it is below."""
     def __init__(
         self,
         *,
@@ -1009,9 +1127,11 @@ class Costs(google.protobuf.message.Message):
         tp_share: builtins.float = ...,
         tn_share: builtins.float = ...,
         review: builtins.float | None = ...,
+        over: builtins.float = ...,
+        under: builtins.float = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_review", b"_review", "review", b"review"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_review", b"_review", "fn", b"fn", "fn_share", b"fn_share", "fp", b"fp", "fp_share", b"fp_share", "review", b"review", "tn", b"tn", "tn_share", b"tn_share", "tp", b"tp", "tp_share", b"tp_share"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_review", b"_review", "fn", b"fn", "fn_share", b"fn_share", "fp", b"fp", "fp_share", b"fp_share", "over", b"over", "review", b"review", "tn", b"tn", "tn_share", b"tn_share", "tp", b"tp", "tp_share", b"tp_share", "under", b"under"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_review", b"_review"]) -> typing.Literal["review"] | None: ...
 
 global___Costs = Costs
@@ -1230,11 +1350,16 @@ class Ranking(google.protobuf.message.Message):
     GAINS_FIELD_NUMBER: builtins.int
     EXPONENTIAL_GAIN_FIELD_NUMBER: builtins.int
     MIN_RELEVANCE_FIELD_NUMBER: builtins.int
+    JUDGED_ONLY_FIELD_NUMBER: builtins.int
     exponential_gain: builtins.bool
     """NDCG uses 2^grade - 1 in place of the grade."""
     min_relevance: builtins.float
     """The least grade that is relevant for precision, recall, hit rate, MAP and MRR.
     Default: any grade above zero.
+    """
+    judged_only: builtins.bool
+    """Leave out the lists that have no judgement, as trec_eval does. Otherwise they score 0. It can
+    change at any time.
     """
     @property
     def cutoffs(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
@@ -1251,9 +1376,10 @@ class Ranking(google.protobuf.message.Message):
         gains: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
         exponential_gain: builtins.bool = ...,
         min_relevance: builtins.float | None = ...,
+        judged_only: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_min_relevance", b"_min_relevance", "min_relevance", b"min_relevance"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_min_relevance", b"_min_relevance", "cutoffs", b"cutoffs", "exponential_gain", b"exponential_gain", "gains", b"gains", "min_relevance", b"min_relevance"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_min_relevance", b"_min_relevance", "cutoffs", b"cutoffs", "exponential_gain", b"exponential_gain", "gains", b"gains", "judged_only", b"judged_only", "min_relevance", b"min_relevance"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_min_relevance", b"_min_relevance"]) -> typing.Literal["min_relevance"] | None: ...
 
 global___Ranking = Ranking
@@ -1282,6 +1408,7 @@ class MonitorStatus(google.protobuf.message.Message):
     CONFLICTS_FIELD_NUMBER: builtins.int
     REMOVED_FIELD_NUMBER: builtins.int
     SWEEPING_FIELD_NUMBER: builtins.int
+    LABELS_CHANGED_FIELD_NUMBER: builtins.int
     predictions: builtins.float
     """Predictions or lists counted."""
     accepted: builtins.float
@@ -1312,6 +1439,8 @@ class MonitorStatus(google.protobuf.message.Message):
     """Those of `predictions` that have since been removed, or have outlived `history_retention`."""
     sweeping: builtins.bool
     """A removal is still going through the ids; see RemoveResponse."""
+    labels_changed: builtins.float
+    """Rows that changed or took back a label that their id already had, or an item's grade."""
     @property
     def last_prediction_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """When the last prediction or list was received."""
@@ -1345,9 +1474,10 @@ class MonitorStatus(google.protobuf.message.Message):
         conflicts: builtins.float = ...,
         removed: builtins.float = ...,
         sweeping: builtins.bool = ...,
+        labels_changed: builtins.float = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_label_lag_median_seconds", b"_label_lag_median_seconds", "_label_lag_p95_seconds", b"_label_lag_p95_seconds", "label_lag_median_seconds", b"label_lag_median_seconds", "label_lag_p95_seconds", b"label_lag_p95_seconds", "last_label_time", b"last_label_time", "last_prediction_time", b"last_prediction_time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_label_lag_median_seconds", b"_label_lag_median_seconds", "_label_lag_p95_seconds", b"_label_lag_p95_seconds", "accepted", b"accepted", "conflicts", b"conflicts", "dropped", b"dropped", "duplicates", b"duplicates", "expired_labels", b"expired_labels", "label_lag_median_seconds", b"label_lag_median_seconds", "label_lag_p95_seconds", b"label_lag_p95_seconds", "last_label_time", b"last_label_time", "last_prediction_time", b"last_prediction_time", "overflowed", b"overflowed", "predictions", b"predictions", "recent_errors", b"recent_errors", "rejected", b"rejected", "removed", b"removed", "segment_combinations", b"segment_combinations", "sweeping", b"sweeping", "unmatched_labels", b"unmatched_labels", "waiting", b"waiting"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_label_lag_median_seconds", b"_label_lag_median_seconds", "_label_lag_p95_seconds", b"_label_lag_p95_seconds", "accepted", b"accepted", "conflicts", b"conflicts", "dropped", b"dropped", "duplicates", b"duplicates", "expired_labels", b"expired_labels", "label_lag_median_seconds", b"label_lag_median_seconds", "label_lag_p95_seconds", b"label_lag_p95_seconds", "labels_changed", b"labels_changed", "last_label_time", b"last_label_time", "last_prediction_time", b"last_prediction_time", "overflowed", b"overflowed", "predictions", b"predictions", "recent_errors", b"recent_errors", "rejected", b"rejected", "removed", b"removed", "segment_combinations", b"segment_combinations", "sweeping", b"sweeping", "unmatched_labels", b"unmatched_labels", "waiting", b"waiting"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_label_lag_median_seconds", b"_label_lag_median_seconds"]) -> typing.Literal["label_lag_median_seconds"] | None: ...
     @typing.overload
@@ -1784,6 +1914,7 @@ class HeldPrediction(google.protobuf.message.Message):
     WEIGHT_FIELD_NUMBER: builtins.int
     AMOUNT_FIELD_NUMBER: builtins.int
     RELEVANCE_FIELD_NUMBER: builtins.int
+    FLAGGED_FIELD_NUMBER: builtins.int
     overflowed: builtins.bool
     """It is in an overflow segment, so that its segment values were not kept, but for the version."""
     served: builtins.bool
@@ -1812,6 +1943,10 @@ class HeldPrediction(google.protobuf.message.Message):
     def relevance(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
         """A list: the grade of each served item, in order, or 0. The items' ids are kept only as hashes."""
 
+    @property
+    def flagged(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Multi-label: the classes that were flagged."""
+
     def __init__(
         self,
         *,
@@ -1825,9 +1960,10 @@ class HeldPrediction(google.protobuf.message.Message):
         weight: builtins.float | None = ...,
         amount: builtins.float | None = ...,
         relevance: collections.abc.Iterable[builtins.float] | None = ...,
+        flagged: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_amount", b"_amount", "_score", b"_score", "_weight", b"_weight", "amount", b"amount", "score", b"score", "time", b"time", "weight", b"weight"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_amount", b"_amount", "_score", b"_score", "_weight", b"_weight", "amount", b"amount", "class_scores", b"class_scores", "overflowed", b"overflowed", "predicted", b"predicted", "relevance", b"relevance", "score", b"score", "segments", b"segments", "served", b"served", "time", b"time", "weight", b"weight"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_amount", b"_amount", "_score", b"_score", "_weight", b"_weight", "amount", b"amount", "class_scores", b"class_scores", "flagged", b"flagged", "overflowed", b"overflowed", "predicted", b"predicted", "relevance", b"relevance", "score", b"score", "segments", b"segments", "served", b"served", "time", b"time", "weight", b"weight"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_amount", b"_amount"]) -> typing.Literal["amount"] | None: ...
     @typing.overload
@@ -1846,9 +1982,12 @@ class HeldLabel(google.protobuf.message.Message):
     CLASSES_FIELD_NUMBER: builtins.int
     GRADES_FIELD_NUMBER: builtins.int
     TIME_FIELD_NUMBER: builtins.int
+    VALUE_FIELD_NUMBER: builtins.int
+    value: builtins.float
+    """Regression: the true value."""
     @property
     def classes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """The true class."""
+        """The true class, or a multi-label monitor's set of them, which may be empty."""
 
     @property
     def grades(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
@@ -1864,9 +2003,11 @@ class HeldLabel(google.protobuf.message.Message):
         classes: collections.abc.Iterable[builtins.str] | None = ...,
         grades: collections.abc.Iterable[builtins.float] | None = ...,
         time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        value: builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["time", b"time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["classes", b"classes", "grades", b"grades", "time", b"time"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_value", b"_value", "time", b"time", "value", b"value"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_value", b"_value", "classes", b"classes", "grades", b"grades", "time", b"time", "value", b"value"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_value", b"_value"]) -> typing.Literal["value"] | None: ...
 
 global___HeldLabel = HeldLabel
 
@@ -2125,7 +2266,7 @@ class GetReportRequest(google.protobuf.message.Message):
 
     @property
     def costs(self) -> global___Costs:
-        """Binary: replaces the monitor's costs."""
+        """Replaces the monitor's costs, and a multi-label monitor's `class_costs` too."""
 
     @property
     def cost_matrix(self) -> global___CostMatrix:
@@ -2303,9 +2444,7 @@ class Slice(google.protobuf.message.Message):
     predictions: builtins.float
     """Predictions or lists, unweighted."""
     labelled: builtins.float
-    """Those with a label, real or by silence. Every list counts as labelled, once the monitor has had
-    a judgement.
-    """
+    """Those with a label, real or by silence. A list counts as labelled if it has a judgement."""
     mature: builtins.bool
     """The whole range is older than the monitor's label delay."""
     verdict: global___Verdict.ValueType
@@ -2762,7 +2901,7 @@ class GetCurvesRequest(google.protobuf.message.Message):
     POOL_VERSIONS_FIELD_NUMBER: builtins.int
     BAND_CUTS_FIELD_NUMBER: builtins.int
     class_name: builtins.str
-    """Multi-class: the class to set against the rest."""
+    """Multi-class and multi-label: the class to set against the rest."""
     points: builtins.int
     """The most points on a curve. Default 200."""
     pool_versions: builtins.bool
@@ -2880,6 +3019,7 @@ class Curves(google.protobuf.message.Message):
     BANDS_FIELD_NUMBER: builtins.int
     MATURE_ROWS_FIELD_NUMBER: builtins.int
     ESTIMATED_FIELD_NUMBER: builtins.int
+    PREDICTED_AGAINST_ACTUAL_FIELD_NUMBER: builtins.int
     estimated: builtins.float
     """As in Slice."""
     @property
@@ -2926,6 +3066,12 @@ class Curves(google.protobuf.message.Message):
     def mature_rows(self) -> global___MatureRows:
         """As in Slice. Only `distribution`, and the shares and approval rates of `bands`, use all rows."""
 
+    @property
+    def predicted_against_actual(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PredictionBand]:
+        """Regression, in place of all the other curves: the rows in up to 50 bands of about equal weight,
+        by rising prediction.
+        """
+
     def __init__(
         self,
         *,
@@ -2941,11 +3087,61 @@ class Curves(google.protobuf.message.Message):
         bands: collections.abc.Iterable[global___Band] | None = ...,
         mature_rows: global___MatureRows | None = ...,
         estimated: builtins.float = ...,
+        predicted_against_actual: collections.abc.Iterable[global___PredictionBand] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["end", b"end", "mature_rows", b"mature_rows", "start", b"start"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["bands", b"bands", "deciles", b"deciles", "distribution", b"distribution", "end", b"end", "estimated", b"estimated", "mature_rows", b"mature_rows", "precision_recall", b"precision_recall", "reliability", b"reliability", "roc", b"roc", "segments", b"segments", "start", b"start", "undefined", b"undefined"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["bands", b"bands", "deciles", b"deciles", "distribution", b"distribution", "end", b"end", "estimated", b"estimated", "mature_rows", b"mature_rows", "precision_recall", b"precision_recall", "predicted_against_actual", b"predicted_against_actual", "reliability", b"reliability", "roc", b"roc", "segments", b"segments", "start", b"start", "undefined", b"undefined"]) -> None: ...
 
 global___Curves = Curves
+
+@typing.final
+class PredictionBand(google.protobuf.message.Message):
+    """The rows of a regression monitor whose predictions lie in a range, in weights."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    LOW_FIELD_NUMBER: builtins.int
+    HIGH_FIELD_NUMBER: builtins.int
+    LABELLED_FIELD_NUMBER: builtins.int
+    UNLABELLED_FIELD_NUMBER: builtins.int
+    MEAN_PREDICTED_FIELD_NUMBER: builtins.int
+    MEAN_ACTUAL_FIELD_NUMBER: builtins.int
+    MAE_FIELD_NUMBER: builtins.int
+    low: builtins.float
+    """The lowest prediction."""
+    high: builtins.float
+    """The highest prediction."""
+    labelled: builtins.float
+    """Rows with a label."""
+    unlabelled: builtins.float
+    """Rows with none."""
+    mean_predicted: builtins.float
+    """The mean prediction of the labelled rows."""
+    mean_actual: builtins.float
+    """Their mean true value."""
+    mae: builtins.float
+    """Their mean absolute error."""
+    def __init__(
+        self,
+        *,
+        low: builtins.float = ...,
+        high: builtins.float = ...,
+        labelled: builtins.float = ...,
+        unlabelled: builtins.float = ...,
+        mean_predicted: builtins.float | None = ...,
+        mean_actual: builtins.float | None = ...,
+        mae: builtins.float | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_mae", b"_mae", "_mean_actual", b"_mean_actual", "_mean_predicted", b"_mean_predicted", "mae", b"mae", "mean_actual", b"mean_actual", "mean_predicted", b"mean_predicted"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_mae", b"_mae", "_mean_actual", b"_mean_actual", "_mean_predicted", b"_mean_predicted", "high", b"high", "labelled", b"labelled", "low", b"low", "mae", b"mae", "mean_actual", b"mean_actual", "mean_predicted", b"mean_predicted", "unlabelled", b"unlabelled"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_mae", b"_mae"]) -> typing.Literal["mae"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_mean_actual", b"_mean_actual"]) -> typing.Literal["mean_actual"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_mean_predicted", b"_mean_predicted"]) -> typing.Literal["mean_predicted"] | None: ...
+
+global___PredictionBand = PredictionBand
 
 @typing.final
 class Band(google.protobuf.message.Message):
@@ -3207,7 +3403,7 @@ class GetThresholdRequest(google.protobuf.message.Message):
     points: builtins.int
     """The most points on the cost curve. Default 200."""
     class_name: builtins.str
-    """Multi-class: the class to set against the rest."""
+    """Multi-class and multi-label: the class to set against the rest."""
     threshold: builtins.float
     """Take this as the threshold in use."""
     pool_versions: builtins.bool

@@ -181,6 +181,7 @@ def _paired(
         name: formula
         for name in names
         if not isinstance(formula := formulas.find(name), Invalid)
+        and all(term.metric.is_smooth for term in formula)
         and all(each.combined(formula).value is not None for each in evaluations)
     }
     # The tests need no interval of either side, so the sides are resampled only on request.

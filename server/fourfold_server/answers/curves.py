@@ -8,6 +8,7 @@ import numpy as np
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import limits
 from fourfold_server.answers import options
+from fourfold_server.answers.class_views import of_named_class
 from fourfold_server.answers.messages import finite, point_messages, put_rows
 from fourfold_server.answers.samples import sample_of
 from fourfold_server.answers.versions import of_one_version
@@ -29,6 +30,7 @@ def curves(queries: Queries, request: pb.GetCurvesRequest) -> pb.GetCurvesRespon
     count = options.points_of(request)
     by = tuple(request.by)
     result, version = of_one_version(queries, request.selection, by, request.pool_versions)
+    result, request = of_named_class(result, request)
     monitor, task = result.monitor, task_of(result.monitor)
     number = task.class_against_rest(request.class_name, "curves") or 0
     if (len(result.slices) + 1) * count > limits.POINTS_IN_ALL_SLICES:
@@ -45,7 +47,8 @@ def curves(queries: Queries, request: pb.GetCurvesRequest) -> pb.GetCurvesRespon
         stop_if_abandoned()
         out, sample = pb.Curves(segments=rows.segments), sample_of(result, rows, declared)
         put_rows(out, rows, sample)
-        for name, make in _Curves(sample, number, count, cuts, monitor.costs).makers().items():
+        of_scores = _Curves(sample, number, count, cuts, monitor.costs).makers()
+        for name, make in (task.own_curves(sample, count) or of_scores).items():
             try:
                 getattr(out, name).extend(make())
             except Undefined as error:

@@ -99,6 +99,8 @@ class Formulas:
             return f"; name a class, as in {name}[CLASS]{average}"
         if "@" in name and self.monitor.ranking.cutoffs and lookup(name):
             return f"; the monitor's cutoffs are {list(self.monitor.ranking.cutoffs)}"
+        if "@" in name and any(known.startswith(name.partition("@")[0] + "@") for known in names):
+            return "; add its cutoff to the monitor's `top_k`"
         known = names if self.task.is_settled else [metric.name for metric in all_metrics()]
         close = difflib.get_close_matches(name[:60].lower(), [*known, *self.composites], n=1)
         monitor = f" for a {self.task.name} monitor" if self.task.is_settled else ""

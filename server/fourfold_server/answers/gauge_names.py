@@ -64,6 +64,10 @@ OF_SLICE = {
     "best_cost": "The total cost at the best threshold.",
     "current_threshold": "The threshold in use.",
     "current_cost": "The total cost at the threshold in use.",
+    "class_best_threshold": "A multi-label class's threshold of least cost.",
+    "class_best_cost": "The class's total cost at its best threshold.",
+    "class_current_threshold": "A multi-label class's threshold in use.",
+    "class_current_cost": "The class's total cost at its threshold in use.",
     "threshold_version": "1 for the version that the best and the current threshold are for.",
     "confusion": "Labelled rows by their actual and their predicted class.",
 }
@@ -77,8 +81,9 @@ def _of_catalogue() -> dict[str, str]:
         if metric.of_positive_class:
             meanings[metric.name].append(f"For the positive class. {metric.description}")
         elif not metric.per_class:
-            cutoffs = "For ranked lists, by cutoff. " if metric.at_cutoffs else ""
-            meanings[metric.name].append(cutoffs + metric.description)
+            of_lists = metric.at_cutoffs and not metric.only_at_cutoffs
+            cutoffs = "For ranked lists, by cutoff. " if of_lists else ""
+            meanings[metric.gauge].append(cutoffs + metric.description)
     return {name: " ".join(texts) for name, texts in meanings.items()}
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain, islice, zip_longest
 from typing import NamedTuple, TypeVar
@@ -11,10 +12,10 @@ from google.protobuf.duration_pb2 import Duration
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from fourfold.v1 import metrics_pb2 as pb
+from fourfold_server.answers.class_views import of_one_class
 from fourfold_server.answers.divisions import Division
 from fourfold_server.answers.gates import Gatekeeper, Judged, worst, written
 from fourfold_server.answers.gauge_names import STATUS
-from fourfold_server.answers.options import outcome_costs
 from fourfold_server.answers.slices import Reporter
 from fourfold_server.answers.threshold import best_threshold
 from fourfold_server.answers.versions import of_one_version
@@ -120,6 +121,7 @@ class _Windows:
         segments = _interleaved(divisions)
         yield from (segment.gates() + segment.metrics() for segment in segments)
         yield from (total.confusion() for total in totals)
+        yield from chain.from_iterable(total.class_thresholds() for total in totals)
         yield from _interleaved([segment.classes() for segment in segments])
 
     def spare_blocks(self) -> Iterator[Block]:
@@ -224,16 +226,31 @@ class _Source:
             queries, self.reporter, selection, self.result, for_gauges=True
         )
 
-    def thresholds(self, rows: SlicedTally) -> tuple[pb.SliceThreshold | None, str | None]:
-        """What GetThreshold says of these rows by the declared costs, and the version it names."""
-        monitor = self.result.monitor
-        may_mix = self.result.has_many_versions and version_key(monitor) not in self._by
-        if not may_mix or outcome_costs(monitor.costs) is None:
-            return best_threshold(self.result, rows), None
-        result, version, slices = self._in_service
-        if (own := slices.get(tuple(rows.segments.values()))) is None:
+    def thresholds(
+        self, rows: SlicedTally, of_class: int | None = None
+    ) -> tuple[pb.SliceThreshold | None, str | None]:
+        """What GetThreshold says of these rows by the declared costs, and the version it names.
+
+        Classes that are decided on their own each have a threshold, and the whole has none.
+        """
+        result, version, options = self.result, None, self.reporter.options
+        costs = options.costs if of_class is None else options.class_costs[of_class]
+        if costs is None or (of_class is None and options.has_label_sets):
             return None, None
-        return best_threshold(result, own), version
+        if result.has_many_versions and version_key(result.monitor) not in self._by:
+            result, version, slices = self._in_service
+            if (own := slices.get(tuple(rows.segments.values()))) is None:
+                return None, None
+            rows = own
+        if of_class is not None:
+            alone = replace(result, total=rows, slices=[])
+            result = of_one_class(alone, of_class, self._class_monitors[of_class])
+            rows = result.total
+        return best_threshold(result, rows), version
+
+    @cached_property
+    def _class_monitors(self) -> list[pb.Monitor]:
+        return self.reporter.task.class_monitors()
 
     @cached_property
     def _in_service(self) -> tuple[Result, str | None, dict[tuple[str, ...], SlicedTally]]:
@@ -265,12 +282,13 @@ class _Rows:
             yield from self.one("composite", value, name=name)
 
     def _of_catalogue(self) -> Iterator[Series]:
-        prefix, by_depth = self._prefix, {m.name for m in self._formulas.metrics if m.at_cutoffs}
-        for full_name, metric in self.evaluation.of_slice().items():
-            name, _, cutoff = full_name.partition("@")
+        by_depth = {m.name for m in self._formulas.metrics if m.at_cutoffs}
+        gauges = {m.name: m.gauge for m in self._formulas.metrics}
+        for name, metric in self.evaluation.of_slice().items():
+            cutoff = name.partition("@")[2] or ("all" if name in by_depth else "")
             if metric.value is not None:
-                labels = self.labels | {"cutoff": cutoff or "all"} if name in by_depth else None
-                yield Series(prefix + name, labels or self.labels, metric.value)
+                labels = self.labels | {"cutoff": cutoff} if cutoff else self.labels
+                yield Series(self._prefix + gauges[name], labels, metric.value)
 
     def one(self, name: str, value: float | None, /, **labels: str) -> Block:
         return [] if value is None else [Series(self._prefix + name, self.labels | labels, value)]
@@ -301,15 +319,28 @@ class _Rows:
         choice, version = self.source.thresholds(self._rows)
         if choice is None:
             return block
-        for name, point in (("best", choice.best), ("current", choice.current)):
-            for field, value in point.ListFields():
-                if field.name in ("threshold", "cost"):
-                    block += self.one(f"{name}_{field.name}", value)
+        block += self._of_choice(choice)
         if choice.best.HasField("review"):
             block += self.one("best_review_threshold", choice.best.review.threshold)
         if version and not self._prefix:
             block += self.one("threshold_version", 1, version=version)
         return block
+
+    def _of_choice(self, choice: pb.SliceThreshold, prefix: str = "", **labels: str) -> Block:
+        return [
+            series
+            for name, point in (("best", choice.best), ("current", choice.current))
+            for field, value in point.ListFields()
+            if field.name in ("threshold", "cost")
+            for series in self.one(f"{prefix}{name}_{field.name}", value, **labels)
+        ]
+
+    def class_thresholds(self) -> Iterator[Block]:
+        """Of the classes that are decided on their own, and have costs."""
+        options = self.sample.options
+        for number, name in enumerate(options.classes if options.has_label_sets else ()):
+            if choice := self.source.thresholds(self._rows, number)[0]:
+                yield self._of_choice(choice, "class_", **{"class": name})
 
     def of_segments(self, key: str) -> Block:
         """The metrics that set a key's segments side by side. Shadows have no part in them."""
@@ -344,7 +375,8 @@ class _Rows:
 
     def confusion(self) -> Block:
         """The cells that have rows. With a positive class, they are its tp, fp, fn and tn."""
-        if self.sample.options.positive_class or not (names := self.sample.options.classes):
+        options = self.sample.options
+        if options.positive_class or options.has_label_sets or not (names := options.classes):
             return []
         try:
             cells = confusion.cells(self.sample.decisions, len(names))

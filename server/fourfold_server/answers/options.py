@@ -46,6 +46,8 @@ def one_of(what: str, number: N, meanings: Mapping[N, T]) -> T:
 def declared_options(task: Task) -> MetricOptions:
     """What metrics depend on, as it is declared and before any request changes it."""
     monitor, costs = task.settings, None
+    for declared in (monitor.costs, *monitor.class_costs.values()):
+        check_costs(declared, task)
     if monitor.HasField("costs"):
         costs = outcome_costs(monitor.costs)
     elif monitor.HasField("cost_matrix") and monitor.classes:
@@ -53,10 +55,14 @@ def declared_options(task: Task) -> MetricOptions:
     return MetricOptions(
         task.class_names,
         task.positive_class,
-        tuple(monitor.ranking.cutoffs),
+        tuple(monitor.ranking.cutoffs or monitor.top_k),
         declared_threshold=threshold_of(monitor, monitor),
         costs=costs,
         abstains=bool(monitor.abstain),
+        has_label_sets=bool(of_classes := task.class_monitors()),
+        class_costs=tuple(outcome_costs(each.costs) for each in of_classes),
+        unit_costs=unit_costs(monitor.costs),
+        judged_only=monitor.ranking.judged_only,
         observation=Observation(
             is_trusted=not may_hide_outcomes(task),
             hiding_decision=HIDING_DECISIONS.get(monitor.unobserved),
@@ -65,10 +71,21 @@ def declared_options(task: Task) -> MetricOptions:
     )
 
 
-def outcome_costs(costs: pb.Costs) -> Costs | None:
-    """The costs of a binary decision's four outcomes, or None if nothing costs anything."""
+def check_costs(costs: pb.Costs, task: Task) -> None:
     for field, value in costs.ListFields():
         in_range(f"the cost `{field.name}`", value, -limits.COST, limits.COST)
+        if field.name not in task.cost_names:
+            known = ", ".join(f"`{name}`" for name in sorted(task.cost_names))
+            raise Invalid(f"a {task.name} monitor has no cost `{field.name}`; it has {known}")
+
+
+def unit_costs(costs: pb.Costs) -> tuple[float, float] | None:
+    """What each unit over and under costs, or None if neither costs anything."""
+    return (costs.over, costs.under) if costs.over or costs.under else None
+
+
+def outcome_costs(costs: pb.Costs) -> Costs | None:
+    """The costs of a binary decision's four outcomes, or None if nothing costs anything."""
     fixed = np.array([[costs.tn, costs.fp], [costs.fn, costs.tp]])
     share = np.array([[costs.tn_share, costs.fp_share], [costs.fn_share, costs.tp_share]])
     review = costs.review if costs.HasField("review") else None

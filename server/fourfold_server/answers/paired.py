@@ -79,11 +79,11 @@ class PairedComparison:
         ((metric, of_class),) = formula
         weights = np.array([side.rows["weight"] for side in self._sides])
         if metric.name in _MULTIPLES_OF_AUC:
-            positive = self._sides[0].sample.options.positive_class or of_class
-            scores = np.array([side.rows["values"][:, of_class or 0] for side in self._sides])
+            (positive, before), (_, after) = (side.scores(of_class) for side in self._sides)
+            scores = np.array([before, after])
             weights *= (self._actual != NO_CLASS) & ~np.isnan(scores)
             sign = self._sides[0].sample.histograms[0].sign
-            tested = delong(self._actual == positive, sign * scores, weights)
+            tested = delong(positive, sign * scores, weights)
             return tested.times(_MULTIPLES_OF_AUC[metric.name])
         decided = all(
             s.has_decisions and not s.sample.decisions.abstained.any() for s in self._sides
@@ -116,6 +116,9 @@ class _Side:
                 self.rows = rows.replace(decided=flagged.view(np.int8), decided_by=GIVEN)
         except Undefined:
             self.has_decisions = False
+
+    def scores(self, of_class: int | None) -> tuple[Array, Array]:
+        return self._task.paired_scores(self.rows, of_class)
 
     def replicates(self, formulas: Sequence[Formula]) -> Floats:
         """The formulas' values without each group of ids in turn, as [group, formula]."""

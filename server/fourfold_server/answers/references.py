@@ -116,8 +116,14 @@ def _reordered(tally: Tally, places: list[int]) -> Tally:
     """The tally with class `i` renumbered `places[i]`."""
     number, decisions = np.array([*places, ABSTAINED, NO_CLASS]), tally.decisions
     histograms = sorted(zip(places, tally.histograms, strict=False), key=lambda pair: pair[0])
+    parts = tally.parts.map(
+        lambda table: (
+            table.replace(of_class=number[table["of_class"]]) if "of_class" in table else table
+        )
+    )
     return replace(
         tally,
+        parts=parts,
         decisions=replace(
             decisions, actual=number[decisions.actual], decided=number[decisions.decided]
         ),

@@ -76,6 +76,7 @@ def report(queries: Queries, request: pb.GetReportRequest) -> pb.GetReportRespon
     found = (
         _failing_gates(response.total.gates),
         _lost_rows(result, request),
+        task.status_findings(result.status),
         version_findings(queries, request.selection, by, result),
         _unfair_labels(result, total.sample),
         of_metrics,

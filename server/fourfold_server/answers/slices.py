@@ -100,7 +100,15 @@ def _options(task: Task, request: pb.GetReportRequest) -> MetricOptions:
             name = quoted(monitor.name)
             raise Invalid(f"`{option}` is for {owners} monitors, and {name} is a {task.name} one")
     if request.HasField("costs"):
-        chosen = replace(chosen, costs=options.requested_costs(request.costs, monitor))
+        options.check_costs(request.costs, task)
+        chosen = replace(
+            chosen,
+            costs=options.requested_costs(request.costs, monitor),
+            class_costs=tuple(
+                options.requested_costs(request.costs, m) for m in task.class_monitors()
+            ),
+            unit_costs=options.unit_costs(request.costs),
+        )
     if request.HasField("cost_matrix") and monitor.classes:
         costs = options.matrix_costs(request.cost_matrix, monitor)
         chosen = replace(chosen, costs=costs, costs_are_declared=costs == chosen.costs)

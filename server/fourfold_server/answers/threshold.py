@@ -6,6 +6,7 @@ import numpy as np
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.answers import options
+from fourfold_server.answers.class_views import of_named_class
 from fourfold_server.answers.messages import point_messages, put_rows
 from fourfold_server.answers.samples import sample_of
 from fourfold_server.answers.versions import of_one_version, version_findings
@@ -39,6 +40,7 @@ def threshold(queries: Queries, request: pb.GetThresholdRequest) -> pb.GetThresh
     bootstrap = options.bootstrap_of(request.bootstrap) if request.HasField("bootstrap") else None
     by = tuple(request.by)
     result, version = of_one_version(queries, request.selection, by, request.pool_versions)
+    result, request = of_named_class(result, request)
     chooser = _Chooser(result, request)
     goal, sample = chooser.goal, chooser.sample(result.total)
     current = chooser.current(sample)
@@ -108,6 +110,7 @@ class _Chooser:
         self._class = task.class_against_rest(request.class_name, "threshold")
         self._options = options.declared_options(task)
         self._taken_as_current = options.threshold_of(request, result.monitor)
+        options.check_costs(request.costs, task)
         self.goal = _goal(result.monitor, request)
 
     def sample(self, rows: SlicedTally) -> Sample:

@@ -160,11 +160,12 @@ def _applied(monitor: StoredMonitor, declared: pb.Monitor) -> pb.Monitor:
     """The settings, completed. What the counts already depend on cannot change."""
     old, state, new = monitor.settings, monitor.state, copied(declared)
     task, fixed = task_of(old), dict[str, tuple[object, object]]()
-    if state.predictions and new.kind in (0, old.kind):
+    is_bound = task.is_bound(state)
+    if is_bound and new.kind in (0, old.kind):
         new.kind = old.kind
         task.pass_on(new)
     new = completed(new)
-    if state.predictions or (state.ids.unmatched_labels and task.contents != task_of(new).contents):
+    if is_bound or (state.ids.unmatched_labels and task.label_name != task_of(new).label_name):
         fixed["kind"] = kind_name(old), kind_name(new)
     if state.predictions:
         fixed |= task.fixed_settings(new, state)

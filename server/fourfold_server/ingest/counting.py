@@ -68,6 +68,7 @@ def _join(
     joined = join(context, task, predictions, labels)
     # A label that came before its prediction may only now turn out to be bad.
     context.lose(context.now, state.rejected - rejected, of_labels=True)
+    state.labels_changed += len(joined.changing_labels) + len(joined.changing_predictions)
     for receipt, count in of_predictions.per_batch(joined.duplicates):
         receipt.duplicates = count
     for receipt, count in of_predictions.per_batch(joined.conflicts):

@@ -10,6 +10,7 @@ from fourfold_server.names import quoted
 from fourfold_server.rows.batch import Batch, TextColumn
 from fourfold_server.state import StoredMonitor
 from fourfold_server.store.counts import width_of_shards
+from fourfold_server.tasks.labels import read_label_columns
 from fourfold_server.tasks.registry import first_settings, kind_name, task_of
 from fourfold_server.tasks.settings import version_key
 from fourfold_server.tasks.undeclared import with_third_class
@@ -18,7 +19,7 @@ from fourfold_server.tasks.undeclared import with_third_class
 def change_settings(monitor: StoredMonitor, settings: pb.Monitor) -> None:
     if settings is not monitor.settings:
         # Only retractions can still be held, and another task could not read their records.
-        if task_of(settings).contents != task_of(monitor.settings).contents:
+        if task_of(settings).label_name != task_of(monitor.settings).label_name:
             monitor.state.ids.expire(before=math.inf)
         if monitor.state.predictions and settings.classes != monitor.settings.classes:
             monitor.state.shard_width = width_of_shards(monitor)
@@ -27,6 +28,7 @@ def change_settings(monitor: StoredMonitor, settings: pb.Monitor) -> None:
 
 def adopted(monitor: StoredMonitor, batch: Batch) -> pb.Monitor:
     """The settings under which a batch is counted. Raises if it does not fit."""
+    read_label_columns(task_of(monitor.settings), batch)
     settings = (with_third_class if monitor.state.predictions else first_settings)(monitor, batch)
     task, name = task_of(settings), batch.monitor
     if batch.content and batch.content not in task.contents:

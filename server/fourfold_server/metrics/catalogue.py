@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from fourfold_server.metrics import calibration, confusion, costs, drift, estimate
+from fourfold_server.metrics import calibration, confusion, costs, drift, estimate, scores
 from fourfold_server.metrics.confusion import WEIGHT, Confusion
 from fourfold_server.metrics.estimate import Estimate, NotApplicable, Span, Undefined
 from fourfold_server.metrics.metric import (
@@ -29,6 +29,10 @@ _class_count = partial(count_metric, per_class=True, of_positive_class=True)
 
 def _of_decisions(compute: Callable[[Confusion], Estimate]) -> Compute:
     return lambda s: compute(s.confusion)
+
+
+def _each_class(metric: Callable[[scores.Scores], Estimate]) -> Compute:
+    return lambda s: estimate.stacked([metric(one) for one in s.class_scores])
 
 
 def _accuracy(s: Sample) -> Estimate:
@@ -58,9 +62,9 @@ def _averages(name: str, mean: Callable[[Confusion, bool], Estimate]) -> Iterato
 def _coverage(s: Sample) -> Estimate:
     rows = np.float64(s.tally.predictions)
     share = s.tally.labelled / rows
-    # Lists count as labelled all together, so there is no doubt about those.
-    interval = None if s.tally.lists.rows else lambda: estimate.wilson(share, rows)
-    return Estimate(share, "there are no rows", interval, rows=lambda: rows)
+    return Estimate(
+        share, "there are no rows", lambda: estimate.wilson(share, rows), rows=lambda: rows
+    )
 
 
 def _abstain_rate(s: Sample) -> Estimate:
@@ -69,13 +73,13 @@ def _abstain_rate(s: Sample) -> Estimate:
     return confusion.abstain_rate(s.confusion)
 
 
-def class_psi(s: Sample) -> Estimate:
+def _class_psi(s: Sample) -> Estimate:
     """The population stability index of each class's scores."""
     return estimate.stacked([drift.psi(bands) for bands in s.decile_bands])
 
 
 def _largest_psi(s: Sample) -> Estimate:
-    each = class_psi(s)
+    each = _class_psi(s)
     return each._replace(value=each.value.max(axis=-1))
 
 
@@ -142,6 +146,17 @@ DECISIONS = (
                  lambda s: Estimate(s.truth.support[WEIGHT]), per_class=True, among=Among.NONE),
 )
 
+CLASS_SCORES = (
+    Metric("roc_auc", "The ROC-AUC of the class against the rest.",
+           _each_class(scores.roc_auc), per_class=True),
+    Metric("gini", "The Gini coefficient of the class against the rest.",
+           _each_class(scores.gini), range=SIGNED_UNIT, per_class=True),
+    Metric("average_precision", "The average precision of the class against the rest.",
+           _each_class(scores.average_precision), keeps_interval=True, per_class=True),
+    Metric("ks", "The Kolmogorov-Smirnov statistic of the class against the rest.",
+           _each_class(scores.ks), bias=scores.KS_BIAS, per_class=True),
+)
+
 CALIBRATION = (
     Metric("log_loss", "The mean negative natural log of the probability given to the true class.",
            lambda s: calibration.log_loss(s.probabilities), direction=LOWER, range=NOT_NEGATIVE),
@@ -159,12 +174,14 @@ COSTS = (
                 lambda s: costs.expected(costs=s.costs, decisions=s.decisions)),
 )
 
-COVERAGE = Metric("coverage", "The share of rows that have a label.",
+COVERAGE = Metric("coverage", "The share of rows with a label, or of lists with a judgement.",
                   _coverage, among=Among.NONE)
 ABSTAIN_RATE = Metric("abstain_rate", "The share of all rows whose decision is no class.",
                       _abstain_rate, NEITHER, needs_labels=False)
-PSI = Metric("psi", "Population stability index of the scores; multi-class, the classes' largest.",
+PSI = Metric("psi", "Population stability index of the scores; with several classes, the largest.",
              _largest_psi, LOWER, NOT_NEGATIVE, needs_labels=False)
+CLASS_PSI = Metric("psi", "Population stability index of the class's scores.",
+                   _class_psi, LOWER, NOT_NEGATIVE, needs_labels=False, per_class=True)
 FLAG_RATE_SHIFT = _class_rate("flag_rate_shift", "The flag rate minus that of the reference.",
                               _flag_rate_shift, NEITHER, SIGNED_UNIT, needs_labels=False)
 # fmt: on

@@ -2,6 +2,9 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -15,6 +18,7 @@ from fourfold_server.metrics.estimate import (
     wilson,
 )
 from fourfold_server.tally.decisions import Decisions
+from fourfold_server.tally.label_sets import OUTCOMES
 from fourfold_server.tally.table import Array, Floats
 
 WEIGHT, WEIGHT_SQUARED, ROWS = range(3)
@@ -39,21 +43,47 @@ def sum_by_class(classes: Array, values: Floats, count: int) -> Floats:
     return sums.astype(float, copy=False).reshape(*leading, count)
 
 
+@dataclass(frozen=True, eq=False)
 class Confusion:
     """The true and false positives and negatives of each class against the rest.
 
     Arrays are indexed [WEIGHT | WEIGHT_SQUARED | ROWS, class]. Rows that abstained are in none.
     """
 
-    def __init__(self, decisions: Decisions, classes: int) -> None:
+    tp: Floats
+    fp: Floats
+    fn: Floats
+    tn: Floats
+    flagged: Floats  # Labelled or not, as are the next two.
+    passed: Floats
+    abstained: Floats
+    # Where a row has one class: the actual class, decided class and measures of each mistake.
+    mistakes: tuple[Array, Array, Floats] | None = None
+
+    @cached_property
+    def support(self) -> Floats:
+        return self.tp + self.fn
+
+    @classmethod
+    def of_each_class(cls, decisions: Decisions) -> Self:
+        """From what `label_sets.class_decisions` gives."""
+        sums = decisions.sums
+        measures = np.array([sums.weight, sums.weight_squared, sums.rows])
+        by_outcome = np.moveaxis(measures.reshape(*measures.shape[:-1], -1, len(OUTCOMES)), -1, 0)
+        tn, fn, unlabelled_passed, fp, tp, unlabelled_flagged = by_outcome
+        flagged, passed = tp + fp + unlabelled_flagged, tn + fn + unlabelled_passed
+        return cls(tp, fp, fn, tn, flagged, passed, np.zeros_like(tp[..., :1]))
+
+    @classmethod
+    def of(cls, decisions: Decisions, classes: int) -> Self:
+        """From decisions of one class for each row."""
         sums, actual, decided = decisions.sums, decisions.actual, decisions.decided
         measures, labelled = (
             np.array([sums.weight, sums.weight_squared, sums.rows]),
             decisions.labelled,
         )
-        self.abstained = measures[..., (abstained := decisions.abstained)].sum(
-            axis=-1, keepdims=True
-        )
+        abstained = decisions.abstained
+        set_aside = measures[..., abstained].sum(axis=-1, keepdims=True)
         if abstained.any():
             actual, decided, labelled = (
                 actual[~abstained],
@@ -64,13 +94,13 @@ class Confusion:
         right = actual == decided
         wrong = labelled & ~right
         mistakes = measures[..., wrong]
-        self.mistakes = actual[wrong], decided[wrong], mistakes
-        self.tp = sum_by_class(actual[right], measures[..., right], classes)
-        self.fn = sum_by_class(actual[wrong], mistakes, classes)
-        self.fp = sum_by_class(decided[wrong], mistakes, classes)
-        self.flagged = sum_by_class(decided, measures, classes)  # Labelled or not.
-        self.support = self.tp + self.fn
-        self.tn = self.tp[..., ::-1] if classes == 2 else _rest(self.support, self.fp)
+        tp = sum_by_class(actual[right], measures[..., right], classes)
+        fn = sum_by_class(actual[wrong], mistakes, classes)
+        fp = sum_by_class(decided[wrong], mistakes, classes)
+        tn = tp[..., ::-1] if classes == 2 else _rest(tp + fn, fp)
+        flagged = sum_by_class(decided, measures, classes)
+        cells = actual[wrong], decided[wrong], mistakes
+        return cls(tp, fp, fn, tn, flagged, _rest(flagged), set_aside, cells)
 
 
 def _rest(parts: Floats, without: Number = 0) -> Floats:
@@ -108,12 +138,12 @@ def f1(c: Confusion) -> Estimate:
 def mean_f1(c: Confusion, by_support: bool) -> Estimate:
     """The classes' mean F1: plain (macro), or weighted by each class's labelled rows."""
     each = f1(c)
-    weights = _class_weights(c, by_support)
+    weights = class_weights(c, by_support)
     mean = _average(each, weights)
 
     def interval() -> Span:
         """By the delta method, from how far one more row in each cell would move the mean."""
-        assert each.interval
+        assert each.interval and c.mistakes
         total, scores = weights.sum(), np.fmax(each.value, 0)
         size, _, rows = c.support + c.tp + c.fp  # F1's denominator.
         shares = weights / total
@@ -154,7 +184,7 @@ def prevalence(c: Confusion) -> Estimate:
 
 
 def flag_rate(c: Confusion) -> Estimate:
-    return proportion(c.flagged, _rest(c.flagged) + c.abstained, "there are no rows")
+    return proportion(c.flagged, c.passed + c.abstained, "there are no rows")
 
 
 def abstain_rate(c: Confusion) -> Estimate:
@@ -179,10 +209,11 @@ def balanced_accuracy(c: Confusion) -> Estimate:
 
 
 def mean_of(metric: Callable[[Confusion], Estimate], c: Confusion, by_support: bool) -> Estimate:
-    return _average(metric(c), _class_weights(c, by_support))
+    return _average(metric(c), class_weights(c, by_support))
 
 
-def _class_weights(c: Confusion, by_support: bool) -> Array:
+def class_weights(c: Confusion, by_support: bool) -> Array:
+    """Each class's part in an average. One that is in no label and no decision has none."""
     return c.support[WEIGHT] if by_support else c.support[ROWS] + c.fp[ROWS] > 0  # type: ignore[no-any-return]
 
 

@@ -6,15 +6,13 @@ Thresholds here are on the histogram's scale, and so are negated where lower sco
 import numpy as np
 
 from fourfold_server.metrics.estimate import Undefined
-from fourfold_server.store_format import DEFAULT_THRESHOLD, GIVEN, NO_CLASS
+from fourfold_server.store_format import DEFAULT_THRESHOLD, GIVEN
 from fourfold_server.tally.decisions import Decisions
 from fourfold_server.tally.histogram import Histogram
+from fourfold_server.tally.label_sets import OUTCOMES
 from fourfold_server.tally.tally import Tally
 
 NO_SCORES = "no rows have scores"
-
-_ACTUAL = np.array([0, 1, NO_CLASS] * 2)  # The histogram's outcomes, passed and then flagged.
-_DECIDED = np.repeat([0, 1], 3)
 
 
 def exact_threshold(histogram: Histogram, threshold: float) -> float:
@@ -33,7 +31,7 @@ def at_threshold(histogram: Histogram, threshold: float) -> Decisions:
         raise Undefined(NO_SCORES)
     cut = np.searchsorted(histogram.edges, exact_threshold(histogram, threshold))
     sums = histogram.sums.map(lambda a: np.concatenate([a[:, :cut].sum(1), a[:, cut:].sum(1)]))
-    return Decisions(2, _ACTUAL, _DECIDED, np.full(len(_ACTUAL), GIVEN), sums)
+    return Decisions(2, OUTCOMES[:, 0], OUTCOMES[:, 1], np.full(len(OUTCOMES), GIVEN), sums)
 
 
 def stand_as_made(tally: Tally) -> bool:

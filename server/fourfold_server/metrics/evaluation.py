@@ -109,9 +109,12 @@ class Evaluation:
     def _joint_interval(self, formula: Formula, value: float) -> Interval | None:
         """A sum's bootstrap interval, if its terms are all metrics of decisions.
 
-        Only those are drawn from the same resampled rows.
+        Only those are drawn from the same resampled rows. Where a row may have several classes,
+        each class is drawn on its own.
         """
         if not all(t.metric in self.resamples and t.metric in catalogue.DECISIONS for t in formula):
+            return None
+        if self.sample.options.has_label_sets and len({term.of_class for term in formula}) > 1:
             return None
         if len({_rows_for(term.metric, self.sample) for term in formula}) > 1:
             return None
@@ -142,6 +145,8 @@ def _rows_for(metric: Metric, sample: Sample) -> Sample:
 
 
 def _evaluate_one(metric: Metric, sample: Sample, spans: bool) -> list[MetricValue]:
+    if metric.per_class and not sample.options.classes:
+        return [MetricValue(None, undefined="the monitor has no classes yet", applies=False)]
     try:
         estimate = metric.compute(sample)
     except Undefined as error:
@@ -250,7 +255,7 @@ def _with_errors(result: MetricValue, errors: Interval, metric: Metric, keep: bo
 
 
 def _can_resample(metric: Metric, evaluation: Evaluation) -> bool:
-    if metric.is_count and not metric.is_cost:
+    if not metric.resamples or (metric.is_count and not metric.is_cost):
         return False
     return any(result.value is not None for result in evaluation.by_metric[metric])
 

@@ -52,6 +52,15 @@ class Metric:
     bias: float = 1.0  # Its upward bias at most, as a multiple of what resamples show.
     keeps_interval: bool = False  # Its own interval allows for outcomes that no resample has.
     at_cutoffs: Callable[[int], Compute] | None = None  # Gives "name@10" and the like.
+    only_at_cutoffs: bool = False  # Another metric has its plain name.
+    resamples: bool = True  # If not, it has an interval of its own that a bootstrap cannot better.
+    is_smooth: bool = True  # Unlike a quantile, whose error the jackknife cannot tell.
+
+    @property
+    def gauge(self) -> str:
+        """The name of its gauge, on which any cutoff is a label."""
+        name = self.name.partition("@")[0]
+        return f"top_k_{name}" if self.only_at_cutoffs else name
 
     def at_cutoff(self, cutoff: int) -> "Metric":
         assert self.at_cutoffs

@@ -4,6 +4,7 @@ import weakref
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
 from typing import TypeVar
 
 import numpy as np
@@ -20,6 +21,7 @@ from fourfold_server.metrics.outcomes import Observation, Outcomes
 from fourfold_server.metrics.scores import Scores, Stratum
 from fourfold_server.tally.decisions import Decisions
 from fourfold_server.tally.histogram import Histogram
+from fourfold_server.tally.label_sets import class_decisions
 from fourfold_server.tally.table import Floats
 from fourfold_server.tally.tally import Tally
 
@@ -43,6 +45,10 @@ class MetricOptions:
     costs_are_declared: bool = True  # So the tally's cheapest decisions were made by them.
     group_weighting: Weighting = Weighting.ROWS
     abstains: bool = False
+    has_label_sets: bool = False  # A row may have any number of classes, each decided on its own.
+    class_costs: tuple[Costs | None, ...] = ()  # Of those decisions.
+    unit_costs: tuple[float, float] | None = None  # Of a prediction that is over, and under.
+    judged_only: bool = False
     observation: Observation = Observation()  # noqa: RUF009
 
 
@@ -126,7 +132,10 @@ class Sample:
 
     @cached_property
     def confusion(self) -> Confusion:
-        return Confusion(self.decisions, len(self.options.classes))
+        if self.options.has_label_sets:
+            decisions = class_decisions(self.tally, len(self.options.classes))
+            return Confusion.of_each_class(self._redrawn(decisions))
+        return Confusion.of(self.decisions, len(self.options.classes))
 
     @cached_property
     def truth(self) -> Confusion:
@@ -136,7 +145,7 @@ class Sample:
             if not decisions.abstained.any():
                 return self.confusion
         anyhow = replace(decisions, decided=np.zeros_like(decisions.decided))
-        return Confusion(self._redrawn(anyhow), len(self.options.classes))
+        return Confusion.of(self._redrawn(anyhow), len(self.options.classes))
 
     @cached_property
     def histograms(self) -> tuple[Histogram, ...]:
@@ -215,7 +224,8 @@ class Sample:
     @cached_property
     def decile_bands(self) -> list[drift.Bands]:
         pairs = zip(_histograms_of(self.reference.all_rows), self.histograms, strict=True)
-        return [drift.decile_bands(ours, theirs) for theirs, ours in pairs]
+        of_scores = islice(pairs, max(len(self.options.classes), 1))  # Any others are of errors.
+        return [drift.decile_bands(ours, theirs) for theirs, ours in of_scores]
 
     @cached_property
     def calibration_bands(self) -> drift.Bands:

@@ -97,7 +97,6 @@ class Shape:
     scored_classes: range
     max_bins: int
     is_mirrored: bool = False  # Lower scores mean positive.
-    any_labels: bool = True  # The monitor has had some.
 
 
 @dataclass(frozen=True)
@@ -154,7 +153,6 @@ def make_plan(
             task.scored_classes,
             settings.max_bins,
             settings.lower_is_positive,
-            monitor.state.last_label is not None,
         ),
         start=0 if since is None else int(buckets.start(_minute(since // 60))),
         end=FOREVER if until is None else int(buckets.end(_minute(-(-until // 60)) - 1)),

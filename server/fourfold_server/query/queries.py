@@ -256,8 +256,8 @@ class Queries:
         if_too_many: str,
     ) -> dict[Place, SlicedTally]:
         """The plan's slices, each with its versions' scores and any clash among them."""
-        classes = [monitor.settings.classes[number] for number in plan.shape.scored_classes]
-        if not classes:
+        scored = plan.shape.scored_classes
+        if not (classes := monitor.settings.classes[scored.start : scored.stop]):
             return slices
         finer = replace(plan, by=(*plan.by, version_key(monitor.settings)))
         try:

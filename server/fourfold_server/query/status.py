@@ -16,6 +16,7 @@ def status(state: State) -> pb.MonitorStatus:
         dropped=state.dropped,
         duplicates=state.duplicates,
         conflicts=state.conflicts,
+        labels_changed=state.labels_changed,
         waiting=state.ids.waiting,
         unmatched_labels=state.ids.unmatched_labels,
         expired_labels=state.expired_labels,

@@ -15,7 +15,7 @@ from fourfold_server.tally.decisions import Decisions
 from fourfold_server.tally.groups import GroupSample, thinned
 from fourfold_server.tally.histogram import Histogram, Mirrored
 from fourfold_server.tally.table import EMPTY, Table
-from fourfold_server.tally.tally import Tally, Totals
+from fourfold_server.tally.tally import Tally
 
 SLICE = ("period", "combination")  # The key columns that say which slice an entry is in.
 
@@ -55,7 +55,7 @@ class _Slice:
             ),
             cheapest=Decisions.of(self.tables["cheapest"], shape.classes),
             groups=_NO_GROUPS,
-            lists=Totals.of(self.tables["lists"], shape.any_labels),
+            parts=self.tables,
             shadows=float(self.tables["shadows"].full("rows").sum()),
         )
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,7 @@ class Column:
     # What a row adds to the counts for it, by names in `store_format.SUMS`.
     sums: Callable[[Table], dict[str, Array]] | None = None
     optional: bool = False  # Left out of a table in which every row has the default.
+    classes: int | None = None  # For one that has a value for each class, how many there are.
 
 
 # Every task's rows have these, and ingest fills them in.
@@ -74,8 +76,16 @@ def amount_column(
 
 
 def record_type(columns: Iterable[Column]) -> np.dtype[np.void]:
-    """The stored columns, packed in their order and padded to whole 64-bit words."""
-    packed = np.dtype([(column.name, column.dtype) for column in columns if column.dtype])
+    """The stored columns, packed in their order and padded to whole 64-bit words.
+
+    Those that have a value for each class come last, under `classes` and class by class, so that
+    adding a class only makes the record longer.
+    """
+    stored = [column for column in columns if column.dtype]
+    fields: list[Any] = [(c.name, c.dtype) for c in stored if c.classes is None]
+    if of_class := [column for column in stored if column.classes is not None]:
+        fields.append(("classes", [(c.name, c.dtype) for c in of_class], (of_class[0].classes,)))
+    packed = np.dtype(fields)
     names = packed.names or ()
     formats, size = [packed[name] for name in names], -(-packed.itemsize // 8) * 8
     return np.dtype({"names": names, "formats": formats, "itemsize": size})

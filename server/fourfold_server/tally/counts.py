@@ -9,7 +9,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 import numpy as np
 
 from fourfold_server.store_format import CELL, NO_CLASS, SUMS, UNLABELLED, UNLABELLED_PASSED
-from fourfold_server.tally import groups, pairs
+from fourfold_server.tally import exact, groups, pairs
 from fourfold_server.tally.histogram import Histogram
 from fourfold_server.tally.table import EMPTY, Array, Table, concatenate
 
@@ -55,8 +55,9 @@ class Counts:
 
     def compacted(self, max_bins: int, thorough: bool = False) -> "Counts":
         """The same counts in less room. Cells with few entries are left alone unless thorough."""
-        bulky = ("scores", "groups", *pairs.PARTS)
+        bulky = ("scores", "groups", "exact", *pairs.PARTS)
         parts = {name: t.collapse() for name, t in self.parts.items() if name not in bulky}
+        parts["exact"] = exact.carried(self["exact"])
         # A bin is an entry for each of three outcomes, so binning fewer may save nothing.
         parts["scores"] = _shrunk(
             self["scores"],
@@ -97,6 +98,8 @@ class Counts:
         """The counts with each cell's weights multiplied by its factor."""
 
         def scale(table: Table) -> Table:
+            if "digit" in table:
+                return exact.scaled(table, factor(table))
             by, names = factor(table), {*table.measures, "weight", "weight_squared"} - {"rows"}
             return table.replace(**{name: (table[name].T * by ** SUMS[name]).T for name in names})
 

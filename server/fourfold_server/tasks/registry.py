@@ -12,8 +12,11 @@ from fourfold_server.rows.batch import Batch
 from fourfold_server.state import StoredMonitor
 from fourfold_server.tasks.binary.settings import are_yes_and_no, overlaid
 from fourfold_server.tasks.binary.task import Binary
+from fourfold_server.tasks.classifier.task import Classifier
 from fourfold_server.tasks.multiclass.task import Multiclass
+from fourfold_server.tasks.multilabel.task import Multilabel
 from fourfold_server.tasks.ranking.task import Ranking
+from fourfold_server.tasks.regression.task import Regression
 from fourfold_server.tasks.settings import copied, named_classes
 from fourfold_server.tasks.task import Task
 from fourfold_server.tasks.undecided import Undecided
@@ -24,6 +27,8 @@ TASKS: dict[pb.Kind.ValueType, type[Task]] = {
     pb.KIND_BINARY: Binary,
     pb.KIND_MULTICLASS: Multiclass,
     pb.KIND_RANKING: Ranking,
+    pb.KIND_MULTILABEL: Multilabel,
+    pb.KIND_REGRESSION: Regression,
 }
 
 
@@ -38,7 +43,8 @@ def kind_name(settings: pb.Monitor) -> str:
 
 def names_of_tasks(having: Callable[[type[Task]], bool]) -> str:
     """As in "for binary monitors"."""
-    return " and ".join(task.name for kind, task in TASKS.items() if kind and having(task))
+    names = [task.name for kind, task in TASKS.items() if kind and having(task)]
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def all_metrics() -> list[Metric]:
@@ -74,7 +80,7 @@ def _implied_kind(settings: pb.Monitor) -> pb.Kind.ValueType:
     classes, has = named_classes(settings), settings.HasField
     if has("ranking"):
         return pb.KIND_RANKING
-    if len(classes) > 2 or has("cost_matrix"):
+    if len(classes) > 2 or has("cost_matrix") or settings.top_k:
         return pb.KIND_MULTICLASS
     of_one_score = has("threshold") or settings.unobserved or settings.lower_is_positive
     if settings.positive or are_yes_and_no(classes) or has("costs") or of_one_score:
@@ -87,7 +93,7 @@ def first_settings(monitor: StoredMonitor, batch: Batch) -> pb.Monitor:
     settings = overlaid(monitor, batch.declaration or pb.Declaration())
     if batch.content in Ranking.contents:
         settings.kind = settings.kind or pb.KIND_RANKING
-    elif batch.content == "predictions" and "classes" in TASKS[settings.kind].own_settings:
+    elif batch.content == "predictions" and issubclass(TASKS[settings.kind], Classifier):
         settings.classes[:] = settings.classes[:] or list(batch.class_scores)
         if not (settings.classes or settings.positive or "scores" in batch.numbers):
             settings = with_first_classes(settings, batch)

@@ -1,16 +1,17 @@
 """What the rest of the server needs from a kind of monitor."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
+from google.protobuf.message import Message
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.classes import class_finder
 from fourfold_server.errors import Conflict, Invalid
 from fourfold_server.metrics.evaluation import Evaluation, MetricValue
-from fourfold_server.metrics.findings import FindingCheck
+from fourfold_server.metrics.findings import Finding, FindingCheck
 from fourfold_server.metrics.metric import Metric
 from fourfold_server.metrics.sample import Sample
 from fourfold_server.names import listed, quoted
@@ -23,6 +24,8 @@ from fourfold_server.store_format import MARKED_SHADOW, NOT_SERVED
 from fourfold_server.tally.counts import Counts
 from fourfold_server.tally.table import EMPTY, Array, Table, starts_of_runs
 from fourfold_server.tasks.settings import COMMON_SETTINGS, check_classes, complete_common
+
+UNIT_COSTS = frozenset({"over", "under"})
 
 
 class Predictions(NamedTuple):
@@ -129,11 +132,19 @@ class Task(ABC):
     name: ClassVar[str]  # As in "a binary monitor".
     row_name: ClassVar[str] = "predictions"
     prediction_name: ClassVar[str]  # As in "already counted, with another score".
+    # As in "each label is a class". Tasks that share it can read each other's waiting labels.
+    label_name: ClassVar[str]
+    # The column that its labels may come in beside `labels`, if any.
+    label_column: ClassVar[str | None] = None
     # Which of `Batch.rows` hold its predictions, and its labels.
     contents: ClassVar[tuple[str, str]]
     # The fields of `Monitor` and of `GetReportRequest` that not every task has.
     own_settings: ClassVar[frozenset[str]] = frozenset()
     own_options: ClassVar[frozenset[str]] = frozenset()
+    # The fields of `Costs` that it takes.
+    cost_names: ClassVar[frozenset[str]] = (
+        frozenset(pb.Costs.DESCRIPTOR.fields_by_name) - UNIT_COSTS
+    )
     # Its metrics, under the headings of the reference page.
     sections: ClassVar[Mapping[str, Sequence[Metric]]]
     # Names with spaces between: metrics worth a line after the leading ones, and dashboard panels.
@@ -163,6 +174,10 @@ class Task(ABC):
 
     def complete_own(self) -> None:  # noqa: B027
         """Fill in and check `own_settings`."""
+
+    def is_bound(self, state: State) -> bool:
+        """Whether the monitor holds anything that depends on its settings."""
+        return state.predictions > 0
 
     def pass_on(self, new: pb.Monitor) -> None:  # noqa: B027
         """Copy the settings that counts depend on into new ones that leave them out."""
@@ -219,6 +234,11 @@ class Task(ABC):
         """The counts of the predictions that some of its records' `pair_entries` stand for."""
         raise NotImplementedError
 
+    def paired_scores(self, entries: Table, of_class: int | None) -> tuple[Array, Array]:
+        """Of `pair_entries`: whether each is of the class, or is positive, and its score."""
+        positive = self.positive_class or of_class
+        return entries["actual"] == positive, entries["values"][:, of_class or 0]
+
     # Answers
 
     @property
@@ -241,6 +261,16 @@ class Task(ABC):
         name = quoted(self.settings.name)
         raise Conflict(f"{name} is a {self.name} monitor, so it has no {what}; ask for a report")
 
+    def class_monitors(self) -> list[pb.Monitor]:
+        """If each class is decided on its own: for each, the binary monitor that it amounts to."""
+        return []
+
+    def own_curves(
+        self, sample: Sample, points: int
+    ) -> Mapping[str, Callable[[], Sequence[Message]]]:
+        """Curves to give in place of those of scores, by their fields of `Curves`."""
+        return {}
+
     def class_order_in(self, other: "Task") -> list[int] | None:
         """For each class, its number in a reference. None if that cannot serve as one."""
         ours, theirs = self.class_names, other.class_names
@@ -250,6 +280,10 @@ class Task(ABC):
     @abstractmethod
     def lead_metrics(self, evaluation: Evaluation) -> list[str]:
         """The metrics to read first, the leading one first."""
+
+    def status_findings(self, status: pb.MonitorStatus) -> Iterable[Finding]:
+        """What the monitor's whole history says about how it is fed."""
+        return ()
 
     def put_details(self, out: pb.Slice, sample: Sample) -> None:  # noqa: B027
         """Add what a slice shows beside its metrics."""

@@ -10,7 +10,8 @@ from fourfold_server.classes import names_classes, plain, truth
 from fourfold_server.rows.batch import Batch
 from fourfold_server.state import StoredMonitor
 from fourfold_server.tasks.binary.task import Binary
-from fourfold_server.tasks.multiclass.settings import named_by_rows, named_by_settings, with_classes
+from fourfold_server.tasks.classifier.classes import with_classes
+from fourfold_server.tasks.multiclass.settings import named_by_rows, named_by_settings
 from fourfold_server.tasks.multiclass.task import Multiclass
 from fourfold_server.tasks.settings import copied
 

@@ -26,6 +26,7 @@ from fourfold_server.tasks.classifier.columns import (
     class_columns,
     not_finite,
 )
+from fourfold_server.tasks.classifier.counts import with_missing_amounts
 from fourfold_server.tasks.classifier.task import Classifier
 from fourfold_server.tasks.task import Task
 
@@ -141,11 +142,7 @@ class Binary(Classifier):
         )
 
     def count_decisions(self, entries: Table) -> Counts:
-        if "amount" in entries:
-            lacking = entries["rows"] * ((entries["amount"] == 0) & (entries["weight"] != 0))
-            return super().count_decisions(entries.replace(without_amount=lacking))
-        counts = super().count_decisions(entries)
-        return counts.map(lambda table: table.replace(without_amount=table["rows"]))
+        return Counts(decisions=with_missing_amounts(entries))
 
     def count_scores(self, rows: Table, base: Table) -> list[Counts]:
         if "score" not in rows:

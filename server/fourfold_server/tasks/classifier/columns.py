@@ -7,7 +7,7 @@ import numpy as np
 
 from fourfold_server.classes import unknown_class
 from fourfold_server.errors import Invalid
-from fourfold_server.names import listed, name_problem
+from fourfold_server.names import listed, name_problem, quoted
 from fourfold_server.rows.batch import Batch
 from fourfold_server.rows.batches import Batches
 from fourfold_server.rows.schema import (
@@ -22,6 +22,7 @@ from fourfold_server.rows.schema import (
 from fourfold_server.state import StoredMonitor
 from fourfold_server.store_format import GIVEN, NO_CLASS
 from fourfold_server.tally.table import Array, Table
+from fourfold_server.tasks.labels import kind_hint
 from fourfold_server.tasks.task import Task
 
 _UNKNOWN = np.iinfo(np.int16).min
@@ -49,8 +50,9 @@ DECISION_COLUMNS: tuple[Column, ...] = (
     REPLACE,
     Column("unscored", None),
 )
+WEIGHT_COLUMN = amount_column("weight", "weights", 1.0, _weight_sums)
 MEASURE_COLUMNS = (
-    amount_column("weight", "weights", 1.0, _weight_sums),
+    WEIGHT_COLUMN,
     amount_column("amount", "amounts", 0.0, _amount_sums),
 )
 
@@ -69,7 +71,7 @@ def read_classes(
     def problem(row: int) -> str:
         text, classes = batches.text_at(field, row), monitor.settings.classes
         otherwise = unknown_class(text, classes) if classes else _TOO_MANY_NAMES
-        return name_problem("the class", text) or otherwise
+        return name_problem("the class", text) or otherwise + kind_hint(text, classes)
 
     if (numbers := batches.converted(field, number, np.int16)) is not None:
         batches.reject(numbers == _UNKNOWN, problem)
@@ -89,6 +91,35 @@ def class_columns(task: Task, batch: Batch) -> dict[int, Array]:
     if len(columns) < len(batch.class_scores):
         raise Invalid(f"class_scores names a class twice: {listed(batch.class_scores)}")
     return columns
+
+
+def read_class_scores(task: Task, batches: Batches) -> tuple[Array, Array]:
+    """The numbers of the classes that batches score, and a column of scores for each.
+
+    Batches that are read together all score the same classes. Rejects scores that are not finite.
+    """
+    columns = [class_columns(task, batch) for batch in batches.batches]
+    scored = np.array(sorted(columns[0]), np.int16)
+    given = np.empty((batches.size, len(scored)), order="F")
+    for column, number in zip(given.T, scored.tolist(), strict=True):
+        np.concatenate([each[number] for each in columns], out=column)
+
+    def problem(row: int) -> str:
+        place = int(np.argmin(np.isfinite(given[row])))
+        name = quoted(task.settings.classes[scored[place]])
+        return f"the score of {name} is {not_finite(given[row, place])}"
+
+    batches.reject(~np.asarray(np.isfinite(given).all(axis=1)), problem)
+    return scored, given
+
+
+def of_every_class(scored: Array, given: Array, classes: int) -> Array:
+    """What `read_class_scores` gave as a column for each class, with NaN for those left out."""
+    if len(scored) == classes:
+        return given
+    scores = np.full((len(given), classes), np.nan, order="F")
+    scores[:, scored] = given
+    return scores
 
 
 def not_finite(value: float) -> str:

@@ -24,7 +24,8 @@ from fourfold_server.tally.counts import Counts, total
 from fourfold_server.tally.table import Array, Table, widened
 from fourfold_server.tasks.classifier import format_1
 from fourfold_server.tasks.classifier.columns import read_classes
-from fourfold_server.tasks.classifier.records import RowRecords, cells_and_sums, early_label
+from fourfold_server.tasks.classifier.records import RowRecords, early_label
+from fourfold_server.tasks.records import cells_and_sums, records_at_a_time
 from fourfold_server.tasks.task import IdRecords, Predictions, Task
 
 DEFAULT_BINS = 16_384
@@ -32,23 +33,27 @@ _SHARED_BINS, _FEWEST_BINS = 1 << 18, 256  # Past 16 classes, the default is a s
 _UNEVEN = 10  # With the commonest class this many times the rarest, the rarest's recall leads.
 _DENSE_CLASSES = 256  # The most for which the whole confusion matrix is given.
 _MISTAKES_SHOWN = 10
-_CHUNK_BYTES = 16 << 20  # Of id records in memory at once.
 
 
 def default_bins(histograms: int) -> int:
     return max(min(DEFAULT_BINS, _SHARED_BINS // max(histograms, 1)), _FEWEST_BINS)
 
 
+def complete_bins(settings: pb.Monitor, histograms: int) -> None:
+    """Fill in and check `max_bins`, for a monitor that has so many histograms."""
+    if histograms:
+        settings.max_bins = settings.max_bins or default_bins(histograms)
+        most = min(limits.BINS // histograms, _SHARED_BINS)
+        check_range("max_bins", settings.max_bins, 16, most)
+
+
 class Classifier(Task):
     contents = ("predictions", "labels")
-    prediction_name = "score or predicted class"
+    prediction_name, label_name = "score or predicted class", "class"
     own_settings = frozenset({"classes", "silence", "max_bins", "abstain"})
 
     def complete_own(self) -> None:
-        if histograms := len(self.scored_classes):
-            self.settings.max_bins = self.settings.max_bins or default_bins(histograms)
-            most = min(limits.BINS // histograms, _SHARED_BINS)
-            check_range("max_bins", self.settings.max_bins, 16, most)
+        complete_bins(self.settings, len(self.scored_classes))
         abstain = self.settings.abstain
         check_range("the number of names in `abstain`", len(abstain), 0, limits.ABSTENTIONS)
         for name in abstain:
@@ -112,7 +117,7 @@ class Classifier(Task):
 
     @property
     def ids_at_a_time(self) -> int:  # type: ignore[override]
-        return _CHUNK_BYTES // record_type(self.columns).itemsize
+        return records_at_a_time(self.columns)
 
     def records(self, monitor: StoredMonitor, stored: Records) -> IdRecords:
         return RowRecords.decoded(self, monitor, stored)

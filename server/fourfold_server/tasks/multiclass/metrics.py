@@ -1,21 +1,16 @@
 """A multi-class monitor's metrics. Scores are judged for each class against the rest."""
 
-from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
 from fourfold_server.metrics import catalogue, costs, scores
 from fourfold_server.metrics.catalogue import ABSTAIN_RATE, COVERAGE, FLAG_RATE_SHIFT, PSI
 from fourfold_server.metrics.confusion import WEIGHT
-from fourfold_server.metrics.estimate import Estimate, Number, Undefined, stacked
-from fourfold_server.metrics.metric import SIGNED_UNIT, Compute, Metric, cost_metric
+from fourfold_server.metrics.estimate import Estimate, Number, Undefined
+from fourfold_server.metrics.metric import Metric, cost_metric
 from fourfold_server.metrics.sample import Sample
-
-
-def _each_class(metric: Callable[[scores.Scores], Estimate]) -> Compute:
-    return lambda s: stacked([metric(one) for one in s.class_scores])
+from fourfold_server.tasks.multiclass.ranks import DEFAULT_TOP_K, top_k_accuracy
 
 
 def _class_weights(s: Sample, by_support: bool) -> list[Number]:
@@ -51,19 +46,11 @@ def _cheapest_cost(s: Sample) -> Estimate:
     return costs.total(cheapest, prices)
 
 
-_per_class = partial(Metric, per_class=True)
 _over_classes = partial(Metric, joins_classes=True)
 
 # fmt: off
 _SCORES = (
-    _per_class("roc_auc", "The ROC-AUC of the class against the rest.",
-               _each_class(scores.roc_auc)),
-    _per_class("gini", "The Gini coefficient of the class against the rest.",
-               _each_class(scores.gini), range=SIGNED_UNIT),
-    _per_class("average_precision", "The average precision of the class against the rest.",
-               _each_class(scores.average_precision), keeps_interval=True),
-    _per_class("ks", "The Kolmogorov-Smirnov statistic of the class against the rest.",
-               _each_class(scores.ks), bias=scores.KS_BIAS),
+    *catalogue.CLASS_SCORES,
     _over_classes("roc_auc_macro", "The plain mean of the classes' ROC-AUC.",
                   partial(_mean_auc, by_support=False)),
     _over_classes("roc_auc_weighted", "The mean of the classes' ROC-AUC, weighted by support.",
@@ -84,14 +71,22 @@ _COSTS = (
     cost_metric("cheapest_expected_cost", "The mean cost of a row under those cheapest decisions.",
                 lambda s: costs.expected(s.cheapest, s.costs)),
 )
-_CLASS_PSI = replace(PSI, description="Population stability index of the class's scores.",
-                     compute=catalogue.class_psi, per_class=True)
+_TOP_K = Metric("accuracy", "The share of labelled rows whose class has one of the K top scores.",
+                partial(top_k_accuracy, 1), at_cutoffs=lambda k: partial(top_k_accuracy, k),
+                only_at_cutoffs=True)
 # fmt: on
 
 SECTIONS = {
     "Decisions": catalogue.DECISIONS,
-    "Scores": _SCORES,
+    "Scores": (*_SCORES, _TOP_K),
     "Calibration": catalogue.CALIBRATION,
     "Costs": (*catalogue.COSTS, *_COSTS),
-    "Before labels arrive": (COVERAGE, PSI, _CLASS_PSI, FLAG_RATE_SHIFT, ABSTAIN_RATE),
+    "Before labels arrive": (COVERAGE, PSI, catalogue.CLASS_PSI, FLAG_RATE_SHIFT, ABSTAIN_RATE),
 }
+
+
+@lru_cache(maxsize=256)  # The same objects each time, since results are remembered by metric.
+def metrics_at(top_k: tuple[int, ...]) -> list[Metric]:
+    """A monitor's metrics, given its `top_k`."""
+    usual = [metric for section in SECTIONS.values() for metric in section if metric is not _TOP_K]
+    return [*usual, *map(_TOP_K.at_cutoff, top_k or DEFAULT_TOP_K)]

@@ -1,33 +1,12 @@
-"""How a multi-class monitor gains classes. Each keeps its number, so that history stays good."""
-
-from collections.abc import Iterable
+"""The classes that a multi-class monitor's rows and other settings name."""
 
 import numpy as np
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import limits
-from fourfold_server.classes import abstains, class_finder, plain
+from fourfold_server.classes import abstains, plain
 from fourfold_server.names import name_problem
 from fourfold_server.rows.batch import Batch, TextColumn
-from fourfold_server.tasks.classifier.task import default_bins
-from fourfold_server.tasks.settings import copied
-
-
-def with_classes(settings: pb.Monitor, names: Iterable[str]) -> pb.Monitor:
-    """The settings with those of these classes that they lack, or the same object if none."""
-    known = set(settings.classes)
-    if not (unknown := [name for name in names if name not in known]):
-        return settings
-    find = class_finder(settings.classes)
-    if not (new := [name for name in unknown if find(name) is None]):
-        return settings
-    grown = copied(settings)
-    grown.classes.extend(new)
-    # Fewer bins are always safe, since every histogram is fitted to them as it is read.
-    is_default = settings.max_bins == default_bins(len(settings.classes))
-    most = default_bins(len(grown.classes)) if is_default else limits.BINS // len(grown.classes)
-    grown.max_bins = min(settings.max_bins, most)
-    return grown
 
 
 def named_by_rows(settings: pb.Monitor, batch: Batch) -> list[str]:

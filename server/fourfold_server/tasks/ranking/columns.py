@@ -11,7 +11,7 @@ from fourfold_server.names import listed, quoted
 from fourfold_server.rows.batches import Batches
 from fourfold_server.rows.schema import RECEIVED, REPLACE, ROLE, SEGMENT, TIME, Column
 from fourfold_server.store_format import ITEM_BITS
-from fourfold_server.tally.table import EMPTY, Array, Table
+from fourfold_server.tally.table import EMPTY, Array, Table, concatenate
 from fourfold_server.tasks.task import Predictions
 
 LIST_COLUMNS = (
@@ -23,9 +23,17 @@ LIST_COLUMNS = (
     ROLE,
     Column("served", "<i4"),  # How many items.
     Column("judged", "<i4"),  # How many judgements.
+    Column("keeps_zeros", "u1"),  # 0 in a list of format 1, which kept no grade of zero.
     REPLACE,
     Column("start", None),  # Where they begin among those of its batches.
     Column("row", None),
+)
+
+
+# A judgement that an item is not relevant is kept as this grade, since 0 stands for a retraction.
+NOT_RELEVANT = float(np.finfo(float).tiny)
+_OTHER_ITEMS = (
+    0  # No item has this hash. One judgement of it stands for the zeros that a list brings.
 )
 
 
@@ -59,6 +67,11 @@ def read_lists(ranking: pb.Ranking, batches: Batches) -> Predictions:
         grades = Table(items.size, row=owner, item=names, grade=relevance, retract=False).take(
             relevance > 0
         )
+        has_zeros = np.flatnonzero(np.bincount(owner[(relevance <= 0) & items.has("relevance")]))
+        zeros = Table(
+            len(has_zeros), row=has_zeros, item=_OTHER_ITEMS, grade=NOT_RELEVANT, retract=False
+        )
+        grades = concatenate([grades, zeros])
 
     unserved = items.numbers("unserved", False)
     order = np.arange(items.size) if unserved is None else np.flatnonzero(~unserved)
@@ -126,5 +139,9 @@ def read_judgements(ranking: pb.Ranking, batches: Batches) -> Table:
     items = batches.hashed("items", ITEM_BITS)
     batches.reject(np.asarray(items == 0), lambda _: "the item's id is empty")
     return Table(
-        batches.size, item=items, grade=grade, retract=retract, effective=retract | (grade > 0)
+        batches.size,
+        item=items,
+        grade=np.maximum(grade, NOT_RELEVANT),
+        retract=retract,
+        effective=True,
     )

@@ -11,7 +11,7 @@ from fourfold_server.metrics.estimate import Estimate, Span, Undefined, matched_
 from fourfold_server.metrics.memo import remembered
 from fourfold_server.metrics.metric import Compute, Metric, count_metric
 from fourfold_server.metrics.sample import Sample
-from fourfold_server.tasks.ranking.statistics import ListSums
+from fourfold_server.tasks.ranking.statistics import JUDGED, MAYBE_JUDGED, ListSums, Totals
 
 _NO_LISTS = "there are no lists"
 _RESIDUE = 1e-12  # As a share of the weight: no more than rounding leaves after corrections.
@@ -19,17 +19,38 @@ _NO_VARIANCE = 1e-9
 
 
 def list_sums(sample: Sample) -> ListSums:
-    lists, cutoffs = sample.tally.lists, sample.options.cutoffs
-    if lists.rows and not lists.any_labels:
+    """The sums of the lists that count. Raises `Undefined` if none of them has a judgement."""
+    entries, cutoffs = sample.tally.parts["lists"], sample.options.cutoffs
+
+    def sums_of(actual: int | None) -> ListSums:
+        def compute() -> ListSums:
+            kept = entries if actual is None else entries.take(entries["actual"] == actual)
+            return ListSums.of(Totals.of(kept), cutoffs)
+
+        return remembered(sample.tally, (ListSums, actual), cutoffs, compute)
+
+    judged, earlier = sums_of(JUDGED), sums_of(MAYBE_JUDGED)
+    shows_grades = (
+        max(earlier.totals["ndcg"], earlier.totals["has_relevant"])
+        > _RESIDUE * earlier.lists.weight
+    )
+    if sample.tally.predictions and not (
+        judged.lists.rows or (earlier.lists.rows and shows_grades)
+    ):
         raise Undefined("no list has been judged; send judgements, or relevance with the lists")
-    return remembered(sample.tally, ListSums, cutoffs, lambda: ListSums.of(lists, cutoffs))
+    if sample.options.judged_only and earlier.lists.rows:
+        raise Undefined(
+            "release 0.1.0 did not record which lists were judged; select later lists, or take "
+            "back `ranking.judged_only`"
+        )
+    return judged if sample.options.judged_only else sums_of(None)
 
 
 def mean_of(statistic: str, among: str | None = None, none: str = _NO_LISTS) -> Compute:
     """A statistic's mean over the lists for which `among` is 1. `none` says why there are none."""
 
     def compute(sample: Sample) -> Estimate:
-        sums, lists = list_sums(sample), sample.tally.lists
+        lists = (sums := list_sums(sample)).lists
         weight = np.float64(sums.totals[among] if among else lists.weight)
         if weight <= _RESIDUE * lists.weight:
             return Estimate(np.float64("nan"), none if lists.rows else _NO_LISTS)
@@ -42,7 +63,7 @@ def mean_of(statistic: str, among: str | None = None, none: str = _NO_LISTS) -> 
                 return matched_wilson(value, variance / rows)
             return wilson(value, rows)  # Lists that all score alike still leave doubt.
 
-        return Estimate(value, _NO_LISTS, interval)
+        return Estimate(value, _NO_LISTS, interval, rows=lambda: lists.rows)
 
     return compute
 
@@ -58,7 +79,8 @@ def relevance_by_position(sums: ListSums) -> Estimate:
 
 
 def _without_relevant(s: Sample) -> Estimate:
-    return Estimate(np.float64(max(s.tally.lists.weight - list_sums(s).totals["has_relevant"], 0)))
+    sums = list_sums(s)
+    return Estimate(np.float64(max(sums.lists.weight - sums.totals["has_relevant"], 0)))
 
 
 def _at_each_depth(name: str, description: str) -> Metric:

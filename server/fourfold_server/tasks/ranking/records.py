@@ -14,7 +14,7 @@ from fourfold_server import limits
 from fourfold_server.rows.records import WORD, Records
 from fourfold_server.rows.schema import is_shadow, record_type
 from fourfold_server.state import StoredMonitor
-from fourfold_server.store_format import ITEM_BITS
+from fourfold_server.store_format import ITEM_BITS, NO_CLASS
 from fourfold_server.tally.counts import Counts
 from fourfold_server.tally.table import (
     Array,
@@ -26,9 +26,11 @@ from fourfold_server.tally.table import (
     starts_of_runs,
     take_ragged,
 )
-from fourfold_server.tasks.ranking.columns import LIST_COLUMNS
+from fourfold_server.tasks.ranking.columns import LIST_COLUMNS, NOT_RELEVANT
 from fourfold_server.tasks.ranking.statistics import (
     ADDED,
+    JUDGED,
+    MAYBE_JUDGED,
     JudgedLists,
     entry_for_each,
     list_entries,
@@ -95,7 +97,7 @@ class ListRecords(IdRecords):
         lists, served = predictions.rows, np.empty(0, np.int64)
         head = np.zeros(len(lists), _HEAD)
         if lists:
-            head["generation"] = 1 + len(ADDED)
+            head["generation"], head["keeps_zeros"] = 1 + len(ADDED), 1
             for name in ("time", "segment", "role", "served"):
                 head[name] = lists[name]
             served = predictions.details[0]["item"][spans(lists["start"], lists["served"])]
@@ -174,8 +176,8 @@ class ListRecords(IdRecords):
         return _keys(self._head["judged"], self._judgements["item"])
 
     def _grades(self) -> tuple[Array, Array]:
-        """The ascending keys of the items that have a grade, and their grades."""
-        graded = self._judgements["grade"] > 0
+        """The ascending keys of the items that have a grade above zero, and their grades."""
+        graded = self._judgements["grade"] > NOT_RELEVANT
         keys, grades = self._judgement_keys()[graded], self._judgements["grade"][graded]
         is_highest = starts_of_runs(keys)  # A later one is kept only if it is lower.
         return keys[is_highest], grades[is_highest]
@@ -222,7 +224,7 @@ class ListRecords(IdRecords):
         return concatenate([entry_for_each(cells, lists, cutoffs) for cells, lists in parts])
 
     def _judged_in_parts(self, chosen: Array) -> Iterator[tuple[Table, JudgedLists]]:
-        """The chosen lists, some at a time, with each one's cell and `generation`."""
+        """The chosen lists, some at a time, with each one's cell, `generation` and `actual`."""
         places = np.flatnonzero(chosen)
         for start in range(0, len(places), LISTS_AT_A_TIME):
             whole = len(places) == len(chosen) <= LISTS_AT_A_TIME
@@ -232,7 +234,11 @@ class ListRecords(IdRecords):
                 len(head), bucket=self._monitor.bucket(head["time"]), segment=head["segment"]
             )
             cells = cells.replace(shadow=is_shadow(head["role"]), generation=head["generation"])
-            yield cells, some.judged()
+            actual = np.where(some.labelled, JUDGED, NO_CLASS).astype(np.int8)
+            yield (
+                cells.replace(actual=np.where(head["keeps_zeros"], actual, np.int8(MAYBE_JUDGED))),
+                some.judged(),
+            )
 
     def judged(self) -> JudgedLists:
         """What the statistics are taken of. There may be at most `LISTS_AT_A_TIME` lists."""

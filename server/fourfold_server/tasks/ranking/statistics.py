@@ -7,19 +7,35 @@ square, then two counts for each position, and then three numbers for each of `A
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import limits
-from fourfold_server.store_format import CELL
-from fourfold_server.tally.table import Array, Floats, Table, widened
-from fourfold_server.tally.tally import Totals
+from fourfold_server.store_format import PARTS
+from fourfold_server.tally.table import Array, Floats, Table, concatenate, widened
 
 POSITIONS = 100  # How deep the relevance rate by position goes.
+# A list's `actual`, which is `NO_CLASS` if it has no judgement. Format 1 did not record that.
+MAYBE_JUDGED, JUDGED = range(2)
 _HEAD = 3  # The positions that make a list's head; the rest is its tail.
 _WHOLE_LIST = 2**31 - 1  # As a depth.
+
+
+class Totals(NamedTuple):
+    """Some lists, and the weighted sum of their vectors."""
+
+    rows: float
+    weight: float
+    weight_squared: float
+    vector: Floats
+
+    @classmethod
+    def of(cls, entries: Table) -> Self:
+        sums = (float(entries.full(name).sum()) for name in ("rows", "weight", "weight_squared"))
+        rows, weight, squared = sums
+        return cls(rows, weight, squared, entries["totals"].sum(axis=0) if entries else np.zeros(0))
 
 
 class JudgedLists:
@@ -112,8 +128,8 @@ class ListSums:
 
 
 def list_entries(cells: Table, lists: JudgedLists, cutoffs: Sequence[int]) -> Table:
-    """Sum lists into their cells. `cells` has each one's `bucket`, `segment` and `generation`."""
-    numbers, _ = cells.number(CELL)
+    """Sum lists into their cells. `cells` has each one's keys and its `generation`."""
+    numbers, _ = cells.number(PARTS["lists"])
     _, examples, cell = np.unique(numbers, return_index=True, return_inverse=True)
     statistics, added = _statistics(lists, cutoffs), []
     for place, of in enumerate(ADDED.values()):
@@ -153,6 +169,13 @@ def entry_for_each(cells: Table, lists: JudgedLists, cutoffs: Sequence[int]) -> 
 
 def sum_of_entries(entries: Table, cutoffs: Sequence[int]) -> Table:
     """The sums of the lists that `entry_for_each` gave these entries, with no positions."""
+    by_judgement = entries.split("actual")
+    return concatenate(
+        [_summed(part, cutoffs).replace(actual=key) for (key,), part in by_judgement]
+    )
+
+
+def _summed(entries: Table, cutoffs: Sequence[int]) -> Table:
     count = len(_AT_EACH_DEPTH) * (len(cutoffs) + 1) + len(_OF_WHOLE_LIST)
     values, weight = widened(entries["values"], count + len(ADDED), np.nan), entries.full("weight")
     has, values = ~np.isnan(values), np.nan_to_num(values)

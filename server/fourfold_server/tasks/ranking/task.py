@@ -40,13 +40,13 @@ _LEADING_DEPTH = 10  # About a page of results.
 
 class Ranking(Task):
     name = "ranking"
-    row_name, prediction_name = "lists", "order of items"
+    row_name, prediction_name, label_name = "lists", "order of items", "grade"
     contents = ("lists", "judgements")
     own_settings = frozenset({"ranking"})
     columns = LIST_COLUMNS
     ids_at_a_time = LISTS_AT_A_TIME
     sections = SECTIONS
-    usual_metrics = "ndcg map mrr head_precision tail_precision has_relevant"
+    usual_metrics = "ndcg map mrr head_precision tail_precision has_relevant coverage"
     panels = "cutoffs positions trend segments status all"
 
     def complete_own(self) -> None:

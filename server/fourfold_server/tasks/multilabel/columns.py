@@ -1,0 +1,75 @@
+"""A multi-label monitor's columns, and reading sets of classes by their names."""
+
+from functools import cache
+
+import numpy as np
+
+from fourfold_server.classes import truth, unknown_class
+from fourfold_server.names import name_problem, quoted
+from fourfold_server.rows.batches import Batches
+from fourfold_server.rows.schema import Column
+from fourfold_server.state import StoredMonitor
+from fourfold_server.store_format import NO_CLASS
+from fourfold_server.tally.table import Array, Table
+from fourfold_server.tasks.classifier.columns import DECISION_COLUMNS, MEASURE_COLUMNS, read_classes
+from fourfold_server.tasks.task import Task
+
+_UNKNOWN = -1
+_NOT_NAMES = "; a list names a row's classes, so give zeros and ones as a mapping by class"
+
+
+@cache
+def columns_for(classes: int) -> tuple[Column, ...]:
+    """`actual` and `decided` are 0 in a row that has a label and a prediction."""
+    return (
+        *DECISION_COLUMNS,
+        *MEASURE_COLUMNS,
+        Column("score", "<f8", np.nan, classes=classes),
+        Column("flagged", "?", classes=classes),
+        Column("truth", "?", classes=classes),
+    )
+
+
+def read_sets(task: Task, monitor: StoredMonitor, batches: Batches) -> Table:
+    """The rows' `actual` and `truth`. A single name is a set of one. Rejects unknown classes."""
+    sets = np.zeros((batches.size, len(task.class_names)), bool, order="F")
+    labelled = np.zeros(batches.size, bool)
+    if (single := read_classes(monitor, batches, "labels", task.class_finder())) is not None:
+        labelled = single >= 0
+        sets[labelled, single[labelled]] = True
+    if (counts := batches.numbers("label_counts", -1)) is not None:
+        labelled |= counts >= 0
+        _fill(sets, np.arange(batches.size).repeat(np.maximum(counts, 0)), task, batches)
+    monitor.state.classes_used |= bool(labelled.any())
+    return Table(batches.size, actual=np.where(labelled, 0, np.int16(NO_CLASS)), truth=sets)
+
+
+def _fill(sets: Array, owner: Array, task: Task, batches: Batches) -> None:
+    """Mark the classes of `label_classes`, each in the row that is its `owner`."""
+    items, find = Batches(batches.receipts, per_item=True), task.class_finder()
+    numbers = items.converted(
+        "label_classes", lambda name: _UNKNOWN if (n := find(name)) is None else n, np.int16
+    )
+    if numbers is None:
+        return
+
+    def reject(bad: Array, is_repeated: bool) -> None:
+        places = np.flatnonzero(bad)
+
+        def problem(row: int) -> str:
+            name = items.text_at("label_classes", places[np.searchsorted(owner[places], row)])
+            hint = _NOT_NAMES if truth(name) is not None else ""
+            if is_repeated:
+                return f"the label has the class {quoted(name)} twice{hint}"
+            return name_problem("the class", name) or unknown_class(name, task.class_names) + hint
+
+        batches.reject(np.bincount(owner[places], minlength=batches.size) > 0, problem)
+
+    if not (known := numbers != _UNKNOWN).all():
+        reject(~known, is_repeated=False)
+    sets[owner[known], numbers[known]] = True
+    # Where 0 and 1 are classes, only a repeat shows that a list is one of indicators.
+    for number, name in enumerate(task.class_names):
+        if truth(name) is not None:
+            repeats = np.bincount(owner[numbers == number], minlength=batches.size) > 1
+            reject((numbers == number) & repeats[owner], is_repeated=True)

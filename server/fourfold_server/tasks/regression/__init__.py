@@ -1,0 +1,1 @@
+"""A predicted number, and a true one."""
