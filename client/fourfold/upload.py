@@ -102,7 +102,11 @@ class BulkMethods(ABC, Generic[Outcome]):
 
         An id's latest label counts, by `times` or else by the time of receipt.
         """
-        return self._send(column_sets.labels(ids=ids, labels=labels, times=times))
+        return self._send(
+            column_sets.labels(
+                ids=ids, labels=labels, times=times, classes=self._declaration.classes
+            )
+        )
 
     def retract_labels(self, ids: Any, *, times: Any = None) -> Outcome:
         """Takes labels back, as of `times` or else of the time of receipt."""
