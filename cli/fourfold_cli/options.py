@@ -135,8 +135,11 @@ connection = group(
 )
 
 
-def rows(prefix: str = "") -> Decorator:
-    """Options that choose rows. The command gets `rows` or `PREFIX_rows`, for `select`."""
+def rows(prefix: str = "", of_answer: bool = True) -> Decorator:
+    """Options that choose rows. The command gets `rows` or `PREFIX_rows`, for `select`.
+
+    Those `of_answer` can also say how rows are weighed, and whether they must be mature.
+    """
     flag = f"--{prefix}-" if prefix else "--"
 
     def of_range(name: str, purpose: str, **attributes: Any) -> click.Option:
@@ -155,7 +158,7 @@ def rows(prefix: str = "") -> Decorator:
         ),
         of_range("version", "Only this version, served or not.", metavar="VERSION"),
     ]
-    if not prefix:
+    if of_answer and not prefix:
         options += [
             option("--mature", is_flag=True, help="End the range the monitor's label delay ago."),
             option("--early", is_flag=True, help="Use the labels so far of rows not yet mature."),

@@ -168,11 +168,13 @@ spec:
       rules:
         # `increase()` would miss rows that a pod's first scrape already counts. So the alerts compare
         # a count with the last one that any pod gave up to 15 minutes ago, or else with 0. They read
-        # the pods' own series for that only until these two have a history.
+        # the pods' own series for that only until these three have a history.
         - record: fourfold:rows_dropped:max
           expr: max without (instance, pod) (fourfold_rows_dropped_total)
         - record: fourfold:rows_rejected:max
           expr: max without (instance, pod) (fourfold_rows_rejected_total)
+        - record: fourfold:rows_overflowed:max
+          expr: max without (instance, pod) (fourfold_rows_overflowed_total)
 
         # `!=`, because a monitor that is deleted and made again counts from 0.
         - alert: FourfoldRowsDropped
@@ -196,6 +198,24 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: "Rows of {{ $labels.monitor }} are being rejected; `fourfold monitor show` says why."
+
+        - alert: FourfoldSegmentsOverflowing
+          expr: |
+            (fourfold:rows_overflowed:max > 0) != (
+              last_over_time(fourfold:rows_overflowed:max[7d] offset 15m)
+              or max without (instance, pod) (fourfold_rows_overflowed_total offset 15m)
+              or 0 * fourfold:rows_overflowed:max
+            )
+          labels: {severity: warning}
+          annotations:
+            summary: "Rows of {{ $labels.monitor }} are losing their segments to `max_segments`."
+
+        - alert: FourfoldSettingsNotApplied
+          expr: max without (instance, pod) (fourfold_monitor_unapplied) == 1
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: "The file's settings for {{ $labels.monitor }} were not applied; the log says why."
 
         - alert: FourfoldMonitorFailing
           expr: max without (instance, pod) (fourfold_monitor_failing) == 1

@@ -185,6 +185,32 @@ tests:
       - {eval_time: 50m, alertname: FourfoldRowsRejected}
       - {<<: *rejected, eval_time: 4h}
 
+  - name: rows overflow, and then no longer do
+    interval: 5m
+    input_series:
+      - {series: 'fourfold_rows_overflowed_total{monitor="m",pod="a"}', values: 0x5 3x12}
+      - {series: 'fourfold_rows_overflowed_total{monitor="roomy",pod="a"}', values: 0x18}
+    alert_rule_test:
+      - {eval_time: 25m, alertname: FourfoldSegmentsOverflowing}
+      - eval_time: 35m
+        alertname: FourfoldSegmentsOverflowing
+        exp_alerts:
+          - exp_labels: {severity: warning, monitor: m}
+            exp_annotations: {summary: Rows of m are losing their segments to `max_segments`.}
+      - {eval_time: 60m, alertname: FourfoldSegmentsOverflowing}
+
+  - name: an entry of the file of monitors cannot be applied
+    interval: 1m
+    input_series:
+      - {series: 'fourfold_monitor_unapplied{monitor="m",pod="a"}', values: 1x10 stale}
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: FourfoldSettingsNotApplied
+        exp_alerts:
+          - exp_labels: {severity: warning, monitor: m}
+            exp_annotations: {summary: "The file's settings for m were not applied; the log says why."}
+      - {eval_time: 12m, alertname: FourfoldSettingsNotApplied}
+
   - name: a monitor cannot be counted
     interval: 1m
     input_series:

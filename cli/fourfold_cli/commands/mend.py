@@ -15,7 +15,7 @@ from fourfold_cli.views.mending import describe_removal, render_lookup
 
 @click.command()
 @options.monitor
-@options.rows()
+@options.rows(of_answer=False)
 @click.option(
     "--ids",
     "file",

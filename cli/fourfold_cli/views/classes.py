@@ -40,16 +40,17 @@ def _per_class(total: pb.Slice, width: int, show_all: bool) -> RenderableType:
         for name in RATES
         if any(name in one.metrics and one.metrics[name].HasField("value") for one in shown)
     ]
+    counts = ["support", "scored"] if "scored" in total.classes[0].metrics else ["support"]
     rows = [
         [
             one.name,
-            count(one.metrics["support"].value),
+            *(count(one.metrics[name].value) for name in counts),
             *(figure(one.metrics.get(name)) for name in rates),
         ]
         for one in shown
     ]
     return Group(
-        fitted(["class", "support", *rates], rows, width),
+        fitted(["class", *counts, *rates], rows, width),
         *left_out(shown, len(total.classes), "weakest by F1"),
     )
 

@@ -78,7 +78,7 @@ class _Curves:
 
     @property
     def _all_rows(self) -> Histogram:
-        return self._sample.all_rows.histograms[self._number]
+        return self._sample.all_rows.histogram_of(self._number)
 
     def _labelled(self, despite_gap: bool = False) -> Histogram:
         sample = self._sample
@@ -86,7 +86,7 @@ class _Curves:
             raise Undefined(sample.due)
         if sample.blind and not (despite_gap and sample.outcomes.gap):
             raise Undefined(sample.blind.reason)
-        return sample.histograms[self._number]
+        return sample.histogram_of(self._number)
 
     @cached_property
     def _sweep(self) -> Points:

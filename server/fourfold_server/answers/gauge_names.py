@@ -15,6 +15,7 @@ STATUS = {
     ),
     "rows_conflicting_total": ("conflicts", "Rejected for differing from the prediction held."),
     "rows_overflowed_total": ("overflowed", "Predictions or lists in the overflow segment."),
+    "rows_removed_total": ("removed", "Predictions or lists that were removed, or have expired."),
     "expired_labels_total": ("expired_labels", "Ids that expired with a label and no prediction."),
     "waiting_ids": ("waiting", "Ids that have a prediction and no label."),
     "unmatched_labels": ("unmatched_labels", "Ids that have a label and no prediction."),
@@ -48,6 +49,7 @@ OF_REPLICA = {
     "store_synchronous": "1 if a commit waits for a synchronous standby of PostgreSQL.",
     "clock_jump_seconds": "How far this replica's clock is ahead of the time that it trusts.",
     "monitor_failing": "1 if this replica lately could not count a batch for the monitor.",
+    "monitor_unapplied": "1 if this replica could not apply the monitor's entry in its file.",
 }
 OF_SLICE = {
     "verdict": "1 for the verdict of all gates together, and 0 for the other two.",

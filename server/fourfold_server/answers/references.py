@@ -16,6 +16,7 @@ from fourfold_server.query.plan import selected_version
 from fourfold_server.query.queries import Queries
 from fourfold_server.query.result import Result, SlicedTally
 from fourfold_server.store_format import ABSTAINED, NO_CLASS
+from fourfold_server.tally.histogram import Histogram
 from fourfold_server.tally.tally import Tally
 from fourfold_server.tasks.registry import task_of
 from fourfold_server.tasks.settings import version_key
@@ -97,13 +98,16 @@ class References:
         for task in (ours, theirs):
             if not task.is_settled:
                 raise Conflict(f"{quoted(task.settings.name)} has no rows yet")
-        if (places := theirs.class_order_in(ours) or []) != sorted(places):
+        places, classes = theirs.class_order_in(ours) or [], len(ours.class_names)
+        options = declared_options(theirs)
+        if places != [*range(classes)]:
+            options = replace(options, classes=ours.class_names, costs=None)
             mature = rows.mature_rows and replace(
-                rows.mature_rows, tally=_reordered(rows.mature_rows.tally, places)
+                rows.mature_rows, tally=_reordered(rows.mature_rows.tally, places, classes)
             )
-            rows = replace(rows, tally=_reordered(rows.tally, places), mature_rows=mature)
+            rows = replace(rows, tally=_reordered(rows.tally, places, classes), mature_rows=mature)
         threshold = threshold_of(self._request, self._monitor)
-        return sample_of(result, rows, replace(declared_options(theirs), threshold=threshold))
+        return sample_of(result, rows, replace(options, threshold=threshold))
 
 
 def _filter(monitor: pb.Monitor, selection: pb.Selection) -> dict[str, str]:
@@ -112,14 +116,17 @@ def _filter(monitor: pb.Monitor, selection: pb.Selection) -> dict[str, str]:
     return dict(selection.where) | ({} if version is None else {version_key(monitor): version})
 
 
-def _reordered(tally: Tally, places: list[int]) -> Tally:
-    """The tally with class `i` renumbered `places[i]`."""
+def _reordered(tally: Tally, places: list[int], classes: int) -> Tally:
+    """The tally with class `i` renumbered `places[i]`, among so many classes."""
     number, decisions = np.array([*places, ABSTAINED, NO_CLASS]), tally.decisions
-    histograms = sorted(zip(places, tally.histograms, strict=False), key=lambda pair: pair[0])
+    histograms = dict(zip(places, tally.histograms, strict=True))
     return replace(
         tally,
         decisions=replace(
-            decisions, actual=number[decisions.actual], decided=number[decisions.decided]
+            decisions,
+            classes=classes,
+            actual=number[decisions.actual],
+            decided=number[decisions.decided],
         ),
-        histograms=tuple(histogram for _, histogram in histograms),
+        histograms=tuple(histograms.get(number, Histogram.empty()) for number in range(classes)),
     )

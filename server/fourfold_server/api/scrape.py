@@ -48,6 +48,10 @@ class Scrapes:
                 Series("monitor_failing", {"monitor": name}, 1)
                 for name in filter(caller.access.covers, service.intake.writer.failing_monitors())
             ),
+            *(
+                Series("monitor_unapplied", {"monitor": name}, 1)
+                for name in filter(caller.access.covers, service.unapplied)
+            ),
         ]
         if store.synchronous is not None:
             series.append(Series("store_synchronous", {}, store.synchronous))

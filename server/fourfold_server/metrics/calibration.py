@@ -55,7 +55,9 @@ class Probabilities:
 _Loss = Callable[[Floats, Floats], Number]
 
 
-def _mean_loss(classes: Sequence[Probabilities], loss: _Loss, of_negatives: bool) -> Estimate:
+def _mean_loss(
+    classes: Sequence[Probabilities], loss: _Loss, of_negatives: bool, is_even: bool = True
+) -> Estimate:
     """The mean loss of a labelled row, with bounds from the best and worst ends of each bin."""
     positive_total: Number = classes[0].total
     negative_total: Number = classes[0].total
@@ -63,6 +65,7 @@ def _mean_loss(classes: Sequence[Probabilities], loss: _Loss, of_negatives: bool
         # Both equal any one class's total, but unlike it they stay in step in a resample.
         positive_total = sum(p.positive_weight for p in classes)
         negative_total = sum(p.negative_weight for p in classes) / (len(classes) - 1)
+        negative_total = negative_total if is_even else positive_total
 
     def mean(scores: Callable[[Probabilities], tuple[Floats, Floats]]) -> Number:
         """If positives had the first of the scores, and negatives the second."""
@@ -92,13 +95,16 @@ def log_loss(classes: Sequence[Probabilities]) -> Estimate:
     return _mean_loss(classes, surprise, of_negatives=len(classes) == 1)
 
 
-def brier(classes: Sequence[Probabilities]) -> Estimate:
-    """The mean squared error of the probabilities, summed over classes (Brier, 1950)."""
+def brier(classes: Sequence[Probabilities], is_even: bool = True) -> Estimate:
+    """The mean squared error of the probabilities, summed over classes (Brier, 1950).
+
+    Unless `is_even`, some rows leave out classes, and so give them a probability of 0.
+    """
 
     def squared_error(weights: Floats, chances: Floats) -> Number:
         return dot(weights, (1 - chances) ** 2)
 
-    return _mean_loss(classes, squared_error, of_negatives=True)
+    return _mean_loss(classes, squared_error, of_negatives=True, is_even=is_even)
 
 
 def ece(classes: Sequence[Probabilities]) -> Estimate:
@@ -107,6 +113,7 @@ def ece(classes: Sequence[Probabilities]) -> Estimate:
     In each tenth of [0, 1], the share of positives is set against the mean score. The gaps are
     averaged by weight.
     """
+    classes = [p for p in classes if np.any(p.total)] or [max(classes, key=lambda p: len(p.low))]
 
     def error(p: Probabilities) -> Number:
         excess = p.positives - (p.positives + p.negatives) * p.middle

@@ -19,6 +19,7 @@ from fourfold_server.metrics.metric import (
     count_metric,
 )
 from fourfold_server.metrics.sample import Sample
+from fourfold_server.store_format import NEGATIVE, POSITIVE
 
 LOWER, NEITHER = Direction.LOWER, Direction.NEITHER
 DECIDED, EACH_CLASS = Among.DECIDED, Among.EACH_CLASS
@@ -69,14 +70,37 @@ def _abstain_rate(s: Sample) -> Estimate:
     return confusion.abstain_rate(s.confusion)
 
 
+def is_evenly_scored(s: Sample) -> bool:
+    """Whether every row that has scores has one for each class."""
+    return len(set(s.tally.scored_rows.sum(axis=1).tolist())) <= 1
+
+
+def _of_whole_rows(s: Sample) -> list[calibration.Probabilities]:
+    """The probabilities, if each row has one for its true class. A class left out has none."""
+    classes = s.probabilities
+    if not is_evenly_scored(s):
+        rows = s.tally.scored_rows
+        labelled, own = rows[:, NEGATIVE] + rows[:, POSITIVE], rows[:, POSITIVE].sum()
+        have_same_rows = set(labelled.tolist()) <= {0, own}
+        if not (have_same_rows or own == s.tally.labelled):
+            raise Undefined(
+                "some rows have no score for their true class; select a range or a version in "
+                "which the model scores every class that occurs"
+            )
+    return classes
+
+
 def class_psi(s: Sample) -> Estimate:
     """The population stability index of each class's scores."""
-    return estimate.stacked([drift.psi(bands) for bands in s.decile_bands])
+    each = [drift.psi(bands) if bands else None for bands in s.decile_bands]
+    lacking = Estimate(next(filter(None, each)).value * np.nan)
+    stacked = estimate.stacked([one or lacking for one in each])
+    return stacked if all(each) else stacked._replace(undefined=drift.TOO_FEW_FOR_PSI)
 
 
 def _largest_psi(s: Sample) -> Estimate:
     each = class_psi(s)
-    return each._replace(value=each.value.max(axis=-1))
+    return each._replace(value=np.fmax.reduce(each.value, axis=-1))
 
 
 def _flag_rate_shift(s: Sample) -> Estimate:
@@ -144,9 +168,9 @@ DECISIONS = (
 
 CALIBRATION = (
     Metric("log_loss", "The mean negative natural log of the probability given to the true class.",
-           lambda s: calibration.log_loss(s.probabilities), direction=LOWER, range=NOT_NEGATIVE),
+           lambda s: calibration.log_loss(_of_whole_rows(s)), direction=LOWER, range=NOT_NEGATIVE),
     Metric("brier", "The mean squared error of the probability; multi-class, summed over classes.",
-           lambda s: calibration.brier(s.probabilities),
+           lambda s: calibration.brier(_of_whole_rows(s), is_evenly_scored(s)),
            direction=LOWER, range=NOT_NEGATIVE, joins_classes=True),
     Metric("ece", "Expected calibration error in ten even bands; multi-class, the classes' mean.",
            lambda s: calibration.ece(s.probabilities), direction=LOWER, joins_classes=True),

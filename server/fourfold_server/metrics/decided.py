@@ -84,7 +84,7 @@ def in_use(
     unscored = tally.predictions - histogram.sums.rows.sum()
     if scored_class is not None:
         if unscored:
-            raise Undefined("some rows have a predicted class and no scores")
+            raise Undefined("some rows have a predicted class, and no score for this class")
         return decisions, None
     if unscored and unscored == decisions.sums.rows[given].sum():
         decisions, unscored = decisions.take(~given), 0

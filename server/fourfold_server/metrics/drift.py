@@ -13,6 +13,7 @@ from fourfold_server.tally.histogram import Histogram
 from fourfold_server.tally.table import Floats, Sums
 
 PSI_MIN_ROWS = 100  # With fewer, chance alone passes the usual warning level of 0.1.
+TOO_FEW_FOR_PSI = f"it needs {PSI_MIN_ROWS} rows with scores, here and in the reference"
 MIN_REFERENCE_LABELS = 10  # Of each class.
 
 _EMPTY_SHARE = 1e-4  # Stands in for the share of an empty band, whose logarithm is infinite.
@@ -49,10 +50,10 @@ def _banded(histogram: Histogram, cuts: Floats) -> Sums:
     return Sums(sums)
 
 
-def decile_bands(current: Histogram, reference: Histogram) -> Bands:
-    """Both sets of rows in the bands that hold a tenth of the reference each."""
+def decile_bands(current: Histogram, reference: Histogram) -> Bands | None:
+    """Both sets of rows in the bands that hold a tenth of the reference each, if enough."""
     if min(current.sums.rows.sum(), reference.sums.rows.sum()) < PSI_MIN_ROWS:
-        raise Undefined(f"it needs {PSI_MIN_ROWS} rows with scores, here and in the reference")
+        return None
     weight = reference.sums.weight.sum(axis=0)
     running = np.cumsum(weight)
     bins = np.minimum(np.searchsorted(running, running[-1] * TENTHS, "right"), len(weight) - 1)

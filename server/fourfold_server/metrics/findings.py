@@ -230,6 +230,19 @@ def low_coverage(figures: Figures) -> str | None:
     )
 
 
+def partly_scored(figures: Figures) -> str | None:
+    tally, names = figures.sample.tally, figures.sample.options.classes
+    rows = tally.scored_rows[:, [NEGATIVE, POSITIVE]].sum(axis=1)
+    if not len(short := np.flatnonzero(rows < rows.max(initial=0))):
+        return None
+    named = [f"{rows[number]:,.0f} for {names[number]!r}" for number in short[:_NAMED]]
+    more = f" (and {len(short) - _NAMED:,} more classes)" if len(short) > _NAMED else ""
+    return (
+        "A class's score metrics rest only on the rows that have a score for it. Of "
+        f"{tally.labelled:,.0f} labelled rows, that is {', '.join(named)}{more}."
+    )
+
+
 def few_positives(figures: Figures) -> str | None:
     sample = figures.sample
     rows, names = sample.truth.support[ROWS], sample.options.classes

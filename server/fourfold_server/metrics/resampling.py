@@ -104,7 +104,8 @@ def merge_starts(histogram: Histogram) -> Array:
 
 def merged(histogram: Histogram) -> Histogram:
     """A small histogram that varies as this one does. Each bin lies at its rows' mean score."""
-    starts = merge_starts(histogram)
+    if not len(starts := merge_starts(histogram)):
+        return histogram
     scores, weight = middles(histogram), histogram.sums.weight[:2].sum(axis=0)
     means = np.add.reduceat(scores * weight, starts) / np.add.reduceat(weight, starts)
     ends = np.append(starts[1:], len(scores)) - 1

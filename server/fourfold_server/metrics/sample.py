@@ -140,10 +140,16 @@ class Sample:
 
     @cached_property
     def histograms(self) -> tuple[Histogram, ...]:
-        if self.tally.histograms and len(self.tally.histograms[0].edges):
+        if any(len(histogram.edges) for histogram in self.tally.histograms):
             self._require_one_scale()
             return self.completed.histograms
         raise (NotApplicable if self.tally.predictions else Undefined)(decided.NO_SCORES)
+
+    def histogram_of(self, number: int) -> Histogram:
+        """That of one class, which the rows may have no scores for."""
+        if not len((histogram := self.histograms[number]).edges):
+            raise Undefined("no row has a score for the class")
+        return histogram
 
     @cached_property
     def class_scores(self) -> list[Scores]:
@@ -213,9 +219,12 @@ class Sample:
         return self._reference
 
     @cached_property
-    def decile_bands(self) -> list[drift.Bands]:
+    def decile_bands(self) -> list[drift.Bands | None]:
+        """For each class, or None if it has too few scores here or in the reference."""
         pairs = zip(_histograms_of(self.reference.all_rows), self.histograms, strict=True)
-        return [drift.decile_bands(ours, theirs) for theirs, ours in pairs]
+        if not any(bands := [drift.decile_bands(ours, theirs) for theirs, ours in pairs]):
+            raise Undefined(drift.TOO_FEW_FOR_PSI)
+        return bands
 
     @cached_property
     def calibration_bands(self) -> drift.Bands:
@@ -276,7 +285,7 @@ class Merged(Sample):
         return tuple(map(resampling.merged, self.whole.histograms))
 
     @cached_property
-    def decile_bands(self) -> list[drift.Bands]:
+    def decile_bands(self) -> list[drift.Bands | None]:
         return self.whole.decile_bands
 
     @cached_property
@@ -304,8 +313,8 @@ class Resampled(Merged):
         return Resampled(Merged(self.whole.reference.all_rows), self._draw)
 
     @cached_property
-    def decile_bands(self) -> list[drift.Bands]:
-        return [bands.resampled(self._draw) for bands in self.whole.decile_bands]
+    def decile_bands(self) -> list[drift.Bands | None]:
+        return [bands and bands.resampled(self._draw) for bands in self.whole.decile_bands]
 
     @cached_property
     def calibration_bands(self) -> drift.Bands:

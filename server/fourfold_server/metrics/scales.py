@@ -56,7 +56,9 @@ def clash(pooled: Tally, versions: Mapping[str, Tally], classes: Sequence[str]) 
         return ""
 
     def judge() -> str:
-        by_size = dict(sorted(versions.items(), key=lambda pair: -_count(pair[1].histograms[0])))
+        by_size = dict(
+            sorted(versions.items(), key=lambda pair: -_count(pair[1].fullest_histogram))
+        )
         with np.errstate(all="ignore"):
             sign = _lost_auc(pooled, by_size, classes) or _other_ranges(pooled, by_size)
         return sign and f"the versions score on different scales: {sign}; {_WAY_OUT}"
@@ -78,8 +80,8 @@ def ranges_differ(one: Histogram, other: Histogram) -> bool:
 
 def _other_ranges(pooled: Tally, versions: Mapping[str, Tally]) -> str:
     """The sign that needs no labels."""
-    least = _LEAST_SHARE * _count(pooled.histograms[0])
-    scores = {name: tally.histograms[0].as_sent for name, tally in versions.items()}
+    least = _LEAST_SHARE * _count(pooled.fullest_histogram)
+    scores = {name: tally.fullest_histogram.as_sent for name, tally in versions.items()}
     scores = {name: each for name, each in scores.items() if _count(each) >= least}
     narrow = next((name for name, each in scores.items() if each.holds_probabilities), None)
     for name, each in scores.items():

@@ -183,7 +183,10 @@ class Queries:
         def sliced(plan: Plan, rows: str, whole: SlicedTally | None) -> dict[Place, SlicedTally]:
             slicer = Slicer(monitor, plan, now)
             tallies = self._tallies(read.transaction, monitor, plan, entries[rows, "total"])
-            slices = {place: slicer.slice(place, tally) for place, tally in tallies.items()}
+            # A slice's rows may all have been taken back.
+            slices = {
+                at: slicer.slice(at, each) for at, each in tallies.items() if each.predictions
+            }
             if whole is None:
                 slices = slices or {WHOLE: slicer.slice(WHOLE)}
             elif version_key(monitor.settings) in by or not (

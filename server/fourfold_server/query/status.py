@@ -21,6 +21,8 @@ def status(state: State) -> pb.MonitorStatus:
         expired_labels=state.expired_labels,
         segment_combinations=state.segment_combinations,
         overflowed=state.overflowed,
+        removed=state.removed,
+        sweeping=state.sweeping,
         recent_errors=state.recent_errors,
     )
     if state.label_lags:

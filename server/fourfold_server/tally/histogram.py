@@ -97,7 +97,11 @@ class Histogram:
         return Histogram(edges, Sums(sums), coarseness).fitted(max_bins)
 
     def settled(self) -> "Histogram":
-        return Histogram(self.edges, self.sums.settled(), self.coarseness)
+        """Without what is left behind when rows are taken back: residues, and empty bins."""
+        sums = self.sums.settled()
+        if (occupied := sums.rows.any(axis=0)).all():
+            return Histogram(self.edges, sums, self.coarseness)
+        return Histogram(self.edges[occupied], sums.map(lambda a: a[:, occupied]), self.coarseness)
 
     def fitted(self, max_bins: int) -> "Histogram":
         """The same rows in at most `max_bins` bins."""

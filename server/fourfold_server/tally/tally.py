@@ -51,6 +51,15 @@ class Tally:
         return self.lists.rows + float(self.decisions.sums.rows.sum())
 
     @cached_property
+    def scored_rows(self) -> Floats:
+        """Indexed [histogram, outcome]. Classes differ where a model has left some unscored."""
+        return np.array([each.sums.rows.sum(axis=-1) for each in self.histograms]).reshape(-1, 3)
+
+    @property
+    def fullest_histogram(self) -> Histogram:
+        return self.histograms[int(self.scored_rows.sum(axis=1).argmax())]
+
+    @cached_property
     def labelled(self) -> float:
         return self.lists.rows * self.lists.any_labels + float(
             self.decisions.sums.rows[self.decisions.labelled].sum()

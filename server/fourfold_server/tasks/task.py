@@ -242,9 +242,12 @@ class Task(ABC):
         raise Conflict(f"{name} is a {self.name} monitor, so it has no {what}; ask for a report")
 
     def class_order_in(self, other: "Task") -> list[int] | None:
-        """For each class, its number in a reference. None if that cannot serve as one."""
+        """For each class, its number in a monitor that takes this one for its reference.
+
+        None if this cannot serve as that. The other may have gained classes that this lacks.
+        """
         ours, theirs = self.class_names, other.class_names
-        is_alike = type(other) is type(self) and set(ours) == set(theirs)
+        is_alike = type(other) is type(self) and set(ours) <= set(theirs)
         return [theirs.index(name) for name in ours] if is_alike else None
 
     @abstractmethod

@@ -9,9 +9,17 @@ import numpy as np
 from fourfold_server.metrics import catalogue, costs, scores
 from fourfold_server.metrics.catalogue import ABSTAIN_RATE, COVERAGE, FLAG_RATE_SHIFT, PSI
 from fourfold_server.metrics.confusion import WEIGHT
-from fourfold_server.metrics.estimate import Estimate, Number, Undefined, stacked
-from fourfold_server.metrics.metric import SIGNED_UNIT, Compute, Metric, cost_metric
+from fourfold_server.metrics.estimate import Estimate, NotApplicable, Number, Undefined, stacked
+from fourfold_server.metrics.metric import (
+    SIGNED_UNIT,
+    Among,
+    Compute,
+    Metric,
+    cost_metric,
+    count_metric,
+)
 from fourfold_server.metrics.sample import Sample
+from fourfold_server.store_format import NEGATIVE, POSITIVE
 
 
 def _each_class(metric: Callable[[scores.Scores], Estimate]) -> Compute:
@@ -29,6 +37,12 @@ def _mean_auc(s: Sample, by_support: bool) -> Estimate:
 def _mean_average_precision(s: Sample, by_support: bool) -> Estimate:
     parts = [scores.average_precision(one) for one in s.class_scores]
     return scores.mean(parts, _class_weights(s, by_support), "no row with scores has a label")
+
+
+def _scored(s: Sample) -> Estimate:
+    if catalogue.is_evenly_scored(s):
+        raise NotApplicable("every row that has scores has one for each class")
+    return Estimate(s.tally.scored_rows[:, [NEGATIVE, POSITIVE]].sum(axis=1))
 
 
 def _class_cost(s: Sample) -> Estimate:
@@ -64,6 +78,8 @@ _SCORES = (
                _each_class(scores.average_precision), keeps_interval=True),
     _per_class("ks", "The Kolmogorov-Smirnov statistic of the class against the rest.",
                _each_class(scores.ks), bias=scores.KS_BIAS),
+    count_metric("scored", "Labelled rows with a score for the class, if the classes differ in it.",
+                 _scored, per_class=True, among=Among.NONE),
     _over_classes("roc_auc_macro", "The plain mean of the classes' ROC-AUC.",
                   partial(_mean_auc, by_support=False)),
     _over_classes("roc_auc_weighted", "The mean of the classes' ROC-AUC, weighted by support.",

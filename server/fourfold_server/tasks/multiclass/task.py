@@ -41,6 +41,7 @@ class Multiclass(Classifier):
         findings.no_better_than_baseline,
         findings.weak_segment,
         findings.weak_classes,
+        findings.partly_scored,
         findings.low_coverage,
         findings.few_positives,
     )
