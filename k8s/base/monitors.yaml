@@ -1,4 +1,4 @@
-# Applied each time that a pod starts. Replace this example with your own monitors.
+# A pod applies what has changed here as it starts. Replace this example with your own monitors.
 name: fraud
 classes: [legitimate, fraud]
 positive: fraud

@@ -8,6 +8,7 @@ from fourfold_server import LocalServer
 def test_options_and_yaml_declare_the_same(fourfold, name):
     options = "--class ok --class bad --positive bad --threshold 0.7 --cost-fp 1 --cost-fn-share 1"
     options += " --gate recall>=0.8 --min-support 5 --silence 30d ok --gauge-window 7d"
+    options += " --unobserved flagged --lower-is-positive --abstain review --history-retention 700d"
     fourfold("monitor", "apply", name, *options.split())
     yaml = f"""
 name: {name}-yaml
@@ -18,6 +19,10 @@ costs: {{fp: 1, fn_share: 1}}
 gates: [{{metric: recall, at_least: 0.8, min_support: 5}}]
 silence: {{after: 30d, label: ok}}
 gauges: {{windows: [7d]}}
+unobserved: flagged
+lower_is_positive: true
+abstain: [review]
+history_retention: 700d
 ---
 - name: {name}-third
 """

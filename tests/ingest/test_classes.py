@@ -115,7 +115,7 @@ def test_a_class_that_some_rows_leave_out_takes_no_metric_from_the_rest(shared_c
         roc_auc_score(labels[400:] == "d", scores[400:, 3])
     )
     assert "no row has a score" in monitor.curves(class_name="a").total.undefined["roc"]
-    with pytest.raises(fourfold.Error, match="no row has a score"):
+    with pytest.raises(fourfold.Refused):
         monitor.threshold(class_name="a", rule="youden")
 
 

@@ -153,7 +153,7 @@ class History(RuleBasedStateMachine):
         key=st.sampled_from([None, "country", "version", "version"]),
         others=flags,
         killed=st.sampled_from([False] * 5 + [True]),
-        races=st.lists(st.integers(0, 3), max_size=3, unique=True),
+        races=st.lists(st.integers(0, 5), max_size=4, unique=True),
     )
     def remove_range(self, number, key, others, killed, races):
         """Remove the bucket of some row: whole, or its segment, or all the other segments.
@@ -190,6 +190,8 @@ class History(RuleBasedStateMachine):
             partial(self.roll_up_and_expire, 4 * HOUR),
             partial(self.sweep, 30, commits=number % 2),
             partial(example.send_again, replace=False),
+            partial(self.erase, {"a", "b"}),
+            partial(self.roll_up_and_expire, RETENTION + DAY),
         ]
         for race in races:
             self.every_slice_equals_the_model()
@@ -402,17 +404,29 @@ class Binary(Classifier):
     def label(self, rows):
         self.send_labels(rows)
 
+    def is_mature(self, record):
+        bucket = {10 * MINUTE: MINUTE, 6 * HOUR: HOUR, 10 * DAY: DAY}[self.silence]
+        return (record.time // bucket + 1) * bucket + self.silence <= self.now
+
     def label_of(self, record):
-        if record.of.label is None and self.silence:
-            bucket = {10 * MINUTE: MINUTE, 6 * HOUR: HOUR, 10 * DAY: DAY}[self.silence]
-            if (record.time // bucket + 1) * bucket + self.silence <= self.now:
-                return 0
-        return record.of.label
+        is_silent = record.of.label is None and self.silence and self.is_mature(record)
+        return 0 if is_silent else record.of.label
+
+    @invariant()
+    def metrics_of_labels_rest_on_mature_rows_unless_early(self):
+        if self.silence and not self.promoting:
+            report, served = self.monitor.report(), list(self.served())
+            assert report.predictions == len(served)
+            self.compare_metrics(report, [record for record in served if self.is_mature(record)])
 
     def compare(self, part, records):
+        labelled = sum(self.label_of(record) is not None for record in records)
+        assert (part.predictions, part.labelled) == (len(records), labelled)
+        self.compare_metrics(part, records)
+
+    def compare_metrics(self, part, records):
         rows = [(self.label_of(r), r.content, r.weight) for r in records]
         rows = [row for row in rows if row[0] is not None]
-        assert (part.predictions, part.labelled) == (len(records), len(rows))
         for name, cell in {"tp": (1, 1), "fp": (0, 1), "fn": (1, 0), "tn": (0, 0)}.items():
             expected = sum(w for label, score, w in rows if (label, score >= 0.5) == cell)
             assert (part[name] or 0) == pytest.approx(expected)
@@ -602,7 +616,7 @@ class Lists(History):
             assert part[ours] == pytest.approx(expected, abs=1e-9)
 
 
-@pytest.mark.parametrize(("machine", "histories"), [(Binary, 4), (Multiclass, 4), (Lists, 4)])
+@pytest.mark.parametrize(("machine", "histories"), [(Binary, 2), (Multiclass, 2), (Lists, 2)])
 def test_any_history_gives_the_models_numbers(machine, histories, store, monkeypatch):
     # Upkeep runs only when the history says so, and then has work to do.
     monkeypatch.setattr(upkeep, "_PERIOD_SECONDS", 3_600)
@@ -624,7 +638,7 @@ def test_any_history_gives_the_models_numbers(machine, histories, store, monkeyp
     wanted |= {"classes added", "classes left out"} if machine is Multiclass else set()
     seen = Counter()
     # Hypothesis leaves some rules out of each history, so go on until everything has happened.
-    for number in range(ROUNDS or 24):
+    for number in range(ROUNDS or 40):
         run_state_machine_as_test(seed(number)(lambda: machine(store, seen)), settings=quick)
         if wanted <= set(+seen) and not ROUNDS:
             break

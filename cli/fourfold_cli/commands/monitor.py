@@ -55,6 +55,13 @@ gauges = options.group(
 @click.option("--class", "classes", multiple=True, metavar="NAME", help="Once for each class.")
 @click.option("--positive", metavar="CLASS", help="The positive class.")
 @click.option("--threshold", type=float, help="Decides rows that have no predicted class.")
+@click.option("--lower-is-positive", is_flag=True, help="Positive means score <= threshold.")
+@click.option(
+    "--unobserved",
+    type=click.Choice(["flagged", "passed", "none"]),
+    help="Which decision hides a row's outcome.",
+)
+@click.option("--abstain", multiple=True, metavar="NAME", help="A decision that is no class.")
 @options.costs
 @options.cost_matrix
 @options.conditions

@@ -855,7 +855,7 @@ class Monitor(google.protobuf.message.Message):
     """
     max_segments: builtins.int
     """How many combinations of segment values are kept apart. Later ones share the overflow
-    segment. One whose latest row is over 120 days old does not count. Default 2,000.
+    segment. One whose latest row is over 90 to 120 days old does not count. Default 2,000.
     """
     version_key: builtins.str
     """The segment key that names the model's version. Default "version". If it is empty, the monitor
@@ -1303,7 +1303,7 @@ class MonitorStatus(google.protobuf.message.Message):
     label_lag_p95_seconds: builtins.float
     """The 95th percentile of the same."""
     segment_combinations: builtins.int
-    """Combinations of segment values that are kept apart."""
+    """Combinations of segment values that are kept apart, idle ones included."""
     overflowed: builtins.float
     """Predictions or lists in the overflow segment."""
     conflicts: builtins.float
@@ -2446,10 +2446,10 @@ class Value(google.protobuf.message.Message):
         bound_low: builtins.float | None = ...,
         bound_high: builtins.float | None = ...,
         undefined: builtins.str | None = ...,
-        mature_only: builtins.bool = ...,
+        mature_only: builtins.bool | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_bound_high", b"_bound_high", "_bound_low", b"_bound_low", "_ci_high", b"_ci_high", "_ci_low", b"_ci_low", "_undefined", b"_undefined", "_value", b"_value", "bound_high", b"bound_high", "bound_low", b"bound_low", "ci_high", b"ci_high", "ci_low", b"ci_low", "undefined", b"undefined", "value", b"value"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_bound_high", b"_bound_high", "_bound_low", b"_bound_low", "_ci_high", b"_ci_high", "_ci_low", b"_ci_low", "_undefined", b"_undefined", "_value", b"_value", "bound_high", b"bound_high", "bound_low", b"bound_low", "ci_high", b"ci_high", "ci_low", b"ci_low", "mature_only", b"mature_only", "undefined", b"undefined", "value", b"value"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_bound_high", b"_bound_high", "_bound_low", b"_bound_low", "_ci_high", b"_ci_high", "_ci_low", b"_ci_low", "_mature_only", b"_mature_only", "_undefined", b"_undefined", "_value", b"_value", "bound_high", b"bound_high", "bound_low", b"bound_low", "ci_high", b"ci_high", "ci_low", b"ci_low", "mature_only", b"mature_only", "undefined", b"undefined", "value", b"value"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_bound_high", b"_bound_high", "_bound_low", b"_bound_low", "_ci_high", b"_ci_high", "_ci_low", b"_ci_low", "_mature_only", b"_mature_only", "_undefined", b"_undefined", "_value", b"_value", "bound_high", b"bound_high", "bound_low", b"bound_low", "ci_high", b"ci_high", "ci_low", b"ci_low", "mature_only", b"mature_only", "undefined", b"undefined", "value", b"value"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_bound_high", b"_bound_high"]) -> typing.Literal["bound_high"] | None: ...
     @typing.overload
@@ -2458,6 +2458,8 @@ class Value(google.protobuf.message.Message):
     def WhichOneof(self, oneof_group: typing.Literal["_ci_high", b"_ci_high"]) -> typing.Literal["ci_high"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_ci_low", b"_ci_low"]) -> typing.Literal["ci_low"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_mature_only", b"_mature_only"]) -> typing.Literal["mature_only"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_undefined", b"_undefined"]) -> typing.Literal["undefined"] | None: ...
     @typing.overload

@@ -8,7 +8,7 @@ from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import limits
 from fourfold_server.answers import options
 from fourfold_server.answers.formulas import Formulas
-from fourfold_server.answers.messages import put_metric, slice_header
+from fourfold_server.answers.messages import slice_header
 from fourfold_server.answers.paired import PairedComparison
 from fourfold_server.answers.slices import Reporter
 from fourfold_server.errors import Conflict, Invalid
@@ -19,6 +19,7 @@ from fourfold_server.metrics.resampling import cells
 from fourfold_server.query.queries import Queries
 from fourfold_server.query.shared_ids import SharedIds
 from fourfold_server.store_format import GIVEN
+from fourfold_server.tasks.task import put_value
 
 _INDEPENDENT = (
     "The two selections are treated as independent samples{why}. If they share rows, as when two "
@@ -229,7 +230,7 @@ def _entry(
     test: str,
 ) -> pb.Difference:
     entry = pb.Difference(metric=name, p_value=p_value, test=test)
-    put_metric(entry.baseline, before)
-    put_metric(entry.candidate, after)
-    put_metric(entry.difference, change)
+    put_value(entry.baseline, before)
+    put_value(entry.candidate, after)
+    put_value(entry.difference, change)
     return entry

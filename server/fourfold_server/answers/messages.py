@@ -6,7 +6,6 @@ from typing import Any
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.metrics.costs import Costs
-from fourfold_server.metrics.evaluation import MetricValue
 from fourfold_server.metrics.points import Points
 from fourfold_server.metrics.sample import Sample
 from fourfold_server.query.result import SlicedTally
@@ -46,10 +45,7 @@ def slice_header(rows: SlicedTally, sample: Sample) -> pb.Slice:
     return out
 
 
-def put_metric(out: pb.Value, metric: MetricValue) -> None:
-    put_value(out, metric)
-    if metric.mature_only:
-        out.mature_only = True
+put_metric = put_value
 
 
 def finite(fields: Mapping[str, float]) -> dict[str, Any]:

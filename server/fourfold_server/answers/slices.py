@@ -7,7 +7,7 @@ from dataclasses import replace
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.answers import checks, options
 from fourfold_server.answers.formulas import Formulas
-from fourfold_server.answers.messages import put_metric, slice_header
+from fourfold_server.answers.messages import slice_header
 from fourfold_server.answers.references import References
 from fourfold_server.answers.samples import sample_of
 from fourfold_server.cancellation import stop_if_abandoned
@@ -21,7 +21,7 @@ from fourfold_server.names import quoted
 from fourfold_server.query.queries import Queries
 from fourfold_server.query.result import Result, SlicedTally
 from fourfold_server.tasks.registry import names_of_tasks
-from fourfold_server.tasks.task import Task
+from fourfold_server.tasks.task import Task, put_value
 
 _WEIGHTINGS = {
     pb.GROUP_WEIGHTING_UNSPECIFIED: Weighting.ROWS,
@@ -75,17 +75,17 @@ class Reporter:
         metrics = out.metrics
         if only:
             for name in only:
-                put_metric(metrics[name], self.formulas.value(name, evaluation))
+                put_value(metrics[name], self.formulas.value(name, evaluation))
             return out
         for name, value in evaluation.of_slice().items():
-            put_metric(metrics[name], value)
+            put_value(metrics[name], value)
         for name in self.formulas.composites:
-            put_metric(metrics[name], self.formulas.value(name, evaluation))
+            put_value(metrics[name], self.formulas.value(name, evaluation))
         of_classes = evaluation.of_classes()
         for number, class_name in enumerate(self.options.classes):
             metrics = out.classes.add(name=class_name).metrics
             for name, each in of_classes.items():
-                put_metric(metrics[name], each[number])
+                put_value(metrics[name], each[number])
         with suppress(Undefined):
             self.task.put_details(out, sample)
         return out

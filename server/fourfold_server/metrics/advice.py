@@ -30,7 +30,7 @@ def candidates_of(
     """
     if sample.due and not sample.tally.predictions:
         raise Undefined(sample.due)
-    histogram, blind, gap = sample.histogram_of(of_class or 0), sample.blind, sample.outcomes.gap
+    histogram, blind, gap = sample.histograms[of_class or 0], sample.blind, sample.outcomes.gap
     if blind and not gap:
         raise Undefined(blind.reason)
     _check_amounts(sample, goal)
@@ -97,7 +97,7 @@ def current_point(
 def _current(
     sample: Sample, of_class: int | None, taken: float | None, threshold_number: int
 ) -> Points:
-    histogram, declared = sample.histogram_of(of_class or 0), sample.options.declared_threshold
+    histogram, declared = sample.histograms[of_class or 0], sample.options.declared_threshold
     hides = sample.options.observation.hiding_decision is not None
     if taken is None and hides and not sample.tally.decisions.abstained.any():
         # A hold-out is not what a new threshold would replace.

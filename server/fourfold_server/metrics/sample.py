@@ -177,6 +177,8 @@ class Sample:
         """Indexed [segment, class], and then as in `Segments.rates`."""
         if not (self._segments and self._segments.rates):
             raise NotApplicable("it is given for the total of a report by segment")
+        if not self._segments.rates[metric]:
+            raise Undefined("no segment has the rate")
         return np.array(_of_every_segment(self._segments.rates[metric]))
 
     @cached_property

@@ -267,6 +267,8 @@ def owned_by(table: Table, part: int, parts: int) -> Table:
 
 
 def put_value(out: pb.Value, measured: MetricValue) -> None:
+    if measured.mature_only:
+        out.mature_only = True
     if measured.value is None:
         out.undefined = measured.undefined
         return
