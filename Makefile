@@ -64,7 +64,7 @@ soak: .venv/.test
 
 faults: .venv/.test
 	PYTHONPATH=tests $(BIN)/python -m operations.faults --faults 200 --seed $(or $(SEED),0)
-	FOURFOLD_MODEL_ROUNDS=60 $(BIN)/pytest --timeout 0 tests/store/test_against_model.py
+	FOURFOLD_MODEL_ROUNDS=20 $(BIN)/pytest --timeout 0 tests/store/test_against_model.py
 
 # Generated code refuses a protobuf older than its generator, so the generator is an old one.
 proto: .tools/protoc

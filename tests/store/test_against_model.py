@@ -616,7 +616,7 @@ class Lists(History):
             assert part[ours] == pytest.approx(expected, abs=1e-9)
 
 
-@pytest.mark.parametrize(("machine", "histories"), [(Binary, 2), (Multiclass, 2), (Lists, 2)])
+@pytest.mark.parametrize(("machine", "histories"), [(Binary, 8), (Multiclass, 8), (Lists, 8)])
 def test_any_history_gives_the_models_numbers(machine, histories, store, monkeypatch):
     # Upkeep runs only when the history says so, and then has work to do.
     monkeypatch.setattr(upkeep, "_PERIOD_SECONDS", 3_600)
@@ -638,7 +638,7 @@ def test_any_history_gives_the_models_numbers(machine, histories, store, monkeyp
     wanted |= {"classes added", "classes left out"} if machine is Multiclass else set()
     seen = Counter()
     # Hypothesis leaves some rules out of each history, so go on until everything has happened.
-    for number in range(ROUNDS or 40):
+    for number in range(ROUNDS or 12):
         run_state_machine_as_test(seed(number)(lambda: machine(store, seen)), settings=quick)
         if wanted <= set(+seen) and not ROUNDS:
             break
