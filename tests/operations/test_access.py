@@ -134,6 +134,12 @@ def naming(name):
             {"monitor": {"name": name}},
             {"monitor": {"name": "team-a", "reference": rows}},
         ],
+        "ApplyMonitors": [
+            {"monitors": [{"name": "team-a"}, {"name": name}]},
+            {"monitors": [{"name": "team-a", "reference": rows}]},
+        ],
+        "Lookup": [{"monitor": name, "id": "a"}],
+        "Remove": [{"selection": rows, "ids": ["a"]}],
         "GetMonitor": [{"name": name}],
         "ListMonitors": [],
         "DeleteMonitor": [{"name": name}],

@@ -41,7 +41,8 @@ def test_gauges_equal_the_reports_and_cover_the_catalogue(server, client, stub):
             check("segment_", part, monitor=monitor, window="all", **segment)
     names = {sample.name.removeprefix("fourfold_") for sample in scrape.samples}
     assert {f"class_{m.name}" if m.per_class else m.name for m in all_metrics()} - names == {
-        "abstain_rate"
+        "abstain_rate",
+        "class_scored",
     }
     assert gauge_names.OF_MONITOR.keys() | gauge_names.OF_SLICE.keys() <= names | {
         "gauges_age_seconds",

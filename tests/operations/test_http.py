@@ -24,7 +24,13 @@ def post(server, method, body, **headers):
 def test_every_unary_rpc_answers_as_over_grpc(server, stub):
     requests = {
         "Send": SEND,
-        "ApplyMonitor": {"monitor": {"name": "m", "costs": {"fp": 1, "fn": 5}}},
+        "ApplyMonitor": {
+            "monitor": {"name": "m", "costs": {"fp": 1, "fn": 5}},
+            "update_mask": "costs",
+        },
+        "ApplyMonitors": {"monitors": [{"name": "m"}], "dry_run": True},
+        "Lookup": {"monitor": "m", "id": "a"},
+        "Remove": {"selection": SELECTION | {"until": "2020-01-01T00:00:00Z"}},
         "GetReport": {"selection": SELECTION},
         "GetCurves": {"selection": SELECTION},
         "GetThreshold": {"selection": SELECTION},
@@ -34,7 +40,8 @@ def test_every_unary_rpc_answers_as_over_grpc(server, stub):
     }
     methods = pb.DESCRIPTOR.services_by_name["MetricsService"].methods_by_name
     assert {*requests, "DeleteMonitor"} == {n for n, m in methods.items() if not m.server_streaming}
-    post(server, "Send", SEND)
+    for name in ("Send", "ApplyMonitor"):  # From the second time on, they change nothing.
+        post(server, name, requests[name])
     for name, body in requests.items():
         expected = getattr(stub, name)(ParseDict(body, GetMessageClass(methods[name].input_type)()))
         assert ParseDict(post(server, name, body).json, type(expected)()) == expected, name
