@@ -68,12 +68,36 @@ def test_rejected_labels_keep_a_gate_from_passing_until_they_are_sent_again(clie
     assert monitor.check("accuracy>=0.9")
 
 
-def test_lost_chargebacks_do_not_hide_behind_silence(client):
-    client.apply_monitor("m", silence={"after": "1d", "label": 0})
-    monitor = client.monitor("m")
-    monitor.send([0.9] * 100 + [0.1] * 9_900, ids=range(10_000), times=[1e9] * 10_000)
-    monitor.send_labels(range(130), [1] * 100 + ["chargeback"] * 30)
+@pytest.mark.parametrize("silence", [None, {"after": "1d", "label": 0}])
+@pytest.mark.parametrize("inline", [False, True])
+def test_rejected_labels_of_a_rare_class_count_against_that_class(client, silence, inline):
+    client.apply_monitor("m", silence=silence, unobserved="none")
+    monitor, labels = client.monitor("m"), ["1"] * 100 + ["chargeback"] * 30 + ["0"] * 9_870
+    scores, ids = [0.9] * 100 + [0.1] * 9_900, range(10_000)
+    monitor.send(scores, labels if inline else None, ids=ids, times=[1e9] * 10_000)
+    if not inline:
+        monitor.send_labels(ids, labels)
     assert monitor.check("recall>=0.9").verdict == "too_little_data"
+    assert monitor.check("specificity>=0.9")
+
+
+def test_under_decay_recent_losses_count_for_more(client, clock):
+    monitor = client.monitor("m")
+    send_positives(monitor, 20_000, 0, times=clock() - 30 * DAY)
+    monitor.send([0.9] * 10 + [np.nan] * 90, [1] * 100)
+    assert monitor.check("recall>=0.9")
+    assert monitor.check("recall>=0.9", half_life="1d").verdict == "too_little_data"
+
+
+@pytest.mark.parametrize("keys", [["shop", "age"], ["age", "shop"]])
+def test_neither_a_tiny_group_nor_another_key_hides_an_unfair_one(server, client, keys):
+    client.apply_monitor("m", gates=["recall_ratio>=0.99"], gauges={"segments": keys})
+    for age, caught, missed in (("old", 900, 100), ("young", 500, 500), ("unborn", 0, 3)):
+        shops = np.arange(caught + missed) % 50 < 24
+        send_positives(client.monitor("m"), caught, missed, segments={"age": age, "shop": shops})
+    report = client.monitor("m").report()
+    assert "age='*' (0.5556)" in report.findings[0].text
+    assert Scrape(server).value("gate_breached", window="all") == 1
 
 
 @pytest.mark.parametrize("trouble", ["rejected", "refused", "dropped", "conflict"])

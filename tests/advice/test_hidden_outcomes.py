@@ -64,11 +64,88 @@ def test_scores_above_a_partial_hold_out_stay_unknown(new_monitor, rng):
     assert not (high.HasField("bad_rate") or high.HasField("positive_rate"))
 
 
-def test_complaints_about_blocked_rows_are_no_hold_out(new_monitor, calibrated, rng):
-    monitor, (scores, labels) = new_monitor(unobserved="flagged"), calibrated(5_000)
-    known = (scores < 0.5) | (labels * rng.random(5_000) > 0.8)
-    monitor.send(scores, np.where(known, labels, np.nan))
-    assert "all positive, and so no fair sample" in monitor.report().reason("precision")
+@pytest.mark.parametrize(
+    ("hidden", "sample", "reported", "of_class"),
+    [
+        ("flagged", 0, 0.2, 1),
+        ("flagged", 0, 0.01, 0),
+        ("flagged", 0.05, 0.2, 0),
+        ("passed", 0.05, 0.5, 1),
+    ],
+)
+def test_appeals_and_reports_are_no_sample(
+    new_monitor, calibrated, rng, hidden, sample, reported, of_class
+):
+    monitor = new_monitor(unobserved=hidden, threshold=0.1, costs=world.COSTS)
+    scores, labels = calibrated(50_000, world.CENTRE)
+    sampled, flagged = rng.random(50_000) < sample, scores >= 0.1
+    flagged &= ~sampled | (hidden == "passed")
+    known = (flagged != (hidden == "flagged")) | sampled
+    known |= (labels == of_class) & (rng.random(50_000) < reported)
+    monitor.send(
+        scores, np.where(known, labels, np.nan), predicted=flagged * 1, segments={"sample": sampled}
+    )
+    assert "no fair sample" in monitor.report().reason("recall")
+    with pytest.raises(fourfold.Refused, match="no fair sample"):
+        monitor.threshold()
+    if sample:
+        true = np.mean(flagged[sampled & (labels == 1)])
+        assert monitor.report(where={"sample": True})["recall"] == approx(true)
+
+
+@pytest.mark.parametrize(("rows", "decimals"), [(10_000, 9), (40_000, 2), (40_000, 1)])
+@pytest.mark.parametrize("hidden", ["flagged", "passed"])
+def test_silence_over_hidden_rows_shows_in_few_rows_and_coarse_scores(
+    new_monitor, calibrated, rows, decimals, hidden
+):
+    for _ in range(4):
+        monitor = new_monitor(silence=world.SILENCE, threshold=0.1)
+        scores, labels = calibrated(rows, world.CENTRE)
+        scores = scores.round(decimals)
+        known = labels & ((scores >= 0.1) == (hidden == "passed"))
+        monitor.send(scores, np.where(known, 1, np.nan), times=[LONG_AGO] * rows)
+        assert f"`unobserved: {hidden}`" in monitor.report().reason("recall")
+
+
+def test_a_few_blocked_rows_are_enough_to_withhold_a_threshold(new_monitor):
+    monitor = new_monitor(silence=world.SILENCE, threshold=0.5, costs=world.COSTS)
+    monitor.send([0.9, 0.4, 0.2, 0.1, 0.1, 0.1], [None, 1, *[None] * 4], times=[LONG_AGO] * 6)
+    with pytest.raises(fourfold.Refused, match="none of the 1 flagged rows is positive"):
+        monitor.threshold()
+
+
+def test_a_broken_top_score_is_not_taken_for_hiding(new_monitor, calibrated):
+    monitor, (scores, labels) = (
+        new_monitor(silence=world.SILENCE, threshold=0.1),
+        calibrated(50_000, -5),
+    )
+    scores[:500] = 1
+    monitor.send(scores, np.where(labels, 1, np.nan), times=[LONG_AGO] * 50_000)
+    assert monitor.report()["precision"] == approx(labels[scores >= 0.1].mean())
+
+
+def test_a_small_hold_out_is_seldom_taken_for_a_gap(new_monitor, calibrated, rng):
+    monitor, (scores, labels) = (
+        new_monitor(unobserved="flagged", threshold=0.1),
+        calibrated(300_000, -5.5),
+    )
+    blocked = (scores >= 0.1) & (rng.random(300_000) > 0.05)
+    trials = {"trial": np.arange(300_000) % 50}
+    monitor.send(scores, np.where(blocked, np.nan, labels), predicted=blocked * 1, segments=trials)
+    assert [part["recall"] for part in monitor.report(by="trial").slices].count(None) <= 1
+
+
+def test_no_saving_is_stated_against_a_threshold_that_is_not_in_use(
+    new_monitor, shared_client, calibrated, rng
+):
+    monitor = new_monitor(unobserved="flagged", threshold=0.1, costs=world.COSTS)
+    scores, labels = calibrated(50_000, world.CENTRE)
+    blocked = (scores >= 0.048) & (rng.random(50_000) > 0.1)
+    monitor.send(1_000 * scores, np.where(blocked, np.nan, labels), predicted=blocked * 1)
+    answer = monitor.threshold()
+    assert answer.saving is None and not answer.current.HasField("threshold")
+    answer = monitor.threshold(threshold=48)
+    assert abs(answer.saving) < 0.1 * answer.current.cost
 
 
 def test_none_takes_labels_as_they_come(server, client, calibrated):

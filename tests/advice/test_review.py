@@ -96,7 +96,7 @@ def test_costs_that_need_missing_amounts_give_no_threshold(
 ):
     monitor.send(*calibrated(with_amounts), amounts=np.full(with_amounts, 30))
     monitor.send(*calibrated(1_000 - with_amounts))
-    assert (monitor.report(cost_fp=4, cost_fn_share=1)["cost"] is None) == (not with_amounts)
+    assert (monitor.report(cost_fp=4, cost_fn_share=1)["cost"] is None) == declines
     if declines:
         with pytest.raises(fourfold.Refused, match=r"share of the amount.*log `amount`"):
             monitor.threshold(cost_fp=4, cost_fn_share=1)

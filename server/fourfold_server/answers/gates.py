@@ -23,6 +23,8 @@ from fourfold_server.tasks.settings import version_key
 
 DEFAULT_MIN_SUPPORT = 30  # Rows. With fewer, one row moves a rate by more than three points.
 
+ACROSS = "*"  # As a segment's value: a gate that compares segments was judged across this key's.
+
 _WORST_LAST = [pb.VERDICT_PASS, pb.VERDICT_TOO_LITTLE_DATA, pb.VERDICT_FAIL]
 _QUICK = Bootstrap(resamples=200, seed=0)
 
@@ -61,9 +63,10 @@ class Gatekeeper:
         """A gate that compares segments takes each gauge key's, unless the total has some."""
         judged, total = [], self._result.total
         for gate in self._reporter.gates:
-            own = not is_divided and self._compares_segments(gate) and self._by_each_key
-            results = (self._judged(gate, total, each) for each in own or [evaluation])
-            judged.append(max(results, key=lambda each: _WORST_LAST.index(each.result.verdict)))
+            by_key = not is_divided and self._compares_segments(gate) and self._by_each_key
+            for key, each in (by_key or {"": evaluation}).items():
+                judged.append(self._judged(gate, total, each))
+                judged[-1].result.segments.update({key: ACROSS} if key else {})
         return judged
 
     def failing_segments(self, is_live: Callable[[str], bool] = lambda _: True) -> Iterator[Judged]:
@@ -100,7 +103,9 @@ class Gatekeeper:
             return self._formulas.value(gate.metric, evaluation)
 
         inputs = self._formulas.monitor, sample.cache_key, weakref.ref(sample.all_rows.tally)
-        value, interval, *_ = remembered(sample.tally, (Judged, gate.metric), inputs, with_interval)
+        value, interval, *_ = remembered(
+            sample.tally, (Judged, gate.metric, *judged.result.segments), inputs, with_interval
+        )
         assert value is not None
         wider = widening(looks * judged.among)
         low, high = (value + wider * (end - value) for end in interval or (value, value))
@@ -120,11 +125,13 @@ class Gatekeeper:
         )
 
     @cached_property
-    def _by_each_key(self) -> list[Evaluation]:
+    def _by_each_key(self) -> dict[str, Evaluation]:
         reporter, result = self._reporter, self._result
-        names = [gate.metric for gate in reporter.gates]
-        divisions = (Division.of(reporter, self._divided(key)) for key in self._gauge_keys)
-        return [reporter.evaluate(result, result.total, each.segments, names) for each in divisions]
+        names, evaluations = [gate.metric for gate in reporter.gates], {}
+        for key in self._gauge_keys:
+            segments = Division.of(reporter, self._divided(key)).segments
+            evaluations[key] = reporter.evaluate(result, result.total, segments, names)
+        return evaluations
 
     def _judged(self, gate: pb.Gate, rows: SlicedTally, evaluation: Evaluation) -> Judged:
         formula, metric = (
@@ -143,8 +150,9 @@ class Gatekeeper:
             out.verdict = pb.VERDICT_FAIL
         else:
             needs_labels = any(term.metric.needs_labels for term in formula)
-            silent = self._reporter.options.observation.silent_class
-            out.reason = self._losses.too_many(rows, needs_labels, silent) if self._losses else ""
+            if self._losses:
+                silent = self._reporter.options.observation.silent_class
+                out.reason = self._losses.too_many(rows, support if needs_labels else None, silent)
             out.verdict = out.verdict if out.reason else pb.VERDICT_PASS
         return Judged(out, evaluation.sample)
 

@@ -1,5 +1,6 @@
 """A monitor's series for Prometheus, the most important first, until its budget is spent."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -133,13 +134,12 @@ class _Windows:
         gatekeeper, seconds = total.source.gatekeeper, window_seconds(total.labels["window"])
         looks = max(_DAY / (seconds or _DAY), 1)
         judged = gatekeeper.of_total(total.evaluation)
+        breached = {written(e.result.gate) for e in judged if gatekeeper.is_breached(e, looks)}
         failing = list(gatekeeper.failing_segments(self._serves_lately))
-        yield total.verdicts(judged, worst(judged + failing)) + [
-            Series(
-                "gate_breached", total.labels | {"gate": gate}, gatekeeper.is_breached(each, looks)
-            )
-            for gate, each in {written(each.result.gate): each for each in judged}.items()
-        ]
+        block = total.verdicts(judged, worst(judged + failing))
+        for gate in dict.fromkeys(written(each.result.gate) for each in judged):
+            block += total.one("gate_breached", gate in breached, gate=gate)
+        yield block
         breaches = {
             (written(each.result.gate), *next(iter(each.result.segments.items()))): None
             for each in sorted(failing, key=lambda each: -each.result.support)
@@ -281,11 +281,13 @@ class _Rows:
 
     def verdicts(self, judged: Sequence[Judged], overall: pb.Verdict.ValueType) -> Block:
         """A series of 0 or 1 for each possible verdict, of each gate and of all together."""
-        block, given = [], {written(each.result.gate): each.result.verdict for each in judged}
+        block, by_gate = [], defaultdict(list)
+        for each in judged:
+            by_gate[written(each.result.gate)].append(each)
         for number, verdict in _VERDICTS.items() if judged else ():
             block += self.one("verdict", overall == number, verdict=verdict)
-            for gate, own in given.items():
-                block += self.one("gate", own == number, gate=gate, verdict=verdict)
+            for gate, own in by_gate.items():
+                block += self.one("gate", worst(own) == number, gate=gate, verdict=verdict)
         return block
 
     def metrics(self) -> Block:

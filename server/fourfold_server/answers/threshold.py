@@ -11,7 +11,7 @@ from fourfold_server.answers.samples import sample_of
 from fourfold_server.answers.versions import of_one_version, version_findings
 from fourfold_server.cancellation import stop_if_abandoned
 from fourfold_server.errors import Conflict, Invalid
-from fourfold_server.metrics.advice import candidates_of, current_point
+from fourfold_server.metrics.advice import candidates_of, current_point, is_comparable
 from fourfold_server.metrics.curves import cost_curve
 from fourfold_server.metrics.estimate import ROUNDING, Undefined
 from fourfold_server.metrics.goals import Constraints, Goal, Rule
@@ -147,7 +147,7 @@ class _Chooser:
         current = self._put_current(out, sample, current)
         if not (self._with_savings and current and goal.costs):
             return None
-        if sample.blind and not _decide_gap_alike(sample, best, current):
+        if not is_comparable(sample, best, current):
             return None
         if not np.isfinite(saving := float((current.cost(goal.costs) - best.cost(goal.costs))[0])):
             return None
@@ -173,13 +173,6 @@ class _Chooser:
     def _message(self, point: Points, sample: Sample) -> pb.Point:
         sign = sample.tally.histograms[0].sign
         return point_messages(point, sign, self.goal.costs, not sample.blind)[0]
-
-
-def _decide_gap_alike(sample: Sample, best: Points, current: Points) -> bool:
-    """Whether the rows that were never observed add as much to the cost of both points."""
-    gap, cut = sample.outcomes.gap, current.threshold[0]
-    assert gap
-    return bool(cut <= gap.low if best.threshold[0] <= gap.low else cut > gap.high)
 
 
 def _goal(monitor: pb.Monitor, request: pb.GetThresholdRequest) -> Goal:

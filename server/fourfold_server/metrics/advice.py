@@ -6,19 +6,18 @@ from dataclasses import replace
 import numpy as np
 
 from fourfold_server.metrics import decided
-from fourfold_server.metrics.costs import share_without_amounts
+from fourfold_server.metrics.costs import require_amounts
 from fourfold_server.metrics.estimate import Undefined
 from fourfold_server.metrics.goals import Goal
+from fourfold_server.metrics.label_bias import no_flagged_positive
 from fourfold_server.metrics.points import Points, point_of, with_flag_rates_of
 from fourfold_server.metrics.sample import Sample
 from fourfold_server.metrics.scores import Scores, roc_auc
 from fourfold_server.metrics.thresholds import Candidates, Observed
-from fourfold_server.store_format import DEFAULT_THRESHOLD
+from fourfold_server.store_format import GIVEN, NEGATIVE
 from fourfold_server.tally.histogram import Histogram
 
-# Some rows are truly worth nothing, such as card checks. With this many missing by mistake, the
-# chosen threshold still costs within about 2% of the least.
-_MOST_WITHOUT_AMOUNTS = 0.25
+_LARGEST_HOLD_OUT = 0.25  # Of the rows that reach the threshold.
 
 
 def candidates_of(
@@ -33,7 +32,8 @@ def candidates_of(
     histogram, blind, gap = sample.histograms[of_class or 0], sample.blind, sample.outcomes.gap
     if blind and not gap:
         raise Undefined(blind.reason)
-    _check_amounts(sample, goal)
+    if goal.costs:
+        require_amounts(sample.tally.decisions, goal.costs)
     all_rows = sample.all_rows.tally.histograms[of_class or 0] if sample.due else None
     observed = None
     if (estimates := sample.outcomes.estimates) and estimates.factor is not None:
@@ -43,25 +43,16 @@ def candidates_of(
     except Undefined as error:
         raise Undefined(blind.reason if blind else str(error)) from None
     _check_direction(histogram, is_binary=of_class is None)
+    observation = sample.options.observation
+    is_unsaid = not observation.is_trusted and observation.hiding_decision is None
+    is_silent = observation.silent_class == NEGATIVE and decided.stand_as_made(sample.tally)
+    if is_unsaid and is_silent and (why := no_flagged_positive(sample.tally.decisions)):
+        raise Undefined(why)
     if not (blind and gap):
         return candidates
     if (outside := candidates.outside(gap, goal)) is None:
         raise Undefined(f"it may lie where {blind.reason}")
     return outside
-
-
-def _check_amounts(sample: Sample, goal: Goal) -> None:
-    if goal.costs is None or (shares := goal.costs.share) is None:
-        return
-    if sample.options.positive_class is None:  # Any class may be on either side.
-        lacking = float(not sample.tally.decisions.sums.amount.any())
-    else:
-        lacking = share_without_amounts(sample.tally.decisions, shares)
-    if lacking > _MOST_WITHOUT_AMOUNTS:
-        raise Undefined(
-            f"the costs are a share of the amount, and {lacking:.0%} of the rows that need one "
-            "have none; log `amount`, select the rows that have it, or give fixed costs"
-        )
 
 
 def _check_direction(histogram: Histogram, is_binary: bool) -> None:
@@ -94,15 +85,36 @@ def current_point(
     return None
 
 
+def _threshold_but_for_a_hold_out(sample: Sample) -> float | None:
+    """The monitor's threshold, if it decided some of these rows, or flags about as many as were."""
+    decisions, histogram = sample.tally.decisions, sample.tally.histograms[0]
+    declared = sample.options.declared_threshold
+    if decisions.abstained.any():
+        return None
+    if (decisions.decided_by != GIVEN).any():
+        return decided.in_force(histogram, declared)
+    if declared is None:
+        return None
+    by_it = point_of(decided.at_threshold(histogram, declared), 1, None).flag_rate[0]
+    share = point_of(decisions, 1, None).flag_rate[0] / by_it
+    return declared if 1 - _LARGEST_HOLD_OUT <= share <= 1 / (1 - _LARGEST_HOLD_OUT) else None
+
+
+def is_comparable(sample: Sample, best: Points, current: Points) -> bool:
+    """Whether the two points' difference in cost is what deploying the best would save."""
+    gap, cut = sample.outcomes.gap, current.threshold[0]
+    if gap:  # Its rows must add as much to both.
+        return bool(cut <= gap.low if best.threshold[0] <= gap.low else cut > gap.high)
+    # Decisions as they were sent include the hold-out's, which a new threshold would not end.
+    return bool(np.isfinite(cut)) or sample.options.observation.hiding_decision != 1
+
+
 def _current(
     sample: Sample, of_class: int | None, taken: float | None, threshold_number: int
 ) -> Points:
     histogram, declared = sample.histograms[of_class or 0], sample.options.declared_threshold
-    hides = sample.options.observation.hiding_decision is not None
-    if taken is None and hides and not sample.tally.decisions.abstained.any():
-        # A hold-out is not what a new threshold would replace.
-        by_default = DEFAULT_THRESHOLD in abs(sample.tally.decisions.decided_by)
-        taken = decided.in_force(histogram, declared) if by_default else declared
+    if taken is None and sample.options.observation.hiding_decision is not None:
+        taken = _threshold_but_for_a_hold_out(sample)
     if taken is not None:
         exact = decided.exact_threshold(histogram, taken)
         return point_of(decided.at_threshold(histogram, exact), 1, exact)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fourfold_server.metrics.confusion import sum_by_class
-from fourfold_server.metrics.estimate import Z95, Estimate, Span, dot, wilson
+from fourfold_server.metrics.estimate import Z95, Estimate, Span, Undefined, dot, wilson
 from fourfold_server.metrics.resampling import amount_spread
 from fourfold_server.tally.decisions import Decisions
 from fourfold_server.tally.table import Array, Floats, Sums
@@ -13,6 +13,9 @@ from fourfold_server.tally.table import Array, Floats, Sums
 # How skewed the amounts in a cell are taken to be, for the lower and the upper end of an interval.
 # They lie around 2, which is exact for amounts that follow a gamma distribution.
 _TAIL = (1, 3)
+# Of rows without an amount. Some are truly worth nothing, such as card checks. With this many
+# missing by mistake, a chosen threshold still costs within about 2% of the least.
+_MOST_LACKING = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,18 +58,23 @@ def _priced(decisions: Decisions, costs: Costs) -> Decisions:
     return decisions.take(decisions.labelled & (~decisions.abstained | (costs.review is not None)))
 
 
-def share_without_amounts(decisions: Decisions, shares: Floats | None) -> float:
-    """The share of labelled rows that have no amount, in the class that needs one and lacks most.
-
-    `shares` are the costs' shares of the amount, with a line for each class.
-    """
-    if shares is None:
-        return 0.0
+def require_amounts(decisions: Decisions, costs: Costs) -> None:
+    """Raises `Undefined` if the costs are a share of amounts that too many labelled rows lack."""
+    if costs.share is None:
+        return
     kept = decisions.take(decisions.labelled)
     measures = np.array([kept.sums.rows, kept.sums["without_amount"], kept.sums.amount])
-    rows, lacking, amount = sum_by_class(kept.actual, measures, len(shares))
-    needed = shares.any(axis=1) & (rows > 0)
-    return float(np.where(amount > 0, lacking / rows, 1)[needed].max(initial=0))
+    if decisions.classes == len(costs.share):
+        rows, lacking, amount = sum_by_class(kept.actual, measures, decisions.classes)
+        needed = costs.share.any(axis=1) & (rows > 0)
+    else:  # One class is set against the rest.
+        rows, lacking, amount = measures.sum(axis=1, keepdims=True)
+        needed = rows > 0
+    if (share := np.where(amount > 0, lacking / rows, 1)[needed].max(initial=0)) > _MOST_LACKING:
+        raise Undefined(
+            f"the costs are a share of the amount, and {share:.0%} of the rows that need one have "
+            "none; log `amount`, select the rows that have it, or give fixed costs"
+        )
 
 
 def by_class(decisions: Decisions, costs: Costs) -> Floats:

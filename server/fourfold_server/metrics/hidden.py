@@ -19,10 +19,9 @@ from fourfold_server.tally.tally import Tally
 
 _STRATUM_ROWS = 10  # Fewer make the weights uneven, and more blur the scores.
 _BY_RISING_SCORE = (0, ABSTAINED, 1)  # Decisions.
-# A run of unlabelled rows is too long to bridge if it holds this share of them all,
-_LONG_SHARE = 0.25
-# or if it has this share, and the rows around it would lead one to expect so many labels in it.
-_NOTABLE_SHARE, _MISSING_LABELS = 0.01, 25
+# A run of unlabelled rows is too long to bridge if it holds one of these shares of them all, and
+# the rows around it would lead one to expect more than so many labels in it.
+_TOO_LONG = {0.5: 0, 0.25: 14, 0.01: 25}
 
 
 class Gap(NamedTuple):
@@ -186,8 +185,8 @@ def _in_gap(observed: Floats, unlabelled: Floats, shortest: float) -> Array:
 
     runs = np.arange(len(rows))
     below, above = coverage(runs - _STRATUM_ROWS, runs - 1), coverage(runs, runs + _STRATUM_ROWS)
-    share = rows / unlabelled.sum()
-    is_unlikely = (share >= _NOTABLE_SHARE) & (rows * np.minimum(below, above) > _MISSING_LABELS)
-    too_long = is_unlikely | ((share >= _LONG_SHARE) & (rows >= shortest))
+    share, missing = rows / unlabelled.sum(), rows * np.minimum(below, above)
+    too_long = np.any([(share >= least) & (missing > n) for least, n in _TOO_LONG.items()], axis=0)
+    too_long &= rows >= shortest
     in_gap = too_long[run] & (observed == 0) & (unlabelled > 0)
     return np.maximum.accumulate(in_gap) & np.maximum.accumulate(in_gap[::-1])[::-1]

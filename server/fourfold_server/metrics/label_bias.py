@@ -25,7 +25,7 @@ _FEWEST_POSITIVES, _FEWEST_SAMPLED = 30, 5
 # second serves where even no difference at all would be odd.
 _CERTAIN, _CLEAR = 28.4, 10.8
 _DROP = 3  # How many times fewer positives make a cliff.
-_FEWEST_SCORES = 5  # Distinct ones on each side of a cliff, or it may be the model's own step.
+_FEWEST_SCORES = 2  # Distinct ones on each side of a cliff, or it may be the model's own step.
 _TAILS = 0.3 * 0.6 ** np.arange(14)  # Shares of the rows, down to 0.04%.
 
 _FLAGGED = (
@@ -57,6 +57,11 @@ class _Counts(NamedTuple):
     @property
     def rate(self) -> Number:
         return self.hits / self.rows
+
+    @property
+    def odds(self) -> Number:
+        """With half a row more on each side, so that they are never 0 or infinite."""
+        return (self.hits + 0.5) / (self.rows - self.hits + 0.5)
 
 
 def sign_of_bias(
@@ -107,16 +112,43 @@ def only_positives(decisions: Decisions) -> Blind | None:
     return Blind(f"{seen}; {_LATE}; {_AS_THEY_COME}", classes_are_fair=True)
 
 
-def only_positives_sampled(decisions: Decisions, hiding_decision: int) -> Blind | None:
-    """The sign that the labels of hidden rows are complaints or reports, and no random sample."""
-    side = decisions.take(decisions.decided == hiding_decision)
-    rows = _by_outcome(side)
-    if rows[NEGATIVE] or not _FEWEST_SAMPLED <= rows[POSITIVE] < rows[UNLABELLED]:
+def no_flagged_positive(decisions: Decisions) -> str:
+    """Why silence leaves no ground for a threshold, if it does. This needs no large numbers.
+
+    With no positive among the flagged rows, the advice is to flag none of them, which does the most
+    harm if they were blocked.
+    """
+    flagged, every = _by_outcome(decisions.take(decisions.decided == 1)), _by_outcome(decisions)
+    if flagged[POSITIVE] or not (flagged[NEGATIVE] and every[POSITIVE]):
+        return ""
+    return (
+        f"none of the {flagged[NEGATIVE]:,.0f} flagged rows is positive, so silence may be "
+        f"labelling rows whose outcome is hidden; {_FLAGGED}; {_AS_THEY_COME}"
+    )
+
+
+def unfair_sample(decisions: Decisions, histogram: Histogram, hiding_decision: int) -> Blind | None:
+    """The sign that hidden rows' labels come from appeals or reports, and not from a sample."""
+    rows = _by_outcome(decisions.take(decisions.decided == hiding_decision))
+    side, seen = ("passed", "flagged")[hiding_decision], ""
+    # It is no wonder if an audit finds no positive.
+    lone = not rows[NEGATIVE] or (hiding_decision and not rows[POSITIVE])
+    if lone and _FEWEST_SAMPLED <= (labelled := rows[:UNLABELLED].sum()) < rows[UNLABELLED]:
+        seen = f"the {labelled:,.0f} {side} rows that have a label all have the same one"
+    elif rows[:UNLABELLED].any() and len(histogram.edges):
+        flagged = decisions.sums.rows[decisions.decided == 1].sum()
+        ranks = _FromTheTop(histogram.sums.rows, labelled_only=True)
+        above, below = ranks.band(flagged / 2, flagged), ranks.band(flagged, 2 * flagged)
+        if above.rate < _UNEVEN * below.rate and _surprise(above, below) > _CLEAR:
+            seen = (
+                f"{below.rate:.1%} of the labels just short of the threshold are positive, and "
+                f"only {above.rate:.1%} of those just past it"
+            )
+    if not seen:
         return None
     return Blind(
-        f"the {rows[POSITIVE]:,.0f} {'flagged' if hiding_decision else 'passed'} rows that have a "
-        "label are all positive, and so no fair sample of those that have none; label a random "
-        "sample of them whatever its outcomes, or log a hold-out with the other decision",
+        f"{seen}, so the labels of {side} rows are no fair sample; send none that an appeal or a "
+        "report brought, or tag a random sample of all rows as a segment, and select that",
         frozenset([1 - hiding_decision]),
     )
 
@@ -156,13 +188,13 @@ def _uneven_scores(by_score: Floats) -> Blind | None:
 class _FromTheTop:
     """The rows in bands by their rank in falling score. A bin is never split."""
 
-    def __init__(self, by_score: Floats) -> None:
-        self._positives, self._rows = running_sum(
-            np.array([by_score[POSITIVE], by_score.sum(axis=0)])[:, ::-1]
-        )
+    def __init__(self, by_score: Floats, labelled_only: bool = False) -> None:
+        counted = by_score[:UNLABELLED] if labelled_only else by_score
+        lines = np.array([by_score[POSITIVE], counted.sum(axis=0), by_score.sum(axis=0)])
+        self._positives, self._rows, self._ranks = running_sum(lines[:, ::-1])
 
     def cut(self, rank: Number) -> Number:
-        return np.minimum(np.searchsorted(self._rows, rank), len(self._rows) - 1)
+        return np.minimum(np.searchsorted(self._ranks, rank), len(self._ranks) - 1)
 
     def band(self, start: Number, stop: Number) -> _Counts:
         first, last = self.cut(start), self.cut(stop)
@@ -175,12 +207,13 @@ def _too_few_flagged(rows: Floats, by_score: Floats) -> Blind | None:
     suspects = [(flagged, passed, _CLEAR)]
     if total := by_score.sum():
         ranks, suspects = _FromTheTop(by_score), []
-        # The decision may not have been logged, so other depths are tried too.
-        depths = [(flagged, _CLEAR), *((ranks.band(0, n), _CERTAIN) for n in total * _TAILS)]
+        depths = [(flagged, _CLEAR)]
+        if not flagged.rate > passed.rate:  # The real decision may not have been logged.
+            depths += [(ranks.band(0, rank), _CERTAIN) for rank in total * _TAILS]
         for top, needed in depths:
             for reach in (2, 5):
                 below = ranks.band(top.rows, reach * top.rows)
-                if below.rate > ranks.band(reach * top.rows, total).rate:
+                if not below.rate <= ranks.band(reach * top.rows, total).rate:
                     suspects.append((top, below, needed))
     for top, below, needed in suspects:
         if _DROP * top.rate < below.rate and _surprise(top, below) > needed:
@@ -195,11 +228,8 @@ def _too_few_flagged(rows: Floats, by_score: Floats) -> Blind | None:
 def _too_few_passed(rows: Floats, histogram: Histogram | None) -> Blind | None:
     """Silence makes rows that nobody reviews negative, so positives end at the threshold."""
     passed, flagged = (_Counts(side[POSITIVE], side.sum()) for side in rows.T)
-    if histogram is None:
-        is_cliff = not passed.hits and flagged.rate < _OBSERVED
-        is_cliff = is_cliff and _surprise(passed, flagged) > _CERTAIN and flagged.hits >= _CLEAR
-    else:
-        is_cliff = _ends_abruptly(histogram, flagged.rows, passed.hits)
+    is_cliff = _leaves_too_few(histogram, flagged, passed)
+    is_cliff = is_cliff or bool(histogram and _ends_abruptly(histogram, flagged.rows, passed.hits))
     if not is_cliff:
         return None
     return Blind(
@@ -207,6 +237,24 @@ def _too_few_passed(rows: Floats, histogram: Histogram | None) -> Blind | None:
         f"is hidden; {_PASSED}; {_AS_THEY_COME}",
         frozenset([1]),
     )
+
+
+def _leaves_too_few(histogram: Histogram | None, flagged: _Counts, passed: _Counts) -> bool:
+    """Whether all passed rows have far fewer positives than the flagged ones' slope points to."""
+    upper = _FromTheTop(histogram.sums.rows).band(0, flagged.rows / 2) if histogram else flagged
+    lower = _Counts(flagged.hits - upper.hits, flagged.rows - upper.rows)
+    if lower.rows <= 0:  # There is no slope to go by.
+        return bool(
+            not passed.hits
+            and flagged.hits >= _FEWEST_POSITIVES
+            and flagged.rate < _OBSERVED
+            and passed.rows > flagged.rows
+        )
+    # The odds fall as fast again in as many rows below. The rows below those could only add more.
+    odds = lower.odds * min(lower.odds / upper.odds, 1)
+    expected, seen = min(lower.rows, passed.rows) * odds / (1 + odds), passed.hits
+    surprise = 2 * (expected - seen + np.nan_to_num(seen * np.log(seen / expected)))
+    return bool(lower.rate < _OBSERVED and _DROP * seen < expected and surprise > _CLEAR)
 
 
 def _ends_abruptly(histogram: Histogram, flagged: float, passed_positives: float) -> bool:
@@ -220,10 +268,7 @@ def _ends_abruptly(histogram: Histogram, flagged: float, passed_positives: float
     if falling[cut - 1] - falling[cut] > falling[first] - falling[cut - 1]:
         return False
 
-    def odds(band: _Counts) -> Number:
-        return (band.hits + 0.5) / (band.rows - band.hits + 0.5)
-
-    least_odds = odds(above) / max(_DROP, odds(higher) / odds(above))
+    least_odds = above.odds / max(_DROP, higher.odds / above.odds)
     plausible = _Counts(above.rows * least_odds / (1 + least_odds), above.rows)
     below = _Counts(min(below.hits, passed_positives), below.rows)
     return bool(below.rate < plausible.rate and _surprise(below, plausible) > _CLEAR)

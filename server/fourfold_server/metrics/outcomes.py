@@ -8,8 +8,8 @@ from fourfold_server.metrics.hidden import Gap
 from fourfold_server.metrics.label_bias import (
     Blind,
     only_positives,
-    only_positives_sampled,
     sign_of_bias,
+    unfair_sample,
 )
 from fourfold_server.metrics.memo import remembered
 from fourfold_server.store_format import UNLABELLED
@@ -82,7 +82,7 @@ def _judged(tally: Tally, observation: Observation, clash: str) -> Outcomes:
         return Outcomes()
     if clash:
         return Outcomes(blind=Blind(f"hidden outcomes cannot be estimated, as {clash}"))
-    if blind := only_positives_sampled(tally.decisions, observation.hiding_decision):
+    if blind := unfair_sample(tally.decisions, histogram, observation.hiding_decision):
         return Outcomes(blind=blind)
     estimates = hidden.estimated(tally, observation.hiding_decision)
     if not (estimates.gap or estimates.unknown_decisions):

@@ -5,6 +5,7 @@ import numpy as np
 from fourfold_server.metrics.estimate import Estimate, Number, Span, widening
 from fourfold_server.tally.table import Array, Floats
 
+_FEWEST_ROWS = 30  # A smaller segment would be the lowest or the highest by chance alone.
 _EXTREMES = 50  # At each end. Only so many segments can decide the interval.
 
 
@@ -17,7 +18,9 @@ def lowest_over_highest(rates: Floats) -> Estimate:
     >>> float(lowest_over_highest(np.array([[0.2, 0.1, 0.3, 90], [0.5, 0.4, 0.6, 80]])).value)
     0.4
     """
-    value, low, high, rows = rates[~np.isnan(rates[:, 0])].T
+    rates = rates[~np.isnan(rates[:, 0])]
+    is_large = rates[:, 3] >= _FEWEST_ROWS
+    value, low, high, rows = (rates[is_large] if is_large.sum() > 1 else rates).T
     undefined = "it needs two segments that have the rate, and one in which it is above zero"
     if len(value) < 2:
         return Estimate(np.float64("nan"), undefined, lambda: (np.nan, np.nan), rows=lambda: 0.0)

@@ -11,7 +11,7 @@ import numpy as np
 from fourfold_server.metrics import decided, drift, resampling, scales
 from fourfold_server.metrics.calibration import Probabilities
 from fourfold_server.metrics.confusion import Confusion
-from fourfold_server.metrics.costs import Costs, share_without_amounts
+from fourfold_server.metrics.costs import Costs, require_amounts
 from fourfold_server.metrics.estimate import NotApplicable, Undefined
 from fourfold_server.metrics.grouped import GroupedAuc, Weighting, grouped_auc
 from fourfold_server.metrics.label_bias import Blind
@@ -181,9 +181,7 @@ class Sample:
     def costs(self) -> Costs:
         if self.options.costs is None:
             raise NotApplicable("no costs are declared or passed")
-        shares, decisions = self.options.costs.share, self.tally.decisions
-        if not decisions.sums.amount.any() and share_without_amounts(decisions, shares):
-            raise Undefined("the costs are a share of the amount, and no row has one; log `amount`")
+        require_amounts(self.tally.decisions, self.options.costs)
         return self.options.costs
 
     @cached_property

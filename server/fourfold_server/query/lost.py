@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from fourfold_server.query.plan import AS_STORED, Plan
 from fourfold_server.tally.counts import Counts
 from fourfold_server.tally.table import EMPTY, Table, concatenate
@@ -26,9 +28,8 @@ class LostRows:
     def plus(self, counts: Counts) -> "LostRows":
         return LostRows(concatenate([self.table, counts["lost"]]).collapse()) if counts else self
 
-    def between(self, start: int, end: int) -> tuple[float, float]:
-        """The labels that came on their own, and the other rows, in a range of minutes."""
+    def between(self, start: int, end: int) -> list[float]:
+        """The rows in a range of minutes, by their `of_labels`."""
         minutes = self.table.full("period")
         within = self.table.take((minutes >= start) & (minutes < end))
-        rows, of_labels = within.full("rows"), within.full("of_labels") != 0
-        return float(rows[of_labels].sum()), float(rows[~of_labels].sum())
+        return np.bincount(within.full("of_labels"), within.full("rows"), 3).astype(float).tolist()  # type: ignore[no-any-return]
