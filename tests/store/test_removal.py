@@ -281,3 +281,19 @@ def test_history_expires_by_whole_days(server, client, clock):
     server.run_upkeep()
     month.send(monitor, month.scores)
     assert monitor.report()["roc_auc"] == pytest.approx(roc_auc_score(month.labels, month.scores))
+
+
+@pytest.mark.parametrize("expires", [False, True])
+def test_lost_rows_go_with_their_range(server, client, clock, expires):
+    month, monitor = Month(clock(), 900), client.monitor("m")
+    month.send(monitor, np.where(month.on_day, np.nan, month.scores), labels=month.labels)
+    clock.advance(700)
+    server.run_upkeep()
+    monitor.remove(**month.day, where={"country": "DE"}, confirm=True)
+    assert monitor.check("roc_auc>=0.6").verdict == "too_little_data"
+    if expires:
+        client.apply_monitor("m", history_retention="25d", confirm=True)
+        server.run_upkeep()
+    else:
+        monitor.remove(**month.day, confirm=True)
+    assert monitor.check("roc_auc>=0.6").verdict == "pass"
