@@ -47,8 +47,7 @@ PARTS = {
     "pairs": (*CELL, "id", "stratum", "actual", "decided", "decided_by", "cheapest", "values"),
     # Where a bucket keeps only a sample of a stratum's pairs: how often its rate was halved.
     "pair_rates": ("bucket", "stratum", "halvings"),
-    # Rows that were rejected or dropped. `of_labels` is 1 for labels that came on their own.
-    "lost": ("bucket", "of_labels"),
+    "lost": ("bucket", "loss"),  # Rows that were rejected or dropped.
 }
 # The sums that say how much, each with the power of the weight in it. Adding one changes no format.
 SUMS = {
@@ -60,6 +59,9 @@ SUMS = {
     "without_amount": 0,  # Rows. Only a binary monitor's decisions have it.
     "totals": 1,  # A vector in each entry, whose meaning is the task's.
 }
+
+# What was lost: a label that came on its own, a prediction for its label's sake, or any other row.
+LOST_ROW, LOST_LABEL, LOST_FOR_LABEL = range(3)
 
 NO_CLASS = -1  # The actual class of a row that has no label.
 # A row's outcome in one class's histogram. A label only moves a row between these, within its bin.

@@ -79,6 +79,12 @@ def test_rows_that_abstain_are_counted_apart_and_cost_a_review(server, client, c
     assert scrape.value("abstain_rate", window="all") == report["abstain_rate"]
 
 
+def test_an_abstention_is_never_taken_for_a_class(new_monitor):
+    monitor = new_monitor(abstain=["review"])
+    assert monitor.send(predicted=["0", "review", "1"], labels=[0, 1, 1]).accepted == 3
+    assert monitor.report()["recall"] == 1
+
+
 def test_a_multi_class_monitor_can_abstain(new_monitor):
     monitor = new_monitor(classes=list("abc"), abstain=["unsure"])
     monitor.send(labels=list("aabc"), predicted=["a", "unsure", "b", "a"])

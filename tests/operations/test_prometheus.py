@@ -101,7 +101,13 @@ def test_every_query_of_the_dashboard_returns_data(ask):
 def test_every_series_in_the_rules_is_exported(ask):
     names = set(re.findall(r"fourfold_\w+", " ".join(rule["expr"] for rule in EVERY_RULE)))
     # A healthy monitor with no label delay has no such series. tests/advice/ has most of them.
-    absent = "monitor_failing", "outcomes_hidden", "segment_gate_breached", "mature_predictions"
+    absent = (
+        "monitor_failing",
+        "monitor_unapplied",
+        "outcomes_hidden",
+        "segment_gate_breached",
+        "mature_predictions",
+    )
     for name in names - {f"fourfold_{name}" for name in absent}:
         assert ask(name), name
 

@@ -14,6 +14,7 @@ from fourfold_server.answers.versions import of_one_version
 from fourfold_server.cancellation import stop_if_abandoned
 from fourfold_server.errors import Invalid, OverLimit
 from fourfold_server.metrics import curves as shapes
+from fourfold_server.metrics.costs import require_amounts
 from fourfold_server.metrics.estimate import Undefined
 from fourfold_server.metrics.points import Points, sweep, with_flag_rates_of
 from fourfold_server.metrics.sample import Sample
@@ -65,6 +66,11 @@ class _Curves:
     ) -> None:
         self._sample, self._number, self._count, self._cuts = sample, number, count, cuts
         self._costs = options.outcome_costs(costs)
+        try:
+            if self._costs:
+                require_amounts(sample.tally.decisions, self._costs)
+        except Undefined:
+            self._costs = None
 
     def makers(self) -> dict[str, Callable[[], Sequence[pb.Point | pb.Band]]]:
         return {

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.answers.divisions import Division
 from fourfold_server.answers.losses import Losses
-from fourfold_server.answers.messages import put_metric
 from fourfold_server.answers.slices import Reporter
 from fourfold_server.errors import Invalid
 from fourfold_server.metrics.estimate import ROUNDING, widening
@@ -20,6 +19,7 @@ from fourfold_server.query.plan import Every, selected_version
 from fourfold_server.query.queries import Queries
 from fourfold_server.query.result import Result, SlicedTally
 from fourfold_server.tasks.settings import version_key
+from fourfold_server.tasks.task import put_value
 
 DEFAULT_MIN_SUPPORT = 30  # Rows. With fewer, one row moves a rate by more than three points.
 
@@ -140,7 +140,7 @@ class Gatekeeper:
         )
         support = 0 if isinstance(formula, Invalid) else evaluation.support(formula)
         out = pb.GateResult(gate=gate, support=support, verdict=pb.VERDICT_TOO_LITTLE_DATA)
-        put_metric(out.value, metric)
+        put_value(out.value, metric)
         least = gate.min_support if gate.HasField("min_support") else DEFAULT_MIN_SUPPORT
         if metric.value is None or isinstance(formula, Invalid):
             out.reason = metric.undefined

@@ -9,7 +9,6 @@ from fourfold_server.metrics.costs import Costs
 from fourfold_server.metrics.points import Points
 from fourfold_server.metrics.sample import Sample
 from fourfold_server.query.result import SlicedTally
-from fourfold_server.tasks.task import put_value
 
 _COUNTS, _RATES = (
     ("tp", "fp", "fn", "tn", "flag_rate"),
@@ -43,9 +42,6 @@ def slice_header(rows: SlicedTally, sample: Sample) -> pb.Slice:
     )
     put_rows(out, rows, sample)
     return out
-
-
-put_metric = put_value
 
 
 def finite(fields: Mapping[str, float]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from fourfold_server.clock import Time
 from fourfold_server.state import StoredMonitor
 from fourfold_server.store import counts, segments
 from fourfold_server.store.database import Transaction
+from fourfold_server.store_format import LOST_ROW
 from fourfold_server.tally.counts import Counts
 from fourfold_server.tally.table import Array, Table, concatenate
 
@@ -28,11 +29,11 @@ class Context:
         """Add to the monitor's counts. A large change is best added a part at a time."""
         counts.append(self.transaction, self.monitor, change, self.now)
 
-    def lose(self, times: ArrayLike, rows: ArrayLike = 1, of_labels: bool = False) -> None:
+    def lose(self, times: ArrayLike, rows: ArrayLike = 1, loss: ArrayLike = LOST_ROW) -> None:
         """Note that so many rows of each of these times were rejected or dropped."""
         if np.any(rows):
             bucket = self.monitor.bucket(np.atleast_1d(times))
-            lost = Table(len(bucket), bucket=bucket, rows=rows, of_labels=np.int8(of_labels))
+            lost = Table(len(bucket), bucket=bucket, rows=rows, loss=np.asarray(loss, np.int8))
             self._lost.append(lost.collapse())
 
     def count_losses(self) -> None:

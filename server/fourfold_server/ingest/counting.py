@@ -13,7 +13,13 @@ from fourfold_server.ingest.restoring import skip_rows_still_held
 from fourfold_server.rows.batches import Batches, Receipt
 from fourfold_server.rows.records import NO_ID, salted
 from fourfold_server.rows.schema import check_declared
-from fourfold_server.store_format import BY_RECEIPT, label_time
+from fourfold_server.store_format import (
+    BY_RECEIPT,
+    LOST_FOR_LABEL,
+    LOST_LABEL,
+    LOST_ROW,
+    label_time,
+)
 from fourfold_server.tally.table import EMPTY, Table
 from fourfold_server.tasks.registry import task_of
 from fourfold_server.tasks.task import Predictions, Task
@@ -47,7 +53,8 @@ def count_batches(context: Context, receipts: Sequence[Receipt]) -> None:
     if predictions or labels:
         _join(context, task, Predictions(predictions, details), labels, of_predictions, of_labels)
     if len(lost := of_predictions.newly_rejected()):
-        context.lose(rows.take(lost).full("time"))
+        loss = np.where(of_predictions.bad_labels, LOST_FOR_LABEL, LOST_ROW)
+        context.lose(rows.take(lost).full("time"), loss=loss[lost] if loss.ndim else loss)
     if len(lost := of_labels.newly_rejected()):
         hashes = of_labels.numbers("ids", NO_ID)
         assert hashes is not None
@@ -67,7 +74,7 @@ def _join(
     rejected = state.rejected
     joined = join(context, task, predictions, labels)
     # A label that came before its prediction may only now turn out to be bad.
-    context.lose(context.now, state.rejected - rejected, of_labels=True)
+    context.lose(context.now, state.rejected - rejected, LOST_LABEL)
     for receipt, count in of_predictions.per_batch(joined.duplicates):
         receipt.duplicates = count
     for receipt, count in of_predictions.per_batch(joined.conflicts):

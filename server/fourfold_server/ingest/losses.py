@@ -5,6 +5,7 @@ import numpy as np
 from fourfold_server.ingest.context import Context
 from fourfold_server.rows.records import Keys
 from fourfold_server.store.ids import index
+from fourfold_server.store_format import LOST_LABEL
 from fourfold_server.tally.table import Array
 from fourfold_server.tasks.task import Task
 
@@ -18,4 +19,4 @@ def lose_labels(context: Context, task: Task, hashes: Array) -> None:
         stored, owner = index.get(context.transaction, context.monitor, some)
         held = task.records(context.monitor, stored)
         times[start + owner[held.predicted]] = held.time[held.predicted]
-    context.lose(times, np.bincount(owners), of_labels=True)
+    context.lose(times, np.bincount(owners), LOST_LABEL)

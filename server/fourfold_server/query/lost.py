@@ -29,7 +29,7 @@ class LostRows:
         return LostRows(concatenate([self.table, counts["lost"]]).collapse()) if counts else self
 
     def between(self, start: int, end: int) -> list[float]:
-        """The rows in a range of minutes, by their `of_labels`."""
+        """The rows in a range of minutes, by their `loss`."""
         minutes = self.table.full("period")
         within = self.table.take((minutes >= start) & (minutes < end))
-        return np.bincount(within.full("of_labels"), within.full("rows"), 3).astype(float).tolist()  # type: ignore[no-any-return]
+        return np.bincount(within.full("loss"), within.full("rows"), 3).astype(float).tolist()  # type: ignore[no-any-return]

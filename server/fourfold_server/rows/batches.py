@@ -86,6 +86,7 @@ class Batches:
         self._starts = [0, *accumulate(self._sizes)]
         self.size = self._starts[-1]
         self._bad = np.zeros(self.size, bool)
+        self.bad_labels: Array = np.zeros((), bool)  # Which rows were rejected for their label.
         self._skipped: Array | None = None
 
     def each_batch(self, values: Sequence[ArrayLike]) -> Array:
@@ -142,10 +143,12 @@ class Batches:
         texts = self.joined(each, "")
         return [""] * len(rows) if texts is None else texts[rows].tolist()
 
-    def reject(self, bad: Array, reason: Callable[[int], str]) -> None:
+    def reject(self, bad: Array, reason: Callable[[int], str], for_label: bool = False) -> None:
         """Reject rows. Each keeps the first reason that it is given."""
         if not bad.any():
             return
+        if for_label:
+            self.bad_labels = self.bad_labels | bad
         rows = np.flatnonzero(bad & ~self._bad)
         self._bad[rows] = True
         bounds = np.searchsorted(rows, self._starts)

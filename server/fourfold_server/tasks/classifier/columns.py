@@ -72,7 +72,7 @@ def read_classes(
         return name_problem("the class", text) or otherwise
 
     if (numbers := batches.converted(field, number, np.int16)) is not None:
-        batches.reject(numbers == _UNKNOWN, problem)
+        batches.reject(numbers == _UNKNOWN, problem, for_label=field == "labels")
     return numbers
 
 
