@@ -7,13 +7,13 @@ UV := $(TOOLS)/uv/bin/uv --quiet
 # Programs that .ci/run installs for the tests.
 export PATH := $(PATH):$(TOOLS)/conda/bin
 
-.PHONY: demo test lint smoke smoke-lowest smoke-newest installable bench soak faults proto charts
+.PHONY: demo test lint smoke smoke-installs smoke-lowest smoke-newest installable bench soak faults proto charts
 
 demo: .venv/.product
 	$(BIN)/fourfold demo
 
 test: .venv/.test
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not install'
 
 lint: .venv/.test
 	$(BIN)/ruff check .
@@ -23,7 +23,11 @@ lint: .venv/.test
 	$(BIN)/python .ci/check_kinds.py
 
 # Installs the product as users do, and runs each part of it once. Needs micromamba.
-smoke: smoke-lowest smoke-newest installable
+smoke: smoke-installs smoke-lowest smoke-newest installable
+
+# From a wheel, from git, by the Dockerfile's steps, and the client alone.
+smoke-installs: .venv/.test
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m install
 
 SMOKE := $(TOOLS)/smoke
 SMOKE_TEST := bin/pytest --confcutdir tests/smoke -p no:cacheprovider tests/smoke/test_product.py

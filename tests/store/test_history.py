@@ -170,8 +170,8 @@ def test_weights_and_amounts_can_start_after_the_first_report(client):
     for columns in ({}, {"amounts": [7, 0] * 9}, {"weights": [3, 1]}, {}):
         pairs = len(columns.get("amounts", [0, 0])) // 2
         shop.send([0.4, 0.6] * pairs, [1, 0] * pairs, **columns)
-        best = shop.threshold(cost_fp=100, cost_fn=1).best
-    assert (best.fn, shop.report(cost_fn=1, cost_fn_share=1)["cost"]) == (14, 14 + 9 * 7)
+        report = shop.report(cost_fn=1, cost_fn_share=1)
+    assert (report["fn"], report["cost"]) == (14, 14 + 9 * 7)
 
 
 def test_a_report_includes_rows_that_left_the_journal_since_the_last_one(client, server, clock):
