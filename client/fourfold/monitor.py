@@ -95,7 +95,7 @@ class Monitor(BulkMethods[SendResult], Queries):
             buffer.admit(row)
 
     def label(self, id: Any, label: Any, *, time: Any = None) -> None:
-        """Records a prediction's true class, set or value, as of `time` or now. The latest label counts."""
+        """Records a true class, set or value, as of `time` or now. An id's latest label counts."""
         values, copiers = (id, label, _label_time(time)), (snapshot, snapshot_label, snapshot)
         self._add(self._labels, map(call, copiers, values))
 

@@ -1,6 +1,5 @@
 """The recipes of docs/architecture.md that reach into the store, carried out on a real server."""
 
-
 import numpy as np
 import pytest
 

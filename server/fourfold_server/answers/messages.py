@@ -6,11 +6,9 @@ from typing import Any
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.metrics.costs import Costs
-from fourfold_server.metrics.evaluation import MetricValue
 from fourfold_server.metrics.points import Points
 from fourfold_server.metrics.sample import Sample
 from fourfold_server.query.result import SlicedTally
-from fourfold_server.tasks.task import put_value
 
 _COUNTS, _RATES = (
     ("tp", "fp", "fn", "tn", "flag_rate"),
@@ -44,12 +42,6 @@ def slice_header(rows: SlicedTally, sample: Sample) -> pb.Slice:
     )
     put_rows(out, rows, sample)
     return out
-
-
-def put_metric(out: pb.Value, metric: MetricValue) -> None:
-    put_value(out, metric)
-    if metric.mature_only:
-        out.mature_only = True
 
 
 def finite(fields: Mapping[str, float]) -> dict[str, Any]:

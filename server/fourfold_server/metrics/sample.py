@@ -12,7 +12,7 @@ import numpy as np
 from fourfold_server.metrics import decided, drift, resampling, scales
 from fourfold_server.metrics.calibration import Probabilities
 from fourfold_server.metrics.confusion import Confusion
-from fourfold_server.metrics.costs import Costs, share_without_amounts
+from fourfold_server.metrics.costs import Costs, require_amounts
 from fourfold_server.metrics.estimate import NotApplicable, Undefined
 from fourfold_server.metrics.grouped import GroupedAuc, Weighting, grouped_auc
 from fourfold_server.metrics.label_bias import Blind
@@ -149,10 +149,16 @@ class Sample:
 
     @cached_property
     def histograms(self) -> tuple[Histogram, ...]:
-        if self.tally.histograms and len(self.tally.histograms[0].edges):
+        if any(len(histogram.edges) for histogram in self.tally.histograms):
             self._require_one_scale()
             return self.completed.histograms
         raise (NotApplicable if self.tally.predictions else Undefined)(decided.NO_SCORES)
+
+    def histogram_of(self, number: int) -> Histogram:
+        """That of one class, which the rows may have no scores for."""
+        if not len((histogram := self.histograms[number]).edges):
+            raise Undefined("no row has a score for the class")
+        return histogram
 
     @cached_property
     def class_scores(self) -> list[Scores]:
@@ -180,6 +186,8 @@ class Sample:
         """Indexed [segment, class], and then as in `Segments.rates`."""
         if not (self._segments and self._segments.rates):
             raise NotApplicable("it is given for the total of a report by segment")
+        if not self._segments.rates[metric]:
+            raise Undefined("no segment has the rate")
         return np.array(_of_every_segment(self._segments.rates[metric]))
 
     @cached_property
@@ -190,9 +198,7 @@ class Sample:
     def costs(self) -> Costs:
         if self.options.costs is None:
             raise NotApplicable("no costs are declared or passed")
-        shares, decisions = self.options.costs.share, self.tally.decisions
-        if not decisions.sums.amount.any() and share_without_amounts(decisions, shares):
-            raise Undefined("the costs are a share of the amount, and no row has one; log `amount`")
+        require_amounts(self.tally.decisions, self.options.costs)
         return self.options.costs
 
     @cached_property
@@ -222,10 +228,13 @@ class Sample:
         return self._reference
 
     @cached_property
-    def decile_bands(self) -> list[drift.Bands]:
+    def decile_bands(self) -> list[drift.Bands | None]:
+        """For each class, or None if it has too few scores here or in the reference."""
         pairs = zip(_histograms_of(self.reference.all_rows), self.histograms, strict=True)
         of_scores = islice(pairs, max(len(self.options.classes), 1))  # Any others are of errors.
-        return [drift.decile_bands(ours, theirs) for theirs, ours in of_scores]
+        if not any(bands := [drift.decile_bands(ours, theirs) for theirs, ours in of_scores]):
+            raise Undefined(drift.TOO_FEW_FOR_PSI)
+        return bands
 
     @cached_property
     def calibration_bands(self) -> drift.Bands:
@@ -286,7 +295,7 @@ class Merged(Sample):
         return tuple(map(resampling.merged, self.whole.histograms))
 
     @cached_property
-    def decile_bands(self) -> list[drift.Bands]:
+    def decile_bands(self) -> list[drift.Bands | None]:
         return self.whole.decile_bands
 
     @cached_property
@@ -314,8 +323,8 @@ class Resampled(Merged):
         return Resampled(Merged(self.whole.reference.all_rows), self._draw)
 
     @cached_property
-    def decile_bands(self) -> list[drift.Bands]:
-        return [bands.resampled(self._draw) for bands in self.whole.decile_bands]
+    def decile_bands(self) -> list[drift.Bands | None]:
+        return [bands and bands.resampled(self._draw) for bands in self.whole.decile_bands]
 
     @cached_property
     def calibration_bands(self) -> drift.Bands:

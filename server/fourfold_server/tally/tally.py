@@ -3,11 +3,14 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import numpy as np
+
 from fourfold_server.store_format import NO_CLASS
 from fourfold_server.tally.counts import Counts
 from fourfold_server.tally.decisions import Decisions
 from fourfold_server.tally.groups import GroupSample
 from fourfold_server.tally.histogram import Histogram
+from fourfold_server.tally.table import Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +34,15 @@ class Tally:
     @cached_property
     def predictions(self) -> float:
         return float(self.parts["lists"].full("rows").sum() + self.decisions.sums.rows.sum())
+
+    @cached_property
+    def scored_rows(self) -> Floats:
+        """Indexed [histogram, outcome]. Classes differ where a model has left some unscored."""
+        return np.array([each.sums.rows.sum(axis=-1) for each in self.histograms]).reshape(-1, 3)
+
+    @property
+    def fullest_histogram(self) -> Histogram:
+        return self.histograms[int(self.scored_rows.sum(axis=1).argmax())]
 
     @cached_property
     def labelled(self) -> float:

@@ -74,7 +74,7 @@ def read_classes(
         return name_problem("the class", text) or otherwise + kind_hint(text, classes)
 
     if (numbers := batches.converted(field, number, np.int16)) is not None:
-        batches.reject(numbers == _UNKNOWN, problem)
+        batches.reject(numbers == _UNKNOWN, problem, for_label=field == "labels")
     return numbers
 
 

@@ -12,7 +12,6 @@ from fourfold_server.metrics.estimate import (
     NotApplicable,
     Number,
     Span,
-    Undefined,
     dot,
     stacked,
 )
@@ -87,7 +86,7 @@ def of_pooled_scores(metric: Callable[[Scores], Estimate], s: Sample) -> Estimat
 
     def pooled() -> Scores:
         entries = concatenate([histogram.entries() for histogram in histograms])
-        return Scores.of(Histogram.of(entries, max_bins=len(entries))) if entries else s.scores
+        return Scores.of(Histogram.of(entries, max_bins=len(entries)))
 
     found = metric(remembered(s.tally, of_pooled_scores, None, pooled))
 
@@ -107,8 +106,8 @@ def class_costs(s: Sample) -> Estimate:
     unknown = np.float64("nan")
     for number, prices in enumerate(s.options.class_costs):
         own = of_one_class(decisions, number)
-        if prices and not own.sums.amount.any() and costs.share_without_amounts(own, prices.share):
-            raise Undefined("the costs are a share of the amount, and no row has one; log `amount`")
+        if prices:
+            costs.require_amounts(own, prices)
         is_priced = prices and own.labelled.any()
         each.append(
             costs.total(own, prices)

@@ -63,7 +63,9 @@ def _fill(sets: Array, owner: Array, task: Task, batches: Batches) -> None:
                 return f"the label has the class {quoted(name)} twice{hint}"
             return name_problem("the class", name) or unknown_class(name, task.class_names) + hint
 
-        batches.reject(np.bincount(owner[places], minlength=batches.size) > 0, problem)
+        batches.reject(
+            np.bincount(owner[places], minlength=batches.size) > 0, problem, for_label=True
+        )
 
     if not (known := numbers != _UNKNOWN).all():
         reject(~known, is_repeated=False)

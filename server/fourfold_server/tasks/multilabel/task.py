@@ -61,6 +61,7 @@ class Multilabel(TruthTask):
         findings.auc_below_half,
         findings.weak_segment,
         findings.weak_classes,
+        findings.partly_scored,
         findings.low_coverage,
         findings.few_positives,
     )

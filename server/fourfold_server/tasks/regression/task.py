@@ -82,13 +82,16 @@ class Regression(TruthTask):
                 lambda row: (
                     f"the label {quoted(batches.text_at('labels', row))} is not a finite number"
                 ),
+                for_label=True,
             )
             truth = spelled if truth is None else np.where(np.isnan(truth), spelled, truth)
         values = np.full(batches.size, np.nan) if truth is None else truth
         if _all_in_range(values):
             return Table(batches.size, truth=values, actual=np.int16(0))
         batches.reject(
-            np.abs(values) > limits.VALUE, lambda row: f"the label is {_fault(values[row])}"
+            np.abs(values) > limits.VALUE,
+            lambda row: f"the label is {_fault(values[row])}",
+            for_label=True,
         )
         return Table(batches.size, truth=values, actual=np.isnan(values) * np.int16(NO_CLASS))
 
