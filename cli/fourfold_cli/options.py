@@ -205,7 +205,11 @@ costs = group(
         )
         for name in OUTCOMES
     ]
-    + [option("--cost-review", type=float, metavar="COST", help="The cost of reviewing a row.")],
+    + [option("--cost-review", type=float, metavar="COST", help="The cost of reviewing a row.")]
+    + [
+        option(f"--cost-{side}", type=float, metavar="COST", help=f"Regression: each unit {side}.")
+        for side in ("over", "under")
+    ],
 )
 
 

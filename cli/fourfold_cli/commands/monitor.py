@@ -33,6 +33,7 @@ ranking = options.group(
         option("--gain", **options.pairs("EVENT=GRADE"), help="As click=1. Repeatable."),
         option("--exponential-gain", is_flag=True, help="NDCG uses 2^grade - 1."),
         option("--min-relevance", type=float, help="The least grade that is relevant."),
+        option("--judged-only", is_flag=True, help="Leave out lists with no judgement."),
     ],
 )
 gauges = options.group(
@@ -55,6 +56,13 @@ gauges = options.group(
 @click.option("--class", "classes", multiple=True, metavar="NAME", help="Once for each class.")
 @click.option("--positive", metavar="CLASS", help="The positive class.")
 @click.option("--threshold", type=float, help="Decides rows that have no predicted class.")
+@click.option(
+    "--class-threshold",
+    "class_thresholds",
+    **options.pairs("CLASS=SCORE"),
+    help="Multi-label: one class's own threshold. Repeatable.",
+)
+@click.option("--top-k", type=int, multiple=True, metavar="K", help="For accuracy@K. Repeatable.")
 @click.option("--lower-is-positive", is_flag=True, help="Positive means score <= threshold.")
 @click.option(
     "--unobserved",
