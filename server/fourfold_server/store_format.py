@@ -65,7 +65,7 @@ SUMS = {
     "amount": 1,
     "amount_squared": 2,
     "without_amount": 0,  # Rows. Only decisions between two classes have it.
-    "error": 1,  # The absolute error of a regression's predictions.
+    "error": 1,  # The absolute error of a regression's predictions, on its histograms' scale.
     "digit": 1,  # Of an exact sum.
     "totals": 1,  # A vector in each entry, whose meaning is the task's.
 }

@@ -64,7 +64,8 @@ class Batch:
         texts = sum(len(text.values) for text in (*self.texts.values(), *self.segments.values()))
         columns = len(self.numbers) + len(self.class_scores) + len(self.segments) // 2
         extra = _EFFORT_OF_TEXT * texts + _EFFORT_OF_ID * len(self.numbers.get("ids", ()))
-        return _EFFORT_OF_BATCH + (self.rows + self.items) * max(columns, 1) + extra
+        entries = self.rows if "label_counts" in self.numbers else self.rows + self.items
+        return _EFFORT_OF_BATCH + entries * max(columns, 1) + extra
 
 
 def unpack(request: bytes) -> Batch:
