@@ -90,7 +90,9 @@ def test_a_guide(server, tmp_path, page, expected):
     assert expected in run(script, tmp_path, FOURFOLD_SERVER=server.address)
 
 
-@pytest.mark.parametrize("page", ["versions", "fraud", "credit", "mending"])
+@pytest.mark.parametrize(
+    "page", ["versions", "fraud", "credit", "mending", "multilabel", "regression"]
+)
 def test_a_guide_that_shows_its_output(server, tmp_path, page):
     """Its Python runs as one program, which calls each shell block where it stands."""
     program, shown = "import subprocess\n", []

@@ -17,7 +17,7 @@ from fourfold_server.tally.decisions import Decisions
 from fourfold_server.tally.groups import GroupSample
 from fourfold_server.tally.histogram import Histogram
 from fourfold_server.tally.table import EMPTY, Table
-from fourfold_server.tally.tally import Tally, Totals
+from fourfold_server.tally.tally import Tally
 from fourfold_server.tasks.binary.task import Binary
 
 NORMAL = NormalDist()
@@ -69,9 +69,7 @@ def simulate(rng, rows, prevalence, keep_negatives):
     amounts[labels] = rng.lognormal(3, 1, labels.sum())
     table = table.replace(amount=amounts * weights, amount_squared=(amounts * weights) ** 2)
     nothing = Decisions.of(EMPTY, 2)
-    tally = Tally(
-        nothing, (Histogram.of(table, 16_384),), nothing, GroupSample.of(EMPTY, 0), Totals.of(EMPTY)
-    )
+    tally = Tally(nothing, (Histogram.of(table, 16_384),), nothing, GroupSample.of(EMPTY, 0))
     return Sample(tally, MetricOptions(("0", "1"), 1, threshold=CUT, costs=COSTS))
 
 

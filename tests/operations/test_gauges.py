@@ -24,6 +24,7 @@ def test_gauges_equal_the_reports_and_cover_the_catalogue(server, client, stub):
     def check(prefix, rows, **labels):
         for written, value in rows.metrics.items():
             name, _, cutoff = written.partition("@")
+            name = "top_k_accuracy" if (name, bool(cutoff)) == ("accuracy", True) else name
             found = scrape.find(prefix + name, **labels, **({"cutoff": cutoff} if cutoff else {}))
             found = [s for s in found if s.labels.get("cutoff", "all") == (cutoff or "all")]
             if name == "blend":
@@ -33,14 +34,14 @@ def test_gauges_equal_the_reports_and_cover_the_catalogue(server, client, stub):
         for each in getattr(rows, "classes", ()):
             check(f"{prefix}class_", each, **labels, **{"class": each.name})
 
-    for monitor in ("fraud", "animals", "search"):
+    for monitor in ("fraud", "animals", "tags", "eta", "search"):
         report = stub.GetReport(pb.GetReportRequest(selection={"monitor": monitor}, by=["country"]))
         check("", report.total, monitor=monitor, window="all")
         for part in report.slices:
             segment = {"segment_key": "country", "segment": part.segments["country"]}
             check("segment_", part, monitor=monitor, window="all", **segment)
     names = {sample.name.removeprefix("fourfold_") for sample in scrape.samples}
-    assert {f"class_{m.name}" if m.per_class else m.name for m in all_metrics()} - names == {
+    assert {f"class_{m.name}" if m.per_class else m.gauge for m in all_metrics()} - names == {
         "abstain_rate",
         "class_scored",
     }
@@ -50,6 +51,17 @@ def test_gauges_equal_the_reports_and_cover_the_catalogue(server, client, stub):
         # tests/advice/ has these.
         *("best_review_threshold", "mature_predictions", "outcomes_hidden"),
     }
+
+
+def test_each_multi_label_class_has_the_gauge_of_its_best_threshold(server, client):
+    declare_and_send(client)
+    scrape, best = Scrape(server), client.monitor("tags").threshold(class_name="spam").best
+    for field in ("threshold", "cost"):
+        found = scrape.value(f"class_best_{field}", window="all", **{"class": "spam"})
+        assert found == getattr(best, field)
+    assert not scrape.find("best_threshold", monitor="tags") + scrape.find(
+        "confusion", monitor="tags"
+    )
 
 
 def test_the_reference_lists_every_series_outside_the_catalogue(server, client):

@@ -38,6 +38,23 @@ def declare_and_send(client):
         segments=segments,
     )
 
+    reference = {"where": {"country": "DE"}}
+    client.apply_monitor(
+        "tags", kind="multilabel", costs={"fp": 1, "fn": 5}, reference=reference, gauges=gauges
+    )
+    scores = random.random((ROWS, 2))
+    client.monitor("tags").send(
+        class_scores={"hate": scores[:, 0], "spam": scores[:, 1]},
+        labels=random.random((ROWS, 2)) < scores,
+        segments=segments,
+    )
+
+    client.apply_monitor(
+        "eta", kind="regression", costs={"under": 2}, reference=reference, gauges=gauges
+    )
+    minutes = random.lognormal(3, 0.5, ROWS)
+    client.monitor("eta").send(minutes + random.normal(size=ROWS), minutes, segments=segments)
+
     client.apply_monitor("search", ranking={"cutoffs": [1, 5]}, gauges=gauges)
     client.monitor("search").send_lists(
         relevance=random.integers(0, 2, (ROWS, 8)), segments=segments

@@ -23,16 +23,19 @@ from fourfold_server.store import counts as stored
 from fourfold_server.store.ids import index
 from fourfold_server.store.ids.runs import Entries
 from fourfold_server.store_format import GROUP_BITS, ITEM_BITS
-from fourfold_server.tally import codec
+from fourfold_server.tally import codec, exact
 from fourfold_server.tally.bins import bin_numbers
 from fourfold_server.tally.counts import Counts
 from fourfold_server.tally.table import Table
-from fourfold_server.tally.tally import Totals
 from fourfold_server.tasks.classifier import task as classifier
 from fourfold_server.tasks.classifier.records import RowRecords
 from fourfold_server.tasks.ranking import records as list_records
 from fourfold_server.tasks.ranking import statistics
+from fourfold_server.tasks.ranking.statistics import Totals
+from fourfold_server.tasks.records import PackedRecords
 from fourfold_server.tasks.registry import completed, task_of
+from fourfold_server.tasks.regression.counts import SCALE
+from fourfold_server.tasks.regression.sums import Term
 from store import wire
 
 NOW, DAY = 1_800_000_000, 86_400
@@ -91,8 +94,10 @@ RECORDS = {
         lambda monitor: monitor.send_lists([["item-1", "item-2"]], [[0, 3]], **PLACED),
         "00d2496b a6d1496b 0200 0100 02000000"
         "c080d6aeda510100 597ee271a49c0100 597ee271a49c0100 0000000000000840",
-        "00d2496b a6d1496b 0200 01 00 02000000 01000000 00000000"
-        "c080d6aeda510100 597ee271a49c0100 597ee271a49c0100 0000000000000840 0000000000000000",
+        # After the items comes the judgement that stands for its zeros.
+        "00d2496b a6d1496b 0200 01 00 02000000 02000000 01000000"
+        "c080d6aeda510100 597ee271a49c0100 0000000000000000 0000000000001000 0000000000000000"
+        "597ee271a49c0100 0000000000000840 0000000000000000",
     ),
 }
 
@@ -126,10 +131,36 @@ def test_the_bytes_of_an_id_record(settings, send, old, expected, monkeypatch):
     expected, old = bytearray.fromhex(expected), np.frombuffer(bytes.fromhex(old), np.uint8)
     arrival = (NOW * 1_000_000 << 11).to_bytes(8, "little")
     if settings.kind == pb.KIND_RANKING:
-        expected[-8:] = arrival
+        expected[-8:], expected[16:24] = arrival, struct.pack("<q", 1)
+        del expected[40:64]  # It kept no zeros.
     elif old[4]:
         expected[16:24] = arrival
     assert trimmed(task_of(settings).upgraded(np.array([len(old)]), old)) == expected.rstrip(b"\0")
+
+
+def test_the_bytes_of_the_records_that_format_1_did_not_have(monkeypatch):
+    written, encoded = [], PackedRecords.encoded
+    monkeypatch.setattr(
+        PackedRecords, "encoded", lambda r: written.append(encoded(r)) or written[-1]
+    )
+    with LocalServer(clock=lambda: NOW) as server, fourfold.Client(server.address) as client:
+        client.apply_monitor("tags", kind="multilabel")
+        client.monitor("tags").send(
+            class_scores={"a": [0.25], "b": [0.75]}, labels=[["a"]], **MEASURED
+        )
+        client.apply_monitor("eta", kind="regression")
+        client.monitor("eta").send([0.25], [0.75], weights=[2], **PLACED)
+    assert [*map(trimmed, written)] == [
+        bytes.fromhex(
+            "00d2496b ffff ffff a6d1496b 0200 0100 0000000000000000 00 000000000000f07f"
+            "0000000000003e40 0000000000002840 00 01 0000000000001040 01"
+        ),
+        bytes.fromhex(
+            "00d2496b a6d1496b 0200 ffff ffff 00 0000000000002840 0000000000001040"
+            "0000000000000000 000000000000f07f"
+        ),
+    ]
+    assert ([*Term], SCALE, exact._BITS) == ([*range(7)], 2.0**-160, 24)
 
 
 def test_the_pages_of_a_run(store):

@@ -17,7 +17,7 @@ def class_tables(
 ) -> Iterator[RenderableType]:
     if not total.labelled:
         return
-    if total.classes and (kind == pb.KIND_MULTICLASS or show_all):
+    if total.classes and (kind != pb.KIND_BINARY or show_all):
         yield _per_class(total, width, show_all)
     confusion = total.confusion
     if (matrix := _matrix(confusion, width)) is not None:

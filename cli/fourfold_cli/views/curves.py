@@ -8,7 +8,12 @@ from fourfold.v1 import metrics_pb2 as pb
 from fourfold_cli.terminal import count, fitted, optional, period, rate, score, segment_name, text
 from fourfold_cli.views.layout import basis, chosen_version, sections, title
 
-HEADINGS = {"roc": "ROC", "precision_recall": "Precision and recall"}
+CHART = "predicted_against_actual"  # A regression has this in place of all other curves.
+HEADINGS = {
+    "roc": "ROC",
+    "precision_recall": "Precision and recall",
+    CHART: "Predicted against actual",
+}
 COUNTS = ["positives", "negatives"]
 COLUMNS = {
     "deciles": ["low", "high", *COUNTS, "positive_rate", "lift", "gain"],
@@ -17,11 +22,12 @@ COLUMNS = {
     "distribution": ["low", "high", *COUNTS, "unlabelled"],
     "roc": ["threshold", "false_positive_rate", "recall", "tp", "fp", "fn", "tn"],
     "precision_recall": ["threshold", "recall", "precision", "tp", "fp", "fn", "tn"],
+    CHART: ["low", "high", "labelled", "mean_predicted", "mean_actual", "mae", "unlabelled"],
 }
 FORMATS: dict[str, Callable[[float], str]] = {
     "threshold": score,
     **dict.fromkeys(["low", "high"], "{:.6g}".format),
-    **dict.fromkeys([*COUNTS, "unlabelled", "tp", "fp", "fn", "tn"], count),
+    **dict.fromkeys([*COUNTS, "labelled", "unlabelled", "tp", "fp", "fn", "tn"], count),
 }
 
 
@@ -35,7 +41,9 @@ def render_curves(
         yield Group(title(request.selection, version, request.class_name, range_), *basis(total))
         for curves in (total, *response.slices):
             whose = "" if curves is total else f" of {segment_name(curves.segments, request.by)}"
-            for name in names:
+            for name in (
+                [CHART] if total.predicted_against_actual or CHART in total.undefined else names
+            ):
                 heading = text(HEADINGS.get(name, name.capitalize()) + whose, "bold")
                 if name in curves.undefined:
                     yield Group(heading, text(curves.undefined[name]))
@@ -46,5 +54,5 @@ def render_curves(
     return sections(parts())
 
 
-def _cell(row: pb.Band | pb.Point, field: str) -> str:
+def _cell(row: pb.Band | pb.Point | pb.PredictionBand, field: str) -> str:
     return optional(row, field, FORMATS.get(field, rate))

@@ -45,11 +45,10 @@ def chosen_version(
 
 def coverage(part: pb.Slice, kind: int = pb.KIND_BINARY) -> str:
     if kind == pb.KIND_RANKING:
-        counts = plural(part.predictions, "list")
+        counts = f"{plural(part.predictions, 'list')}, {part.labelled:,.0f} judged"
     else:
-        share = percent(part.labelled, part.predictions)
         counts = f"{plural(part.predictions, 'prediction')}, {part.labelled:,.0f} labelled"
-        counts += f" ({share})" if part.predictions else ""
+    counts += f" ({percent(part.labelled, part.predictions)})" if part.predictions else ""
     is_early = part.predictions and not (part.mature or part.HasField("mature_rows"))
     return f"{counts}; labels are still due" if is_early else counts
 

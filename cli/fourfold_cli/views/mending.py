@@ -31,7 +31,8 @@ def describe_removal(monitor: str, removal: Removal) -> str:
 def render_lookup(response: pb.LookupResponse) -> RenderableType:
     facts, label = {}, response.label
     if response.HasField("label"):
-        facts["label"] = ", ".join([*label.classes, *map(count, label.grades)])
+        value = [repr(label.value)] * label.HasField("value")
+        facts["label"] = ", ".join([*label.classes, *map(count, label.grades), *value]) or "(empty)"
         is_dated = label.HasField("time")
         facts["label's time"] = _time(label.time) if is_dated else "came with a prediction"
     elif response.predictions:
@@ -56,6 +57,7 @@ def _prediction(held: pb.HeldPrediction) -> RenderableType:
     facts += [("score", repr(held.score))] * held.HasField("score")
     facts += [(f"score of {name}", repr(s)) for name, s in sorted(held.class_scores.items())]
     facts += [("predicted", held.predicted)] * bool(held.predicted)
+    facts += [("flagged", ", ".join(held.flagged))] * bool(held.flagged)
     facts += [("grades by rank", ", ".join(map(count, held.relevance)))] * bool(held.relevance)
     facts += [("weight", repr(held.weight))] * (held.HasField("weight") and held.weight != 1)
     facts += [("amount", repr(held.amount))] * bool(held.amount)

@@ -144,11 +144,10 @@ class ReportView:
         by_time = has_periods(self.request)
         young = by_time and not all(part.mature for part in shown)
         columns: dict[str, Callable[[pb.Slice], Cell]] = {}
-        if self.response.kind == pb.KIND_RANKING:
-            columns["lists"] = lambda part: count(part.predictions)
-        else:
-            columns["rows"] = lambda part: count(part.predictions)
-            columns["labelled"] = lambda part: terminal.percent(part.labelled, part.predictions)
+        is_ranking = self.response.kind == pb.KIND_RANKING
+        unit, known = ("lists", "judged") if is_ranking else ("rows", "labelled")
+        columns[unit] = lambda part: count(part.predictions)
+        columns[known] = lambda part: terminal.percent(part.labelled, part.predictions)
         if self.response.total.gates and not self.chosen:
             columns["gates"] = lambda part: verdict(part.verdict)
         for name in self.names:

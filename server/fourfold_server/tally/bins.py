@@ -63,6 +63,18 @@ def bin_numbers(scores: Floats, coarseness: int) -> Array:
     return numbers
 
 
+def extent(scores: Floats) -> tuple[Floats, bool]:
+    """The least and the greatest score, and whether all lie in [0, 0.5].
+
+    There a bin's number is just the score's bits, shifted by the coarseness.
+    """
+    bits = scores.view(np.int64)
+    if (least := bits.min()) < 0:
+        return np.array([scores.min(), scores.max()]), False
+    greatest = bits.max()
+    return np.array([least, greatest]).view(np.float64), bool(greatest <= _HALF)
+
+
 def lower_edges(numbers: Array, coarseness: int) -> Floats:
     """The least score in each bin."""
     if coarseness == 0:

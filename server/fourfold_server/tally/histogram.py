@@ -174,14 +174,19 @@ class Mirrored(Histogram):
 
 def _slots(scores: Floats, outcomes: Array, lines: int, coarseness: int) -> tuple[Array, Array]:
     """Bin numbers, and for each row `lines` times its bin's place among them, plus its outcome."""
-    low, high = bins.bin_numbers(np.array([scores.min(), scores.max()]), coarseness).tolist()
+    ends, are_small = bins.extent(scores)
+    low, high = bins.bin_numbers(ends, coarseness).tolist()
     if high - low >= min(DIRECT_RANGE, 4 * len(scores)):
         numbers, places = factorize(bins.bin_numbers(scores, coarseness))
         return numbers, lines * places + outcomes
     slots = np.empty(len(scores), np.intp)
     for start in range(0, len(scores), _CACHE_ROWS):
         part = slice(start, start + _CACHE_ROWS)
-        places = bins.bin_numbers(scores[part], coarseness) - low
+        if are_small:
+            places = scores[part].view(np.int64) >> coarseness
+            places -= low
+        else:
+            places = bins.bin_numbers(scores[part], coarseness) - low
         places *= lines
         np.add(places, outcomes[part], out=slots[part])
     return np.arange(low, high + 1), slots

@@ -204,6 +204,9 @@ class Table:
         sums: dict[str, Array] = {}
         for name in self.measures:
             column = self[name]
+            if column.ndim == 0 and slots == 1:
+                sums[name] = np.array([self.size * float(column)])
+                continue
             if column.ndim == 0 and slots <= _FEW_SLOTS:
                 counts = [np.count_nonzero(index == slot) for slot in range(slots)]
                 sums[name] = np.array(counts) * float(column)

@@ -26,16 +26,18 @@ from fourfold_server.tasks.multilabel.overlaps import Overlaps
 _NO_CLASSES = "no labelled row has a class or was flagged"
 
 
-def _interval_of_sum(s: Sample, values: Floats, spans: Span, shares: Floats) -> Span:
+def _interval_of_sum(
+    s: Sample, values: Floats, spans: Span, shares: Floats, is_biased: bool = True
+) -> Span:
     """The interval of a weighted sum of the classes' values, from each one's own interval."""
     used = shares > 0
     (lows, highs), values, shares = (end[used] for end in spans), values[used], shares[used]
-    value, reach = dot(shares, values), shares * (highs - lows) / 2
-    reach = np.sqrt(Overlaps.of(s).design_effect * dot(reach, reach))
-    # The classes' errors partly cancel, but their small-sample biases add up.
-    middle = dot(shares, (lows + highs) / 2)
-    low, high = min(value, middle) - reach, max(value, middle) + reach
-    return max(low, dot(shares, lows)), min(high, dot(shares, highs))
+    # The classes' errors partly cancel, but any small-sample biases add up.
+    middles = (lows + highs) / 2 if is_biased else values
+    reaches = shares * np.array([middles - lows, highs - middles])
+    down, up = np.sqrt(Overlaps.of(s).design_effect * dot(reaches, reaches))
+    least, most = sorted([dot(shares, values), dot(shares, middles)])
+    return max(least - down, dot(shares, lows)), min(most + up, dot(shares, highs))
 
 
 def of_decisions(metric: Callable[[Confusion], Estimate], by_support: bool, s: Sample) -> Estimate:
@@ -75,7 +77,8 @@ def of_scores(metric: Callable[[Scores], Estimate], s: Sample) -> Estimate:
         assert defined.interval
         lows, highs = defined.interval()
         spans = np.nan_to_num(lows, nan=0).clip(0, 1), np.nan_to_num(highs, nan=1).clip(0, 1)
-        return _interval_of_sum(s, defined.value, spans, np.full(len(lows), 1 / len(lows)))
+        shares = np.full(len(lows), 1 / len(lows))
+        return _interval_of_sum(s, defined.value, spans, shares, metric is not scores.roc_auc)
 
     return mean._replace(interval=interval, rows=lambda: _rows_with_a_class(s))
 

@@ -20,6 +20,8 @@ from fourfold_server.metrics.sample import Sample
 from fourfold_server.tally.table import Floats, Sums
 
 _NO_VARIANCE = 1e-18
+# The variance is itself estimated, and runs low with few rows. In simulations, these give 95%.
+_MARGIN, _FEW_ROWS = 1.05, 6
 
 
 class Overlaps(NamedTuple):
@@ -78,7 +80,7 @@ def _ratio(sums: Sums, part: Floats, whole: Floats, undefined: str) -> Estimate:
         variance = dot(sums.weight_squared, (part - share * whole) ** 2) / total**2
         if variance < _NO_VARIANCE:
             return wilson(share, rows)
-        low, high = matched_wilson(share, variance * rows / max(rows - 2, 1))
+        low, high = matched_wilson(share, variance * (_MARGIN + _FEW_ROWS / rows))
         return min(low, least[0]), max(high, most[1])
 
     return Estimate(share, undefined, interval, rows=lambda: sums.rows[whole > 0].sum())

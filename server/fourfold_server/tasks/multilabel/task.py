@@ -81,13 +81,15 @@ class Multilabel(TruthTask):
         complete_bins(settings, len(settings.classes))
         if not all(map(math.isfinite, [settings.threshold, *settings.class_thresholds.values()])):
             raise Invalid("each threshold must be a finite number")
-        for setting in ("class_thresholds", "class_costs") if settings.classes else ():
+        for setting in ("class_thresholds", "class_costs"):
             self._by_number(setting, getattr(settings, setting))
 
     def _by_number(self, setting: str, by_name: Mapping[str, T]) -> dict[int, T]:
         """A setting's values by the numbers of their classes. Raises for a name that is unknown."""
+        if not (by_name and self.settings.classes):
+            return {}
         find, by_number = self.class_finder(), {}
-        for name in sorted(by_name) if self.settings.classes else ():
+        for name in sorted(by_name):
             if (number := find(name)) is None:
                 raise Invalid(f"{setting}: {unknown_class(name, self.settings.classes)}")
             if number in by_number:
@@ -135,17 +137,19 @@ class Multilabel(TruthTask):
     def read_predictions(self, monitor: StoredMonitor, batches: Batches) -> Predictions:
         """A class that the rows leave out has the score NaN, and is not flagged."""
         scores = of_every_class(*read_class_scores(self, batches), len(self.settings.classes))
-        flagged, in_force = np.empty(scores.shape, bool, order="F"), self._thresholds(None)
+        flagged, in_force = np.empty(scores.shape, bool, order="F"), self._thresholds(self.settings)
         undecidable, deciders = np.zeros(scores.shape, bool, order="F"), []
         for receipt, own in batches.each_receipt():
-            declared = self._thresholds(receipt.batch.declaration)
+            given = receipt.batch.declaration
+            declared = (
+                self._thresholds(given) if given and given.HasField("threshold") else in_force
+            )
             np.greater_equal(
                 scores[own], np.nan_to_num(declared, nan=_DEFAULT_THRESHOLD), out=flagged[own]
             )
-            for number in np.flatnonzero(np.isnan(declared)).tolist():
-                column = scores[own, number]
-                if column.min() < 0 or column.max() > 1:
-                    undecidable[own, number] = (column < 0) | (column > 1)
+            leaving = ~((scores[own].min(axis=0) >= 0) & (scores[own].max(axis=0) <= 1))
+            for number in np.flatnonzero(np.isnan(declared) & leaving).tolist():
+                undecidable[own, number] = (scores[own, number] < 0) | (scores[own, number] > 1)
             is_usual = np.array_equal(declared, in_force, equal_nan=True)
             deciders.append(np.int16(monitor.threshold_number if is_usual else GIVEN))
 
@@ -162,9 +166,8 @@ class Multilabel(TruthTask):
             rows.replace(decided=np.int16(0), decided_by=batches.each_batch(deciders))
         )
 
-    def _thresholds(self, declaration: pb.Declaration | None) -> Floats:
+    def _thresholds(self, source: pb.Monitor | pb.Declaration) -> Floats:
         """Each class's declared threshold, or NaN. A batch's own replaces only the common one."""
-        source = declaration if declaration and declaration.HasField("threshold") else self.settings
         common = source.threshold if source.HasField("threshold") else np.nan
         thresholds = np.full(len(self.settings.classes), common)
         own = self._by_number("class_thresholds", self.settings.class_thresholds)
@@ -198,7 +201,7 @@ class Multilabel(TruthTask):
 
     def class_monitors(self) -> list[pb.Monitor]:
         settings, costs = self.settings, self._by_number("class_costs", self.settings.class_costs)
-        thresholds = np.nan_to_num(self._thresholds(None), nan=_DEFAULT_THRESHOLD).tolist()
+        thresholds = np.nan_to_num(self._thresholds(settings), nan=_DEFAULT_THRESHOLD).tolist()
         return [
             pb.Monitor(
                 name=settings.name,

@@ -7,7 +7,7 @@ from fourfold_server.metrics.calibration import middles
 from fourfold_server.metrics.estimate import Undefined
 from fourfold_server.metrics.sample import Sample
 from fourfold_server.store_format import UNLABELLED
-from fourfold_server.tasks.regression.counts import OVER, PREDICTIONS, UNDER
+from fourfold_server.tasks.regression.counts import OVER, PREDICTIONS, SCALE, UNDER
 
 _MOST_BANDS = 50
 
@@ -25,14 +25,14 @@ def prediction_bands(sample: Sample, count: int) -> list[pb.PredictionBand]:
     for bins in np.split(used, np.unique(cuts)[1:]):
         of_bins = sums.weight[:UNLABELLED, bins].sum(axis=0)
         band = pb.PredictionBand(
-            low=histogram.edges[bins[0]],
-            high=histogram.upper_limits[bins[-1]],
+            low=histogram.edges[bins[0]] / SCALE,
+            high=histogram.upper_limits[bins[-1]] / SCALE,
             labelled=of_bins.sum(),
             unlabelled=sums.weight[UNLABELLED, bins].sum(),
         )
         if band.labelled:
-            over, under = sums["error"][[OVER, UNDER]][:, bins].sum(axis=1) / band.labelled
-            band.mean_predicted = np.average(middles(histogram)[bins], weights=of_bins)
+            over, under = sums["error"][[OVER, UNDER]][:, bins].sum(axis=1) / SCALE / band.labelled
+            band.mean_predicted = np.average(middles(histogram)[bins], weights=of_bins) / SCALE
             band.mean_actual, band.mae = band.mean_predicted - (over - under), over + under
         bands.append(band)
     return bands

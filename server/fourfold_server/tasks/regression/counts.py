@@ -5,112 +5,59 @@ labelled row's outcome says whether its prediction was over or under.
 """
 
 from collections.abc import Iterator
-from enum import IntEnum
 
 import numpy as np
 
 from fourfold_server.store_format import CELL, NEGATIVE, NO_CLASS, POSITIVE, UNLABELLED
-from fourfold_server.tally import exact
 from fourfold_server.tally.counts import Counts
-from fourfold_server.tally.table import Floats, Table, concatenate, first_rows
+from fourfold_server.tally.table import Table
+from fourfold_server.tasks.regression.sums import CellSums, RowSums, Term
 
 UNDER, OVER = NEGATIVE, POSITIVE
 PREDICTIONS, ERRORS, RELATIVE_ERRORS = HISTOGRAMS = range(3)
+# Histograms hold their numbers times this, which rounds nothing. Below a half, bins are even on a
+# log scale and quick to count; the fine bins that probabilities need near 1 would be wasted.
+SCALE = 2.0**-160
+_FOR_INTERVALS = 45  # As a coarseness: 128 bins to each power of two, which is plenty for a spread.
 _NEAR_ZERO = np.finfo(float).eps  # Below this, scikit-learn no longer divides by a true value.
-
-
-class Term(IntEnum):
-    """The exact sums over labelled rows, each weighted. Their numbers are part of the format."""
-
-    WEIGHT = 0
-    ERROR = 1  # The prediction minus the true value.
-    ABSOLUTE_ERROR = 2
-    SQUARED_ERROR = 3
-    RELATIVE_ERROR = 4
-    TRUTH = 5
-    SQUARED_TRUTH = 6
 
 
 def counts_of(rows: Table, base: Table, max_bins: int, for_ids: bool) -> Iterator[Counts]:
     """`base` has each row's cell and sums. Rows `for_ids` may be taken back one by one."""
+
+    def histogram(number: int, entries: Table) -> Counts:
+        return Counts(scores=entries.replace(of_class=np.int16(number))).compacted(max_bins)
+
     has_label = rows["actual"] != NO_CLASS
     yield Counts(decisions=base.replace(actual=rows["actual"]).collapse())
-    unlabelled = base.replace(score=rows["score"], outcome=np.int8(UNLABELLED)).take(~has_label)
-    yield Counts(scores=unlabelled.replace(of_class=np.int16(PREDICTIONS))).compacted(max_bins)
+    if unlabelled := base.replace(score=rows["score"]).take(~has_label):
+        scores = unlabelled["score"] * SCALE
+        yield histogram(PREDICTIONS, unlabelled.replace(score=scores, outcome=np.int8(UNLABELLED)))
     if not (labelled := base.replace(score=rows["score"], truth=rows["truth"]).take(has_label)):
         return
-    predicted, truth = labelled["score"], labelled["truth"]
-    error, size = predicted - truth, np.abs(truth)
-    absolute = np.abs(error)
-    has_size = size >= _NEAR_ZERO
-    relative = absolute / size if has_size.all() else absolute / np.where(has_size, size, np.inf)
-
-    labelled = labelled.replace(score=None, truth=None)
-    sided, weight = labelled.replace(outcome=(error > 0).view(np.int8)), labelled["weight"]
-    weighted = absolute if not weight.ndim and weight == 1 else absolute * weight
-    for number, entries in (
-        (PREDICTIONS, sided.replace(score=predicted, error=weighted)),
-        (ERRORS, sided.replace(score=absolute)),
-        (RELATIVE_ERRORS, sided.replace(score=relative).take(has_size)),
-    ):
-        yield Counts(scores=entries.replace(of_class=np.int16(number))).compacted(max_bins)
-
-    terms = {
-        Term.ERROR: error,
-        Term.ABSOLUTE_ERROR: absolute,
-        Term.SQUARED_ERROR: error * error,
-        Term.RELATIVE_ERROR: relative,
-    }
+    predicted, truth, weight = labelled["score"], labelled["truth"], labelled["weight"]
     cells = Table(len(labelled), **{key: labelled[key] for key in CELL if key in labelled})
-    sums = (_of_each_row if for_ids else _of_each_cell)(cells, weight, truth, terms)
-    yield Counts(exact=concatenate([*sums]).collapse())
+    sums = RowSums(cells, weight) if for_ids else CellSums(cells, weight)
+    sums.add_truths(truth)
 
+    # Arrays are written over where they can be, since fresh ones would leave the cache.
+    errors, other = predicted - truth, np.empty(len(truth))
+    sided = labelled.replace(score=None, truth=None, outcome=(errors > 0).view(np.int8))
+    sums.add(Term.ERROR, errors)
+    sums.add_squares(Term.SQUARED_ERROR, errors)
+    np.abs(errors, out=errors)
+    errors *= SCALE
+    sums.add(Term.ABSOLUTE_ERROR, errors, unit=1 / SCALE)
+    yield histogram(ERRORS, sided.replace(score=errors))
 
-def _of_each_row(
-    cells: Table, weight: Floats, truth: Floats, terms: dict[Term, Floats]
-) -> Iterator[Table]:
-    """Each row adds the very same numbers whatever rows it is with, so it can be taken back."""
-    weight = np.broadcast_to(weight.astype(float), len(cells))
-    yield from _of_truths(cells, weight, truth)
-    for term, values in terms.items():
-        yield _entries(cells, term, weight * values)
+    has_size = np.abs(truth, out=other) >= _NEAR_ZERO
+    if not has_size.all():
+        other[~has_size] = np.inf
+    relative = np.divide(errors, other, out=other)
+    sums.add(Term.RELATIVE_ERROR, relative, unit=1 / SCALE)
+    coarse = sided.replace(score=relative, coarseness=np.int8(_FOR_INTERVALS))
+    yield histogram(RELATIVE_ERRORS, coarse.take(has_size))
 
-
-def _of_each_cell(
-    cells: Table, weight: Floats, truth: Floats, terms: dict[Term, Floats]
-) -> Iterator[Table]:
-    """Much faster: a cell's rows are added as floats first, with truths taken from their mean."""
-    index, slots = cells.number(CELL)
-    index = index.astype(np.intp) if slots > 1 else index[:1]
-    first = first_rows(index, slots)
-
-    def summed(values: Floats) -> Floats:
-        if weight.ndim:
-            values = values * weight
-        sums = np.bincount(index, values, slots) if slots > 1 else values.sum(keepdims=True)
-        return np.asarray(sums if weight.ndim else sums * weight, float)
-
-    total = summed(np.broadcast_to(1.0, len(cells)))
-    centre = np.divide(summed(truth), total, out=np.zeros(slots), where=total != 0)
-    offset = truth - centre.take(index)
-    cells, offsets = cells.take(np.maximum(first, 0)), summed(offset)  # An unused slot adds zeros.
-    yield from _of_truths(cells, total, centre)
-    yield _entries(cells, Term.TRUTH, offsets)
-    squares = summed(np.square(offset, out=offset))
-    yield _entries(cells, Term.SQUARED_TRUTH, *exact.product(2 * centre, offsets), squares)
-    for term, values in terms.items():
-        yield _entries(cells, term, summed(values))
-
-
-def _of_truths(cells: Table, weight: Floats, truth: Floats) -> Iterator[Table]:
-    """The sums that a variance is taken from, with no rounding at all."""
-    weighted = exact.product(weight, truth)
-    squared = [part for each in weighted if each.any() for part in exact.product(each, truth)]
-    yield _entries(cells, Term.WEIGHT, weight)
-    yield _entries(cells, Term.TRUTH, *weighted)
-    yield _entries(cells, Term.SQUARED_TRUTH, *squared)
-
-
-def _entries(cells: Table, term: Term, *parts: Floats) -> Table:
-    keys = cells.replace(term=np.int8(term))
-    return concatenate([exact.entries_of(keys, part) for part in parts])
+    weighted = errors if not weight.ndim and weight == 1 else errors * weight
+    yield histogram(PREDICTIONS, sided.replace(score=predicted * SCALE, error=weighted))
+    yield Counts(exact=sums.entries())

@@ -9,6 +9,7 @@ from fourfold_server.metrics.estimate import ROUNDING, Z95, Estimate, Number, Sp
 from fourfold_server.store_format import UNLABELLED
 from fourfold_server.tally.histogram import Histogram
 from fourfold_server.tally.table import Array, Floats
+from fourfold_server.tasks.regression.counts import SCALE
 
 # A sample that lacks its rare large rows shows too little skew as well as too low a mean. In
 # simulations with lognormal and Student's errors, this multiple of what it shows gives 95%.
@@ -28,7 +29,7 @@ class Spread(NamedTuple):
         weight, squared = (
             a[:UNLABELLED] for a in (histogram.sums.weight, histogram.sums.weight_squared)
         )
-        values, used = np.outer([under, over], middles(histogram)), weight > 0
+        values, used = np.outer([under, over], middles(histogram) / SCALE), weight > 0
         return cls(values[used], weight[used], squared[used])
 
     @property
@@ -78,7 +79,7 @@ def quantile(histogram: Histogram, share: float) -> Estimate:
     if not (used := weight > 0).any():
         return Estimate(np.float64("nan"))
     running = np.cumsum(weight[used])
-    lows, highs = histogram.edges[used], histogram.upper_limits[used]
+    lows, highs = histogram.edges[used] / SCALE, histogram.upper_limits[used] / SCALE
 
     def bins_at(part: float) -> Array:
         wanted = running[-1] * part * np.array([1 - ROUNDING, 1 + ROUNDING])

@@ -13,8 +13,9 @@ from fourfold_server.metrics.memo import remembered
 from fourfold_server.metrics.metric import ANY_NUMBER, NOT_NEGATIVE, Direction, Metric, cost_metric
 from fourfold_server.metrics.sample import Sample
 from fourfold_server.tally import exact
-from fourfold_server.tasks.regression.counts import ERRORS, PREDICTIONS, RELATIVE_ERRORS, Term
+from fourfold_server.tasks.regression.counts import ERRORS, PREDICTIONS, RELATIVE_ERRORS
 from fourfold_server.tasks.regression.intervals import Spread, around, quantile
+from fourfold_server.tasks.regression.sums import Term
 
 _NO_VARIANCE = Fraction(1, 10**31)  # As a share of the mean square: truths differ by under an ulp.
 _QUANTILES = (50, 90, 95, 99)
