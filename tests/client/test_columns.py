@@ -203,7 +203,8 @@ def test_classes_are_declared_only_when_nothing_else_tells_them(columns, declare
 
 def test_the_message_and_both_methods_have_exactly_the_declared_columns():
     declared = set(column_sets.PREDICTION_COLUMNS)
-    assert set(pb.Predictions.DESCRIPTOR.fields_by_name) == {*declared, "replace"}
+    of_labels = {"label_values", "label_counts", "label_classes"}  # Other forms of `labels`.
+    assert set(pb.Predictions.DESCRIPTOR.fields_by_name) == {*declared, *of_labels, "replace"}
     assert set(inspect.signature(Monitor.send).parameters) == {"self", *declared, "replace"}
 
     _, *keywords, _ = inspect.signature(Monitor.log).parameters

@@ -69,7 +69,10 @@ def fill(message, rng, rows):
         )
         if field.message_type and field.message_type.GetOptions().map_entry:
             key, entry = field.message_type.fields
-            value[scalar(key, rng)] = scalar(entry, rng)
+            if entry.message_type:
+                fill(value[scalar(key, rng)], rng, rows)
+            else:
+                value[scalar(key, rng)] = scalar(entry, rng)
         elif field.message_type:
             for inner in (
                 [value.add() for _ in range(rng.choice([1, 3]))] if field.is_repeated else [value]

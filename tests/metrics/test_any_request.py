@@ -17,7 +17,7 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 LARGEST = np.finfo(float).max
 USUAL = [0.0, 0.01, 0.3, 0.5, 0.9, 1.0]
 ODD = [-1.0, 40.0, 5e-324, 1e15, -1e15, LARGEST, -LARGEST, math.inf, math.nan]
-METRICS = ["accuracy", "recall[1]", "f1_macro", "log_loss", "psi", "cost", "coverage", "mcc"]
+METRICS = ["accuracy", "recall[1]", "f1_macro", "log_loss", "psi", "cost", "coverage", "mcc", "r2"]
 ODD_METRICS = [
     "",
     "roc_auc",
@@ -75,6 +75,16 @@ def monitors(shared_client):
         )
     declared(unobserved="flagged").send(predicted=rng.integers(0, 2, 300), **some)
     declared().send_lists(relevance=[[1, 0, 2, 0], [], [0]], segments={"k": [0, 1, 1]})
+    for kind in ("multilabel", "regression"):
+        declared(kind=kind)
+    for weights in ([1.0], [0.0], [5e-324, 1e-200], [1e15, 1e-15, 0]):
+        common = {"weights": rng.choice(weights, 120), "segments": {"k": rng.integers(0, 2, 120)}}
+        tags = declared(kind="multilabel", reference={}, class_costs={"1": {"fp": 1, "fn": 2}})
+        tags.send(class_scores=scores, labels=rng.random((120, 3)) < [0, 0.5, 1], **common)
+        numbers = declared(kind="regression", reference={}, costs={"over": 1e15}, max_bins=16)
+        numbers.send(*rng.choice([-1e30, 1e30, 5e-324, 1e-15, 3], (2, 120)), **common)
+    declared(kind="multilabel").send(class_scores={"0": [0.5], "1": [0.1]})
+    declared(kind="regression").send([0.0], [0.0])
     return names
 
 
@@ -113,7 +123,7 @@ def fill(message, monitors, dice):
     for field in message.DESCRIPTOR.fields:
         if field.name == "every" or (field.name not in needed and dice.random() > 0.3):
             continue
-        if re.search("review|share", field.name) and dice.random() > 0.3:
+        if re.search("review|share|over|under", field.name) and dice.random() > 0.3:
             continue  # Most monitors and options rule these out.
         target = getattr(message, field.name)
         if field.message_type:

@@ -20,6 +20,7 @@ from fourfold_server.store import counts as stored
 from fourfold_server.store_format import PAIR_BITS, PAIRS_SHARD
 from fourfold_server.tally import pairs
 from fourfold_server.tally.table import Table
+from fourfold_server.tasks.ranking.statistics import JUDGED
 from fourfold_server.tasks.registry import completed
 from support import unique_name
 
@@ -419,5 +420,8 @@ def test_equal_rankers_differ_one_time_in_twenty(random, count, monkeypatch):
         replicates = (gained.sum() - gained) / (weight.sum() - weight)
         p_values.append(paired.jackknife(0, gained.sum() / weight.sum(), replicates).p_value)
     assert np.mean(np.array(p_values) < 0.05) == approx(0.05, abs=0.02)
+    ids = ids._replace(
+        baseline=ids.baseline.replace(actual=JUDGED), candidate=ids.candidate.replace(actual=JUDGED)
+    )
     (tested,) = as_the_server_tests(ids, ["ndcg@100"], ranking={"cutoffs": [100]}).values()
     assert (tested.p_value, ids.is_sampled) == (approx(p_values[-1]), count > 800)

@@ -145,4 +145,4 @@ def test_a_label_without_a_time_follows_one_from_a_clock_that_is_ahead(client, c
     search.send_lists([["x"]], ids=["a"])
     search.send_judgements(["a"], ["x"], [1], times=[clock() + 600])
     search.send_judgements(["a"], ["x"], retract=True)
-    assert search.report()["mrr"] == 0
+    assert search.report().labelled == 0

@@ -194,7 +194,7 @@ def test_rows_that_are_taken_back_leave_the_others(seed, classes):
 def test_counts_and_their_negation_take_no_room(seed, classes):
     model = Classified(seed, classes, max_bins=ROOMY)
     counts = model.counted([model.row() for _ in range(40)]).map(Table.collapse)
-    assert len(counts.parts) == 3
+    assert len(counts.parts) == (3 if classes == 2 else 4)
     assert not total([counts, counts.map(Table.negated)]).compacted(ROOMY, thorough=True).parts
 
 

@@ -235,9 +235,9 @@ class _Source:
         """
         result, version, options = self.result, None, self.reporter.options
         costs = options.costs if of_class is None else options.class_costs[of_class]
-        if costs is None or (of_class is None and options.has_label_sets):
+        if options.has_label_sets and (of_class is None or costs is None):
             return None, None
-        if result.has_many_versions and version_key(result.monitor) not in self._by:
+        if costs and result.has_many_versions and version_key(result.monitor) not in self._by:
             result, version, slices = self._in_service
             if (own := slices.get(tuple(rows.segments.values()))) is None:
                 return None, None
