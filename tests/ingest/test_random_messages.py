@@ -15,7 +15,7 @@ import support
 from fourfold.v1 import metrics_pb2 as pb
 
 SERVICE = pb.DESCRIPTOR.services_by_name["MetricsService"]
-MONITORS = ["binary", "multi", "ranking", "new"]
+MONITORS = ["binary", "multi", "ranking", "new", "tags", "eta"]
 WORDS = ["", "0", "1", "a", "b", "c", "k", "roc_auc", "recall[a]", "ndcg@3", "1h", "all"]
 ODD_WORDS = ["\0", "é" * 200, "(overflow)", "'; --", "{x}", " "]
 NUMBERS = [0.0, 0.1, 0.5, 0.9, 1.0, 2.0, 60.0]
@@ -39,9 +39,10 @@ def scalar(field, rng):
         return bytes(rng.choices([0, 1, 255 if odd else 0], k=rng.randint(0, 3)))
     if field.type == Field.TYPE_ENUM:
         return 99 if odd else rng.choice(field.enum_type.values).number
-    if field.name in ("indices", "lengths") and not odd:
+    if field.name in ("indices", "lengths", "label_counts") and not odd:
         return rng.choice([0, 1, 1, 1])
     extremes = {Field.TYPE_INT64: [-(2**63), 2**63 - 1], Field.TYPE_INT32: [-1, 2**31 - 1]}
+    extremes[Field.TYPE_SFIXED32] = [-(2**31), -1, 2**31 - 1]
     return rng.choice(extremes.get(field.type, [2**32 - 1]) if odd else WHOLE_NUMBERS)
 
 
@@ -116,6 +117,10 @@ def test_random_messages_do_no_harm(server, client, clock, caplog, seed):
             client.monitor("multi").send(
                 class_scores={"a": [0.2], "b": [0.3], "c": [0.5]}, labels=["a"]
             )
+            for name, kind in {"tags": "multilabel", "eta": "regression"}.items():
+                client.apply_monitor(name, kind=kind)
+            client.monitor("tags").send(class_scores={"a": [0.2], "b": [0.7]}, labels=[["a"]])
+            client.monitor("eta").send([0.2, 0.7], [0.5, 1])
             client.monitor("ranking").send_lists([["a", "b"]], [[0, 1]])
             methods = [m for m in SERVICE.methods if m.name != "DeleteMonitor"]
             for method in [*rng.choices([*methods, *methods[:2] * 4], k=250), *SERVICE.methods]:

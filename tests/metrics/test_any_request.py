@@ -153,7 +153,7 @@ def assert_sound(message):
 @pytest.mark.parametrize("method", ["GetReport", "GetThreshold", "GetCurves", "Compare"])
 def test_random_requests(shared_stub, monitors, method):
     dice, answered = random.Random(1), 0
-    for _ in range(250):
+    for _ in range(500 if method == "GetThreshold" else 250):  # Most of those are declined.
         request = getattr(pb, f"{method}Request")()
         if method == "Compare":
             request.bootstrap.resamples = 40

@@ -219,6 +219,24 @@ def test_drift_is_measured_against_the_same_class_in_any_order(declare):
     assert report["psi"] == report["psi[scam]"] > 1
 
 
+def test_labels_of_flagged_rows_alone_give_no_recall_and_no_threshold(declare, shared_client):
+    truth, scores, _ = simulated(1_500)
+    monitor, audited = declare(costs={"fp": 1, "fn": 5}), np.arange(1_500) % 5 == 0
+    reviewed = audited | (scores >= THRESHOLDS)[:, 1]
+    labels = np.where(reviewed[:, None], truth, np.nan)
+    monitor.send(class_scores=by_class(scores), labels=labels, segments={"audit": audited})
+    assert "flagged for 'spam' have a label" in monitor.report().reason("recall_micro")
+    assert monitor.check("recall[spam]>=0.1").verdict == "too_little_data"
+    with pytest.raises(fourfold.Error, match="audit sample"):
+        monitor.threshold(class_name="hate")
+    assert_equal(
+        monitor.report(where={"audit": True}), expected_of(truth[audited], scores[audited])
+    )
+    assert monitor.threshold(class_name="hate", where={"audit": True}).best.tp
+    shared_client.apply_monitor(monitor.name, unobserved="none")
+    assert_equal(monitor.report(), expected_of(truth[reviewed], scores[reviewed]))
+
+
 def test_bad_rows_are_rejected_alone_and_with_the_way_out(declare):
     monitor = declare(threshold=None)
     result = monitor.send(

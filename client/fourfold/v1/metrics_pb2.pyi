@@ -954,7 +954,7 @@ class Monitor(google.protobuf.message.Message):
     """
     unobserved: global___Unobserved.ValueType
     """Binary: which decision hides a row's outcome. Silence skips those rows, and they are estimated
-    from the observed rows of like score.
+    from the observed rows of like score. Multi-label: it can only be none.
     """
     lower_is_positive: builtins.bool
     """Binary: a lower score means more likely positive, as on a scorecard."""

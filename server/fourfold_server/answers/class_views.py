@@ -4,7 +4,10 @@ from dataclasses import replace
 from typing import TypeVar
 
 from fourfold.v1 import metrics_pb2 as pb
+from fourfold_server.answers.options import declared_options
+from fourfold_server.answers.samples import sample_of
 from fourfold_server.metrics.memo import remembered
+from fourfold_server.metrics.sample import MetricOptions
 from fourfold_server.query.result import Result, SlicedTally
 from fourfold_server.tally.label_sets import as_binary, class_decisions
 from fourfold_server.tasks.registry import task_of
@@ -24,11 +27,16 @@ def of_named_class(result: Result, request: R) -> tuple[Result, R]:
     unnamed = type(request)()
     unnamed.CopyFrom(request)
     unnamed.class_name = ""
-    return of_one_class(result, number, monitors[number]), unnamed
+    return of_one_class(result, number, monitors[number], declared_options(task)), unnamed
 
 
-def of_one_class(result: Result, number: int, settings: pb.Monitor) -> Result:
-    """The result as the binary monitor with these settings would give it."""
+def of_one_class(
+    result: Result, number: int, settings: pb.Monitor, options: MetricOptions
+) -> Result:
+    """The result as the binary monitor with these settings would give it.
+
+    `options` are those of the whole, whose verdict on the labels holds for each class.
+    """
     classes = len(result.monitor.classes)
 
     def view(rows: SlicedTally) -> SlicedTally:
@@ -40,7 +48,8 @@ def of_one_class(result: Result, number: int, settings: pb.Monitor) -> Result:
             whole, (as_binary, number), None, lambda: as_binary(whole, decisions, number)
         )
         mature = rows.mature_rows and view(rows.mature_rows)
-        return replace(rows, tally=tally, mature_rows=mature, by_version={})
+        blind = sample_of(result, rows, options).blind
+        return replace(rows, tally=tally, mature_rows=mature, by_version={}, blind=blind)
 
     total, slices = view(result.total), [*map(view, result.slices)]
     return replace(result, monitor=settings, total=total, served=total, slices=slices)

@@ -244,7 +244,7 @@ class _Source:
             rows = own
         if of_class is not None:
             alone = replace(result, total=rows, slices=[])
-            result = of_one_class(alone, of_class, self._class_monitors[of_class])
+            result = of_one_class(alone, of_class, self._class_monitors[of_class], options)
             rows = result.total
         return best_threshold(result, rows), version
 

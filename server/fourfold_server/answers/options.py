@@ -67,6 +67,7 @@ def declared_options(task: Task) -> MetricOptions:
             is_trusted=not may_hide_outcomes(task),
             hiding_decision=HIDING_DECISIONS.get(monitor.unobserved),
             silent_class=silent_class(task),
+            label_sets=task.class_names if of_classes else (),
         ),
     )
 

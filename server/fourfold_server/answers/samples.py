@@ -1,6 +1,6 @@
 """From a slice's tallies to the sample that its metrics are taken of."""
 
-from fourfold_server.metrics.outcomes import outcomes_of
+from fourfold_server.metrics.outcomes import Outcomes, outcomes_of
 from fourfold_server.metrics.sample import MetricOptions, Sample, Segments
 from fourfold_server.query.result import Result, SlicedTally
 
@@ -18,6 +18,7 @@ def sample_of(
     mature, due, all_rows = rows.for_labels, "", None
     served = None if rows is result.served else result.served.for_labels.tally
     outcomes = outcomes_of(mature.tally, options.observation, served, mature.clash)
+    outcomes = Outcomes(blind=rows.blind) if rows.blind else outcomes
     if rows.mature_rows or outcomes.estimates:
         all_rows = Sample(rows.tally, options, reference, segments, rows.clash)
     if rows.mature_rows:

@@ -1,10 +1,10 @@
-"""Signs that a binary monitor's labels are no fair sample, where it does not declare why.
+"""Signs that a monitor's labels are no fair sample, where it does not declare why.
 
 A sign must be both large and far beyond chance, so labels that are complete, or missing at random,
 show none.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -85,6 +85,23 @@ def sign_of_bias(
             yield _too_few_passed(rows, histogram)
 
     return next(filter(None, signs()), None)
+
+
+def sign_in_a_class(decisions: Decisions, classes: Sequence[str]) -> Blind | None:
+    """The sign that flags decide which rows are labelled, from a set's `class_decisions`."""
+    by_class = decisions.sums.rows.reshape(len(classes), 2, 3)  # [class, decided, outcome].
+    passed, flagged = (
+        _Counts(rows[:, :UNLABELLED].sum(axis=1), rows.sum(axis=1))
+        for rows in by_class.swapaxes(0, 1)
+    )
+    if not len(uneven := np.flatnonzero(_is_uneven(passed, flagged))):
+        return None
+    first = uneven[0]
+    return Blind(
+        f"{flagged.rate[first]:.0%} of the rows flagged for {classes[first]!r} have a label, but "
+        f"{passed.rate[first]:.0%} of the others; label a random audit sample, tag it as a segment "
+        f"and select that, or declare `label_delay` if labels are still due; {_AS_THEY_COME}"
+    )
 
 
 def _surprise(one: _Counts, other: _Counts) -> Number:

@@ -176,7 +176,7 @@ def silent_class(task: Task) -> int | None:
 
 
 def may_hide_outcomes(task: Task) -> bool:
-    return bool(task.positive_class) and task.settings.unobserved != pb.UNOBSERVED_NONE
+    return "unobserved" in task.own_settings and task.settings.unobserved != pb.UNOBSERVED_NONE
 
 
 def mature_before(settings: pb.Monitor, now: float) -> int:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from fourfold.v1 import metrics_pb2 as pb
+from fourfold_server.metrics.label_bias import Blind
 from fourfold_server.tally.tally import Tally
 
 
@@ -20,6 +21,7 @@ class SlicedTally:
     # The rows' scores alone, by version. Empty where there cannot be two versions among them.
     by_version: Mapping[str, Tally] = field(default_factory=dict)
     clash: str = ""  # Why the rows' scores cannot be pooled, if their versions' scales differ.
+    blind: Blind | None = None  # For one class's view of some rows: why their labels mislead.
 
     @property
     def for_labels(self) -> "SlicedTally":

@@ -105,6 +105,10 @@ def class_costs(s: Sample) -> Estimate:
     """The total cost of each class's decisions on the labelled rows."""
     if not any(s.options.class_costs):
         raise NotApplicable("no costs are declared or passed")
+    return remembered(s.tally, class_costs, s.options.class_costs, lambda: _class_costs(s))
+
+
+def _class_costs(s: Sample) -> Estimate:
     decisions, each = class_decisions(s.tally, len(s.options.classes)), []
     unknown = np.float64("nan")
     for number, prices in enumerate(s.options.class_costs):

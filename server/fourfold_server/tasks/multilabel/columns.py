@@ -30,13 +30,33 @@ def columns_for(classes: int) -> tuple[Column, ...]:
     )
 
 
+def packed(truth: Array) -> Array:
+    """Sets as a bit for each class, which is how labels travel. They may be many, and wide."""
+    return np.packbits(truth, axis=1, bitorder="little")
+
+
+def unpacked(sets: Array, classes: int) -> Array:
+    """Sets as a boolean column for each class.
+
+    >>> unpacked(packed(np.array([[True, False, True]])), 3).tolist()
+    [[True, False, True]]
+    """
+    lines = sets.T[:, None] >> np.arange(8, dtype=np.uint8)[:, None] & np.uint8(1)
+    return lines.reshape(-1, len(sets))[:classes].view(bool).T
+
+
+def _mark(sets: Array, rows: Array, classes: Array) -> None:
+    places = (classes >> 3).astype(np.intp) * len(sets) + rows
+    np.bitwise_or.at(sets.T.reshape(-1), places, np.uint8(1) << (classes & 7).astype(np.uint8))
+
+
 def read_sets(task: Task, monitor: StoredMonitor, batches: Batches) -> Table:
-    """The rows' `actual` and `truth`. A single name is a set of one. Rejects unknown classes."""
-    sets = np.zeros((batches.size, len(task.class_names)), bool, order="F")
+    """The rows' `actual`, and `truth` as `packed`. One name is a set. Rejects unknown classes."""
+    sets = np.zeros((batches.size, -(-len(task.class_names) // 8)), np.uint8, order="F")
     labelled = np.zeros(batches.size, bool)
     if (single := read_classes(monitor, batches, "labels", task.class_finder())) is not None:
         labelled = single >= 0
-        sets[labelled, single[labelled]] = True
+        _mark(sets, np.flatnonzero(labelled), single[labelled])
     if (counts := batches.numbers("label_counts", -1)) is not None:
         labelled |= counts >= 0
         _fill(sets, np.arange(batches.size).repeat(np.maximum(counts, 0)), task, batches)
@@ -69,7 +89,7 @@ def _fill(sets: Array, owner: Array, task: Task, batches: Batches) -> None:
 
     if not (known := numbers != _UNKNOWN).all():
         reject(~known, is_repeated=False)
-    sets[owner[known], numbers[known]] = True
+    _mark(sets, owner[known], numbers[known])
     # Where 0 and 1 are classes, only a repeat shows that a list is one of indicators.
     for number, name in enumerate(task.class_names):
         if truth(name) is not None:

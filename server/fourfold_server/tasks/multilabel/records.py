@@ -7,7 +7,9 @@ import numpy as np
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.rows.records import Keys, hash_ids
 from fourfold_server.tally.table import Array, Table, widened
+from fourfold_server.tasks.multilabel.columns import unpacked
 from fourfold_server.tasks.records import TruthRecords, cells_and_sums
+from fourfold_server.tasks.task import Labelling
 
 _FLAGGED, _TRUE = 1, 2  # The bits of the number that follows each score in a pair's values.
 
@@ -17,6 +19,11 @@ class SetRecords(TruthRecords):
         """The sum of a hash of each class's name, since their numbers depend on arrival."""
         keys, places = Keys.distinct(hash_ids(self._task.class_names))
         return np.einsum("ij,j->i", truth, keys.high[places])  # type: ignore[no-any-return]
+
+    def labelled_by(self, labels: Table, predicted: Array) -> Labelling:
+        if labels:
+            labels = labels.replace(truth=unpacked(labels["truth"], len(self._task.class_names)))
+        return super().labelled_by(labels, predicted)
 
     def put_prediction(self, out: pb.HeldPrediction, place: int) -> None:
         super().put_prediction(out, place)

@@ -31,7 +31,7 @@ from fourfold_server.tasks.classifier.columns import (
 )
 from fourfold_server.tasks.classifier.task import complete_bins
 from fourfold_server.tasks.labels import changing_labels
-from fourfold_server.tasks.multilabel.columns import columns_for, read_sets
+from fourfold_server.tasks.multilabel.columns import columns_for, packed, read_sets, unpacked
 from fourfold_server.tasks.multilabel.counts import counts_of
 from fourfold_server.tasks.multilabel.metrics import SECTIONS
 from fourfold_server.tasks.multilabel.records import SetRecords, rows_of_pairs
@@ -49,7 +49,15 @@ class Multilabel(TruthTask):
     prediction_name, label_name, label_column = "score", "set of classes", "label_counts"
     record_class = SetRecords
     own_settings = frozenset(
-        {"classes", "max_bins", "threshold", "class_thresholds", "costs", "class_costs"}
+        {
+            "classes",
+            "max_bins",
+            "threshold",
+            "class_thresholds",
+            "costs",
+            "class_costs",
+            "unobserved",
+        }
     )
     own_options = frozenset({"costs"})
     sections = SECTIONS
@@ -77,6 +85,11 @@ class Multilabel(TruthTask):
             raise Invalid(
                 f"a multi-label monitor needs two or more classes, not {listed(settings.classes)};"
                 " for one, use a binary monitor"
+            )
+        if settings.unobserved not in (pb.UNOBSERVED_UNSPECIFIED, pb.UNOBSERVED_NONE):
+            raise Invalid(
+                "a multi-label monitor cannot estimate hidden outcomes, so `unobserved` can only be"
+                " none; tag a random audit sample as a segment, and select that"
             )
         complete_bins(settings, len(settings.classes))
         if not all(map(math.isfinite, [settings.threshold, *settings.class_thresholds.values()])):
@@ -161,7 +174,9 @@ class Multilabel(TruthTask):
             )
 
         batches.reject(np.asarray(undecidable.any(axis=1)), problem)
-        rows = self.read_truths(monitor, batches).replace(score=scores, flagged=flagged)
+        rows = self.read_truths(monitor, batches)
+        truth = unpacked(rows["truth"], len(self.class_names))
+        rows = rows.replace(truth=truth, score=scores, flagged=flagged)
         return Predictions(
             rows.replace(decided=np.int16(0), decided_by=batches.each_batch(deciders))
         )
@@ -177,8 +192,14 @@ class Multilabel(TruthTask):
     def read_truths(self, monitor: StoredMonitor, batches: Batches) -> Table:
         return read_sets(self, monitor, batches)
 
+    def inline_labels(self, predictions: Predictions) -> Table:
+        labels = super().inline_labels(predictions)
+        return labels.replace(truth=packed(labels["truth"])) if labels else labels
+
     def classes_needed(self, rows: Table) -> Array:
-        return (rows["truth"] * np.arange(1, len(self.class_names) + 1, dtype=np.int16)).max(axis=1)  # type: ignore[no-any-return]
+        truth, classes = rows["truth"], len(self.class_names)
+        truth = truth if "score" in rows else unpacked(truth, classes)
+        return np.asarray((classes - truth[:, ::-1].argmax(axis=1)) * truth.any(axis=1))
 
     def count(self, monitor: StoredMonitor, predictions: Predictions) -> Iterator[Counts]:
         """Where the column `rows` is -1, the row is taken back."""
