@@ -77,7 +77,7 @@ class CellSums(RowSums):
         if self._index is not None:
             sums = np.bincount(self._index, values * weight if weight.ndim else values, self._slots)
         else:
-            sums = np.array([dot(values, weight) if weight.ndim else np.einsum("i->", values)])
+            sums = np.array([dot(values, weight) if weight.ndim else values.sum()])
         return np.asarray(sums if weight.ndim else sums * weight, float)
 
     def add(self, term: Term, values: Floats, unit: float = 1) -> None:
