@@ -67,7 +67,7 @@ def test_lists_are_replaced_and_judged_by_time(fourfold, name):
     send("a", "--replace")
     file = fourfold.file("query,doc,relevance,at\nq,a,1,2026-03-03\nq,z,,\n")
     fourfold("label", name, file, *RANKED, "--time", "at")
-    for day, ndcg in (("02", 1), ("04", 0)):
+    for day, ndcg in (("02", 1), ("04", None)):
         file = fourfold.file(f"query,doc,at\nq,a,2026-03-{day}\n")
         fourfold("label", name, file, *RANKED, "--time", "at", "--retract")
         assert fourfold.metrics(name)["ndcg@1"] == ndcg

@@ -770,8 +770,9 @@ def test_any_history_gives_the_models_numbers(machine, store, monkeypatch):
     monkeypatch.setattr(service, "_SWEEP_PATIENCE_SECONDS", 0)
     monkeypatch.setattr(sweeping, "_SWEPT_IDS", 1)
     monkeypatch.setattr(sweeping, "_SEARCHED_BYTES", 256)
-    # PostgreSQL is slower, and gets a few histories unless a longer run is asked for.
-    is_brief = store.startswith("postgres") and not ROUNDS
+    # PostgreSQL is slower, and two tasks share most of their records' code with the classifiers.
+    # Those get a few histories, unless a longer run is asked for.
+    is_brief = (store.startswith("postgres") or issubclass(machine, Truths)) and not ROUNDS
     quick = settings(
         max_examples=4 if is_brief else 8, stateful_step_count=30, phases=[Phase.generate]
     )
