@@ -99,6 +99,6 @@ def test_the_interval_of_a_ratio(rng, rates):
     for _ in range(TRIALS):
         yes = rng.binomial(400, rates)
         low, high = weighted_wilson(np.array([yes, yes]), np.array([400 - yes, 400 - yes]))
-        ratio = parity.lowest_over_highest(np.c_[yes / 400, low, high, yes])
+        ratio = parity.lowest_over_highest(np.c_[yes / 400, low, high, [400] * len(yes)])
         holds.append(ratio.interval()[0] <= min(rates) / max(rates) <= ratio.interval()[1])
     assert np.mean(holds) >= LEAST
