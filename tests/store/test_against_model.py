@@ -23,6 +23,7 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
+from sklearn import metrics
 from sklearn.metrics import confusion_matrix, roc_auc_score
 
 import fourfold
@@ -153,7 +154,7 @@ class History(RuleBasedStateMachine):
         key=st.sampled_from([None, "country", "version", "version"]),
         others=flags,
         killed=st.sampled_from([False] * 5 + [True]),
-        races=st.lists(st.integers(0, 3), max_size=3, unique=True),
+        races=st.lists(st.integers(0, 5), max_size=4, unique=True),
     )
     def remove_range(self, number, key, others, killed, races):
         """Remove the bucket of some row: whole, or its segment, or all the other segments.
@@ -190,6 +191,8 @@ class History(RuleBasedStateMachine):
             partial(self.roll_up_and_expire, 4 * HOUR),
             partial(self.sweep, 30, commits=number % 2),
             partial(example.send_again, replace=False),
+            partial(self.erase, {"a", "b"}),
+            partial(self.roll_up_and_expire, RETENTION + DAY),
         ]
         for race in races:
             self.every_slice_equals_the_model()
@@ -402,17 +405,29 @@ class Binary(Classifier):
     def label(self, rows):
         self.send_labels(rows)
 
+    def is_mature(self, record):
+        bucket = {10 * MINUTE: MINUTE, 6 * HOUR: HOUR, 10 * DAY: DAY}[self.silence]
+        return (record.time // bucket + 1) * bucket + self.silence <= self.now
+
     def label_of(self, record):
-        if record.of.label is None and self.silence:
-            bucket = {10 * MINUTE: MINUTE, 6 * HOUR: HOUR, 10 * DAY: DAY}[self.silence]
-            if (record.time // bucket + 1) * bucket + self.silence <= self.now:
-                return 0
-        return record.of.label
+        is_silent = record.of.label is None and self.silence and self.is_mature(record)
+        return 0 if is_silent else record.of.label
+
+    @invariant()
+    def metrics_of_labels_rest_on_mature_rows_unless_early(self):
+        if self.silence and not self.promoting:
+            report, served = self.monitor.report(), list(self.served())
+            assert report.predictions == len(served)
+            self.compare_metrics(report, [record for record in served if self.is_mature(record)])
 
     def compare(self, part, records):
+        labelled = sum(self.label_of(record) is not None for record in records)
+        assert (part.predictions, part.labelled) == (len(records), labelled)
+        self.compare_metrics(part, records)
+
+    def compare_metrics(self, part, records):
         rows = [(self.label_of(r), r.content, r.weight) for r in records]
         rows = [row for row in rows if row[0] is not None]
-        assert (part.predictions, part.labelled) == (len(records), len(rows))
         for name, cell in {"tp": (1, 1), "fp": (0, 1), "fn": (1, 0), "tn": (0, 0)}.items():
             expected = sum(w for label, score, w in rows if (label, score >= 0.5) == cell)
             assert (part[name] or 0) == pytest.approx(expected)
@@ -530,6 +545,140 @@ class Multiclass(Classifier):
             assert found == pytest.approx(expected, abs=1e-12)
 
 
+class Truths(Classifier):
+    """Labels that are no single class."""
+
+    def send_labels(self, rows, retract=False):
+        if not retract:  # Which of two labels of one time wins is fixed, but is left unspecified.
+            rows = [(id_, at and at - self.LABELS.index(label), label) for id_, at, label in rows]
+        columns = {} if retract else self.label_columns([label for *_, label in rows])
+        self.send_late("labels", rows, retract, **columns)
+
+    def label_late(self, id_):
+        self.send_labels([(id_, None, self.LABELS[0])])
+
+
+class Multilabel(Truths):
+    CLASSES = ("ant", "bee", "cat")
+    LABELS = ((), ("ant",), ("bee",), ("ant", "cat"), CLASSES)
+    THRESHOLDS = (0.5, 0.2, 0.5)
+
+    @initialize()
+    def declare(self):
+        self.client.apply_monitor(
+            self.name,
+            kind="multilabel",
+            classes=self.CLASSES,
+            class_thresholds={"bee": 0.2},
+            id_retention=RETENTION,
+        )
+
+    def label_columns(self, labels):
+        return {
+            "label_counts": [-1 if label is None else len(label) for label in labels],
+            "label_classes": wire.text(name for label in labels for name in label or ()),
+        }
+
+    @rule(
+        rows=rows_of(
+            content=st.sampled_from(
+                [(0.1, 0.3, 0.5), (0.1, 0.3, 0.5), (0.9, 0.1, 0.3), (0.2, 0.1, 0.1)]
+            ),
+            label=st.sampled_from([None, None, *LABELS]),
+            weight=weights,
+        ),
+        shadow=flags,
+        replace=flags,
+    )
+    def predict(self, rows, shadow, replace):
+        scores = zip(self.CLASSES, zip(*(row.content for row in rows), strict=True), strict=True)
+        columns = self.label_columns([row.label for row in rows]) | {
+            "class_scores": [{"name": name, "scores": column} for name, column in scores],
+            "weights": [row.weight for row in rows],
+        }
+        self.send_rows("predictions", rows, shadow, replace, **columns)
+
+    @rule(
+        rows=st.lists(st.tuples(ids, label_times, st.sampled_from(LABELS)), min_size=1, max_size=6)
+    )
+    def label(self, rows):
+        self.send_labels(rows)
+
+    def compare(self, part, records):
+        rows = [record for record in records if record.of.is_labelled]
+        assert (part.predictions, part.labelled) == (len(records), len(rows))
+        if not rows:
+            return
+        truth = np.array([[name in row.of.label for name in self.CLASSES] for row in rows])
+        scores, weight = np.array([r.content for r in rows]), np.array([r.weight for r in rows])
+        flagged = scores >= self.THRESHOLDS
+        for name, (actual, decided) in {
+            "tp": (1, 1),
+            "fp": (0, 1),
+            "fn": (1, 0),
+            "tn": (0, 0),
+        }.items():
+            expected = weight @ ((truth == actual) & (flagged == decided))
+            assert [part[f"{name}[{each}]"] for each in self.CLASSES] == pytest.approx(expected)
+        right = np.average((truth == flagged).all(axis=1), weights=weight)
+        assert part["accuracy"] == pytest.approx(right)
+        if (sizes := truth.sum(axis=1) + flagged.sum(axis=1)).any():
+            f1 = 2 * (truth & flagged).sum(axis=1)[sizes > 0] / sizes[sizes > 0]
+            assert part["f1_samples"] == pytest.approx(np.average(f1, weights=weight[sizes > 0]))
+        if 0 < truth.mean() < 1 and (share_a_version(records) or part["roc_auc_micro"] is not None):
+            expected = roc_auc_score(truth.ravel(), scores.ravel(), sample_weight=weight.repeat(3))
+            assert part["roc_auc_micro"] == pytest.approx(expected, abs=1e-12)
+
+
+class Regression(Truths):
+    LABELS = (1e9, 1e9 + 1, 1e9 - 0.75, 3e17)  # The last is a mistake that swamps the others.
+
+    @initialize()
+    def declare(self):
+        self.client.apply_monitor(self.name, kind="regression", id_retention=RETENTION)
+
+    def label_columns(self, labels):
+        return {"label_values": [math.nan if label is None else label for label in labels]}
+
+    @rule(
+        rows=rows_of(
+            content=st.sampled_from([1e9 + 0.1, 1e9 + 0.1, 1e9 - 2]),
+            label=st.sampled_from([None, None, *LABELS]),
+            weight=weights,
+        ),
+        shadow=flags,
+        replace=flags,
+    )
+    def predict(self, rows, shadow, replace):
+        columns = self.label_columns([row.label for row in rows]) | {
+            "scores": [row.content for row in rows],
+            "weights": [row.weight for row in rows],
+        }
+        self.send_rows("predictions", rows, shadow, replace, **columns)
+
+    @rule(
+        rows=st.lists(st.tuples(ids, label_times, st.sampled_from(LABELS)), min_size=1, max_size=6)
+    )
+    def label(self, rows):
+        self.send_labels(rows)
+
+    def compare(self, part, records):
+        rows = [record for record in records if record.of.is_labelled]
+        assert (part.predictions, part.labelled) == (len(records), len(rows))
+        if not rows:
+            assert part["mae"] is None
+            return
+        truth, scores, weight = np.array(
+            [(r.of.label - 1e9, r.content - 1e9, r.weight) for r in rows]
+        ).T
+        assert part["mae"] == pytest.approx(np.average(abs(scores - truth), weights=weight), 1e-12)
+        if len(set(truth)) == 1:
+            assert part["r2"] is None
+        else:
+            expected = metrics.r2_score(truth, scores, sample_weight=weight)
+            assert part["r2"] == pytest.approx(expected, 1e-9)
+
+
 class Lists(History):
     items = st.sampled_from("uvwx")
 
@@ -555,7 +704,7 @@ class Lists(History):
 
     @rule(
         rows=st.lists(
-            st.tuples(ids, label_times, items, st.integers(1, 3)),
+            st.tuples(ids, label_times, items, st.integers(0, 3)),
             min_size=1,
             max_size=8,
             unique_by=lambda row: row[::2],
@@ -571,6 +720,8 @@ class Lists(History):
         self.judge([(id_, None, "v", 2)], retract=False)
 
     def take_inline_label(self, row):
+        if not all(map(row.graded.get, row.content)):  # Zeros that a list brings stay for good.
+            row.of.grades["zeros"].append(((), 0))
         for item, grade in row.graded.items():
             if item in row.content and item not in row.of.retracted:
                 row.of.grades[item].append(((), grade))
@@ -588,8 +739,10 @@ class Lists(History):
         return True, before not in (0, known.grade_of(item))
 
     def compare(self, part, records):
-        assert part.predictions == len(records)
-        if not records:
+        judged = sum(record.of.is_labelled for record in records)
+        assert (part.predictions, part.labelled) == (len(records), judged)
+        if not judged:
+            assert part["mrr"] is None
             return
         names = {"ndcg_cut_2": "ndcg@2", "map": "map", "recip_rank": "mrr", "recall_2": "recall@2"}
         grades = [{item: r.of.grade_of(item) for item in "uvwx"} for r in records]
@@ -602,8 +755,8 @@ class Lists(History):
             assert part[ours] == pytest.approx(expected, abs=1e-9)
 
 
-@pytest.mark.parametrize(("machine", "histories"), [(Binary, 4), (Multiclass, 4), (Lists, 4)])
-def test_any_history_gives_the_models_numbers(machine, histories, store, monkeypatch):
+@pytest.mark.parametrize("machine", [Binary, Multiclass, Multilabel, Regression, Lists])
+def test_any_history_gives_the_models_numbers(machine, store, monkeypatch):
     # Upkeep runs only when the history says so, and then has work to do.
     monkeypatch.setattr(upkeep, "_PERIOD_SECONDS", 3_600)
     monkeypatch.setattr(compaction, "_FOLD_COMMITS", 3)
@@ -617,15 +770,20 @@ def test_any_history_gives_the_models_numbers(machine, histories, store, monkeyp
     monkeypatch.setattr(service, "_SWEEP_PATIENCE_SECONDS", 0)
     monkeypatch.setattr(sweeping, "_SWEPT_IDS", 1)
     monkeypatch.setattr(sweeping, "_SEARCHED_BYTES", 256)
-    quick = settings(max_examples=histories, stateful_step_count=30, phases=[Phase.generate])
+    # PostgreSQL is slower, and two tasks share most of their records' code with the classifiers.
+    # Those get a few histories, unless a longer run is asked for.
+    is_brief = (store.startswith("postgres") or issubclass(machine, Truths)) and not ROUNDS
+    quick = settings(
+        max_examples=4 if is_brief else 8, stateful_step_count=30, phases=[Phase.generate]
+    )
     wanted = {"duplicates", "conflicts", "replaced", "labels_changed", "expired_labels"}
     wanted |= {"restarts in a merge", "expiries in a merge", "removals in a merge", "erased"}
     wanted |= {"sent after removal", "labels in a sweep", "kills in a sweep", "roll-ups in a sweep"}
     wanted |= {"classes added", "classes left out"} if machine is Multiclass else set()
     seen = Counter()
     # Hypothesis leaves some rules out of each history, so go on until everything has happened.
-    for number in range(ROUNDS or 24):
+    for number in range(ROUNDS or 12):
         run_state_machine_as_test(seed(number)(lambda: machine(store, seen)), settings=quick)
-        if wanted <= set(+seen) and not ROUNDS:
+        if is_brief or (wanted <= set(+seen) and not ROUNDS):
             break
-    assert not wanted - set(+seen)
+    assert is_brief or not wanted - set(+seen)

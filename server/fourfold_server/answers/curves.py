@@ -8,12 +8,14 @@ import numpy as np
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import limits
 from fourfold_server.answers import options
+from fourfold_server.answers.class_views import of_named_class
 from fourfold_server.answers.messages import finite, point_messages, put_rows
 from fourfold_server.answers.samples import sample_of
 from fourfold_server.answers.versions import of_one_version
 from fourfold_server.cancellation import stop_if_abandoned
 from fourfold_server.errors import Invalid, OverLimit
 from fourfold_server.metrics import curves as shapes
+from fourfold_server.metrics.costs import require_amounts
 from fourfold_server.metrics.estimate import Undefined
 from fourfold_server.metrics.points import Points, sweep, with_flag_rates_of
 from fourfold_server.metrics.sample import Sample
@@ -29,6 +31,7 @@ def curves(queries: Queries, request: pb.GetCurvesRequest) -> pb.GetCurvesRespon
     count = options.points_of(request)
     by = tuple(request.by)
     result, version = of_one_version(queries, request.selection, by, request.pool_versions)
+    result, request = of_named_class(result, request)
     monitor, task = result.monitor, task_of(result.monitor)
     number = task.class_against_rest(request.class_name, "curves") or 0
     if (len(result.slices) + 1) * count > limits.POINTS_IN_ALL_SLICES:
@@ -45,7 +48,8 @@ def curves(queries: Queries, request: pb.GetCurvesRequest) -> pb.GetCurvesRespon
         stop_if_abandoned()
         out, sample = pb.Curves(segments=rows.segments), sample_of(result, rows, declared)
         put_rows(out, rows, sample)
-        for name, make in _Curves(sample, number, count, cuts, monitor.costs).makers().items():
+        of_scores = _Curves(sample, number, count, cuts, monitor.costs).makers()
+        for name, make in (task.own_curves(sample, count) or of_scores).items():
             try:
                 getattr(out, name).extend(make())
             except Undefined as error:
@@ -65,6 +69,11 @@ class _Curves:
     ) -> None:
         self._sample, self._number, self._count, self._cuts = sample, number, count, cuts
         self._costs = options.outcome_costs(costs)
+        try:
+            if self._costs:
+                require_amounts(sample.tally.decisions, self._costs)
+        except Undefined:
+            self._costs = None
 
     def makers(self) -> dict[str, Callable[[], Sequence[pb.Point | pb.Band]]]:
         return {
@@ -78,7 +87,7 @@ class _Curves:
 
     @property
     def _all_rows(self) -> Histogram:
-        return self._sample.all_rows.histograms[self._number]
+        return self._sample.all_rows.histogram_of(self._number)
 
     def _labelled(self, despite_gap: bool = False) -> Histogram:
         sample = self._sample
@@ -86,7 +95,7 @@ class _Curves:
             raise Undefined(sample.due)
         if sample.blind and not (despite_gap and sample.outcomes.gap):
             raise Undefined(sample.blind.reason)
-        return sample.histograms[self._number]
+        return sample.histogram_of(self._number)
 
     @cached_property
     def _sweep(self) -> Points:

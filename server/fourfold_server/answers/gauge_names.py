@@ -15,6 +15,7 @@ STATUS = {
     ),
     "rows_conflicting_total": ("conflicts", "Rejected for differing from the prediction held."),
     "rows_overflowed_total": ("overflowed", "Predictions or lists in the overflow segment."),
+    "rows_removed_total": ("removed", "Predictions or lists that were removed, or have expired."),
     "expired_labels_total": ("expired_labels", "Ids that expired with a label and no prediction."),
     "waiting_ids": ("waiting", "Ids that have a prediction and no label."),
     "unmatched_labels": ("unmatched_labels", "Ids that have a label and no prediction."),
@@ -48,6 +49,7 @@ OF_REPLICA = {
     "store_synchronous": "1 if a commit waits for a synchronous standby of PostgreSQL.",
     "clock_jump_seconds": "How far this replica's clock is ahead of the time that it trusts.",
     "monitor_failing": "1 if this replica lately could not count a batch for the monitor.",
+    "monitor_unapplied": "1 if this replica could not apply the monitor's entry in its file.",
 }
 OF_SLICE = {
     "verdict": "1 for the verdict of all gates together, and 0 for the other two.",
@@ -64,6 +66,10 @@ OF_SLICE = {
     "best_cost": "The total cost at the best threshold.",
     "current_threshold": "The threshold in use.",
     "current_cost": "The total cost at the threshold in use.",
+    "class_best_threshold": "A multi-label class's threshold of least cost.",
+    "class_best_cost": "The class's total cost at its best threshold.",
+    "class_current_threshold": "A multi-label class's threshold in use.",
+    "class_current_cost": "The class's total cost at its threshold in use.",
     "threshold_version": "1 for the version that the best and the current threshold are for.",
     "confusion": "Labelled rows by their actual and their predicted class.",
 }
@@ -77,8 +83,9 @@ def _of_catalogue() -> dict[str, str]:
         if metric.of_positive_class:
             meanings[metric.name].append(f"For the positive class. {metric.description}")
         elif not metric.per_class:
-            cutoffs = "For ranked lists, by cutoff. " if metric.at_cutoffs else ""
-            meanings[metric.name].append(cutoffs + metric.description)
+            of_lists = metric.at_cutoffs and not metric.only_at_cutoffs
+            cutoffs = "For ranked lists, by cutoff. " if of_lists else ""
+            meanings[metric.gauge].append(cutoffs + metric.description)
     return {name: " ".join(texts) for name, texts in meanings.items()}
 
 

@@ -6,12 +6,13 @@ import numpy as np
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.answers import options
+from fourfold_server.answers.class_views import of_named_class
 from fourfold_server.answers.messages import point_messages, put_rows
 from fourfold_server.answers.samples import sample_of
 from fourfold_server.answers.versions import of_one_version, version_findings
 from fourfold_server.cancellation import stop_if_abandoned
 from fourfold_server.errors import Conflict, Invalid
-from fourfold_server.metrics.advice import candidates_of, current_point
+from fourfold_server.metrics.advice import candidates_of, current_point, is_comparable
 from fourfold_server.metrics.curves import cost_curve
 from fourfold_server.metrics.estimate import ROUNDING, Undefined
 from fourfold_server.metrics.goals import Constraints, Goal, Rule
@@ -39,6 +40,7 @@ def threshold(queries: Queries, request: pb.GetThresholdRequest) -> pb.GetThresh
     bootstrap = options.bootstrap_of(request.bootstrap) if request.HasField("bootstrap") else None
     by = tuple(request.by)
     result, version = of_one_version(queries, request.selection, by, request.pool_versions)
+    result, request = of_named_class(result, request)
     chooser = _Chooser(result, request)
     goal, sample = chooser.goal, chooser.sample(result.total)
     current = chooser.current(sample)
@@ -108,6 +110,7 @@ class _Chooser:
         self._class = task.class_against_rest(request.class_name, "threshold")
         self._options = options.declared_options(task)
         self._taken_as_current = options.threshold_of(request, result.monitor)
+        options.check_costs(request.costs, task)
         self.goal = _goal(result.monitor, request)
 
     def sample(self, rows: SlicedTally) -> Sample:
@@ -147,7 +150,7 @@ class _Chooser:
         current = self._put_current(out, sample, current)
         if not (self._with_savings and current and goal.costs):
             return None
-        if sample.blind and not _decide_gap_alike(sample, best, current):
+        if not is_comparable(sample, best, current):
             return None
         if not np.isfinite(saving := float((current.cost(goal.costs) - best.cost(goal.costs))[0])):
             return None
@@ -173,13 +176,6 @@ class _Chooser:
     def _message(self, point: Points, sample: Sample) -> pb.Point:
         sign = sample.tally.histograms[0].sign
         return point_messages(point, sign, self.goal.costs, not sample.blind)[0]
-
-
-def _decide_gap_alike(sample: Sample, best: Points, current: Points) -> bool:
-    """Whether the rows that were never observed add as much to the cost of both points."""
-    gap, cut = sample.outcomes.gap, current.threshold[0]
-    assert gap
-    return bool(cut <= gap.low if best.threshold[0] <= gap.low else cut > gap.high)
 
 
 def _goal(monitor: pb.Monitor, request: pb.GetThresholdRequest) -> Goal:

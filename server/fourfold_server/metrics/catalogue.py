@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from fourfold_server.metrics import calibration, confusion, costs, drift, estimate
+from fourfold_server.metrics import calibration, confusion, costs, drift, estimate, scores
 from fourfold_server.metrics.confusion import WEIGHT, Confusion
 from fourfold_server.metrics.estimate import Estimate, NotApplicable, Span, Undefined
 from fourfold_server.metrics.metric import (
@@ -19,6 +19,7 @@ from fourfold_server.metrics.metric import (
     count_metric,
 )
 from fourfold_server.metrics.sample import Sample
+from fourfold_server.store_format import NEGATIVE, POSITIVE
 
 LOWER, NEITHER = Direction.LOWER, Direction.NEITHER
 DECIDED, EACH_CLASS = Among.DECIDED, Among.EACH_CLASS
@@ -29,6 +30,10 @@ _class_count = partial(count_metric, per_class=True, of_positive_class=True)
 
 def _of_decisions(compute: Callable[[Confusion], Estimate]) -> Compute:
     return lambda s: compute(s.confusion)
+
+
+def _each_class(metric: Callable[[scores.Scores], Estimate]) -> Compute:
+    return lambda s: estimate.stacked([metric(one) for one in s.class_scores])
 
 
 def _accuracy(s: Sample) -> Estimate:
@@ -58,9 +63,9 @@ def _averages(name: str, mean: Callable[[Confusion, bool], Estimate]) -> Iterato
 def _coverage(s: Sample) -> Estimate:
     rows = np.float64(s.tally.predictions)
     share = s.tally.labelled / rows
-    # Lists count as labelled all together, so there is no doubt about those.
-    interval = None if s.tally.lists.rows else lambda: estimate.wilson(share, rows)
-    return Estimate(share, "there are no rows", interval, rows=lambda: rows)
+    return Estimate(
+        share, "there are no rows", lambda: estimate.wilson(share, rows), rows=lambda: rows
+    )
 
 
 def _abstain_rate(s: Sample) -> Estimate:
@@ -69,14 +74,43 @@ def _abstain_rate(s: Sample) -> Estimate:
     return confusion.abstain_rate(s.confusion)
 
 
-def class_psi(s: Sample) -> Estimate:
+def is_evenly_scored(s: Sample) -> bool:
+    """Whether every row that has scores has one for each class."""
+    return len(set(s.tally.scored_rows.sum(axis=1).tolist())) <= 1
+
+
+def _scored(s: Sample) -> Estimate:
+    if is_evenly_scored(s):
+        raise NotApplicable("every row that has scores has one for each class")
+    return Estimate(s.tally.scored_rows[:, [NEGATIVE, POSITIVE]].sum(axis=1))
+
+
+def _of_whole_rows(s: Sample) -> list[calibration.Probabilities]:
+    """The probabilities, if each row has one for its true class. A class left out has none."""
+    classes = s.probabilities
+    if not is_evenly_scored(s):
+        rows = s.tally.scored_rows
+        labelled, own = rows[:, NEGATIVE] + rows[:, POSITIVE], rows[:, POSITIVE].sum()
+        have_same_rows = set(labelled.tolist()) <= {0, own}
+        if not (have_same_rows or own == s.tally.labelled):
+            raise Undefined(
+                "some rows have no score for their true class; select a range or a version in "
+                "which the model scores every class that occurs"
+            )
+    return classes
+
+
+def _class_psi(s: Sample) -> Estimate:
     """The population stability index of each class's scores."""
-    return estimate.stacked([drift.psi(bands) for bands in s.decile_bands])
+    each = [drift.psi(bands) if bands else None for bands in s.decile_bands]
+    lacking = Estimate(next(filter(None, each)).value * np.nan)
+    stacked = estimate.stacked([one or lacking for one in each])
+    return stacked if all(each) else stacked._replace(undefined=drift.TOO_FEW_FOR_PSI)
 
 
 def _largest_psi(s: Sample) -> Estimate:
-    each = class_psi(s)
-    return each._replace(value=each.value.max(axis=-1))
+    each = _class_psi(s)
+    return each._replace(value=np.fmax.reduce(each.value, axis=-1))
 
 
 def _flag_rate_shift(s: Sample) -> Estimate:
@@ -142,11 +176,24 @@ DECISIONS = (
                  lambda s: Estimate(s.truth.support[WEIGHT]), per_class=True, among=Among.NONE),
 )
 
+CLASS_SCORES = (
+    Metric("roc_auc", "The ROC-AUC of the class against the rest.",
+           _each_class(scores.roc_auc), per_class=True),
+    Metric("gini", "The Gini coefficient of the class against the rest.",
+           _each_class(scores.gini), range=SIGNED_UNIT, per_class=True),
+    Metric("average_precision", "The average precision of the class against the rest.",
+           _each_class(scores.average_precision), keeps_interval=True, per_class=True),
+    Metric("ks", "The Kolmogorov-Smirnov statistic of the class against the rest.",
+           _each_class(scores.ks), bias=scores.KS_BIAS, per_class=True),
+    count_metric("scored", "Labelled rows with a score for the class, if the classes differ in it.",
+                 _scored, per_class=True, among=Among.NONE),
+)
+
 CALIBRATION = (
     Metric("log_loss", "The mean negative natural log of the probability given to the true class.",
-           lambda s: calibration.log_loss(s.probabilities), direction=LOWER, range=NOT_NEGATIVE),
+           lambda s: calibration.log_loss(_of_whole_rows(s)), direction=LOWER, range=NOT_NEGATIVE),
     Metric("brier", "The mean squared error of the probability; multi-class, summed over classes.",
-           lambda s: calibration.brier(s.probabilities),
+           lambda s: calibration.brier(_of_whole_rows(s), is_evenly_scored(s)),
            direction=LOWER, range=NOT_NEGATIVE, joins_classes=True),
     Metric("ece", "Expected calibration error in ten even bands; multi-class, the classes' mean.",
            lambda s: calibration.ece(s.probabilities), direction=LOWER, joins_classes=True),
@@ -159,12 +206,14 @@ COSTS = (
                 lambda s: costs.expected(costs=s.costs, decisions=s.decisions)),
 )
 
-COVERAGE = Metric("coverage", "The share of rows that have a label.",
+COVERAGE = Metric("coverage", "The share of rows with a label, or of lists with a judgement.",
                   _coverage, among=Among.NONE)
 ABSTAIN_RATE = Metric("abstain_rate", "The share of all rows whose decision is no class.",
                       _abstain_rate, NEITHER, needs_labels=False)
-PSI = Metric("psi", "Population stability index of the scores; multi-class, the classes' largest.",
+PSI = Metric("psi", "Population stability index of the scores; with several classes, the largest.",
              _largest_psi, LOWER, NOT_NEGATIVE, needs_labels=False)
+CLASS_PSI = Metric("psi", "Population stability index of the class's scores.",
+                   _class_psi, LOWER, NOT_NEGATIVE, needs_labels=False, per_class=True)
 FLAG_RATE_SHIFT = _class_rate("flag_rate_shift", "The flag rate minus that of the reference.",
                               _flag_rate_shift, NEITHER, SIGNED_UNIT, needs_labels=False)
 # fmt: on

@@ -16,11 +16,14 @@ def status(state: State) -> pb.MonitorStatus:
         dropped=state.dropped,
         duplicates=state.duplicates,
         conflicts=state.conflicts,
+        labels_changed=state.labels_changed,
         waiting=state.ids.waiting,
         unmatched_labels=state.ids.unmatched_labels,
         expired_labels=state.expired_labels,
         segment_combinations=state.segment_combinations,
         overflowed=state.overflowed,
+        removed=state.removed,
+        sweeping=state.sweeping,
         recent_errors=state.recent_errors,
     )
     if state.label_lags:

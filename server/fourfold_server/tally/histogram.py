@@ -97,7 +97,11 @@ class Histogram:
         return Histogram(edges, Sums(sums), coarseness).fitted(max_bins)
 
     def settled(self) -> "Histogram":
-        return Histogram(self.edges, self.sums.settled(), self.coarseness)
+        """Without what is left behind when rows are taken back: residues, and empty bins."""
+        sums = self.sums.settled()
+        if (occupied := sums.rows.any(axis=0)).all():
+            return Histogram(self.edges, sums, self.coarseness)
+        return Histogram(self.edges[occupied], sums.map(lambda a: a[:, occupied]), self.coarseness)
 
     def fitted(self, max_bins: int) -> "Histogram":
         """The same rows in at most `max_bins` bins."""
@@ -170,14 +174,19 @@ class Mirrored(Histogram):
 
 def _slots(scores: Floats, outcomes: Array, lines: int, coarseness: int) -> tuple[Array, Array]:
     """Bin numbers, and for each row `lines` times its bin's place among them, plus its outcome."""
-    low, high = bins.bin_numbers(np.array([scores.min(), scores.max()]), coarseness).tolist()
+    ends, are_small = bins.extent(scores)
+    low, high = bins.bin_numbers(ends, coarseness).tolist()
     if high - low >= min(DIRECT_RANGE, 4 * len(scores)):
         numbers, places = factorize(bins.bin_numbers(scores, coarseness))
         return numbers, lines * places + outcomes
     slots = np.empty(len(scores), np.intp)
     for start in range(0, len(scores), _CACHE_ROWS):
         part = slice(start, start + _CACHE_ROWS)
-        places = bins.bin_numbers(scores[part], coarseness) - low
+        if are_small:
+            places = scores[part].view(np.int64) >> coarseness
+            places -= low
+        else:
+            places = bins.bin_numbers(scores[part], coarseness) - low
         places *= lines
         np.add(places, outcomes[part], out=slots[part])
     return np.arange(low, high + 1), slots
