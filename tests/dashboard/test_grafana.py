@@ -67,7 +67,7 @@ def send_simulated_rows(client):
     teams = monitor("multiclass", "accuracy>=0", classes=CLASSES, cost_matrix={"a": {"b": 2}})
     teams.send(class_scores=by_class, labels=random.choice(CLASSES, SIZE), segments=segments)
     sets = [random.choice(CLASSES, row % 3, replace=False).tolist() for row in range(SIZE)]
-    tags = monitor("multilabel", "f1_micro>=0", classes=CLASSES)
+    tags = monitor("multilabel", "f1_micro>=0", classes=CLASSES, costs={"fp": 1, "fn": 2})
     tags.send(class_scores=by_class, labels=sets, segments=segments)
     search = monitor("ranking", "mrr>=0")
     search.send_lists(relevance=random.integers(2, size=(SIZE, 8)), segments=segments)
