@@ -7,13 +7,19 @@ UV := $(TOOLS)/uv/bin/uv --quiet
 # Programs that .ci/run installs for the tests.
 export PATH := $(PATH):$(TOOLS)/conda/bin
 
-.PHONY: demo test lint smoke smoke-installs smoke-lowest smoke-newest installable bench soak faults proto charts
+.PHONY: demo test test-firefox lint smoke smoke-installs smoke-lowest smoke-newest installable bench soak faults proto charts
 
 demo: .venv/.product
 	$(BIN)/fourfold demo
 
 test: .venv/.test
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not install'
+
+# Playwright 1.66 opens each tab with a command that a stock Firefox lacks, so this has an older one.
+FIREFOX_DRIVER := $(TOOLS)/playwright-1.62.0
+test-firefox: .venv/.test $(FIREFOX_DRIVER)
+	TEST_BROWSER=firefox PYTHONPATH=$(FIREFOX_DRIVER) $(BIN)/pytest --numprocesses 2 --dist worksteal \
+		tests/dashboard/test_page.py tests/dashboard/test_explorer.py tests/dashboard/test_freshness.py
 
 lint: .venv/.test
 	$(BIN)/ruff check .
@@ -92,6 +98,9 @@ charts:
 $(TOOLS)/uv:
 	$(PYTHON) -m venv $@
 	$@/bin/pip install --quiet --constraint constraints.txt uv
+
+$(TOOLS)/playwright-%: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --target $@ playwright==$*
 
 $(TOOLS)/python-%:
 	micromamba create --yes --quiet --prefix $@ --channel conda-forge python=$* pip

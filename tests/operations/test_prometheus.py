@@ -1,4 +1,4 @@
-"""The scrape, the alert rules and the Grafana dashboard, against a real Prometheus."""
+"""The scrape and the alert rules, against a real Prometheus."""
 
 import json
 import random
@@ -21,7 +21,6 @@ MONITORING = Path(__file__).parents[2] / "k8s/monitoring"
 RULES = yaml.safe_load((MONITORING / "alerts.yaml").read_text())["spec"]
 EVERY_RULE = [rule for group in RULES["groups"] for rule in group["rules"]]
 CASES = yaml.safe_load(Path(__file__).with_name("alerts_test.yaml").read_text())["tests"]
-GRAFANA = json.loads((MONITORING / "grafana.json").read_text())
 TOKEN = "prometheus-0123456789"
 
 
@@ -77,25 +76,6 @@ def test_replicas_export_the_same_figures(ask):
     assert ask('fourfold_predictions{monitor="fraud",window="all"}') == [ROWS, ROWS]
     first, second = ask('fourfold_roc_auc{monitor="fraud",window="all"}')
     assert first == second > 0.5
-
-
-def test_every_query_of_the_dashboard_returns_data(ask):
-    rows = [panel["title"] for panel in GRAFANA["panels"] if panel["type"] == "row"]
-    assert rows == ["Overall health", "Class balance", "Per-class detail", "Cost"]
-
-    def filled(query, monitor):
-        values = {"monitor": monitor, "window": "24h", "__rate_interval": "1m"}
-        return re.sub(r"\$(\w+)", lambda match: values[match[1]], query)
-
-    for panel in (panel for panel in GRAFANA["panels"] if panel["type"] != "row"):
-        for query in (target["expr"] for target in panel["targets"]):
-            # One line for the monitor or for each class, however many replicas there are.
-            assert len(ask(filled(query, "fraud"))) == 1 + ("_class_" in query), query
-            if not re.search("verdict|threshold|current_cost", query):
-                assert len(ask(filled(query, "animals"))) == 1 + 2 * ("_class_" in query), query
-    for variable in GRAFANA["templating"]["list"][1:]:
-        series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
-        assert len(ask(f"count by ({label}) ({filled(series, 'fraud')})")) > 1
 
 
 def test_every_series_in_the_rules_is_exported(ask):

@@ -173,6 +173,18 @@ def written(gate: pb.Gate) -> str:
     return gate.metric + ",".join(terms)
 
 
+def failing_value(result: pb.GateResult) -> str:
+    """A failed gate's value, with enough digits to show that it fails.
+
+    >>> gate = pb.Gate(at_least=0.9)
+    >>> failing_value(pb.GateResult(gate=gate, value=pb.Value(value=0.8999612)))
+    '0.89996'
+    """
+    texts = [f"{result.value.value:.{digits}g}" for digits in range(4, 18)]
+    failing = (text for text in texts if _is_outside(result.gate, float(text), float(text)))
+    return next(failing, texts[-1])
+
+
 def _is_outside(gate: pb.Gate, low: float, high: float) -> bool:
     """Whether all values from `low` to `high` miss the gate's limits."""
     slack = ROUNDING * abs(high)  # So that 3/5, however it was summed, passes a limit of 0.6.

@@ -10,7 +10,7 @@ from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import limits
 from fourfold_server.answers import options
 from fourfold_server.answers.divisions import Division, segment_name, suspects
-from fourfold_server.answers.gates import Gatekeeper, Judged, worst, written
+from fourfold_server.answers.gates import Gatekeeper, Judged, failing_value, worst, written
 from fourfold_server.answers.samples import label_delay
 from fourfold_server.answers.slices import Reporter
 from fourfold_server.answers.versions import version_findings
@@ -96,7 +96,7 @@ def _failing_gates(results: Sequence[pb.GateResult]) -> Iterator[Finding]:
     for each in results:
         if each.verdict == pb.VERDICT_FAIL:
             where = segment_name(each.segments) or "all rows"
-            places[written(each.gate)].append(f"{where} ({each.value.value:.4g})")
+            places[written(each.gate)].append(f"{where} ({failing_value(each)})")
     for gate, failures in places.items():
         yield Finding("gate_fails", f"The gate {gate} fails in {some(failures)}.")
 

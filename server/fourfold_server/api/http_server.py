@@ -46,6 +46,7 @@ class HttpServer:
         self._hosts = {host_name(name) for name in (settings.http, *settings.http_hosts)}
         rpcs, self._scrapes = JsonRpcs(service), Scrapes(service)
         self.application = application = web.Application(middlewares=[_errors_as_json])
+        application[dashboard.LISTENING] = listening
         application.on_response_prepare.append(_add_headers)
         application.add_routes(
             [
