@@ -198,6 +198,19 @@ def test_the_demo_leads_from_its_card_to_the_broken_country(page, demo):
     expect(page).to_have_url(f"{demo.url}#last=7d&rows=latest")
 
 
+def test_a_card_blames_a_version_only_for_the_rows_that_it_served(page, server, client):
+    client.apply_monitor("rollout", gates=["recall>=0.9"])
+    old, new = (client.monitor("rollout", version=each) for each in "12")
+    old.send([0.9, 0.1] * 50, [1] * 100, ids=range(100))
+    new.send([0.9] * 40, [1] * 40, ids=range(100, 140))
+    for version in "23":
+        shadow = client.monitor("rollout", version=version, shadow=True)
+        shadow.send([0.1] * 100, [1] * 100, ids=range(100))
+    page.goto(server.http_url)
+    blame = card(page, "rollout").get_by_text("It fails for")
+    expect(blame).to_have_text("It fails for version 1 (0.500).")
+
+
 def test_two_versions_are_compared_in_pairs(page, fraud, shared_client, shared_server):
     name, ids = support.unique_name(), range(len(fraud.scores))
     old, new = (shared_client.monitor(name, version=each, shadow=each == "2") for each in "12")

@@ -80,7 +80,7 @@ async function summary(monitor, signal) {
   }
 }
 
-/** Gives each failure the versions that fail the same gate in the same segment. */
+/** Gives each failure the served versions that fail the same gate in the same segment. */
 async function addVersions(failures, selection, signal) {
   if (!failures.length) return;
   const known = await call("GetMonitor", { name: selection.monitor }, signal);
@@ -89,12 +89,25 @@ async function addVersions(failures, selection, signal) {
     if (Object.hasOwn(failure.segments, key)) continue;
     const mature = selection.mature && !failure.isLatest;
     const rows = { ...selection, mature, where: failure.segments };
-    const request = { selection: rows, by: [key], gates: [failure.gate] };
-    const { slices } = await call("GetReport", request, signal);
-    failure.versions = slices
-      .filter(fails)
-      .map(({ segments, gates }) => ({ name: segments[key], value: gates[0].value }));
+    const results = await inServedVersions(failure.gate, rows, key, signal);
+    failure.versions = results.filter(fails);
   }
+}
+
+/** A gate's result in the rows that each version served, with the version's `name`. */
+async function inServedVersions(gate, selection, key, signal) {
+  const ask = (request) => call("GetReport", { ...request, gates: [gate] }, signal);
+  const { slices, findings } = await ask({ selection, by: [key] });
+  const hasShadows = findings.some(({ code }) => code === "shadows_left_out");
+  const names = slices.map(({ segments }) => segments[key]);
+  const results = [];
+  for (const [place, name] of names.entries()) {
+    // Naming a version takes in its shadow rows. Leaving out the others does not.
+    const where_not = [{ name: key, values: names.toSpliced(place, 1) }];
+    const served = hasShadows && (await ask({ selection: { ...selection, where_not } })).total;
+    results.push({ ...(served || slices[place]).gates[0], name });
+  }
+  return results;
 }
 
 function card({ monitor, status }, summary) {
