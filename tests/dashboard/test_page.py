@@ -269,6 +269,17 @@ def test_a_gate_that_needs_no_labels_does_not_wait_for_them(page, visit, shared_
     expect(panel(page, "Findings")).to_contain_text("fails in the latest rows")
 
 
+def test_a_gate_across_segments_leads_to_the_rates_that_it_compares(page, visit):
+    settings = {"gauges": {"segments": ["age"]}, "gates": ["flag_rate_ratio[0]>=0.8"]}
+    scores, ages = [0.1] * 60 + [0.9] * 20, ["old"] * 40 + ["young"] * 40
+    visit(settings, scores=scores, segments={"age": ages})
+    gate = panel(page, "Gates").get_by_role("link")
+    expect(gate).to_have_text("flag_rate_ratio[0] ≥ 0.8 across age")
+    gate.click()
+    expect(panel(page, "Segments").get_by_role("row", name="young")).to_contain_text("0.500")
+    expect(page.get_by_label("Metric", exact=True)).to_have_value("flag_rate[0]")
+
+
 def test_days_with_no_rows_are_a_finding_or_a_gap(page, visit):
     times = time.time() - 86_400 * np.repeat([14, 13, 3], 2)
     visit({}, "&metric=recall", scores=[0.9, 0.1] * 3, labels=[1, 0] * 3, times=times)

@@ -62,6 +62,7 @@ def _catalogue() -> bytes:
             "direction": metric.direction.value,
             "is_count": metric.is_count,
             "needs_labels": metric.needs_labels,
+            "of_segments": metric.of_segments,
         }
         for name in dict.fromkeys(metric.name for metric in all_metrics())
         if (metric := lookup(name))

@@ -3,7 +3,7 @@
 import { call } from "./api.js";
 import { h } from "./dom.js";
 import * as format from "./format.js";
-import { about, margin } from "./metrics.js";
+import { about, inOneSegment, margin } from "./metrics.js";
 import { metricName, metricValue, verdictBadge } from "./widgets.js";
 
 export const fails = ({ verdict }) => verdict === "VERDICT_FAIL";
@@ -52,20 +52,30 @@ export const limits = ({ at_least, at_most }) =>
     .filter(Boolean)
     .join(" and ");
 
+/** The key across whose values a gate on a metric such as a ratio was judged, if it was. */
+export const acrossKey = ({ gate, segments }) =>
+  about(gate.metric).of_segments !== false &&
+  Object.keys(segments).find((key) => segments[key] === "*");
+
 /** The changes to the address that show a gate's metric over time and by segment. */
-export function keysToShow({ gate, segments, isLatest }) {
-  const [[by, segment] = [null, null]] = Object.entries(segments);
-  return { metric: gate.metric, by, segment, ...(isLatest && { rows: "latest" }) };
+export function keysToShow(result) {
+  const { gate, segments, isLatest } = result;
+  const [[by, value] = [null, null]] = Object.entries(segments);
+  const segment = acrossKey(result) ? null : value;
+  return { metric: inOneSegment(gate.metric), by, segment, ...(isLatest && { rows: "latest" }) };
 }
 
 /** One GateResult as an item of a list. It may have the `versions` in which it fails. */
 export function gateItem(result, href) {
   const { gate, verdict, segments, value, reason, isLatest, versions = [] } = result;
+  const across = acrossKey(result);
+  const within = across ? [] : Object.entries(segments);
   const places = [
-    ...Object.entries(segments).map(([key, name]) => `${key} ${format.segmentValue(name)}`),
+    ...within.map(([key, name]) => `${key} ${format.segmentValue(name)}`),
     isLatest && "the latest rows",
   ].filter(Boolean);
   const words = [metricName(gate.metric), ` ${limits(gate)}`];
+  if (across) words.push(" across ", h("strong", across));
   if (places.length) words.push(" in ", h("strong", places.join(", ")));
   const versionText = ({ name, value }, place) => [
     place > 0 && ", ",

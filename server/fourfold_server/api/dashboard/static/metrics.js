@@ -5,7 +5,7 @@ import * as format from "./format.js";
 
 const entries = new Map(Object.entries(catalogue.metrics));
 
-/** {description, direction, is_count, needs_labels}. A composite has no entry. */
+/** {description, direction, is_count, needs_labels, of_segments}. A composite has no entry. */
 export const about = (name) => entries.get(name.split(/[@[]/)[0]) ?? {};
 
 /** The parts of a name such as "recall[fraud]". Other names have no class. */
@@ -21,6 +21,10 @@ export function valueOf(slice, name) {
   // A slice that was asked for by `slice_metrics` has a class's metric under its whole name.
   return ofClass ?? slice.metrics?.[name] ?? { undefined: "these rows have no such metric" };
 }
+
+/** The metric that one such as "recall_ratio[fraud]" sets side by side, or else the same name. */
+export const inOneSegment = (name) =>
+  about(name).of_segments ? name.replace(/_(ratio|stratified)\b/, "") : name;
 
 export const formatter = (name) => (about(name).is_count ? format.count : format.number);
 

@@ -5,7 +5,7 @@ import { Interrupted, Refused, call, getJson, hasToken } from "../api.js";
 import { timeRange } from "../controls.js";
 import { h, show } from "../dom.js";
 import * as format from "../format.js";
-import { fails, gateItem, gatesOn, hasDelay, judge, keysToShow } from "../gates.js";
+import { acrossKey, fails, gateItem, gatesOn, hasDelay, judge, keysToShow } from "../gates.js";
 import { keepLive } from "../live.js";
 import { leading, valueOf } from "../metrics.js";
 import { reasons, tile, verdictBadge } from "../widgets.js";
@@ -86,7 +86,7 @@ async function addVersions(failures, selection, signal) {
   const known = await call("GetMonitor", { name: selection.monitor }, signal);
   const key = versionKey(known.monitor);
   for (const failure of versionsOf(known).length ? failures : []) {
-    if (Object.hasOwn(failure.segments, key)) continue;
+    if (Object.hasOwn(failure.segments, key) || acrossKey(failure)) continue;
     const mature = selection.mature && !failure.isLatest;
     const rows = { ...selection, mature, where: failure.segments };
     const results = await inServedVersions(failure.gate, rows, key, signal);
