@@ -315,6 +315,17 @@ def test_a_range_is_understood_or_explained(page, visit, shared_server):
         expect(panel(page, "No report")).to_contain_text(problem)
 
 
+def test_outcomes_that_are_not_known_are_not_shown_as_no_mistakes(page, visit):
+    scores, labels = np.repeat([0.1, 0.9], 100), [0] * 90 + [1] * 10 + [None] * 100
+    for settings, reason in [
+        ({"unobserved": "flagged"}, "No outcome was observed"),
+        ({"label_delay": "30d"}, "labels are still due"),
+    ]:
+        visit(settings, "&rows=latest", scores=scores, labels=labels)
+        expect(panel(page, "Confusion matrix")).to_contain_text(reason)
+        expect(panel(page, "Confusion matrix").get_by_role("table")).to_be_hidden()
+
+
 def test_large_counts_and_long_names_stay_readable(page, visit):
     names = np.array([f"c{number}" for number in range(10)])
     columns = {"labels": names.repeat(10), "predicted": np.tile(names, 10)}

@@ -16,7 +16,8 @@ export function confusionPanel(signal) {
   const card = panel("Confusion matrix", {}, plot.element, text);
 
   function update({ report: { total } }) {
-    card.explain(total.confusion ? null : valueOf(total, "accuracy").undefined);
+    // Where outcomes are hidden or still due, the matrix has zeros that would pass for no mistakes.
+    card.explain(valueOf(total, "accuracy").undefined);
     const { classes = [], rows = [], mistakes = [] } = total.confusion ?? {};
     const counts = rows.map((row) => row.counts);
     const isSmall = classes.length <= MOST_IN_A_TABLE;
