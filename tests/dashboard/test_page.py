@@ -280,6 +280,18 @@ def test_a_gate_across_segments_leads_to_the_rates_that_it_compares(page, visit)
     expect(page.get_by_label("Metric", exact=True)).to_have_value("flag_rate[0]")
 
 
+def test_mature_rows_do_not_hide_that_traffic_has_stopped(page, server, client):
+    client.apply_monitor("stopped", label_delay="30d", gates=["recall>=0.5"])
+    times = time.time() - 86_400 * np.repeat([31.5, 10], 100)
+    client.monitor("stopped").send([0.9, 0.1] * 100, [1, 0] * 100, times=times)
+    page.goto(f"{server.http_url}/#last=2d")
+    expect(card(page, "stopped")).to_contain_text("There are no rows since")
+    card(page, "stopped").click()
+    expect(panel(page, "Findings")).to_contain_text("There are no rows since")
+    page.get_by_label("Time range").select_option("30d")
+    expect(panel(page, "Findings")).to_contain_text("Nothing in these rows calls for attention")
+
+
 def test_days_with_no_rows_are_a_finding_or_a_gap(page, visit):
     times = time.time() - 86_400 * np.repeat([14, 13, 3], 2)
     visit({}, "&metric=recall", scores=[0.9, 0.1] * 3, labels=[1, 0] * 3, times=times)

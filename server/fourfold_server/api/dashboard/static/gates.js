@@ -16,7 +16,8 @@ export const hasDelay = (monitor) => parseFloat(monitor.label_delay) > 0;
 /**
  * A report with its `gates`, the worst first, and their `verdict`. A mature range ends a label
  * delay ago, so there is also the number of rows that have come since and are still `due`. Gates
- * that need no labels and fail in the latest rows are added, and marked `isLatest`.
+ * that need no labels and fail in the latest rows are added, and marked `isLatest`. If there are
+ * no latest rows, the `findings` say so.
  */
 export async function judge(monitor, request, signal) {
   const report = await call("GetReport", request, signal);
@@ -24,20 +25,27 @@ export async function judge(monitor, request, signal) {
   const totalOf = async (range) =>
     (await call("GetReport", { selection: { ...selection, ...range } }, signal)).total;
   const gates = [...report.total.gates];
+  const findings = [...report.findings];
   let due = 0;
-  if (mature && hasDelay(monitor)) due = (await totalOf({ since: report.total.end })).predictions;
-  if (due && monitor.gates.some(({ metric }) => !about(metric).needs_labels)) {
-    const named = ({ gate, segments }) => JSON.stringify([gate, segments]);
-    const known = new Set(gates.filter(fails).map(named));
-    for (const result of (await totalOf({ last })).gates.filter(fails)) {
-      if (!result.value.mature_only && !known.has(named(result))) {
-        gates.push({ ...result, isLatest: true });
-      }
+  if (mature && hasDelay(monitor)) {
+    due = (await totalOf({ since: report.total.end })).predictions;
+    const latest = await totalOf({ last });
+    if (due) gates.push(...newFailures(latest.gates, gates));
+    if (report.total.predictions && !latest.predictions) {
+      findings.unshift({ text: `There are no rows since ${format.time(latest.start)} UTC.` });
     }
   }
   gates.sort((a, b) => urgency(b) - urgency(a));
   const verdict = gates.find(fails)?.verdict ?? report.total.verdict;
-  return { report, gates, verdict, due };
+  return { report, gates, verdict, findings, due };
+}
+
+function newFailures(latest, mature) {
+  const named = ({ gate, segments }) => JSON.stringify([gate, segments]);
+  const known = new Set(mature.filter(fails).map(named));
+  return latest
+    .filter((result) => fails(result) && !result.value.mature_only && !known.has(named(result)))
+    .map((result) => ({ ...result, isLatest: true }));
 }
 
 // The failure that misses its limit by the largest share of it is the nearest to the cause.

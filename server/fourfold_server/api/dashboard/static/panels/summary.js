@@ -54,7 +54,7 @@ export function findingsPanel() {
     gates.explain(view.gates.length ? null : "This monitor declares no gates");
     const items = view.gates.map((result) => gateItem(result, address.linkTo(keysToShow(result))));
     show(gates.body, h("div.scroll", h("ul.gates", items)));
-    const found = [...doubts(view), ...view.report.findings.map(({ text }) => text)];
+    const found = [...doubts(view), ...view.findings.map(({ text }) => text)];
     findings.explain(found.length ? null : "Nothing in these rows calls for attention");
     show(
       findings.body,

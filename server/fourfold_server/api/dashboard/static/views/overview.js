@@ -59,7 +59,7 @@ export function overview(signal) {
 async function summary(monitor, signal) {
   try {
     const selection = { monitor: monitor.name, ...address.range() };
-    const { report, gates, verdict, due } = await judge(monitor, { selection }, signal);
+    const { report, gates, verdict, findings, due } = await judge(monitor, { selection }, signal);
     const troubled = gates.filter((result) => fails(result) || result.reason);
     const shown = troubled.slice(0, MOST_GATES);
     await addVersions(shown.filter(fails), selection, signal);
@@ -70,7 +70,7 @@ async function summary(monitor, signal) {
       metric,
       value: valueOf(report.total, metric),
       predictions: report.total.predictions,
-      findings: report.findings.filter(({ code }) => code !== "gate_fails"),
+      findings: findings.filter(({ code }) => code !== "gate_fails"),
       gates: shown,
       moreGates: troubled.length - shown.length,
     };
