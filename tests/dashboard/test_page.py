@@ -258,6 +258,12 @@ def test_gates_have_enough_digits_and_say_what_they_lack(page, visit):
     expect(panel(page, "Findings")).to_contain_text("The gate specificity ≥ 0.5 has no verdict")
 
 
+def test_a_large_value_near_its_limit_gains_digits_and_loses_none(page, visit):
+    settings = {"kind": "regression", "gates": ["mae<=12344.8"]}
+    visit(settings, scores=[0] * 30, labels=[12_344.6] * 30)
+    expect(tile(page, "mae")).to_have_text("12,344.6")
+
+
 def test_a_gate_that_needs_no_labels_does_not_wait_for_them(page, visit, shared_server):
     settings = {"label_delay": "30d", "gates": ["flag_rate<=0.1"]}
     times = time.time() - 86_400 * np.repeat([31.5, 0], 50)

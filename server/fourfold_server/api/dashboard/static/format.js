@@ -33,7 +33,8 @@ export function against(limits, value, plain) {
   const isTrue = (text) =>
     limits.every((limit) => side(Number(text.replaceAll(",", "")), limit) === side(value, limit));
   let text = plain(value);
-  for (let digits = 4; !isTrue(text); digits++) {
+  const shown = text.replace(/^[-0.]+|e.*|\D/g, "").length;
+  for (let digits = Math.max(4, shown); !isTrue(text); digits++) {
     text = style({ maximumSignificantDigits: digits })(value);
   }
   return text;
