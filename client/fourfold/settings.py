@@ -5,8 +5,11 @@ from typing import Any
 
 from fourfold.v1 import metrics_pb2 as pb
 
-SETTINGS_WITH_PARTS = ("costs", "ranking", "gauges")
+SETTINGS_WITH_PARTS = ("costs", "cost_matrix", "ranking", "gauges")
 """Each part of these is a setting of its own. Any other setting is changed whole."""
+
+ADDING = "+"
+"""At the end of the path of a map or of a cost matrix's entries: keep those that are not given."""
 
 
 def named_paths(settings: Mapping[str, Any]) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any, BinaryIO
 import click
 
 from fourfold import Client, messages
-from fourfold.settings import change_request, named_paths
+from fourfold.settings import ADDING, change_request, named_paths
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_cli import options
 from fourfold_cli.monitor_files import read_monitors, write_monitor
@@ -14,6 +14,9 @@ from fourfold_cli.options import given, option
 from fourfold_cli.output import print_json, printable
 from fourfold_cli.terminal import console
 from fourfold_cli.views.monitors import describe_change, render_list, render_monitor
+
+# An option gives one entry of these, and leaves the others as they are.
+_GIVEN_ONE_BY_ONE = {"cost_matrix.entries", "ranking.gains", "reference.where"}
 
 
 @click.group()
@@ -129,10 +132,15 @@ def apply(
     else:
         declared = messages.to_message(pb.Monitor, fields)
         declared.MergeFrom(pb.Monitor(name=name, **conditions))
-        paths = [*named_paths(fields), *conditions, *(path.replace("-", "_") for path in reset)]
+        paths = [*named_paths(fields), *conditions]
         if reference or reference_rows:
             declared.reference.CopyFrom(options.select(reference or name, reference_rows))
-            paths.append("reference")
+            parts = {field.name for field, _ in declared.reference.ListFields()}
+            parts -= set() if reference else {"monitor"}
+            parts |= {"since", "last"} if "since" in reference_rows else set()
+            paths += [f"reference.{part}" for part in sorted(parts)]
+        paths = [path + ADDING * (path in _GIVEN_ONE_BY_ONE) for path in paths]
+        paths += [path.replace("-", "_") for path in reset]
         responses = [client.call("ApplyMonitor", change_request(declared, paths, dry_run, confirm))]
     for response in responses:
         if as_json:

@@ -7,6 +7,7 @@ import numpy as np
 from fourfold_server.ingest.context import Context
 from fourfold_server.ingest.pairs import Held, change_of_pairs
 from fourfold_server.ingest.sweeping import sweep_keys
+from fourfold_server.removals import EVERY_BUCKET
 from fourfold_server.rows.records import Keys
 from fourfold_server.state import StoredMonitor
 from fourfold_server.store.database import Transaction
@@ -50,8 +51,9 @@ def erase_ids(context: Context, keys: Keys) -> Holding:
         context.add(
             total([nothing.records.change_from(old, old.predicted, nothing.changed), pairs])
         )
-        # Whether paired now or once: a version may have been removed since.
+        # Whether paired now or once: a version may have been removed or moved since.
         if pairs or len(context.versions.names) > 1:
+            paired_buckets.add(EVERY_BUCKET)
             paired_buckets.update(monitor.bucket(old.time[old.predicted]).tolist())
         erasing.erase(transaction, monitor, some)
     others = [mark for mark in state.erased_pairs if mark[0] not in paired_buckets]

@@ -134,7 +134,9 @@ def _removal(
     keys = {key for pairs in segments.load(transaction, monitor.id) for key, _ in pairs if key}
     for key, value in (*where, *where_not):
         check_name("the segment value", value or key)
-        if key not in keys and value != segments.OVERFLOW_VALUE:  # A typo could take every row.
+        # A typo could take every row. Rows that have a new key may all have overflowed, though,
+        # and choosing those is the same under any key.
+        if key not in keys and (value != segments.OVERFLOW_VALUE or (key, value) in where_not):
             has = f"its keys are {listed(sorted(keys))}" if keys else "its rows have none"
             raise Invalid(f"the monitor has no segment key {quoted(key)}; {has}")
     return Removal(start, end, where, where_not)

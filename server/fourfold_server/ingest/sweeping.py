@@ -22,7 +22,6 @@ from fourfold_server.store import monitors
 from fourfold_server.store.database import Database, Raced, Transaction
 from fourfold_server.store.ids import held, index, merging
 from fourfold_server.store.ids.runs import Entries
-from fourfold_server.store_format import FIRST_SEGMENT
 from fourfold_server.tally.counts import total
 from fourfold_server.tally.table import Array, starts_of_runs
 from fourfold_server.tasks.registry import task_of
@@ -35,10 +34,13 @@ _MOST_FOUND = 2_000_000  # Past this many ids in memory, the runs are searched m
 def begin_sweep(state: State, removal: Removal, time: Time) -> None:
     """Record a removal whose counts have just been cut. No other sweep may be under way."""
     state.removals_made += 1
-    segments = FIRST_SEGMENT + state.segment_combinations
-    made = removal._replace(number=state.removals_made, made=int(time.latest), segments=segments)
+    made = removal._replace(number=state.removals_made, made=int(time.latest))
     since = time.earliest - limits.PRODUCER_MEMORY_SECONDS
-    state.removals = [*(each for each in state.removals if each.made > since), made][-REMEMBERED:]
+    state.removals = [*(each for each in state.removals if each.made > since), made]
+    if len(state.removals) > REMEMBERED:
+        first, second = state.removals[:2]
+        start, end = min(first.start, second.start), max(first.end, second.end)
+        state.removals[:2] = [Removal(start, end, (), (), second.number, second.made, True)]
     state.sweeping = bool(state.ids.runs)
     state.ids.mark_unswept(True)
 

@@ -32,4 +32,5 @@ class LostRows:
         """The rows in a range of minutes, by their `loss`."""
         minutes = self.table.full("period")
         within = self.table.take((minutes >= start) & (minutes < end))
-        return np.bincount(within.full("loss"), within.full("rows"), 3).astype(float).tolist()  # type: ignore[no-any-return]
+        rows = np.bincount(within.full("loss"), within.full("rows"), 3)
+        return [max(float(each), 0.0) for each in rows]  # A loss may be made good in another range.

@@ -37,6 +37,7 @@ class Receipt:
     # When it came before, if some of its rows may have to count again; and whether it was the same.
     earlier: list[Delivery] = field(default_factory=list)
     is_altered: bool = False
+    delivery: Delivery | None = None  # The one that it is part of now, unless it only repeats one.
     restored: int = 0
     rejected: int = 0
     duplicates: int = 0
@@ -85,7 +86,7 @@ class Batches:
         self._sizes = [batch.items if per_item else batch.rows for batch in self.batches]
         self._starts = [0, *accumulate(self._sizes)]
         self.size = self._starts[-1]
-        self._bad = np.zeros(self.size, bool)
+        self.rejected = np.zeros(self.size, bool)
         self.bad_labels: Array = np.zeros((), bool)  # Which rows were rejected for their label.
         self._skipped: Array | None = None
 
@@ -149,8 +150,8 @@ class Batches:
             return
         if for_label:
             self.bad_labels = self.bad_labels | bad
-        rows = np.flatnonzero(bad & ~self._bad)
-        self._bad[rows] = True
+        rows = np.flatnonzero(bad & ~self.rejected)
+        self.rejected[rows] = True
         bounds = np.searchsorted(rows, self._starts)
         for batch in np.flatnonzero(np.diff(bounds)).tolist():
             receipt, own = self.receipts[batch], rows[bounds[batch] : bounds[batch + 1]]
@@ -170,7 +171,7 @@ class Batches:
         """The rows that are valid and new. A resent batch is only checked, to repeat its errors."""
         skipped = self.each_batch([r.resent and not r.earlier for r in self.receipts])
         skipped = skipped if self._skipped is None else skipped | self._skipped
-        return ~(self._bad | skipped) if skipped.any() else ~self._bad
+        return ~(self.rejected | skipped) if skipped.any() else ~self.rejected
 
     def skip(self, rows: Array) -> None:
         """Leave these rows uncounted, though they are valid."""
@@ -183,7 +184,7 @@ class Batches:
     def newly_rejected(self) -> Array:
         """The positions of the rejected rows, but for those of batches that were resent."""
         any_bad = any(receipt.rejected for receipt in self.receipts)
-        return np.flatnonzero(any_bad and self._bad & ~self._resent())
+        return np.flatnonzero(any_bad and self.rejected & ~self._resent())
 
     def _resent(self) -> Array:
         return self.each_batch([receipt.resent for receipt in self.receipts])

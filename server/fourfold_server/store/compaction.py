@@ -4,12 +4,13 @@ Each step does its sums outside the monitor's lock, and then commits only if no 
 done the same step meanwhile.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from fourfold_server.clock import Time
+from fourfold_server.removals import EVERY_BUCKET
 from fourfold_server.state import StoredMonitor
 from fourfold_server.store import counts as stored
 from fourfold_server.store import monitors
@@ -93,9 +94,9 @@ def merge(database: Database, name: str, time: Time) -> bool:
 
 
 def net_erased_pairs(database: Database, name: str, time: Time) -> bool:
-    """Merge all the pairs of one bucket in which ids were erased, so that their entries cancel.
+    """Merge all the pairs of one bucket that may have erased ids, so that their entries cancel.
 
-    Returns whether there was such a bucket.
+    Returns whether there was any such work.
     """
     with database.read() as transaction:
         monitor = monitors.load(transaction, name)
@@ -103,15 +104,22 @@ def net_erased_pairs(database: Database, name: str, time: Time) -> bool:
         folded = (m for m in state.erased_pairs if m[1] <= state.folded or not state.backlog)
         if not (mark := next(folded, None)):
             return False
-        start, end = int(buckets.start(mark[0])), int(buckets.end(mark[0]))
-        blocks = stored.list_blocks(transaction, monitor.id, start, end)
-        old = [block for block in blocks if block.shard == PAIRS_SHARD]
+        is_everywhere = mark[0] == EVERY_BUCKET
+        span = () if is_everywhere else (int(buckets.start(mark[0])), int(buckets.end(mark[0])))
+        blocks = stored.list_blocks(transaction, monitor.id, *span)
+        old, marks = [block for block in blocks if block.shard == PAIRS_SHARD], []
+        if is_everywhere:
+            # An id's record does not say where `replace` moved it from. There, its entry and the
+            # one that took it back lie in different blocks.
+            starts = Counter(buckets.start(np.array([b.bucket for b in old], np.int64)).tolist())
+            old, marks = [], [[start, mark[1]] for start, count in starts.items() if count > 1]
         counts = total([stored.read_block(transaction, monitor.id, block) for block in old])
     netted = counts.compacted(monitor.settings.max_bins, thorough=True)
-    new = stored.new_block(PAIRS_SHARD, start, netted, lasting=True)
+    new = [stored.new_block(PAIRS_SHARD, start, netted, lasting=True) for start in span[:1]]
     with monitors.changing(database, monitor, time) as (transaction, locked):
-        stored.replace_blocks(transaction, monitor.id, old, [new])
-        locked.state.erased_pairs = [m for m in locked.state.erased_pairs if m != mark]
+        stored.replace_blocks(transaction, monitor.id, old, new)
+        others = [m for m in locked.state.erased_pairs if m != mark and m not in marks]
+        locked.state.erased_pairs = others + marks
     return True
 
 

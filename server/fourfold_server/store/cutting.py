@@ -44,9 +44,7 @@ def covers(
     transaction: Transaction, monitor: StoredMonitor, removal: Removal, times: Array, segment: Array
 ) -> Array:
     """Which rows, of these Unix times and segments, a removal took if they had come before it."""
-    taken = (
-        (times >= 60 * removal.start) & (times < 60 * removal.end) & (segment < removal.segments)
-    )
+    taken = (times >= 60 * removal.start) & (times < 60 * removal.end)
     taken[taken] = segments.matching(
         transaction, monitor.id, segment[taken], removal.where, removal.where_not
     )

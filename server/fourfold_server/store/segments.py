@@ -16,7 +16,7 @@ from cachetools import LRUCache
 
 from fourfold_server.state import StoredMonitor
 from fourfold_server.store.database import Transaction
-from fourfold_server.store_format import FIRST_SEGMENT
+from fourfold_server.store_format import FIRST_SEGMENT, OVERFLOW
 from fourfold_server.tally.table import Array
 from fourfold_server.tasks.settings import version_key
 
@@ -149,6 +149,18 @@ def matching(
     for number in np.flatnonzero(chosen).tolist():
         chosen[number] = matches(known[number])
     return np.asarray(chosen[numbers])
+
+
+def overflow_of(transaction: Transaction, monitor: StoredMonitor, numbers: Array) -> Array:
+    """Where a row of each of these segments would be, had its combination found no slot."""
+    log, key = _read(transaction, monitor.id)[0], version_key(monitor.settings)
+    found = np.arange(numbers.max(initial=0) + 1)
+    for number in np.unique(numbers).tolist():
+        pairs = log.combinations[number]
+        version = tuple(pair for pair in pairs if pair[0] == key)
+        if version != pairs and OVERFLOW_MARK not in pairs:
+            found[number] = log.numbers.get((OVERFLOW_MARK, *version), OVERFLOW)
+    return np.asarray(found[numbers])
 
 
 def append(
