@@ -21,7 +21,11 @@ def named_paths(settings: Mapping[str, Any]) -> list[str]:
     paths = []
     for name, value in settings.items():
         if name in SETTINGS_WITH_PARTS and isinstance(value, Mapping) and value:
-            paths += [f"{name}.{part}" for part in value if value[part] is not None]
+            parts = [part for part in value if value[part] is not None]
+            if name == "cost_matrix":  # Its cells may be given as {actual: {predicted: cost}}.
+                cells = "entries" + ADDING * ("entries" not in parts)
+                parts = [cells if isinstance(value[part], Mapping) else part for part in parts]
+            paths += [f"{name}.{part}" for part in dict.fromkeys(parts)]
         elif value is not None:
             paths.append(name)
     return paths

@@ -38,6 +38,10 @@ class State:
     thresholds_declared: int = 0
     # A digest of each setting that the server's file of monitors had when it was last applied.
     from_file: dict[str, str] = field(default_factory=dict)
+    # The same of a file that has been applied by request since, where it differs. "" means unset.
+    from_request: dict[str, str] = field(default_factory=dict)
+    # Of the settings whose defaults follow other settings, those that were given a value.
+    given_settings: list[str] = field(default_factory=list)
 
     predictions: int = 0
     accepted: int = 0
@@ -66,6 +70,7 @@ class State:
     backlog: int = 0  # Entries in the journal that are not folded.
     rewritten: int = 0  # The journal's position when counts were last cut out.
     shard_width: int = 0  # Once classes have been added. Until then it follows from the settings.
+    first_classes: int = 0  # How many there were before any was added, once one has been.
     history_from: int = 0  # The counts of earlier buckets have outlived `history_retention`.
 
     removals_made: int = 0

@@ -84,3 +84,23 @@ def test_a_file_applies_whole_or_not_at_all(fourfold, name):
     ]
     assert fourfold.json("monitor", "show", name) == before
     assert "no monitor named" in fourfold.error("monitor", "show", f"{name}-new")
+
+
+def test_an_option_leaves_the_other_parts_of_its_setting(fourfold, name):
+    def after(monitor, *changes):
+        for change in changes:
+            fourfold("monitor", "apply", monitor, *change.split())
+        return fourfold.json("monitor", "show", monitor)["monitor"]
+
+    first = "--class a --class b --class c --cost a b 50 --cost b c 1"
+    first += " --reference other --reference-where country=DE --reference-since 7d"
+    changes = "--cost-default 2", "--cost b c 9", "--reference-since 2026-01-01"
+    found = after(name, first, *changes, "--reference-where shop=x")
+    assert [entry["cost"] for entry in found["cost_matrix"]["entries"]] == [50, 9]
+    assert found["cost_matrix"]["default_mistake"] == 2
+    reference = found["reference"]
+    assert (reference["monitor"], reference["where"]) == ("other", {"country": "DE", "shop": "x"})
+    assert reference["since"].startswith("2026-01-01") and "last" not in reference
+    assert after(f"{name}-own", "--reference-since 7d")["reference"]["monitor"] == f"{name}-own"
+    gains = after(f"{name}-lists", "--gain click=1", "--gain buy=3")["ranking"]["gains"]
+    assert gains == {"click": 1, "buy": 3}

@@ -126,3 +126,25 @@ def test_another_models_classes_are_refused(shared_client, monitor):
     with pytest.raises(fourfold.Refused, match="list them beside those"):
         shared_client.apply_monitor(monitor.name, classes=["spam", "ham"])
     assert classes(shared_client, monitor) == ["cat", "dog", "fox"]
+
+
+@pytest.mark.parametrize("cuts", [(), (1,), (3,)])
+@pytest.mark.parametrize("predicted", [["cat", "dog", "fox", "owl"], ["no", "yes", "yes", "maybe"]])
+def test_early_labels_count_whatever_the_batching(monitor, predicted, cuts):
+    ids = list("wxyz")
+    monitor.send_labels(ids, predicted[::-1])
+    for start, stop in itertools.pairwise([0, *cuts, 4]):
+        monitor.send(predicted=predicted[start:stop], ids=ids[start:stop])
+    report = monitor.report()
+    assert (report.labelled, report["accuracy"]) == (4, accuracy_score(predicted[::-1], predicted))
+
+
+@pytest.mark.parametrize("cuts", [(), (1,)])
+def test_rows_with_scores_name_no_class_whatever_the_batching(shared_client, monitor, cuts):
+    predicted, labels = list("ada"), list("daa")
+    for start, stop in itertools.pairwise([0, *cuts, 3]):
+        scores = {name: [0.3] * (stop - start) for name in "abc"}
+        monitor.send(
+            class_scores=scores, predicted=predicted[start:stop], labels=labels[start:stop]
+        )
+    assert (monitor.report().predictions, classes(shared_client, monitor)) == (1, list("abc"))

@@ -88,3 +88,36 @@ def test_a_start_applies_what_the_file_has_changed_and_reports_what_it_cannot(st
     assert (found["fraud"].threshold, found["pets"].max_bins) == (0.2, 16_384)
     assert failed == ['fourfold_monitor_unapplied{monitor="pets"} 1.0']
     assert "'pets' was not applied" in caplog.text and "max_bins cannot change" in caplog.text
+
+
+@pytest.mark.parametrize("is_given", [True, False])
+def test_only_a_value_that_was_never_given_follows_another(client, is_given):
+    given = {"label_delay": "30d", "id_retention": "90d"} if is_given else {}
+    client.apply_monitor("m", silence={"after": "30d", "label": "0"}, **given)
+    now = client.apply_monitor("m", silence={"after": "60d", "label": "0"})
+    days = now.label_delay.seconds / DAY, now.id_retention.seconds / DAY
+    assert days == ((30, 90) if is_given else (60, 120))
+
+
+def test_a_start_does_not_apply_again_a_file_that_was_applied_by_request(store):
+    def start(threshold, then=lambda client: None):
+        file = (pb.Monitor(name="m", threshold=threshold),)
+        with LocalServer(store, monitors=file) as server, fourfold.Client(server.address) as client:
+            then(client)
+            return client.get_monitor("m").monitor.threshold
+
+    def deploy(client):
+        edited = pb.ApplyMonitorsRequest(monitors=[{"name": "m", "threshold": 0.4}])
+        client.call("ApplyMonitors", edited)
+        client.apply_monitor("m", threshold=0.45)
+
+    start(0.3, then=deploy)
+    assert [start(each) for each in (0.3, 0.4, 0.3, 0.4)] == [0.45, 0.45, 0.3, 0.4]
+
+
+def test_the_cells_of_a_cost_matrix_change_one_by_one(client):
+    first = {"a": {"b": 50, "c": 2}, "default_mistake": 3}
+    client.apply_monitor("m", classes=list("abc"), cost_matrix=first)
+    matrix = client.apply_monitor("m", cost_matrix={"a": {"c": 9}}).cost_matrix
+    assert ([entry.cost for entry in matrix.entries], matrix.default_mistake) == ([50, 9], 3)
+    assert not client.apply_monitor("m", cost_matrix={"entries": []}).cost_matrix.entries

@@ -65,7 +65,7 @@ class Id:
 
     def __init__(self):
         self.rows, self.received = {}, None  # The rows are by version.
-        self.label, self.label_order = None, ()
+        self.label, self.label_order, self.inline = None, (), {}  # The last is by version.
         self.grades, self.retracted = defaultdict(list), {}  # By item.
 
     @property
@@ -73,7 +73,7 @@ class Id:
         return self.label is not None or any(self.grades.values())
 
     def grade_of(self, item):
-        return max((grade for _, grade in self.grades[item]), default=0)
+        return max((grade for _, grade, _ in self.grades[item]), default=0)
 
 
 class History(RuleBasedStateMachine):
@@ -186,6 +186,11 @@ class History(RuleBasedStateMachine):
         self.sweeping = state_of(self.store, self.name).sweeping
         for row in rows:
             self.remove_row(row, id(row) in served)
+        self.share_weights()
+        for known in {
+            id(row.of): row.of for row in rows if self.held.get(row.id) is row.of
+        }.values():
+            self.fall_back(known)
         actions = [
             partial(self.label_late, example.id or "a"),
             partial(self.roll_up_and_expire, 4 * HOUR),
@@ -201,16 +206,23 @@ class History(RuleBasedStateMachine):
     def remove_row(self, row, was_served):
         known = row.of
         del known.rows[row.version]
+        known.inline.pop(row.version, None)
         self.removed.append(row)
         if self.held.get(row.id) is not known:  # Nothing is left to say which rows share its id.
             for other in known.rows.values() if was_served else ():
                 other.shadow = True
         elif known.rows:
-            self.promoting |= was_served
+            self.promoting = True
         else:
             known.label = known.label if known.label_order else None
-            for grades in known.grades.values():
-                grades[:] = [(order, grade) for order, grade in grades if order]
+
+    def fall_back(self, known):
+        """An inline label goes with the last version that came with it."""
+        for grades in known.grades.values():
+            grades[:] = [each for each in grades if each[0] or each[2] in known.rows]
+        if not known.label_order and known.label not in known.inline.values():
+            last = max(known.inline, key=self.versions.index, default=None)
+            known.label = known.inline.get(last)
 
     @rule(erased=st.sets(ids, min_size=1, max_size=2))
     def erase(self, erased):
@@ -243,6 +255,7 @@ class History(RuleBasedStateMachine):
         for row in rows:
             row.send_again = self.sent[-1]
             row.time, row.shadow = self.now - row.age, shadow
+            row.own_weight = getattr(row, "weight", 1.0)
             row.version = row.version or ("v3" if shadow else "")
         columns |= {
             "ids": [row.id for row in rows],
@@ -257,12 +270,17 @@ class History(RuleBasedStateMachine):
         gone = {(row.id, row.version) for row in self.removed if row.id}
         self.seen["sent after removal"] += any((row.id, row.version) in gone for row in rows)
         fates = Counter(self.arrive(row, replace) for row in rows)
-        for row in self.served():
-            for other in row.of.rows.values() if hasattr(row, "weight") else ():
-                other.weight = row.weight
+        self.share_weights()
         assert (ack.duplicates, ack.conflicts) == (fates["duplicates"], fates["conflicts"])
         assert (ack.accepted, ack.rejected) == (len(rows) - ack.conflicts, ack.conflicts)
         self.totals.update(fates)
+
+    def share_weights(self):
+        """A held id's rows have the weight of its served one, or else their own."""
+        served = {id(row.of): row for row in self.served()}
+        for known in self.held.values():
+            for row in known.rows.values():
+                row.weight = served.get(id(known), row).own_weight
 
     @precondition(lambda self: self.sent)
     @rule(number=st.integers(0, 30))
@@ -308,7 +326,7 @@ class History(RuleBasedStateMachine):
     @invariant()
     def every_slice_equals_the_model(self):
         rows = [row for known in self.everyone for row in known.rows.values()]
-        if len(self.versions) > 1:
+        if len(self.versions) > 1 and not self.promoting:
             slices = self.monitor.report(by="version", early=True).slices
             assert sum(part.predictions for part in slices) == len(rows)
             for part in slices:
@@ -318,7 +336,7 @@ class History(RuleBasedStateMachine):
         times = {p.segments.get("version", ""): p.time.seconds for p in found.predictions}
         assert times == {version: row.time for version, row in known.rows.items()}
         assert found.HasField("label") == known.is_labelled
-        if self.promoting:  # Until the sweep reaches it, an id may lack its served prediction.
+        if self.promoting:  # Until the sweep reaches it, an id's other versions are as they were.
             return
 
         report, served = self.monitor.report(early=True), list(self.served())
@@ -359,7 +377,7 @@ class Classifier(History):
 
     def take_inline_label(self, row):
         if row.label is not None and not row.of.label_order:
-            row.of.label = row.label
+            row.of.label = row.of.inline[row.version] = row.label
 
     def take_label(self, known, time, retract, label=None):
         # At one time: the last to arrive without a time, else a retraction, else the last by name.
@@ -720,11 +738,11 @@ class Lists(History):
         self.judge([(id_, None, "v", 2)], retract=False)
 
     def take_inline_label(self, row):
-        if not all(map(row.graded.get, row.content)):  # Zeros that a list brings stay for good.
-            row.of.grades["zeros"].append(((), 0))
+        if not all(map(row.graded.get, row.content)):  # Zeros stay for as long as their list.
+            row.of.grades["zeros"].append(((), 0, row.version))
         for item, grade in row.graded.items():
             if item in row.content and item not in row.of.retracted:
-                row.of.grades[item].append(((), grade))
+                row.of.grades[item].append(((), grade, row.version))
 
     def take_label(self, known, time, retract, item, grade):
         order = (self.now, math.inf) if time is None else (time, retract)
@@ -735,7 +753,7 @@ class Lists(History):
             known.retracted[item] = order
             known.grades[item] = [each for each in known.grades[item] if each[0] > order]
         else:
-            known.grades[item].append((order, grade))
+            known.grades[item].append((order, grade, None))
         return True, before not in (0, known.grade_of(item))
 
     def compare(self, part, records):

@@ -297,3 +297,52 @@ def test_lost_rows_go_with_their_range(server, client, clock, expires):
     else:
         monitor.remove(**month.day, confirm=True)
     assert monitor.check("roc_auc>=0.6").verdict == "pass"
+
+
+@pytest.mark.parametrize("goes_first", [True, False])
+def test_a_removed_version_takes_its_amounts_and_inline_labels(client, goes_first):
+    client.apply_monitor("m", costs={"fn_share": 1})
+    sends = {"bad": ([0, 1, 1], 10_000), "good": ([1, None, 1], 100)}
+    for version in sorted(sends, reverse=not goes_first):
+        labels, amount = sends[version]
+        client.monitor("m", version=version).send(
+            [0.1] * 3, labels, ids=list("abc"), amounts=[amount] * 3
+        )
+    client.monitor("m", version="bad").remove(since="1d", confirm=True)
+    monitor = client.monitor("m")
+    report = monitor.report()
+    assert (report["cost"], report.labelled, report.status.waiting) == (200, 2, 1)
+    assert monitor.lookup("a").predictions[0].amount == 100
+    monitor.send_labels(list("ab"), [0, 1])
+    assert (monitor.report()["cost"], monitor.report().labelled) == (200, 3)
+
+
+def test_erasing_an_id_takes_its_pairs_from_the_day_that_it_was_moved_from(
+    server, client, store, clock
+):
+    month = Month(clock(), 3_000)
+    month.times[:] = month.day["since"]
+    for replace, rows in ((False, slice(None)), (True, slice(1))):
+        for version in "12":
+            month.send(client.monitor("m", version=version), month.scores, rows, replace=replace)
+        month.times += DAY
+        clock.advance(700)
+        server.run_upkeep()
+    client.monitor("m").remove(ids=month.ids[:1], confirm=True)
+    clock.advance(700)
+    server.run_upkeep()
+    assert np.isin(month.scores[:2], stored(store, "m")[2]).tolist() == [False, True]
+
+
+def test_a_mistyped_key_is_refused_even_with_the_overflow_value(client):
+    (monitor := client.monitor("m")).send([0.5], segments={"country": "DE"})
+    with pytest.raises(fourfold.Error, match="no segment key 'contry'"):
+        monitor.remove(where_not={"contry": "(overflow)"})
+
+
+def test_a_removed_list_takes_the_relevance_that_came_with_it(client):
+    for version, relevance in {"1": [0, 1], "2": [3, 0]}.items():
+        client.monitor("m", version=version).send_lists([["p", "q"]], [relevance], ids=["a"])
+    assert client.monitor("m").report()["mrr"] == 1
+    client.monitor("m", version="2").remove(since="1d", confirm=True)
+    assert client.monitor("m").report()["mrr"] == 0.5

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ from google.protobuf.field_mask_pb2 import FieldMask
 from google.protobuf.json_format import MessageToDict, SerializeToJsonError
 from xxhash import xxh3_64_hexdigest
 
-from fourfold.settings import SETTINGS_WITH_PARTS
+from fourfold.settings import ADDING, SETTINGS_WITH_PARTS
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import limits
 from fourfold_server.classes import class_finder, names_classes
@@ -19,13 +19,14 @@ from fourfold_server.errors import Conflict, Invalid, OverLimit, RequestError, U
 from fourfold_server.ingest.declaring import change_settings
 from fourfold_server.ingest.history import kept_from
 from fourfold_server.names import check_name, quoted
-from fourfold_server.state import StoredMonitor
+from fourfold_server.state import State, StoredMonitor
 from fourfold_server.store import monitors
 from fourfold_server.store.database import Database, Raced, Transaction
 from fourfold_server.tasks.registry import TASKS, completed, kind_name, task_of
 from fourfold_server.tasks.settings import copied, default_id_retention
 
 _SHOWN_CHARACTERS = 200  # Of a setting in a message. It may be a list of a thousand classes.
+_FOLLOWING = {"label_delay", "id_retention", "max_bins"}  # Their defaults follow other settings.
 
 Check = Callable[[pb.Monitor], None]  # Raises for a fault that only the answers' code can see.
 
@@ -84,11 +85,15 @@ def _apply(
     if created := not monitor.version:
         monitors.check_room(transaction)
     if change.at_start:
-        was, state.from_file = state.from_file, _digests(declared)
-        paths = [
-            name for name in was | state.from_file if was.get(name) != state.from_file.get(name)
-        ]
-    wanted = declared if paths is None else _amended(old, declared, paths)
+        paths = _changed_in_file(state, _digests(declared))
+    elif paths is None:
+        digests = dict.fromkeys(state.from_file, "") | _digests(declared)
+        state.from_request = {p: d for p, d in digests.items() if d != state.from_file.get(p, "")}
+    given = {field.name for field, _ in declared.ListFields()}
+    named = _FOLLOWING if paths is None else _FOLLOWING & {path.split(".")[0] for path in paths}
+    state.given_settings = sorted({*state.given_settings} - named | named & given)
+    following = _FOLLOWING - named - {*state.given_settings}
+    wanted = declared if paths is None else _amended(old, declared, paths, following)
     if wanted.ByteSize() > limits.MONITOR_BYTES:
         raise OverLimit("a monitor's settings are limited to 1 MiB")
     check(new := _applied(monitor, wanted))
@@ -110,24 +115,39 @@ def _apply(
     )
 
 
-def _amended(old: pb.Monitor, declared: pb.Monitor, paths: Sequence[str]) -> pb.Monitor:
-    """The settings with those at `paths` taken from others, and all the rest as they are."""
-    for path in paths:
-        if not FieldMask(paths=[path]).IsValidForDescriptor(pb.Monitor.DESCRIPTOR):
-            raise Invalid(f"a monitor has no setting {quoted(path)}")
+def _changed_in_file(state: State, digests: dict[str, str]) -> list[str]:
+    """Record the server's file. Returns the paths of its values that have yet to be applied."""
+    was, state.from_file = state.from_file, digests
+    changed = [path for path in was | digests if was.get(path) != digests.get(path)]
+    return [path for path in changed if state.from_request.pop(path, None) != digests.get(path, "")]
+
+
+def _amended(
+    old: pb.Monitor, declared: pb.Monitor, paths: Sequence[str], following: Collection[str]
+) -> pb.Monitor:
+    """The settings with those at `paths` taken from others, and all the rest as they are.
+
+    Those of `following` were only filled in from another setting, and go on following that.
+    """
     new = copied(old)
     for path in paths:
-        _copy_setting(declared, new, path.split("."))
-    # What was only filled in from another setting goes on following that.
+        plain = path.removesuffix(ADDING)
+        if not FieldMask(paths=[plain]).IsValidForDescriptor(pb.Monitor.DESCRIPTOR):
+            raise Invalid(f"a monitor has no setting {quoted(path)}")
+        _copy_setting(declared, new, plain.split("."), adding=plain != path)
+    if "cost_matrix.entries" + ADDING in paths:
+        _keep_last_costs(new)
+    if new.HasField("reference") and not new.reference.monitor:
+        new.reference.monitor = declared.reference.monitor
     if (
-        "label_delay" not in paths
+        "label_delay" in following
         and old.HasField("silence")
         and old.label_delay == old.silence.after
     ):
         new.ClearField("label_delay")
-    if "id_retention" not in paths and old.id_retention.seconds == default_id_retention(old):
+    if "id_retention" in following and old.id_retention.seconds == default_id_retention(old):
         new.id_retention.seconds = max(old.id_retention.seconds, default_id_retention(new))
-    if "max_bins" not in paths and old.max_bins and old.max_bins == _default_bins(old):
+    if "max_bins" in following and old.max_bins and old.max_bins == _default_bins(old):
         new.ClearField("max_bins")
     if new.kind != old.kind and new.kind in TASKS and new.kind:
         for name in TASKS[old.kind].own_settings - TASKS[new.kind].own_settings - set(paths):
@@ -139,19 +159,28 @@ def _amended(old: pb.Monitor, declared: pb.Monitor, paths: Sequence[str]) -> pb.
     return new
 
 
+def _keep_last_costs(settings: pb.Monitor) -> None:
+    """Of the cost matrix's entries for one cell, leave only the last."""
+    cells = {(each.actual, each.predicted): each.cost for each in settings.cost_matrix.entries}
+    del settings.cost_matrix.entries[:]
+    for (actual, predicted), cost in cells.items():
+        settings.cost_matrix.entries.add(actual=actual, predicted=predicted, cost=cost)
+
+
 def _default_bins(settings: pb.Monitor) -> int:
     (without := copied(settings)).ClearField("max_bins")
     return completed(without).max_bins
 
 
-def _copy_setting(source: Any, target: Any, path: Sequence[str]) -> None:
+def _copy_setting(source: Any, target: Any, path: Sequence[str], adding: bool) -> None:
     """Unlike `FieldMask.MergeMessage`, this clears an optional field that the source lacks."""
     name, *within = path
     if within:
         if source.HasField(name) or target.HasField(name):
-            _copy_setting(getattr(source, name), getattr(target, name), within)
+            _copy_setting(getattr(source, name), getattr(target, name), within, adding)
         return
-    target.ClearField(name)
+    if not adding:
+        target.ClearField(name)
     if any(field.name == name for field, _ in source.ListFields()):
         target.MergeFrom(type(source)(**{name: getattr(source, name)}))
 
@@ -201,7 +230,7 @@ def _as_json(settings: pb.Monitor) -> dict[str, str]:
 
 
 def _digests(settings: pb.Monitor) -> dict[str, str]:
-    """By path. Each part of `costs`, `ranking` and `gauges` is a setting of its own."""
+    """By path. Each part of one of `SETTINGS_WITH_PARTS` is a setting of its own."""
     values: dict[str, str] = {}
     for name, text in _as_json(settings).items():
         parts = json.loads(text) if name in SETTINGS_WITH_PARTS else {}

@@ -39,6 +39,7 @@ class Context:
     def count_losses(self) -> None:
         if self._lost:
             self.add(Counts(lost=concatenate(self._lost).collapse()))
+            self._lost.clear()
 
     @property
     def versions(self) -> segments.Versions:

@@ -50,9 +50,10 @@ def count_batches(context: Context, receipts: Sequence[Receipt]) -> None:
         context.note_rows(anonymous["time"], anonymous["segment"], new=len(anonymous))
         for counts in task.count(monitor, Predictions(anonymous, details)):
             context.add(counts)
+    lost = of_predictions.newly_rejected()  # The join counts its conflicts itself.
     if predictions or labels:
         _join(context, task, Predictions(predictions, details), labels, of_predictions, of_labels)
-    if len(lost := of_predictions.newly_rejected()):
+    if len(lost):
         loss = np.where(of_predictions.bad_labels, LOST_FOR_LABEL, LOST_ROW)
         context.lose(rows.take(lost).full("time"), loss=loss[lost] if loss.ndim else loss)
     if len(lost := of_labels.newly_rejected()):

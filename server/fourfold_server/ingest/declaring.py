@@ -23,6 +23,9 @@ def change_settings(monitor: StoredMonitor, settings: pb.Monitor) -> None:
             monitor.state.ids.expire(before=math.inf)
         if monitor.state.predictions and settings.classes != monitor.settings.classes:
             monitor.state.shard_width = width_of_shards(monitor)
+            monitor.state.first_classes = monitor.state.first_classes or len(
+                monitor.settings.classes
+            )
         monitor.change(settings)
 
 

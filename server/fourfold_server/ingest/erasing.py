@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fourfold_server.ingest.conflicts import settle_conflicts
 from fourfold_server.ingest.context import Context
 from fourfold_server.ingest.pairs import Held, change_of_pairs
 from fourfold_server.ingest.sweeping import sweep_keys
@@ -42,7 +43,9 @@ def erase_ids(context: Context, keys: Keys) -> Holding:
     parts, paired_buckets = [], set[int]()
     for some in _in_parts(monitor, keys):
         sweep_keys(context, some)
-        old, owner, _ = held.read(transaction, monitor, some)
+        stored, owner, _ = held.read(transaction, monitor, some)
+        settle_conflicts(context, stored.role, stored.time)
+        old = stored.as_counted(owner)
         parts.append(_holding(old, owner))
         first = old.take(np.flatnonzero(starts_of_runs(owner)))
         state.ids.note_held(first.received, first.predicted, first.labelled, -1)
@@ -56,6 +59,7 @@ def erase_ids(context: Context, keys: Keys) -> Holding:
             paired_buckets.add(EVERY_BUCKET)
             paired_buckets.update(monitor.bucket(old.time[old.predicted]).tolist())
         erasing.erase(transaction, monitor, some)
+    context.count_losses()
     others = [mark for mark in state.erased_pairs if mark[0] not in paired_buckets]
     state.erased_pairs = others + [[bucket, state.journaled] for bucket in paired_buckets]
     return Holding(*map(sum, zip(*parts, strict=True)))

@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fourfold_server.ingest.conflicts import note_conflicts
 from fourfold_server.ingest.context import Context
 from fourfold_server.ingest.pairs import Held, change_of_pairs
 from fourfold_server.ingest.sweeping import sweep_keys
 from fourfold_server.rows.records import Keys, Records
-from fourfold_server.rows.schema import REPLACING_IN_TIME
+from fourfold_server.rows.schema import OVERRULED, REPLACING_IN_TIME
 from fourfold_server.store.ids import index
 from fourfold_server.store.ids.runs import Entries
 from fourfold_server.store_format import BY_RECEIPT
@@ -69,15 +70,17 @@ def _join_part(
     monitor, rows, ids = context.monitor, predictions.rows, len(keys.high)
     sweep_keys(context, keys)
     stored, old_owner = index.get(context.transaction, monitor, keys)
-    old = task.records(monitor, stored)
+    as_stored, blank = (task.records(monitor, each) for each in (stored, Records.absent(1)))
+    old = as_stored.as_counted(old_owner)
     # Every record that an id may end up with: those held, those that have arrived, and a blank one.
-    pool = old.plus(task.records_of(monitor, predictions), task.records(monitor, Records.absent(1)))
+    pool = as_stored.plus(task.records_of(monitor, predictions), blank)
     owner = np.concatenate([old_owner, rows.full("owner")])
     first_held = np.full(ids, len(owner))
     first_held[old_owner[::-1]] = np.arange(len(stored))[::-1]  # The last assignment wins.
 
     replacing = np.pad(rows.full("replace"), (len(stored), 0))
     choice = _choose(pool, owner, context.versions.rank[pool.segment[:-1]], replacing)
+    note_conflicts(context, pool, choice.conflicts, choice.opposed, choice.keeper)
     pool.time[choice.kept] = pool.time[choice.timed_by]
     is_conflict = np.zeros(len(rows), bool)
     is_conflict[choice.conflicts - len(stored)] = True
@@ -85,25 +88,37 @@ def _join_part(
     predicted[owner[choice.kept]] = True
     inline = task.inline_labels(predictions._replace(rows=rows.take(~is_conflict)))
     before = pool.take(first_held)
+    if old is not as_stored:
+        before = old.plus(blank).take(np.minimum(first_held, len(stored)))
     events = concatenate([inline.replace(label_time=0), _dated(labels, before)])
     labelling = before.labelled_by(events, predicted)
 
     # Only the ids that have changed are written again, each with all its records.
     changed = labelling.touched.copy()
     changed[owner[choice.kept[choice.kept >= len(stored)]]] = True
+    changed[owner[choice.conflicts]] = True
+    has_versions = np.bincount(owner[choice.kept], minlength=ids) > 1
+    changed[inline.full("owner")] |= has_versions[inline.full("owner")]
     kept, waiting = choice.kept[changed[owner[choice.kept]]], np.flatnonzero(changed & ~predicted)
     order = stable_order(new_owner := np.concatenate([owner[kept], waiting]))
     source, new_owner = np.concatenate([kept, first_held[waiting]])[order], new_owner[order]
-    new = pool.take(source).with_labels(labelling.records, new_owner)
-    new.mark_served(new_owner)
-    recount = labelling.relabelled[new_owner] | _share_stakes(new, new_owner, ids)
-    new.received[:] = _renew(context, before, labelling, predicted)[new_owner]
+    to_store = pool.take(source).with_labels(labelling.records, new_owner)
+    to_store.role[:] &= ~np.uint8(OVERRULED)
+    to_store.mark_served(new_owner)
+    if (has_versions & changed).any():
+        record_of = np.full(len(owner) + 1, -1)
+        record_of[source] = np.arange(len(source))
+        own_rows = rows.replace(owner=record_of[choice.keeper[len(stored) : -1]])
+        own_rows = own_rows.take(~is_conflict & (own_rows["owner"] >= 0))
+        own_labels = task.inline_labels(predictions._replace(rows=own_rows))
+        to_store.keep_own_labels(pool.take(choice.first[source]), own_labels)
+    to_store.received[:] = _renew(context, before, labelling, predicted)[new_owner]
+    entries = Entries(keys.take(new_owner), to_store.encoded())
+    index.put(context.transaction, monitor, entries, int(context.now))
+    new = to_store.as_counted(new_owner)
     _note_lags(context, before, new, new_owner, labels)
-    index.put(
-        context.transaction, monitor, Entries(keys.take(new_owner), new.encoded()), int(context.now)
-    )
 
-    as_it_was = (source < len(stored)) & (new.role == pool.role[source]) & ~recount
+    as_it_was = _are_alike(new, old, source) & ~labelling.relabelled[new_owner]
     taken_back = changed[old_owner] & old.predicted
     taken_back[source[as_it_was]] = False
     counted = new.predicted & ~as_it_was
@@ -128,6 +143,10 @@ class _Choice(NamedTuple):
     timed_by: Array  # For each that is kept, the one whose time it has.
     duplicates: Array
     conflicts: Array
+    opposed: Array  # For each conflict, the one that it differs from.
+    # For each in the pool, of its id and version: the first, and the one that is kept.
+    first: Array
+    keeper: Array
     new: int  # How many are the first of their id and version.
 
 
@@ -139,8 +158,9 @@ def _choose(pool: IdRecords, owner: Array, version: Array, replacing: Array) -> 
     is_held = pool.received[candidates] > 0
     is_first |= is_held  # Held versions look alike once the monitor's `version_key` has changed.
     new = int(np.count_nonzero(is_first & ~is_held))
+    first, keeper, none = np.arange(len(owner) + 1), np.arange(len(owner) + 1), candidates[:0]
     if is_first.all():
-        return _Choice(candidates, candidates, candidates[:0], candidates[:0], new)
+        return _Choice(candidates, candidates, none, none, none, first, keeper, new)
     takes_over = is_first | (replacing[candidates] != 0)
     sets_time = is_first | (takes_over & (replacing[candidates] != REPLACING_IN_TIME))
     holder, timed_by = (
@@ -149,8 +169,11 @@ def _choose(pool: IdRecords, owner: Array, version: Array, replacing: Array) -> 
     )
     repeats, fingerprints = candidates[~takes_over], pool.fingerprints()
     same = fingerprints[repeats] == fingerprints[holder[~takes_over]]
-    is_last = np.roll(is_first, -1)
-    return _Choice(holder[is_last], timed_by[is_last], repeats[same], repeats[~same], new)
+    is_last, slot = np.roll(is_first, -1), np.cumsum(is_first) - 1
+    kept, opposed = holder[is_last], holder[~takes_over][~same]
+    first[candidates], keeper[candidates] = candidates[is_first][slot], kept[slot]
+    conflicts = repeats[~same]
+    return _Choice(kept, timed_by[is_last], repeats[same], conflicts, opposed, first, keeper, new)
 
 
 def _dated(labels: Table, held: IdRecords) -> Table:
@@ -164,17 +187,15 @@ def _dated(labels: Table, held: IdRecords) -> Table:
     return labels.replace(label_time=np.where(by_receipt, latest, times))
 
 
-def _share_stakes(records: IdRecords, owner: Array, ids: int) -> Array:
-    """The served record's weight and amount hold for its whole id. Says which records changed.
-
-    Otherwise a version that was logged without amounts would seem to lose no money.
-    """
-    if not records.role.any():
-        return np.zeros(len(owner), bool)
-    served, source = np.flatnonzero(records.role == 0), np.full(ids, -1)
-    source[owner[served]] = served
-    source = source[owner]
-    return records.take_stakes_from(np.where(source < 0, np.arange(len(owner)), source))
+def _are_alike(new: IdRecords, old: IdRecords, source: Array) -> Array:
+    """Which new records are the old one at `source`, with the same role and stakes."""
+    was_held = source < len(old.role)
+    if not (new.role.any() or old.role.any()):
+        return was_held
+    both, places = new.plus(old), np.arange(len(source) + len(old.role))
+    places[np.flatnonzero(was_held)] = len(source) + source[was_held]
+    differs = (both.role != both.role[places]) | both.take_stakes_from(places)
+    return np.asarray(was_held & ~differs[: len(source)])
 
 
 def _renew(context: Context, before: IdRecords, labelling: Labelling, predicted: Array) -> Array:

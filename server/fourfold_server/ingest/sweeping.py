@@ -13,6 +13,7 @@ import numpy as np
 from fourfold_server import limits
 from fourfold_server.clock import Clock, Time
 from fourfold_server.id_state import ALL_HASHES
+from fourfold_server.ingest.conflicts import settle_conflicts
 from fourfold_server.ingest.context import Context
 from fourfold_server.ingest.pairs import Held, change_of_pairs
 from fourfold_server.removals import REMEMBERED, Removal
@@ -54,11 +55,16 @@ def sweep_keys(context: Context, keys: Keys) -> None:
     if not len(chosen := np.flatnonzero(np.isin(found.owner, found.owner[found.removed]))):
         return
     found = held.HeldIds(found.records.take(chosen), found.owner[chosen], found.removed[chosen])
-    (old, old_owner, removed), (new, new_owner) = found, found.swept(monitor)
+    (stored, old_owner, removed), (to_store, new_owner) = found, found.swept(monitor)
+    old, new = stored.as_counted(old_owner), to_store.as_counted(new_owner)
+    if not state.removals[-1].has_every_segment:  # Otherwise, the losses have gone with the counts.
+        settle_conflicts(context, stored.role[removed], stored.time[removed])
+        context.count_losses()
     for records, owner, sign in ((old, old_owner, -1), (new, new_owner, 1)):
         first = records.take(np.flatnonzero(starts_of_runs(owner)))
         state.ids.note_held(first.received, first.predicted, first.labelled, sign)
-    index.put(transaction, monitor, Entries(keys.take(new_owner), new.encoded()), int(context.now))
+    entries = Entries(keys.take(new_owner), to_store.encoded())
+    index.put(transaction, monitor, entries, int(context.now))
     # The removed records' counts are gone already. The others may be served now, or unpaired.
     before, after = Held(old, old_owner, ~removed), Held(new, new_owner, new.predicted)
     recount = new.change_from(old, before.changed, after.changed)

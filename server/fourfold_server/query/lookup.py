@@ -23,6 +23,7 @@ def lookup(database: Database, request: pb.LookupRequest) -> pb.LookupResponse:
         monitor = monitors.load(transaction, request.monitor)
         keys, _ = Keys.distinct(salted(hash_ids([request.id]), monitor.id))
         records, owner = held.read(transaction, monitor, keys, locked=False).swept(monitor)
+        records = records.as_counted(owner)
         for place in np.flatnonzero(records.predicted).tolist():
             pairs = segments.combination(transaction, monitor.id, int(records.segment[place]))
             prediction = response.predictions.add(

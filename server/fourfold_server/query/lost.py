@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fourfold_server.query.plan import AS_STORED, Plan
+from fourfold_server.rows.schema import LOST_IN_CONFLICT
+from fourfold_server.store_format import LOST_ROW
 from fourfold_server.tally.counts import Counts
 from fourfold_server.tally.table import EMPTY, Table, concatenate
 
@@ -29,8 +31,10 @@ class LostRows:
         return LostRows(concatenate([self.table, counts["lost"]]).collapse()) if counts else self
 
     def between(self, start: int, end: int) -> list[float]:
-        """The rows in a range of minutes, by their `loss`."""
+        """The rows in a range of minutes, by their `loss`. Conflicts are among `LOST_ROW`."""
         minutes = self.table.full("period")
         within = self.table.take((minutes >= start) & (minutes < end))
-        rows = np.bincount(within.full("loss"), within.full("rows"), 3)
-        return [max(float(each), 0.0) for each in rows]  # A loss may be made good in another range.
+        # A loss may have been made good in another range than its own.
+        rows = np.maximum(np.bincount(within.full("loss"), within.full("rows"), 4), 0.0)
+        rows[LOST_ROW] += rows[LOST_IN_CONFLICT]
+        return [float(each) for each in rows[:LOST_IN_CONFLICT]]

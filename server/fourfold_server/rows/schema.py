@@ -31,6 +31,12 @@ RECEIVED = Column("received", "<u4")
 TIME = Column("time", "<u4")
 SEGMENT = Column("segment", "<i2")
 
+# Beside `MARKED_SHADOW` and `NOT_SERVED`, a stored record's role has a bit which says that its
+# inline label is not its id's, and above that the number of rows that were in conflict with it.
+OVERRULED, ONE_CONFLICT, MOST_CONFLICTS = 4, 8, 31
+# A kind of loss, after those of `store_format.py`. It is taken back when the conflict is settled.
+LOST_IN_CONFLICT = 3
+
 
 def _read_role(batches: Batches) -> Array:
     shadows = [bool(batch.declaration and batch.declaration.shadow) for batch in batches.batches]

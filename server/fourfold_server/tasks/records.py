@@ -7,13 +7,13 @@ that is not used takes no room, and one can be added at the end without a migrat
 import math
 from abc import abstractmethod
 from functools import cache
-from typing import ClassVar, Self
+from typing import ClassVar, Self, cast
 
 import numpy as np
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.rows.records import WORD, Records
-from fourfold_server.rows.schema import Column, is_shadow, record_type
+from fourfold_server.rows.schema import OVERRULED, Column, is_shadow, record_type
 from fourfold_server.state import StoredMonitor
 from fourfold_server.store_format import BY_RECEIPT, NO_CLASS
 from fourfold_server.tally.counts import Counts, total
@@ -131,6 +131,14 @@ class PackedRecords(IdRecords):
             if column.name in self.label_columns:
                 self[column.name][inline] = column.default
         return self
+
+    def keep_own_labels(self, own: Self, inline: Table) -> None:
+        labelled = own.labelled_by(inline.replace(label_time=0), own.predicted).records
+        own = cast(Self, labelled)
+        before, is_inline = self._words.copy(), self.labelled & (self.label_time == 0)
+        for name in self.label_columns:
+            self[name][is_inline] = own[name][is_inline]
+        self.role[(self._words != before).any(axis=1)] |= OVERRULED
 
     def take_stakes_from(self, source: Array) -> Array:
         before = self._words.copy()

@@ -96,7 +96,7 @@ def first_settings(monitor: StoredMonitor, batch: Batch) -> pb.Monitor:
     elif batch.content == "predictions" and issubclass(TASKS[settings.kind], Classifier):
         settings.classes[:] = settings.classes[:] or list(batch.class_scores)
         if not (settings.classes or settings.positive or "scores" in batch.numbers):
-            settings = with_first_classes(settings, batch)
+            settings = with_first_classes(settings, batch, monitor.state.early_labels)
         if not settings.classes and settings.kind == pb.KIND_MULTICLASS:
             raise Invalid("a multi-class monitor needs `classes`, or predictions that name them")
         if "scores" in batch.numbers or not settings.classes:

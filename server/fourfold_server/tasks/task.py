@@ -18,7 +18,7 @@ from fourfold_server.names import listed, quoted
 from fourfold_server.rows.batch import Batch
 from fourfold_server.rows.batches import Batches
 from fourfold_server.rows.records import Records
-from fourfold_server.rows.schema import Column
+from fourfold_server.rows.schema import OVERRULED, Column
 from fourfold_server.state import State, StoredMonitor
 from fourfold_server.store_format import MARKED_SHADOW, NOT_SERVED
 from fourfold_server.tally.counts import Counts
@@ -96,7 +96,43 @@ class IdRecords(ABC):
         """Of each id's records, serve the first that its sender did not mark as a shadow."""
         unmarked = np.flatnonzero(self.role & MARKED_SHADOW == 0)
         self.role[:] |= NOT_SERVED
-        self.role[unmarked[starts_of_runs(owner[unmarked])]] = 0
+        self.role[unmarked[starts_of_runs(owner[unmarked])]] -= NOT_SERVED
+
+    def as_counted(self, owner: Array) -> Self:
+        """Stored records as the counts have them: an id's versions share its stakes and its label.
+
+        The served record's weight and amount hold for all, or a version that was logged without
+        amounts would seem to lose no money. Each is stored with its own, for when another goes.
+        """
+        if not self.role.any():
+            return self
+        new = self.take(places := np.arange(len(owner)))
+        new.role[:] &= MARKED_SHADOW | NOT_SERVED
+
+        def last_of_id(chosen: Array, otherwise: Array) -> Array:
+            found = np.full(owner.max() + 1, -1)
+            found[owner[chosen]] = places[chosen]  # The last assignment wins.
+            return np.where(found[owner] < 0, otherwise, found[owner])
+
+        new.take_stakes_from(last_of_id(new.role == 0, places))
+        if (overruled := self.role & OVERRULED != 0).any():
+            source = last_of_id(~overruled, last_of_id(self.labelled, places))
+            return new.with_labels(*self._labels_of_ids(owner, source))
+        return new
+
+    def _labels_of_ids(self, owner: Array, source: Array) -> tuple[Self, Array]:
+        """Records with the ids' labels, and each stored record's place among them.
+
+        `source` is, for each, a record of its id that has not been overruled, if there is one.
+        """
+        return self, source
+
+    @abstractmethod
+    def keep_own_labels(self, own: Self, inline: Table) -> None:
+        """In place of its id's inline label, give each record the one that came with it.
+
+        That is its label in `own`, with those of `inline`. One that differs is marked `OVERRULED`.
+        """
 
     def take_stakes_from(self, source: Array) -> Array:
         """Give each record the weight and amount of the one at `source`. Says which changed."""

@@ -4,6 +4,8 @@ It is binary while they all spell yes or no, and multi-class from the first that
 the batches happen to end.
 """
 
+from collections.abc import Collection
+
 from fourfold.classes import infer_classes
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.classes import names_classes, plain, truth
@@ -16,9 +18,13 @@ from fourfold_server.tasks.multiclass.task import Multiclass
 from fourfold_server.tasks.settings import copied
 
 
-def with_first_classes(settings: pb.Monitor, batch: Batch) -> pb.Monitor:
-    """Settings that have no classes, with those that a first batch without scores names."""
-    names = named_by_rows(settings, batch)
+def with_first_classes(settings: pb.Monitor, batch: Batch, early: Collection[str]) -> pb.Monitor:
+    """Settings that have no classes, with those that a first batch without scores names.
+
+    The `early` labels name classes too. Otherwise, whether one counted would depend on whether the
+    first prediction of its class was in the same batch as its own.
+    """
+    names = named_by_rows(settings, batch, early)
     if not names or not (settings.kind or infer_classes(map(plain, names))):
         return settings
     settings = copied(settings)

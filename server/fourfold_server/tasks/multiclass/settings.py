@@ -1,5 +1,7 @@
 """The classes that a multi-class monitor's rows and other settings name."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from fourfold.v1 import metrics_pb2 as pb
@@ -9,12 +11,13 @@ from fourfold_server.names import name_problem
 from fourfold_server.rows.batch import Batch, TextColumn
 
 
-def named_by_rows(settings: pb.Monitor, batch: Batch) -> list[str]:
+def named_by_rows(settings: pb.Monitor, batch: Batch, early: Collection[str] = ()) -> list[str]:
     """The new classes that predictions name, in the order of their rows and as far as they fit.
 
-    A model that scores each class has said what its classes are, so its rows' labels name none.
+    `early` are the labels that came before them. A model that scores each class has said what its
+    classes are, so its rows name none.
     """
-    fields = ["predicted"] if batch.class_scores else ["predicted", "labels"]
+    fields = [] if batch.class_scores else ["predicted", "labels"]
     known = {"", *settings.classes}
     texts = (batch.texts[field] for field in fields if field in batch.texts)
     firsts = [
@@ -23,7 +26,7 @@ def named_by_rows(settings: pb.Monitor, batch: Batch) -> list[str]:
         if not known.issuperset(text.values)
         for name, row in _first_rows(text).items()
     ]
-    seen_so_far = batch.declaration.classes if batch.declaration else ()
+    seen_so_far = [*early, *(batch.declaration.classes if batch.declaration and fields else ())]
     if not firsts and known.issuperset(seen_so_far):
         return []
     taken, new = set(map(plain, known)), list[str]()

@@ -5,14 +5,14 @@ and three words for each judgement that can still matter: its item, its grade an
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import limits
 from fourfold_server.rows.records import WORD, Records
-from fourfold_server.rows.schema import is_shadow, record_type
+from fourfold_server.rows.schema import OVERRULED, is_shadow, record_type
 from fourfold_server.state import StoredMonitor
 from fourfold_server.store_format import ITEM_BITS, NO_CLASS
 from fourfold_server.tally.counts import Counts
@@ -198,6 +198,42 @@ class ListRecords(IdRecords):
         self._head["judged"] = np.bincount(owner[dated], minlength=len(self._head))
         self._judgements = self._judgements[dated]
         return self
+
+    def _inline_labels(self) -> Table:
+        """The judgements that came with lists, as labels whose `owner` is their record."""
+        owner, judgements = (
+            np.arange(len(self._head)).repeat(self._head["judged"]),
+            self._judgements,
+        )
+        labels = Table(len(owner), owner=owner, item=judgements["item"], grade=judgements["grade"])
+        return labels.take(judgements["time"] == 0).replace(retract=False, label_time=0)
+
+    def _labels_of_ids(self, owner: Array, source: Array) -> tuple[Self, Array]:
+        """An id has the judgements that came with any of its lists."""
+        place, labels = np.cumsum(is_first := starts_of_runs(owner)) - 1, self._inline_labels()
+        ids, labels = (
+            self.take(np.flatnonzero(is_first)),
+            labels.replace(owner=place[labels["owner"]]),
+        )
+        return cast(Self, ids.labelled_by(labels, ids.predicted).records), place
+
+    def keep_own_labels(self, own: Self, inline: Table) -> None:
+        if not (shared := self._inline_labels()):
+            return
+        labels = concatenate([own._inline_labels(), inline.replace(place=None, label_time=0)])
+        parts = []
+        for start in range(0, len(self._head), LISTS_AT_A_TIME):
+            stop = min(start + LISTS_AT_A_TIME, len(self._head))
+            some, owner = self.take(np.arange(start, stop)), labels.full("owner").astype(np.int64)
+            chosen = (owner >= start) & (owner < stop)
+            # Not those that the id has rejected for their number.
+            keys = (owner - start) << ITEM_BITS | labels.full("item").astype(np.int64)
+            chosen &= np.isin(keys, some._judgement_keys())
+            its_own = labels.replace(owner=owner - start).take(chosen)
+            labelling = some.without_inline_labels().labelled_by(its_own, some.predicted)
+            parts.append(cast(Self, labelling.records))
+        self.with_labels(parts[0].plus(*parts[1:]), np.arange(len(self._head)))
+        self.role[shared["owner"]] |= OVERRULED
 
     def put_prediction(self, out: pb.HeldPrediction, place: int) -> None:
         one = self.take(np.array([place]))
