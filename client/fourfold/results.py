@@ -1,19 +1,24 @@
 """Answers that are easy to read and to print. Each has every field of its `message` too."""
 
 import difflib
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from google.protobuf.message import Message
 
+from fourfold import tables
 from fourfold.messages import enum_name
 from fourfold.v1 import metrics_pb2 as pb
+
+if TYPE_CHECKING:
+    import pandas
 
 M = TypeVar("M", bound=Message)
 
 
-class _Result(Generic[M]):
+class _Result(ABC, Generic[M]):
     def __init__(self, message: M) -> None:
         self.message = message
 
@@ -31,6 +36,20 @@ class _Result(Generic[M]):
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self.message.DESCRIPTOR.fields_by_name]
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """The answer as a DataFrame, with intervals. An undefined number is NaN, beside why."""
+        return self._as_table().to_pandas()
+
+    def _repr_html_(self) -> str:
+        return self._as_table().to_html(self._notes())
+
+    @abstractmethod
+    def _as_table(self) -> tables.Table: ...
+
+    def _notes(self) -> Sequence[str]:
+        """What a reader of the table must know besides."""
+        return ()
 
 
 class Slice(_Result[pb.Slice]):
@@ -80,6 +99,9 @@ class Slice(_Result[pb.Slice]):
         """One of "pass", "fail" and "too_little_data", or None without gates."""
         return enum_name(pb.Verdict, self.message.verdict) if self.message.verdict else None
 
+    def _as_table(self) -> tables.Table:
+        return tables.metrics([self.message])
+
     def _values(self) -> dict[str, pb.Value]:
         values = dict(sorted(self.message.metrics.items()))
         for one in self.message.classes:
@@ -113,6 +135,16 @@ class Report(Slice):
         self.findings: Sequence[pb.Finding] = response.findings
         self.lead_metrics: Sequence[str] = response.lead_metrics
 
+    def _as_table(self) -> tables.Table:
+        return tables.metrics(self.response.slices or [self.message])
+
+    def _repr_html_(self) -> str:
+        """The leading metrics alone, since a report has dozens."""
+        shown = [*self.lead_metrics, *([] if self.slices else self.response.usual_metrics)]
+        table = tables.metrics(self.response.slices or [self.message], shown)
+        verdict = Check(self.message)._repr_html_() if self.verdict else ""
+        return table.to_html(finding.text for finding in self.findings) + verdict
+
     def __repr__(self) -> str:
         sections = [self._describe(self.response.monitor, self.lead_metrics)]
         if self.slices:
@@ -133,6 +165,9 @@ class Check(Slice):
 
     def __bool__(self) -> bool:
         return self.message.verdict == pb.VERDICT_PASS
+
+    def _as_table(self) -> tables.Table:
+        return tables.gates([self.message])
 
     def __repr__(self) -> str:
         rows = []
@@ -157,6 +192,16 @@ class Threshold(_Result[pb.GetThresholdResponse]):
     version: str | None
     """The version that it is for. None if the rows have none, or if versions are pooled."""
 
+    def to_pandas(self, curve: bool = False) -> "pandas.DataFrame":
+        """The best point and the current one, or with `curve`, the cost at every threshold."""
+        return (tables.cost_curve(self.message) if curve else self._as_table()).to_pandas()
+
+    def _as_table(self) -> tables.Table:
+        return tables.thresholds(self.message)
+
+    def _notes(self) -> Sequence[str]:
+        return [self.message.unobserved]
+
     def __repr__(self) -> str:
         points = [("best", self.best), ("current", self.current)]
         points += [(_label(s.segments), s.best) for s in self.message.slices if s.HasField("best")]
@@ -176,6 +221,31 @@ class Threshold(_Result[pb.GetThresholdResponse]):
         return "\n".join(filter(None, [version, _table(rows), saving, *map(_printable, notes)]))
 
 
+class Curves(_Result[pb.GetCurvesResponse]):
+    """ROC, precision-recall and the bands of scores: `curves.total.roc`."""
+
+    total: pb.Curves
+    slices: Sequence[pb.Curves]
+    version: str | None
+    """As in Threshold."""
+
+    def to_pandas(self, *curves: str) -> "pandas.DataFrame":
+        """The points or bands of the curves that are named, such as "roc", or else of all."""
+        return tables.curves(self.message, curves).to_pandas()
+
+    def _as_table(self) -> tables.Table:
+        return tables.curves(self.message)
+
+    def _repr_html_(self) -> str:
+        names = dict.fromkeys(str(row["curve"]) for row in self._as_table().rows)
+        each = {name: tables.curves(self.message, [name]).to_html() for name in names}
+        return "".join(f"<details><summary>{n}</summary>{t}</details>" for n, t in each.items())
+
+    def __repr__(self) -> str:
+        sizes = [[name, str(len(getattr(self.total, name)))] for name in tables.CURVES]
+        return _table([["curve", "points"], *sizes])
+
+
 class Comparison(_Result[pb.CompareResponse]):
     """How two selections differ: `comparison["roc_auc"].p_value`."""
 
@@ -187,6 +257,13 @@ class Comparison(_Result[pb.CompareResponse]):
 
     def __iter__(self) -> Iterator[str]:
         return (one.metric for one in self.message.differences)
+
+    def _as_table(self) -> tables.Table:
+        return tables.differences(self.message)
+
+    def _notes(self) -> Sequence[str]:
+        pairing = [] if self.pairing is None else describe_pairing(self.pairing)
+        return [*pairing, self.message.assumption]
 
     def __repr__(self) -> str:
         rows = [["", "baseline", "candidate", "test", "p", "difference", ""]]
