@@ -15,6 +15,7 @@ from fourfold.errors import InvalidInput
 
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _DURATION_PART = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d|w)\s*")
+_EXACT_FLOATS = 2**53  # From here on, a float cannot hold every whole number.
 DURATION = re.compile(rf"\s*(?:{_DURATION_PART.pattern})+")
 
 
@@ -43,14 +44,25 @@ def to_name(value: Any) -> str:
     if is_missing(value):
         return ""
     if isinstance(value, float | Decimal):
+        if isinstance(value, float) and _EXACT_FLOATS <= abs(value) < math.inf:
+            return f"{value:.16E}"  # Written so, the server sees that an id has lost digits.
         return str(int(value)) if math.isfinite(value) and value == int(value) else str(value)
     if isinstance(value, date):
         return value.isoformat()
     if isinstance(value, bytes):
-        return value.decode()
+        return _from_bytes(value)
     if getattr(value, "ndim", None) == 0 and type(item := value.item()) is not type(value):
         return to_name(item)
     raise InvalidInput(f"{reprlib.repr(value)} is not text, a number or a boolean")
+
+
+def _from_bytes(value: bytes) -> str:
+    """Sixteen bytes are a UUID if they have a UUID's version, or are no text."""
+    if len(value) == 16:
+        text, uuid = value.decode(errors="surrogateescape"), UUID(bytes=value)
+        if uuid.version in range(1, 9) or not text.isprintable():
+            return str(uuid)
+    return value.decode()
 
 
 def to_unix_seconds(value: Any) -> float:

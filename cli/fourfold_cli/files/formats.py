@@ -1,20 +1,21 @@
-"""CSV, JSON Lines and Parquet, each as named columns that can be read again and again."""
+"""CSV, JSON Lines, TREC and Parquet, each as named columns that can be read again and again."""
 
 import csv
 import io
-import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 from numpy.typing import NDArray
+
+from fourfold_cli.files.records import as_column, decode_all, field_names, field_values
 
 Reject = Callable[[int, str], None]
 
@@ -23,7 +24,7 @@ HEADER_SEARCH_LINES = 100  # Exports may put a title and notes above the header.
 BLOCK_BYTES = 2 << 20  # Read at a time, and so also the most that one row of CSV may have.
 CHUNK_CELLS = 1 << 19  # Read from Parquet at a time: about 4 MB of numbers.
 
-_JSON = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
+TOTAL = re.compile(r"((grand|overall) )?(totals?|sum|summe|gesamt|totaal|totale):?", re.IGNORECASE)
 
 
 def plain(name: str) -> str:
@@ -50,9 +51,13 @@ class TextFile:
     path: Path
     compression: str | None
     encoding: str
+    size: int | None = None
+    """How many bytes of text to read. A log may be growing all the while."""
 
     def raw(self) -> pa.NativeFile:
-        return pa.input_stream(str(self.path), compression=self.compression)
+        if self.size is None or self.compression:
+            return pa.input_stream(str(self.path), compression=self.compression)
+        return pa.OSFile(str(self.path)).get_stream(0, self.size)
 
     def lines(self) -> Iterator[str]:
         with io.TextIOWrapper(self.raw(), self.encoding) as lines:
@@ -69,6 +74,8 @@ class Format(ABC):
     names: list[str]
     delimiter = ""
     title_rows = 0
+    total_row: int | None = None
+    """The number of a last row of sums, once `chunks` has left it out."""
 
     @abstractmethod
     def chunks(self, positions: Sequence[int], reject: Reject) -> Iterator[Chunk]:
@@ -103,8 +110,20 @@ class Delimited(Format):
         self.is_empty = self.data_start == len(lines) < HEADER_SEARCH_LINES
 
     def chunks(self, positions: Sequence[int], reject: Reject) -> Iterator[Chunk]:
-        if self.is_empty:
-            return
+        last = None
+        for batch, rows in () if self.is_empty else self._batches(positions[0], reject):
+            if last and len(rows):
+                yield Chunk([last[0].column(position) for position in positions], last[1])
+            last = (batch, rows) if len(rows) else last
+        if last:
+            batch, rows = last
+            if _ends_in_total(batch):
+                batch, rows, self.total_row = batch[:-1], rows[:-1], int(rows[-1])
+            yield Chunk([batch.column(position) for position in positions], rows)
+
+    def _batches(
+        self, first: int, reject: Reject
+    ) -> Iterator[tuple[pa.RecordBatch, NDArray[np.int64]]]:
         skipped: list[int] = []
 
         def skip(row: pyarrow.csv.InvalidRow) -> str:
@@ -145,7 +164,7 @@ class Delimited(Format):
                 rows = rows[~np.isin(rows, skipped)][: batch.num_rows] if skipped else rows
                 next_row = int(rows[-1]) + 1
                 skipped[:] = [row for row in skipped if row >= next_row]
-                if (filler := self._filler(batch, positions[0])) is not None:
+                if (filler := self._filler(batch, first)) is not None:
                     batch, rows = batch.filter(~filler), rows[~filler]
                 if self.odd_quotes:
                     # Arrow lets a quote that is never closed take in the rest of the file.
@@ -153,7 +172,7 @@ class Delimited(Format):
                     for row in rows[runs_on].tolist():
                         reject(row, "a quote is left open, and takes in the lines after it")
                     batch, rows = batch.filter(~runs_on), rows[~runs_on]
-                yield Chunk([batch.column(position) for position in positions], rows)
+                yield batch, rows
 
     def _filler(self, batch: pa.RecordBatch, first: int) -> NDArray[np.bool_] | None:
         """Marks empty rows, and the header where joined files repeat it."""
@@ -168,83 +187,108 @@ class Delimited(Format):
         return filler
 
 
-class JsonLines(Format):
-    """A JSON object on each line.
+def _ends_in_total(batch: pa.RecordBatch) -> bool:
+    """Whether the last row's first word is such as "Total", and is no usual value of its column."""
+    for column in batch.columns:
+        if cell := column[-1].as_py().strip():
+            return bool(TOTAL.fullmatch(cell)) and pc.equal(column, column[-1]).true_count == 1
+    return False
 
-    Numbers keep their spelling, so a long id loses no digits and a key may change its type.
-    """
+
+class Trec(Format):
+    """A run or its judgements as trec_eval reads them: fields between spaces, and no header."""
+
+    RUN = ("list", "Q0", "item", "position", "score", "run")
+    JUDGEMENTS = ("list", "iteration", "item", "relevance")
+    LINE = re.compile(r"\S+\s+(Q0|\d+)\s+\S+\s+-?\d+(\s+\S+\s+\S+)?\s*")
+
+    def __init__(self, text: TextFile, names: Sequence[str]) -> None:
+        self.text, self.names = text, list(names)
+
+    def chunks(self, positions: Sequence[int], reject: Reject) -> Iterator[Chunk]:
+        next_row, expected = 1, len(self.names)
+        for block in self.text.blocks():
+            lines = pc.ascii_trim_whitespace(pa.array(block))
+            fields = pc.ascii_split_whitespace(lines)
+            counts = pc.list_value_length(fields).to_numpy() * np.asarray(pc.not_equal(lines, ""))
+            for at in np.flatnonzero((counts != expected) & (counts > 0)).tolist():
+                reject(next_row + at, f"the line has {counts[at]} fields, and needs {expected}")
+            rows = np.flatnonzero(counts == expected)
+            whole = fields.take(rows)
+            yield Chunk([pc.list_element(whole, at) for at in positions], rows + next_row)
+            next_row += len(block)
+
+
+class JsonLines(Format):
+    """A JSON object on each line."""
 
     def __init__(self, text: TextFile, wanted: Sequence[str]) -> None:
         self.text = text
-        keys: dict[str, Any] = {}
+        names: dict[str, None] = {}
         # A key such as "label" may first appear on the last line. Searching beats parsing.
         for lines in text.blocks():
-            missing = set(map(plain, wanted)) - set(map(plain, keys))
-            if keys and not missing:
+            missing = set(map(plain, wanted)) - set(map(plain, names))
+            if names and not missing:
                 break
-            content = plain("".join(lines))
-            if not keys or any(f'"{name}":' in content or not name.isascii() for name in missing):
-                for record in _decode_lines(lines):
-                    keys.update(record if isinstance(record, dict) else {})
-        self.names = list(keys)
+            content, keys = plain("".join(lines)), [n.rpartition(".")[2] for n in missing]
+            if not names or any(f'{key}":' in content or not key.isascii() for key in keys):
+                for record in decode_all(lines):
+                    names.update(dict.fromkeys(field_names(record) if type(record) is dict else ()))
+        self.names = list(names)
 
     def chunks(self, positions: Sequence[int], reject: Reject) -> Iterator[Chunk]:
-        keys = [self.names[position] for position in positions]
         next_row = 1
         for lines in self.text.blocks():
             rows, records = [], []
-            for row, record in enumerate(_decode_lines(lines), next_row):
+            for row, record in enumerate(decode_all(lines), next_row):
                 if type(record) is dict:
                     rows.append(row)
                     records.append(record)
                 elif lines[row - next_row].strip():
                     reject(row, "the line is not one JSON object")
             next_row += len(lines)
-            columns = [_json_texts([record.get(key) for record in records]) for key in keys]
+            columns = [as_column(field_values(records, self.names[at])) for at in positions]
             yield Chunk(columns, np.array(rows, np.int64))
 
 
-def _decode(content: str) -> Any:
-    try:
-        return _JSON.decode(content)
-    except (ValueError, RecursionError):
-        return None
-
-
-def _decode_lines(lines: list[str]) -> list[Any]:
-    """A value or None for each line. One call for all of them is three times as fast."""
-    values = _decode(f"[{','.join(lines)}]") or []
-    return values if len(values) == len(lines) else list(map(_decode, lines))
-
-
-def _json_texts(values: list[Any]) -> pa.Array:
-    texts = [v if v is None or type(v) is str else json.dumps(v) for v in values]
-    return pa.array(texts, pa.string())
-
-
 class Parquet(Format):
+    """The fields of a struct are columns too, named as `model.score`."""
+
     def __init__(self, path: Path) -> None:
+        self.path = path
+        with self._open() as file:
+            self.paths = list(_field_paths(file.schema_arrow))
+            self.row_count = file.metadata.num_rows
+            # Before version 21, Arrow reads these as plain bytes unless it wrote the file itself.
+            self.uuids = {c.path for c in file.schema if c.logical_type.type == "UUID"}
+        self.names = [".".join(path) for path in self.paths]
+
+    def _open(self) -> "pa.parquet.ParquetFile":
         import pyarrow.parquet
 
         # With a buffer, a row group of any size is read a page at a time.
-        self.file = pyarrow.parquet.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False)
-        self.names = self.file.schema_arrow.names
-        self.row_count = self.file.metadata.num_rows
-        # Before version 21, Arrow reads these as plain bytes unless it wrote the file itself.
-        self.uuids = {c.path for c in self.file.schema if c.logical_type.type == "UUID"}
+        return pyarrow.parquet.ParquetFile(self.path, buffer_size=1 << 16, pre_buffer=False)
 
     def chunks(self, positions: Sequence[int], reject: Reject) -> Iterator[Chunk]:
-        names = [self.names[position] for position in positions]
-        size = CHUNK_CELLS // len(names) + 1
+        outermost = list(dict.fromkeys(self.paths[position][0] for position in positions))
         next_row = 1
-        for batch in self.file.iter_batches(size, columns=list(dict.fromkeys(names))):
-            rows = np.arange(next_row, next_row + batch.num_rows)
-            next_row += batch.num_rows
-            yield Chunk([self._column(batch, name) for name in names], rows)
+        with self._open() as file:
+            for batch in file.iter_batches(CHUNK_CELLS // len(positions) + 1, columns=outermost):
+                rows = np.arange(next_row, next_row + batch.num_rows)
+                next_row += batch.num_rows
+                yield Chunk([self._column(batch, position) for position in positions], rows)
 
-    def _column(self, batch: pa.RecordBatch, name: str) -> pa.Array:
-        column = _simple(batch.column(name))
-        return column.cast(pa.uuid()) if name in self.uuids else column
+    def _column(self, batch: pa.RecordBatch, position: int) -> pa.Array:
+        outermost, *inner = self.paths[position]
+        column = _simple(pc.struct_field(batch[outermost], inner) if inner else batch[outermost])
+        return column.cast(pa.uuid()) if self.names[position] in self.uuids else column
+
+
+def _field_paths(fields: pa.Schema | pa.StructType) -> Iterator[tuple[str, ...]]:
+    for field in fields:
+        yield (field.name,)
+        if pa.types.is_struct(field.type):
+            yield from ((field.name, *path) for path in _field_paths(field.type))
 
 
 def _simple(column: pa.Array) -> pa.Array:

@@ -25,6 +25,8 @@ def as_numbers(column: pa.Array, mark: str = ".") -> NDArray[np.float64]:
     kind = column.type
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
         return _floats(column)
+    if pa.types.is_nested(kind):
+        return np.full(len(column), np.nan)
     if not is_text(column):
         column, mark = as_text(column), "."
     # Arrow is slow to fail, so see whether the first few are plain.

@@ -15,9 +15,10 @@ from fourfold_cli.files.rejections import Rejections
 from fourfold_cli.files.source import Source
 from fourfold_cli.files.text import MISSING, as_names, as_text
 from fourfold_cli.files.times import as_times, date_order
+from fourfold_cli.files.vectors import element
 
 # A role is an option's name, such as "score". "segment:KEY" and "class-score:CLASS" come in many.
-NUMBERS = {"score", "class-score", "weight", "amount", "rank", "relevance"}
+NUMBERS = {"score", "class-score", "confidence", "weight", "amount", "rank", "relevance"}
 CLASSES = {"label", "predicted"}
 NAMES = {"segment", "event"}
 
@@ -56,62 +57,39 @@ def _is_pending(columns: Mapping[str, Any]) -> Any:
     return np.isnan(columns.get("relevance", 0.0))
 
 
-class Reader:
-    """Settles what is ambiguous about the file when it is made, so before any row is sent."""
+@dataclass(frozen=True)
+class Converter:
+    """Turns the raw columns of files or messages into what their roles need."""
 
-    def __init__(
-        self,
-        source: Source,
-        positions: Mapping[str, int],
-        spelling: Spelling,
-        labels_only: bool = False,
-    ) -> None:
-        self.labels_only = labels_only
-        self.source = source
-        self.positions = dict(positions)
-        self.timezone = spelling.timezone
-        numeric = [role for role in positions if family(role) in NUMBERS]
-        if spelling.decimal or not numeric:
-            marks = ["," if spelling.decimal == "comma" else "."] * len(numeric)
-        else:
-            usual = None if source.format.delimiter == ";" else "."
-            marks = decimal_marks(self.scan(numeric), len(numeric), usual)
-        self.marks = dict(zip(numeric, marks, strict=True))
-        self.date_order = spelling.date_order
-        if "time" in positions and not self.date_order:
-            self.date_order = date_order(columns[0] for columns in self.scan(["time"]))
+    names: Mapping[str, str]
+    """Each role's column, in the order in which chunks have them."""
+    elements: Mapping[str, int]
+    """For a role whose column holds vectors, the element that is meant."""
+    marks: Mapping[str, str]
+    """The decimal mark of each role that is a number."""
+    date_order: str | None
+    timezone: str
+    labels_only: bool
 
-    def scan(self, roles: Sequence[str]) -> Iterator[list[pa.Array]]:
-        """These roles' columns, as the file has them."""
-        positions = [self.positions[role] for role in roles]
-        for chunk in self.source.format.chunks(positions, lambda row, reason: None):
-            if len(chunk.rows):
-                yield chunk.columns
-
-    def read(
-        self, rejections: Rejections, rename_class: Callable[[str], str]
-    ) -> Iterator[ParsedRows]:
-        for chunk in self.source.format.chunks(list(self.positions.values()), rejections.add):
-            if len(chunk.rows):
-                yield self._convert(chunk, rejections, rename_class)
-
-    def _convert(
+    def convert(
         self, chunk: Chunk, rejections: Rejections, rename_class: Callable[[str], str]
     ) -> ParsedRows:
         columns = {}
         readable = np.ones(len(chunk.rows), bool)
-        for (role, position), raw in zip(self.positions.items(), chunk.columns, strict=True):
-            if role in CLASSES or family(role) in NAMES:
+        for (role, name), raw in zip(self.names.items(), chunk.columns, strict=True):
+            if family(role) in CLASSES | NAMES:
                 columns[role] = as_names(raw, rename_class if role in CLASSES else None)
                 continue
             if role == "time":
                 values, noun = as_times(raw, self.date_order, self.timezone), "a time"
             elif role in self.marks:
-                values, noun = as_numbers(raw, self.marks[role]), "a finite number"
+                values, noun = self._numbers(role, raw), "a finite number"
             else:
                 columns[role] = as_text(raw)
                 continue
             bad = ~np.isfinite(values)
+            if role == "confidence":
+                bad, noun = bad | (values < 0) | (values > 1), "a probability"
             if role == "relevance" and bad.any():
                 unjudged = pc.is_in(as_text(raw), pa.array(["", *MISSING]))
                 bad &= ~np.asarray(unjudged)
@@ -119,11 +97,71 @@ class Reader:
                 bad &= ~_is_pending(columns)
             if (bad := np.flatnonzero(bad & readable)).size:
                 readable[bad] = False
-                name = self.source.format.names[position]
                 reasons = (
                     f"{name} {text[:40]!r} is not {noun}" if text else f"{name} is empty"
-                    for text in as_text(raw.take(bad[: Rejections.NAMED])).to_pylist()
+                    for text in as_text(raw.take(bad[: rejections.named])).to_pylist()
                 )
                 rejections.add_many(chunk.rows[bad], reasons)
             columns[role] = values
         return ParsedRows(pa.record_batch(columns), chunk.rows, readable)
+
+    def _numbers(self, role: str, raw: pa.Array) -> NDArray[np.float64]:
+        if role in self.elements:
+            return element(raw, self.elements[role])
+        values = as_numbers(raw, self.marks[role])
+        if role == "score" and (others := np.isnan(values)).any():
+            # Of a classifier's two probabilities, the second is that of class 1.
+            values = values.copy()
+            values[others] = element(raw.filter(others), 1, size=2)
+        return values
+
+
+class Reader:
+    """Settles what is ambiguous about the file when it is made, so before any row is sent."""
+
+    def __init__(
+        self,
+        source: Source,
+        positions: Mapping[str, int],
+        elements: Mapping[str, int],
+        spelling: Spelling,
+        labels_only: bool = False,
+    ) -> None:
+        self.source = source
+        self.positions = dict(positions)
+        numeric = [role for role in positions if family(role) in NUMBERS]
+        if spelling.decimal or not numeric:
+            marks = ["," if spelling.decimal == "comma" else "."] * len(numeric)
+        else:
+            usual = None if source.format.delimiter == ";" else "."
+            marks = decimal_marks(self.scan(numeric), len(numeric), usual)
+        order = spelling.date_order
+        if "time" in positions and not order:
+            order = date_order(columns[0] for columns in self.scan(["time"]))
+        self.converter = Converter(
+            {role: source.names[at] for role, at in positions.items()},
+            elements,
+            dict(zip(numeric, marks, strict=True)),
+            order,
+            spelling.timezone,
+            labels_only,
+        )
+
+    def scan(self, roles: Sequence[str]) -> Iterator[list[pa.Array]]:
+        """These roles' columns, as the file has them."""
+        positions = [self.positions[role] for role in roles]
+        return (chunk.columns for chunk in self.source.chunks(positions, lambda row, reason: None))
+
+    def read(
+        self, rejections: Rejections, rename_class: Callable[[str], str], after: int = 0
+    ) -> Iterator[ParsedRows]:
+        """The rows whose numbers are above `after`."""
+
+        def reject(row: int, reason: str) -> None:
+            if row > after:
+                rejections.add(row, reason)
+
+        for chunk in self.source.chunks(list(self.positions.values()), reject):
+            if (first := int(np.searchsorted(chunk.rows, after, "right"))) < len(chunk.rows):
+                rest = Chunk([column[first:] for column in chunk.columns], chunk.rows[first:])
+                yield self.converter.convert(rest, rejections, rename_class)

@@ -9,11 +9,14 @@ from numpy.typing import NDArray
 class Rejections:
     """Counts them all, and keeps the reasons for the first few."""
 
-    NAMED = 10
-
-    def __init__(self) -> None:
+    def __init__(self, named: int = 10) -> None:
+        self.named = named
         self.count = 0
-        self.first: list[tuple[int, str]] = []
+        self._reasons: list[tuple[int, str]] = []
+
+    @property
+    def first(self) -> list[tuple[int, str]]:
+        return sorted(self._reasons)[: self.named]
 
     def add(self, row: int, reason: str) -> None:
         self.count += 1
@@ -21,10 +24,12 @@ class Rejections:
 
     def add_many(self, rows: NDArray[np.int64], first_reasons: Iterable[str]) -> None:
         self.count += len(rows)
-        self.explain(zip(rows[: self.NAMED].tolist(), first_reasons, strict=False))
+        self.explain(zip(rows[: self.named].tolist(), first_reasons, strict=False))
 
     def explain(self, reasons: Iterable[tuple[int, str]]) -> None:
-        self.first = sorted([*self.first, *reasons])[: self.NAMED]
+        self._reasons += reasons
+        if len(self._reasons) > 2 * self.named:
+            self._reasons = self.first
 
 
 class RowNumbers:

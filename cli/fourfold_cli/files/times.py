@@ -28,6 +28,9 @@ CLEAR_DATES = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %
 ORDERS = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y"), "ymd": ("%y %m %d",)}
 # 1979 to 2286. In this range, a number's size tells seconds from milli-, micro- and nanoseconds.
 UNIX_RANGE = (3e8, 1e10)
+# 1970 to 2099, in the days that a spreadsheet shows for a date that has lost its format.
+SERIAL_RANGE = (25_569, 73_051)
+SERIAL = r"^\d{5}([.,]\d+)?$"
 PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
@@ -53,7 +56,8 @@ def as_times(column: pa.Array, order: str | None, zone: str) -> NDArray[np.float
         scaled = numbers / unit
         times = np.where((scaled >= UNIX_RANGE[0]) & (scaled < UNIX_RANGE[1]), scaled, times)
     if (rest := np.isnan(times)).any():
-        times[rest] = _spelled(as_text(column.filter(rest)), order, zone)
+        text = as_text(column.filter(rest))
+        times[rest] = np.fmax(_spelled(text, order, zone), _serial(text, zone))
     return times
 
 
@@ -115,10 +119,22 @@ def _spelled(text: pa.Array, order: str | None, zone: str) -> NDArray[np.float64
     offset = number("zone_hours") * 3600 + number("zone_minutes") * 60
     stated = local - np.where(starts("sign", "-"), -offset, offset)
     has_zone = np.asarray(pc.or_(pc.not_equal(parts["utc"], ""), pc.not_equal(parts["sign"], "")))
-    whole = np.floor(np.nan_to_num(local))
-    assumed = _seconds(pa.array(whole.astype("datetime64[s]")), zone) + (local - whole)
-    times: NDArray[np.float64] = np.where(has_zone, stated, assumed)
+    times: NDArray[np.float64] = np.where(has_zone, stated, _in_zone(local, zone))
     return times
+
+
+def _serial(text: pa.Array, zone: str) -> NDArray[np.float64]:
+    text = pc.if_else(pc.match_substring_regex(text, SERIAL), text, None)
+    days, (first, end) = as_numbers(pc.replace_substring(text, ",", ".")), SERIAL_RANGE
+    # A fraction of a day is seldom exact, and noon must not become 11:59:59.999.
+    local = np.round((days - first) * 86_400)
+    return _in_zone(np.where((days >= first) & (days < end), local, np.nan), zone)
+
+
+def _in_zone(local: NDArray[np.float64], zone: str) -> NDArray[np.float64]:
+    """Unix seconds, from the seconds since 1970 on a zone's own clocks."""
+    whole = np.floor(np.nan_to_num(local))
+    return _seconds(pa.array(whole.astype("datetime64[s]")), zone) + (local - whole)
 
 
 @lru_cache(maxsize=1 << 14)
