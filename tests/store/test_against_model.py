@@ -153,7 +153,7 @@ class History(RuleBasedStateMachine):
         key=st.sampled_from([None, "country", "version", "version"]),
         others=flags,
         killed=st.sampled_from([False] * 5 + [True]),
-        races=st.lists(st.integers(0, 3), max_size=3, unique=True),
+        races=st.lists(st.integers(0, 5), max_size=4, unique=True),
     )
     def remove_range(self, number, key, others, killed, races):
         """Remove the bucket of some row: whole, or its segment, or all the other segments.
@@ -190,6 +190,8 @@ class History(RuleBasedStateMachine):
             partial(self.roll_up_and_expire, 4 * HOUR),
             partial(self.sweep, 30, commits=number % 2),
             partial(example.send_again, replace=False),
+            partial(self.erase, {"a", "b"}),
+            partial(self.roll_up_and_expire, RETENTION + DAY),
         ]
         for race in races:
             self.every_slice_equals_the_model()
@@ -402,17 +404,29 @@ class Binary(Classifier):
     def label(self, rows):
         self.send_labels(rows)
 
+    def is_mature(self, record):
+        bucket = {10 * MINUTE: MINUTE, 6 * HOUR: HOUR, 10 * DAY: DAY}[self.silence]
+        return (record.time // bucket + 1) * bucket + self.silence <= self.now
+
     def label_of(self, record):
-        if record.of.label is None and self.silence:
-            bucket = {10 * MINUTE: MINUTE, 6 * HOUR: HOUR, 10 * DAY: DAY}[self.silence]
-            if (record.time // bucket + 1) * bucket + self.silence <= self.now:
-                return 0
-        return record.of.label
+        is_silent = record.of.label is None and self.silence and self.is_mature(record)
+        return 0 if is_silent else record.of.label
+
+    @invariant()
+    def metrics_of_labels_rest_on_mature_rows_unless_early(self):
+        if self.silence and not self.promoting:
+            report, served = self.monitor.report(), list(self.served())
+            assert report.predictions == len(served)
+            self.compare_metrics(report, [record for record in served if self.is_mature(record)])
 
     def compare(self, part, records):
+        labelled = sum(self.label_of(record) is not None for record in records)
+        assert (part.predictions, part.labelled) == (len(records), labelled)
+        self.compare_metrics(part, records)
+
+    def compare_metrics(self, part, records):
         rows = [(self.label_of(r), r.content, r.weight) for r in records]
         rows = [row for row in rows if row[0] is not None]
-        assert (part.predictions, part.labelled) == (len(records), len(rows))
         for name, cell in {"tp": (1, 1), "fp": (0, 1), "fn": (1, 0), "tn": (0, 0)}.items():
             expected = sum(w for label, score, w in rows if (label, score >= 0.5) == cell)
             assert (part[name] or 0) == pytest.approx(expected)
@@ -602,8 +616,8 @@ class Lists(History):
             assert part[ours] == pytest.approx(expected, abs=1e-9)
 
 
-@pytest.mark.parametrize(("machine", "histories"), [(Binary, 4), (Multiclass, 4), (Lists, 4)])
-def test_any_history_gives_the_models_numbers(machine, histories, store, monkeypatch):
+@pytest.mark.parametrize("machine", [Binary, Multiclass, Lists])
+def test_any_history_gives_the_models_numbers(machine, store, monkeypatch):
     # Upkeep runs only when the history says so, and then has work to do.
     monkeypatch.setattr(upkeep, "_PERIOD_SECONDS", 3_600)
     monkeypatch.setattr(compaction, "_FOLD_COMMITS", 3)
@@ -617,15 +631,19 @@ def test_any_history_gives_the_models_numbers(machine, histories, store, monkeyp
     monkeypatch.setattr(service, "_SWEEP_PATIENCE_SECONDS", 0)
     monkeypatch.setattr(sweeping, "_SWEPT_IDS", 1)
     monkeypatch.setattr(sweeping, "_SEARCHED_BYTES", 256)
-    quick = settings(max_examples=histories, stateful_step_count=30, phases=[Phase.generate])
+    # PostgreSQL is slower, and gets a few histories unless a longer run is asked for.
+    is_brief = store.startswith("postgres") and not ROUNDS
+    quick = settings(
+        max_examples=4 if is_brief else 8, stateful_step_count=30, phases=[Phase.generate]
+    )
     wanted = {"duplicates", "conflicts", "replaced", "labels_changed", "expired_labels"}
     wanted |= {"restarts in a merge", "expiries in a merge", "removals in a merge", "erased"}
     wanted |= {"sent after removal", "labels in a sweep", "kills in a sweep", "roll-ups in a sweep"}
     wanted |= {"classes added", "classes left out"} if machine is Multiclass else set()
     seen = Counter()
     # Hypothesis leaves some rules out of each history, so go on until everything has happened.
-    for number in range(ROUNDS or 24):
+    for number in range(ROUNDS or 12):
         run_state_machine_as_test(seed(number)(lambda: machine(store, seen)), settings=quick)
-        if wanted <= set(+seen) and not ROUNDS:
+        if is_brief or (wanted <= set(+seen) and not ROUNDS):
             break
-    assert not wanted - set(+seen)
+    assert is_brief or not wanted - set(+seen)

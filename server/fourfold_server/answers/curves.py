@@ -14,6 +14,7 @@ from fourfold_server.answers.versions import of_one_version
 from fourfold_server.cancellation import stop_if_abandoned
 from fourfold_server.errors import Invalid, OverLimit
 from fourfold_server.metrics import curves as shapes
+from fourfold_server.metrics.costs import require_amounts
 from fourfold_server.metrics.estimate import Undefined
 from fourfold_server.metrics.points import Points, sweep, with_flag_rates_of
 from fourfold_server.metrics.sample import Sample
@@ -65,6 +66,11 @@ class _Curves:
     ) -> None:
         self._sample, self._number, self._count, self._cuts = sample, number, count, cuts
         self._costs = options.outcome_costs(costs)
+        try:
+            if self._costs:
+                require_amounts(sample.tally.decisions, self._costs)
+        except Undefined:
+            self._costs = None
 
     def makers(self) -> dict[str, Callable[[], Sequence[pb.Point | pb.Band]]]:
         return {
@@ -78,7 +84,7 @@ class _Curves:
 
     @property
     def _all_rows(self) -> Histogram:
-        return self._sample.all_rows.histograms[self._number]
+        return self._sample.all_rows.histogram_of(self._number)
 
     def _labelled(self, despite_gap: bool = False) -> Histogram:
         sample = self._sample
@@ -86,7 +92,7 @@ class _Curves:
             raise Undefined(sample.due)
         if sample.blind and not (despite_gap and sample.outcomes.gap):
             raise Undefined(sample.blind.reason)
-        return sample.histograms[self._number]
+        return sample.histogram_of(self._number)
 
     @cached_property
     def _sweep(self) -> Points:
