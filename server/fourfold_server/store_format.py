@@ -21,6 +21,9 @@ TABLES = {
         PRIMARY KEY (monitor, position))""",
     "producers": """(monitor BIGINT, name TEXT, seen BIGINT NOT NULL, ranges TEXT NOT NULL,
         digests {bytes} NOT NULL, PRIMARY KEY (monitor, name))""",
+    # How far each replayable source has been counted. Its name is in UTF-8.
+    "positions": """(monitor BIGINT, source {bytes}, position BIGINT NOT NULL,
+        PRIMARY KEY (monitor, source))""",
     # What commits added to the counts, until it has been folded into blocks.
     "journal": """(monitor BIGINT, position BIGINT, received BIGINT NOT NULL,
         entries BIGINT NOT NULL, counts {bytes} NOT NULL, PRIMARY KEY (monitor, position))""",

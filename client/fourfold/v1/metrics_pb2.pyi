@@ -294,6 +294,7 @@ class Batch(google.protobuf.message.Message):
     LABELS_FIELD_NUMBER: builtins.int
     LISTS_FIELD_NUMBER: builtins.int
     JUDGEMENTS_FIELD_NUMBER: builtins.int
+    POSITIONS_FIELD_NUMBER: builtins.int
     monitor: builtins.str
     """The monitor's name. The first batch creates the monitor."""
     producer: builtins.str
@@ -326,6 +327,13 @@ class Batch(google.protobuf.message.Message):
     def judgements(self) -> global___Judgements:
         """Relevance of items in lists, by list id and item id."""
 
+    @property
+    def positions(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Span]:
+        """The parts of up to 1,000 replayable sources that the rows were read from. The batch counts only
+        if every one starts at its source's position, and then moves those on, in the same transaction.
+        Such a batch has no producer.
+        """
+
     def __init__(
         self,
         *,
@@ -338,12 +346,99 @@ class Batch(google.protobuf.message.Message):
         labels: global___Labels | None = ...,
         lists: global___Lists | None = ...,
         judgements: global___Judgements | None = ...,
+        positions: collections.abc.Iterable[global___Span] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["declaration", b"declaration", "judgements", b"judgements", "labels", b"labels", "lists", b"lists", "predictions", b"predictions", "rows", b"rows"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["declaration", b"declaration", "dropped", b"dropped", "judgements", b"judgements", "labels", b"labels", "lists", b"lists", "monitor", b"monitor", "predictions", b"predictions", "producer", b"producer", "rows", b"rows", "sequence", b"sequence"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["declaration", b"declaration", "dropped", b"dropped", "judgements", b"judgements", "labels", b"labels", "lists", b"lists", "monitor", b"monitor", "positions", b"positions", "predictions", b"predictions", "producer", b"producer", "rows", b"rows", "sequence", b"sequence"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["rows", b"rows"]) -> typing.Literal["predictions", "labels", "lists", "judgements"] | None: ...
 
 global___Batch = Batch
+
+@typing.final
+class Span(google.protobuf.message.Message):
+    """A part of a source that can be read again, such as a Kafka partition, a log or a table. A monitor
+    keeps each source's position for as long as it exists. It is 0 until a batch has moved it.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SOURCE_FIELD_NUMBER: builtins.int
+    START_FIELD_NUMBER: builtins.int
+    END_FIELD_NUMBER: builtins.int
+    source: builtins.str
+    """Up to 128 characters, such as "orders/3"."""
+    start: builtins.int
+    """The position that the sender read from: the one it was told, or the end of its last span."""
+    end: builtins.int
+    """The position to read on from. It is above `start`, and below 2^63."""
+    def __init__(
+        self,
+        *,
+        source: builtins.str = ...,
+        start: builtins.int = ...,
+        end: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["end", b"end", "source", b"source", "start", b"start"]) -> None: ...
+
+global___Span = Span
+
+@typing.final
+class GetPositionsRequest(google.protobuf.message.Message):
+    """Asks where to read on from."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MONITOR_FIELD_NUMBER: builtins.int
+    PREFIX_FIELD_NUMBER: builtins.int
+    monitor: builtins.str
+    """The monitor's name. One that does not exist has no positions."""
+    prefix: builtins.str
+    """Only the sources whose names begin so."""
+    def __init__(
+        self,
+        *,
+        monitor: builtins.str = ...,
+        prefix: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["monitor", b"monitor", "prefix", b"prefix"]) -> None: ...
+
+global___GetPositionsRequest = GetPositionsRequest
+
+@typing.final
+class GetPositionsResponse(google.protobuf.message.Message):
+    """Where to read on from."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class PositionsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.int
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.int = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    POSITIONS_FIELD_NUMBER: builtins.int
+    @property
+    def positions(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.int]:
+        """By source. One that is absent is at 0."""
+
+    def __init__(
+        self,
+        *,
+        positions: collections.abc.Mapping[builtins.str, builtins.int] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["positions", b"positions"]) -> None: ...
+
+global___GetPositionsResponse = GetPositionsResponse
 
 @typing.final
 class Declaration(google.protobuf.message.Message):
@@ -520,7 +615,8 @@ class Predictions(google.protobuf.message.Message):
     @property
     def ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """With an id, a row counts once for its version however often it is sent, and can be labelled.
-        The empty string means no id.
+        The empty string means no id. Here and for items, outer spaces, 101.0 for 101 and the spelling
+        of a UUID make no difference, and a number that has lost digits, as 1.8E+18, is rejected.
         """
 
     @property
@@ -740,6 +836,8 @@ class Ack(google.protobuf.message.Message):
     CONFLICTS_FIELD_NUMBER: builtins.int
     LABELS_CHANGED_FIELD_NUMBER: builtins.int
     RESTORED_FIELD_NUMBER: builtins.int
+    POSITION_MOVED_FIELD_NUMBER: builtins.int
+    REJECTED_ROWS_FIELD_NUMBER: builtins.int
     sequence: builtins.int
     """The batch's sequence number."""
     accepted: builtins.int
@@ -762,9 +860,18 @@ class Ack(google.protobuf.message.Message):
     """Rows of a `resent` batch that were taken as new: they had been removed since it last came, or
     name a class that has been added since.
     """
+    position_moved: builtins.bool
+    """The batch is `refused` because a source is not at its span's start: the batch has been counted
+    before, or another reader has moved on. Ask for the positions, and read on from there. Send
+    gives the status ABORTED.
+    """
     @property
     def errors(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___RowError]:
         """The first few rejected rows."""
+
+    @property
+    def rejected_rows(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """For a batch with `positions`: the first 10,000 rejected rows, each by its place from 0."""
 
     def __init__(
         self,
@@ -779,8 +886,10 @@ class Ack(google.protobuf.message.Message):
         conflicts: builtins.int = ...,
         labels_changed: builtins.int = ...,
         restored: builtins.int = ...,
+        position_moved: builtins.bool = ...,
+        rejected_rows: collections.abc.Iterable[builtins.int] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["accepted", b"accepted", "conflicts", b"conflicts", "duplicates", b"duplicates", "errors", b"errors", "labels_changed", b"labels_changed", "refused", b"refused", "rejected", b"rejected", "resent", b"resent", "restored", b"restored", "sequence", b"sequence"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["accepted", b"accepted", "conflicts", b"conflicts", "duplicates", b"duplicates", "errors", b"errors", "labels_changed", b"labels_changed", "position_moved", b"position_moved", "refused", b"refused", "rejected", b"rejected", "rejected_rows", b"rejected_rows", "resent", b"resent", "restored", b"restored", "sequence", b"sequence"]) -> None: ...
 
 global___Ack = Ack
 

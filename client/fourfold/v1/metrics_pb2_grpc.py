@@ -25,6 +25,11 @@ class MetricsServiceStub(object):
                 request_serializer=fourfold_dot_v1_dot_metrics__pb2.SendRequest.SerializeToString,
                 response_deserializer=fourfold_dot_v1_dot_metrics__pb2.SendResponse.FromString,
                 )
+        self.GetPositions = channel.unary_unary(
+                '/fourfold.v1.MetricsService/GetPositions',
+                request_serializer=fourfold_dot_v1_dot_metrics__pb2.GetPositionsRequest.SerializeToString,
+                response_deserializer=fourfold_dot_v1_dot_metrics__pb2.GetPositionsResponse.FromString,
+                )
         self.GetReport = channel.unary_unary(
                 '/fourfold.v1.MetricsService/GetReport',
                 request_serializer=fourfold_dot_v1_dot_metrics__pb2.GetReportRequest.SerializeToString,
@@ -103,6 +108,13 @@ class MetricsServiceServicer(object):
 
     def Send(self, request, context):
         """Takes one batch. A batch that is refused whole is an error status. Scope: write.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetPositions(self, request, context):
+        """How far a monitor's replayable sources have been counted; see Span. Scope: write.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -204,6 +216,11 @@ def add_MetricsServiceServicer_to_server(servicer, server):
                     servicer.Send,
                     request_deserializer=fourfold_dot_v1_dot_metrics__pb2.SendRequest.FromString,
                     response_serializer=fourfold_dot_v1_dot_metrics__pb2.SendResponse.SerializeToString,
+            ),
+            'GetPositions': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetPositions,
+                    request_deserializer=fourfold_dot_v1_dot_metrics__pb2.GetPositionsRequest.FromString,
+                    response_serializer=fourfold_dot_v1_dot_metrics__pb2.GetPositionsResponse.SerializeToString,
             ),
             'GetReport': grpc.unary_unary_rpc_method_handler(
                     servicer.GetReport,
@@ -307,6 +324,23 @@ class MetricsService(object):
         return grpc.experimental.unary_unary(request, target, '/fourfold.v1.MetricsService/Send',
             fourfold_dot_v1_dot_metrics__pb2.SendRequest.SerializeToString,
             fourfold_dot_v1_dot_metrics__pb2.SendResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GetPositions(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/fourfold.v1.MetricsService/GetPositions',
+            fourfold_dot_v1_dot_metrics__pb2.GetPositionsRequest.SerializeToString,
+            fourfold_dot_v1_dot_metrics__pb2.GetPositionsResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -44,6 +44,12 @@ class MetricsServiceStub:
     ]
     """Takes one batch. A batch that is refused whole is an error status. Scope: write."""
 
+    GetPositions: grpc.UnaryUnaryMultiCallable[
+        fourfold.v1.metrics_pb2.GetPositionsRequest,
+        fourfold.v1.metrics_pb2.GetPositionsResponse,
+    ]
+    """How far a monitor's replayable sources have been counted; see Span. Scope: write."""
+
     GetReport: grpc.UnaryUnaryMultiCallable[
         fourfold.v1.metrics_pb2.GetReportRequest,
         fourfold.v1.metrics_pb2.GetReportResponse,
@@ -134,6 +140,12 @@ class MetricsServiceAsyncStub:
         fourfold.v1.metrics_pb2.SendResponse,
     ]
     """Takes one batch. A batch that is refused whole is an error status. Scope: write."""
+
+    GetPositions: grpc.aio.UnaryUnaryMultiCallable[
+        fourfold.v1.metrics_pb2.GetPositionsRequest,
+        fourfold.v1.metrics_pb2.GetPositionsResponse,
+    ]
+    """How far a monitor's replayable sources have been counted; see Span. Scope: write."""
 
     GetReport: grpc.aio.UnaryUnaryMultiCallable[
         fourfold.v1.metrics_pb2.GetReportRequest,
@@ -229,6 +241,14 @@ class MetricsServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[fourfold.v1.metrics_pb2.SendResponse, collections.abc.Awaitable[fourfold.v1.metrics_pb2.SendResponse]]:
         """Takes one batch. A batch that is refused whole is an error status. Scope: write."""
+
+    @abc.abstractmethod
+    def GetPositions(
+        self,
+        request: fourfold.v1.metrics_pb2.GetPositionsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[fourfold.v1.metrics_pb2.GetPositionsResponse, collections.abc.Awaitable[fourfold.v1.metrics_pb2.GetPositionsResponse]]:
+        """How far a monitor's replayable sources have been counted; see Span. Scope: write."""
 
     @abc.abstractmethod
     def GetReport(

@@ -36,6 +36,7 @@ _SCOPES = {
 RPC_SCOPES = {
     "Ingest": Scope.WRITE,
     "Send": Scope.WRITE,
+    "GetPositions": Scope.WRITE,
     "GetReport": Scope.READ,
     "WatchReport": Scope.READ,
     "GetCurves": Scope.READ,

@@ -26,7 +26,7 @@ from fourfold_server.ingest.upkeep import Upkeep
 from fourfold_server.names import quoted
 from fourfold_server.query.lookup import lookup
 from fourfold_server.query.queries import Queries
-from fourfold_server.store import monitors
+from fourfold_server.store import monitors, positions
 from fourfold_server.store.database import Database
 
 _SEND_PATIENCE_SECONDS = 5
@@ -120,6 +120,11 @@ class Service:
         if reply.refusal:
             raise reply.refusal
         return pb.SendResponse(ack=reply.ack)
+
+    async def get_positions(
+        self, request: pb.GetPositionsRequest, _: Caller
+    ) -> pb.GetPositionsResponse:
+        return await self._pool.run(positions.with_prefix, self.database, request)
 
     async def get_report(self, request: pb.GetReportRequest, _: Caller) -> pb.GetReportResponse:
         return await self._pool.run(report, self.queries, request)

@@ -8,7 +8,7 @@ from fourfold_server.store.database import Database, Transaction
 from fourfold_server.store.migrations.steps import MIGRATIONS, migrate
 
 # The tables in which each row is one monitor's, and is found by its id.
-MONITOR_TABLES = ("segment_log", "producers", "journal", "blocks")
+MONITOR_TABLES = ("segment_log", "producers", "positions", "journal", "blocks")
 
 
 def tables_of(format_: int) -> Mapping[str, str]:
