@@ -120,8 +120,14 @@ def _reordered(tally: Tally, places: list[int], classes: int) -> Tally:
     """The tally with class `i` renumbered `places[i]`, among so many classes."""
     number, decisions = np.array([*places, ABSTAINED, NO_CLASS]), tally.decisions
     histograms = dict(zip(places, tally.histograms, strict=True))
+    parts = tally.parts.map(
+        lambda table: (
+            table.replace(of_class=number[table["of_class"]]) if "of_class" in table else table
+        )
+    )
     return replace(
         tally,
+        parts=parts,
         decisions=replace(
             decisions,
             classes=classes,
