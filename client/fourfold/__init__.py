@@ -2,10 +2,20 @@
 
 from fourfold.buffer import Delivery
 from fourfold.client import Client
-from fourfold.errors import AccessDenied, Error, InvalidInput, NotFound, Refused, Unavailable
+from fourfold.errors import (
+    AccessDenied,
+    Error,
+    InvalidInput,
+    NotFound,
+    PositionMoved,
+    Refused,
+    TooLarge,
+    Unavailable,
+)
 from fourfold.monitor import Monitor
+from fourfold.positions import Commit
 from fourfold.removal import Removal
-from fourfold.results import Check, Comparison, Report, Slice, Threshold
+from fourfold.results import Check, Comparison, Curves, Report, Slice, Threshold
 from fourfold.upload import RowError, SendResult, Upload
 
 __version__ = "0.1.0"
@@ -14,12 +24,15 @@ __all__ = [
     "AccessDenied",
     "Check",
     "Client",
+    "Commit",
     "Comparison",
+    "Curves",
     "Delivery",
     "Error",
     "InvalidInput",
     "Monitor",
     "NotFound",
+    "PositionMoved",
     "Refused",
     "Removal",
     "Report",
@@ -27,6 +40,7 @@ __all__ = [
     "SendResult",
     "Slice",
     "Threshold",
+    "TooLarge",
     "Unavailable",
     "Upload",
 ]

@@ -53,6 +53,7 @@ class Client:
                 f"the token would go to {self.address} unencrypted; "
                 "turn TLS on, or allow it with plaintext_token"
             )
+        self.timeout = timeout
         self._connection = Connection(self.address, token, credentials, timeout)
         self._buffer = Buffer(self._connection, buffer_rows)
         process.register(self._buffer)
@@ -154,7 +155,7 @@ class Client:
     def call(self, method_name: str, request: Message) -> Any:
         """Calls a unary method, such as "GetReport", and returns its response message."""
         batch = request.batch if isinstance(request, pb.SendRequest) else None
-        if batch is None or batch.producer or batch.sequence:
+        if batch is None or batch.producer or batch.sequence or batch.positions:
             return self._connection.call(method_name, request)
         # The call may be repeated, and only a numbered batch then counts once.
         with self._buffer.borrow_producer(batch.monitor) as producer:

@@ -28,6 +28,13 @@ def is_column(values: Any) -> bool:
     return isinstance(values, Iterable) and not is_one_value
 
 
+def flat(values: Any) -> Any:
+    """The one column of an array, tensor or DataFrame that is shaped (n, 1). Others stay."""
+    if getattr(values, "ndim", None) != 2 or values.shape[1] != 1:
+        return values
+    return values.iloc[:, 0] if hasattr(values, "iloc") else values[:, 0]
+
+
 def library(values: Any) -> str:
     """The library to read a column with: "pandas", "pyarrow", "numpy", or "" for plain Python."""
     if not is_column(values) or isinstance(values, Mapping | Set):
@@ -43,7 +50,7 @@ def library(values: Any) -> str:
 def to_list(values: Any) -> list[Any]:
     if isinstance(values, list):
         return values
-    if library(values) == "pyarrow":
+    if library(values := flat(values)) == "pyarrow":
         return list(values.to_pylist())
     return list(values.tolist() if hasattr(values, "tolist") else values)
 
@@ -62,7 +69,7 @@ def doubles(values: Any) -> memoryview:
     >>> doubles([1, None]).tolist()
     [1.0, nan]
     """
-    if library(values):
+    if library(values := flat(values)):
         import numpy as np
 
         values = _to_numpy(values)
@@ -93,6 +100,8 @@ def are_amounts(values: Any) -> bool:
 def _to_double(value: Any) -> float:
     if is_missing(value):
         return math.nan
+    if is_column(value) and not isinstance(value, Mapping | Set) and len(value) == 1:
+        return _to_double(*value)  # A row of scores that were shaped (n, 1).
     if not hasattr(value, "__float__") or isinstance(value, str):
         raise InvalidInput(f"{reprlib.repr(value)} is not a number")
     return float(value)
@@ -100,7 +109,7 @@ def _to_double(value: Any) -> float:
 
 def unix_seconds(values: Any) -> memoryview:
     """Reads a column of times as Unix seconds. Missing times are NaN."""
-    if library(values):
+    if library(values := flat(values)):
         import numpy as np
 
         if getattr(getattr(values, "dtype", None), "tz", None):
@@ -208,7 +217,7 @@ def texts(values: Any) -> Texts | CodedTexts:
     >>> sorted(texts([1, 1.0, "a"]).distinct())
     ['1', 'a']
     """
-    source = library(values)
+    source = library(values := flat(values))
     if source == "pyarrow":
         return _arrow_texts(values)
     if source == "pandas" and not hasattr(values.dtype, "char"):  # Not one of NumPy's dtypes.

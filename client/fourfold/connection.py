@@ -13,7 +13,15 @@ from google.protobuf import message_factory
 from google.protobuf.message import Message
 
 from fourfold import hosts, process
-from fourfold.errors import AccessDenied, Error, InvalidInput, NotFound, Refused, Unavailable
+from fourfold.errors import (
+    AccessDenied,
+    Error,
+    InvalidInput,
+    NotFound,
+    PositionMoved,
+    Refused,
+    Unavailable,
+)
 from fourfold.retries import Retries
 from fourfold.v1 import metrics_pb2 as pb
 
@@ -39,6 +47,7 @@ _ERRORS: dict[grpc.StatusCode, type[Error]] = {
     grpc.StatusCode.INVALID_ARGUMENT: InvalidInput,
     grpc.StatusCode.OUT_OF_RANGE: InvalidInput,
     grpc.StatusCode.NOT_FOUND: NotFound,
+    grpc.StatusCode.ABORTED: PositionMoved,
     grpc.StatusCode.FAILED_PRECONDITION: Refused,
     grpc.StatusCode.RESOURCE_EXHAUSTED: Refused,
     grpc.StatusCode.UNAUTHENTICATED: AccessDenied,
@@ -114,13 +123,14 @@ class Connection:
     def resume(self) -> None:
         self._lock.release()
 
-    def call(self, method: str, request: Message) -> Any:
-        """Calls a unary method. It may be repeated, so a batch must have a producer."""
+    def call(self, method: str, request: Message | bytes) -> Any:
+        """Calls a unary method. It may be repeated, so a batch needs a producer or positions."""
         if method not in _SERVICE.methods_by_name:
             raise InvalidInput(f"the service has no method {method!r}")
         # A channel in use may have lost one replica, or be waiting to redial a restarted server.
         retries = Retries(min(1.5 * _RECONNECT_SECONDS, self.timeout) if self.is_open else 0)
-        deadline, message = time.monotonic() + self.timeout, request.SerializeToString()
+        deadline = time.monotonic() + self.timeout
+        message = request if isinstance(request, bytes) else request.SerializeToString()
         while True:
             try:
                 return self.call_once(method, message, deadline - time.monotonic())

@@ -9,6 +9,14 @@ class InvalidInput(Error, ValueError):
     """An argument is wrong, by the client's check or the server's."""
 
 
+class TooLarge(InvalidInput):
+    """The rows of one commit do not fit in one batch."""
+
+
+class PositionMoved(Error):
+    """A source is not where a commit starts. Ask for the positions, and read on from there."""
+
+
 class NotFound(Error):
     """There is no such monitor."""
 

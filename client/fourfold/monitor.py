@@ -12,6 +12,7 @@ from fourfold.column_sets import ColumnSet
 from fourfold.errors import InvalidInput, Unavailable
 from fourfold.label_clock import LABEL_CLOCK
 from fourfold.messages import to_message
+from fourfold.positions import Commit
 from fourfold.producer import Producer
 from fourfold.queries import Queries
 from fourfold.removal import Removal
@@ -195,6 +196,19 @@ class Monitor(BulkMethods[SendResult], Queries):
             stack.callback(upload.close)
             yield upload
             upload.finish()
+
+    def positions(self, prefix: str = "") -> dict[str, int]:
+        """How far each source whose name begins so has been counted. One that is absent is at 0."""
+        request = pb.GetPositionsRequest(monitor=self.name, prefix=prefix)
+        return dict(self._connection.call("GetPositions", request).positions)
+
+    def commit(self, spans: Mapping[str, tuple[int, int]], *, dropped: int = 0) -> Commit:
+        """Gives bulk methods for rows that were read from a start up to an end of each source.
+
+        The rows count only if each start is its source's position, which then moves to the end.
+        Otherwise the call raises PositionMoved. `dropped` counts what could not be read.
+        """
+        return Commit(self._connection, self.name, self._declaration, spans, dropped)
 
     def _send(self, column_set: ColumnSet) -> SendResult:
         with self.upload() as upload:

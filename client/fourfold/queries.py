@@ -6,7 +6,7 @@ from typing import Any, TypedDict, Unpack
 from fourfold.connection import Connection
 from fourfold.errors import InvalidInput
 from fourfold.messages import selection, to_message
-from fourfold.results import Check, Report, Threshold
+from fourfold.results import Check, Curves, Report, Threshold
 from fourfold.v1 import metrics_pb2 as pb
 
 
@@ -130,11 +130,10 @@ class Queries:
             raise InvalidInput(f"monitor {self.name!r} has no gates; give one such as 'f1>=0.6'")
         return check
 
-    def curves(self, **options: Unpack[CurveOptions]) -> pb.GetCurvesResponse:
+    def curves(self, **options: Unpack[CurveOptions]) -> Curves:
         """ROC, precision-recall, score distribution, reliability and lift, for one `version`."""
         request = to_message(pb.GetCurvesRequest, self._fields(options))
-        response: pb.GetCurvesResponse = self._connection.call("GetCurves", request)
-        return response
+        return Curves(self._connection.call("GetCurves", request))
 
     def threshold(self, **options: Unpack[ThresholdOptions]) -> Threshold:
         """The best threshold by a rule and under constraints, beside the one in use."""

@@ -147,7 +147,7 @@ def thresholds(response: pb.GetThresholdResponse) -> Table:
             best |= _cells(part.best) if part.HasField("best") else {"undefined": part.undefined}
             best |= {"infeasible": part.infeasible or None}
             for field, name in (("interval", "threshold_ci"), ("near_best", "near_best_threshold")):
-                if part is response and part.HasField(field):
+                if hasattr(part, field) and part.HasField(field):
                     best |= _cells(getattr(part, field), f"{name}_")
             yield segments, best
             if part.HasField("current"):
@@ -167,7 +167,9 @@ def cost_curve(response: pb.GetThresholdResponse) -> Table:
 CURVES = {
     field.name: field.message_type
     for field in pb.Curves.DESCRIPTOR.fields
-    if field.message_type and not field.has_presence and not field.message_type.GetOptions().map_entry
+    if field.message_type
+    and not field.has_presence
+    and not field.message_type.GetOptions().map_entry
 }
 
 

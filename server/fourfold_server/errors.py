@@ -32,6 +32,12 @@ class Conflict(RequestError):
     code = "FAILED_PRECONDITION"
 
 
+class PositionMoved(RequestError):
+    """A batch does not start where its source has been counted up to."""
+
+    code = "ABORTED"
+
+
 class OverLimit(RequestError):
     code = "RESOURCE_EXHAUSTED"
 

@@ -62,3 +62,5 @@ CURVE_POINTS = 20_000
 POINTS_IN_ALL_SLICES = 100_000
 RESAMPLES = 10_000
 RESAMPLED_CELLS = 150_000_000  # Resamples times bins and confusion cells, over all slices.
+
+SPANS = 1_000  # In one batch.

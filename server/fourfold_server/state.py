@@ -55,6 +55,8 @@ class State:
     last_prediction: float | None = None
     last_label: float | None = None
     ids: IdIndex = field(default_factory=IdIndex)
+    # Format 1 hashed ids and items as they were spelt. None that was received after this is such.
+    spelt_ids_until: int = 0
 
     first_bucket: int | None = None
     last_bucket: int | None = None
@@ -75,6 +77,10 @@ class State:
     # Buckets whose pairs have entries of erased ids, each with the position that took them back.
     erased_pairs: list[list[int]] = field(default_factory=list)
     confirmed: list[str] = field(default_factory=list)  # The latest removals' confirmations.
+
+    @property
+    def holds_spelt_ids(self) -> bool:
+        return self.spelt_ids_until > self.ids.expired_until
 
     def advance_clock(self, time: Time) -> None:
         """Record the time, and move on the one that roll-ups go by."""

@@ -135,4 +135,4 @@ def test_thresholds_and_curves_name_their_version(fourfold, shared_client, name,
     assert (monitor.threshold().version, monitor.curves().version) == ("new", "new")
     assert "version: new" in repr(monitor.threshold())
     assert monitor.threshold(pool_versions=True).version is None
-    assert not monitor.curves(pool_versions=True).HasField("version")
+    assert monitor.curves(pool_versions=True).version is None

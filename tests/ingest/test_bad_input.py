@@ -84,7 +84,7 @@ def test_a_malformed_batch_is_refused_whole_and_the_stream_lives(stub, client, b
     ("batch", "cause"),
     [
         ({"lists": {"lengths": [1, 1], "scores": [1, math.nan]}}, "a score is not finite"),
-        ({"lists": {"lengths": [1, 1], "relevance": [1, math.nan]}}, "a relevance is NaN"),
+        ({"lists": {"lengths": [1, 1], "relevance": [1, math.inf]}}, "a relevance is above"),
         ({"lists": {"lengths": [1, 1], "items": text("a", "")}}, "an item's id is empty"),
         ({"lists": {"lengths": [1, 10_001]}}, "over 10,000 items"),
         ({"judgements": {"ids": ["a", ""], "items": text("x", "y"), "relevance": [1, 1]}}, "empty"),

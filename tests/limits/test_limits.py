@@ -231,8 +231,8 @@ def test_memory_does_not_grow_with_each_new_segment(tmp_path):
 
 
 def test_every_row_in_its_own_day(caller):
-    days = int(time.time() // 86_400)
-    assert not caller.predict(scores=np.arange(days), times=86_400 * np.arange(days))
+    days = int(time.time() // 86_400) - 365  # From 1971.
+    assert not caller.predict(scores=np.arange(days), times=86_400 * (365 + np.arange(days)))
     assert not caller.report()
     assert caller.response.total.predictions == days
 

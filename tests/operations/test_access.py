@@ -138,6 +138,7 @@ def naming(name):
             {"monitors": [{"name": "team-a"}, {"name": name}]},
             {"monitors": [{"name": "team-a", "reference": rows}]},
         ],
+        "GetPositions": [{"monitor": name}],
         "Lookup": [{"monitor": name, "id": "a"}],
         "Remove": [{"selection": rows, "ids": ["a"]}],
         "GetMonitor": [{"name": name}],

@@ -29,6 +29,7 @@ def test_every_unary_rpc_answers_as_over_grpc(server, stub):
             "update_mask": "costs",
         },
         "ApplyMonitors": {"monitors": [{"name": "m"}], "dry_run": True},
+        "GetPositions": {"monitor": "m"},
         "Lookup": {"monitor": "m", "id": "a"},
         "Remove": {"selection": SELECTION | {"until": "2020-01-01T00:00:00Z"}},
         "GetReport": {"selection": SELECTION},

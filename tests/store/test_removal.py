@@ -47,7 +47,7 @@ def answers(client, name):
     paired = client.compare(*(monitor.select(version=v) for v in "12"), ["roc_auc", "f1"]).message
     return [
         *([part.message for part in (report, *report.slices)] for report in reports),
-        monitor.curves(),
+        monitor.curves().message,
         monitor.threshold(cost_fp=1, cost_fn=5).message,
         paired.pairing,
         [(each.baseline, each.candidate) for each in paired.differences],

@@ -174,3 +174,25 @@ with fourfold.Client(sys.argv[1]) as client:
     command = [sys.executable, "-c", program, server.address]
     path, *figures = subprocess.check_output(command, env=released, text=True, timeout=60).split()
     assert ("released" in path, figures) == (True, ["1", "1", "1", "0", "1"])
+
+
+def test_ids_that_were_stored_as_spelt_still_meet_their_labels(store, released, tmp_path):
+    upper = "123E4567-E89B-12D3-A456-426614174000"
+    with (
+        support.ServerProcess(tmp_path, "--store", store, environment=released) as old,
+        fourfold.Client(old.address) as client,
+    ):
+        client.monitor("m").send([0.9, 0.1, 0.8], ids=["1.0", upper, "3"])
+        client.monitor("m").send_labels(["2.0", "3.0"], [0, 1])
+        client.monitor("lists").send_lists([["7.0", "8.0"]], ids=["1.0"])
+        client.monitor("lists").send_judgements(["q", "q"], ["8.0", "9.0"], [1, 1])
+    with LocalServer(store) as server, fourfold.Client(server.address) as client:
+        monitor, lists = client.monitor("m"), client.monitor("lists")
+        assert monitor.send([0.9, 0.2], ids=["1.0", "2.0"]).duplicates == 1
+        monitor.send_labels(["1.0", upper, "3.0"], [1, 0, 1])
+        assert [list(row.counts) for row in monitor.report().confusion.rows] == [[2, 0], [0, 2]]
+        assert monitor.lookup(upper).predictions[0].score == 0.1
+        assert monitor.remove(ids=["1.0"]).predictions == 1
+        lists.send_judgements(["1.0"], ["8.0"], [1])
+        lists.send_lists([["6.0", "7.0", "8.0", "9.0"]], ids=["q"])
+        assert lists.report()["mrr"] == pytest.approx((1 / 2 + 1 / 3) / 2)

@@ -781,7 +781,9 @@ class Lists(google.protobuf.message.Message):
 
     @property
     def relevance(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
-        """For each item, its grade. Zero and below mean not relevant. With these, a list is judged."""
+        """For each item, its grade. Zero and below mean not relevant. NaN means not judged, and any
+        other makes its list a judged one.
+        """
 
     @property
     def unserved(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bool]:
@@ -1793,6 +1795,11 @@ class GetMonitorResponse(google.protobuf.message.Message):
     MONITOR_FIELD_NUMBER: builtins.int
     STATUS_FIELD_NUMBER: builtins.int
     SEGMENTS_FIELD_NUMBER: builtins.int
+    LABEL_COLUMN_FIELD_NUMBER: builtins.int
+    label_column: builtins.str
+    """The field of Labels that suits its labels if they are no single class: "label_values" for
+    numbers, or "label_counts" for sets of classes.
+    """
     @property
     def monitor(self) -> global___Monitor:
         """The settings in force, with defaults filled in."""
@@ -1811,9 +1818,10 @@ class GetMonitorResponse(google.protobuf.message.Message):
         monitor: global___Monitor | None = ...,
         status: global___MonitorStatus | None = ...,
         segments: collections.abc.Iterable[global___SegmentValues] | None = ...,
+        label_column: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["monitor", b"monitor", "status", b"status"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["monitor", b"monitor", "segments", b"segments", "status", b"status"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["label_column", b"label_column", "monitor", b"monitor", "segments", b"segments", "status", b"status"]) -> None: ...
 
 global___GetMonitorResponse = GetMonitorResponse
 

@@ -1,5 +1,7 @@
 """Where each row belongs: its event time, and its combination of segment values."""
 
+from functools import cache
+
 import numpy as np
 
 from fourfold_server import limits
@@ -17,6 +19,8 @@ from fourfold_server.tasks.settings import version_key
 
 _FIXED = {(): UNSEGMENTED, (segments.OVERFLOW_MARK,): OVERFLOW}
 _NO_ROOM = -1
+# Years, a spreadsheet's serial days, 202611 and 20261103. As Unix seconds they are all in 1970.
+_DATE_LIKE = (1_900, 31_536_000)
 _TOO_MANY_VERSIONS = (
     f"the monitor already has {limits.EXTRA_VERSIONS:,} versions past its `max_segments`;"
     " raise that, or set `version_key` to a key that has few values"
@@ -24,7 +28,7 @@ _TOO_MANY_VERSIONS = (
 
 
 def event_times(batches: Batches, time: Time) -> Array:
-    """Each row's time in Unix seconds. Rejects those before 1970 or in the future."""
+    """Each row's time in Unix seconds. Rejects dates as numbers, and times out of range."""
     now = np.asarray(time.now)
     if time.system != time.now:  # The clock has just jumped. Senders can tell if that was right.
         sides_with_clock = abs(_senders_clocks(batches) - time.system) <= TOLERANCE_SECONDS
@@ -34,7 +38,7 @@ def event_times(batches: Batches, time: Time) -> Array:
     latest = max(time.latest, time.system)
     if (future := times > latest + limits.FUTURE_SECONDS).any():
         _check_clocks(batches, np.where(future, times, np.inf), time)
-    bad = future | (times < 0)
+    bad = future | (times < 0) | ((times >= _DATE_LIKE[0]) & (times < _DATE_LIKE[1]))
     batches.reject(bad, lambda row: _time_problem(float(times[row]), latest))
     return np.where(bad | np.isnan(times), now, times)
 
@@ -57,6 +61,8 @@ def _check_clocks(batches: Batches, future_times: Array, time: Time) -> None:
 def _time_problem(time: float, now: float) -> str:
     if time < 0:
         return f"the time {time:g} is before 1970"
+    if time < _DATE_LIKE[1]:
+        return f"the time {time:.15g} looks like a date, but as Unix seconds it is {written(time)}"
     if time < 2 * now:
         return (
             f"the time {written(time)} is more than an hour in the future by the server's clock,"
@@ -87,8 +93,9 @@ def segment_numbers(
         [names[code] for code in distinct.full(f"={key}").tolist()]
         for key, (names, _) in coded.items()
     ]
+    spell = cache(segments.speller(transaction, monitor))
     combinations = [
-        tuple((key, value) for key, value in zip(keys, row, strict=True) if value)
+        tuple((k, spelt) for k, value in zip(keys, row, strict=True) if (spelt := spell(k, value)))
         for row in zip(*values, strict=True)
     ]
     registered = _register(combinations, distinct.full("period").tolist(), transaction, monitor)
@@ -126,7 +133,7 @@ def _coded(batches: Batches, key: str) -> tuple[list[str], Array]:
 
 
 def _value_problem(key: str, value: str) -> str | None:
-    if value == OVERFLOW_VALUE:
+    if value.strip() == OVERFLOW_VALUE:
         return f"the segment value {quoted(value)} is reserved"
     return name_problem(f"the value of segment {key},", value) if value else None
 

@@ -6,16 +6,18 @@ from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import limits
 from fourfold_server.classes import names_classes
 from fourfold_server.clock import Time
-from fourfold_server.errors import Conflict, Invalid, OverLimit
+from fourfold_server.errors import Conflict, Invalid, OverLimit, PositionMoved
 from fourfold_server.ingest.context import Context
 from fourfold_server.ingest.counting import count_batches
 from fourfold_server.ingest.declaring import adopted, change_settings
 from fourfold_server.ingest.restoring import note_arrival
+from fourfold_server.names import quoted
 from fourfold_server.rows.batch import Batch
 from fourfold_server.rows.batches import Receipt
 from fourfold_server.state import State, StoredMonitor
-from fourfold_server.store import monitors, producers
+from fourfold_server.store import monitors, positions, producers
 from fourfold_server.store.database import Transaction
+from fourfold_server.store.ids.spelling import stored_hashes
 from fourfold_server.tasks.undeclared import spellings_after
 
 _PREDICTED = ("predictions", "lists")
@@ -39,6 +41,7 @@ def commit(
     if counter.has_admitted or monitor.version:
         context.count_losses()
         producers.save(transaction, monitor.id, counter.producers, time.latest)
+        positions.save(transaction, monitor.id, counter.positions)
         monitors.save(transaction, monitor)
     return monitor
 
@@ -52,6 +55,7 @@ class _Counter:
         self._context, self._monitor = context, context.monitor
         self.has_admitted = False
         self.producers: dict[str, producers.Producer] = {}
+        self.positions: dict[str, int] = {}  # Those that have been moved.
         self._run: list[Receipt] = []
         self._segment_keys: set[str] = set()
         self._scored_classes: set[str] | None = None
@@ -65,8 +69,10 @@ class _Counter:
             self.count_run()
         try:
             self._admit(receipt)
-        except (Conflict, Invalid, OverLimit) as error:
+        except (Conflict, Invalid, OverLimit, PositionMoved) as error:
             receipt.refusal = error
+            if batch.spans:  # Its rows are not lost: they have been counted, or are still to come.
+                return
             state.reject(batch.rows, [str(error)] if batch.rows else [])
             self._context.lose(self._context.now, batch.rows)
             return
@@ -89,6 +95,7 @@ class _Counter:
         state = monitor.state
         if batch.malformed:
             raise batch.malformed
+        moved = self._positions_after(batch)
         if not (monitor.version or self.has_admitted):
             monitors.check_room(transaction)
         # A monitor that has only ever rejected rows is not bound by what they implied.
@@ -104,15 +111,31 @@ class _Counter:
             producer = self.producers.get(name) or producers.load(transaction, monitor.id, name)
             note_arrival(self._context, producer, receipt, len(settings.classes))
             self.producers[name] = producer
+        self.positions |= moved
         state.spellings = spellings_after(basis, settings, batch)
         change_settings(monitor, settings)
         state.classes_named = basis.state.classes_named or names_classes(batch.declaration)
+
+    def _positions_after(self, batch: Batch) -> dict[str, int]:
+        """Raises unless every span starts at its source's position."""
+        transaction, monitor = self._context.transaction, self._monitor.id
+        for source, (start, _) in batch.spans.items():
+            held = self.positions.get(source) or positions.load(transaction, monitor, source)
+            if held != start:
+                raise PositionMoved(
+                    f"{quoted(source)} is at {held}, not {start}; read on from there"
+                )
+        return {source: end for source, (_, end) in batch.spans.items()}
 
     def count_run(self) -> None:
         context, run = self._context, self._run
         if not run:
             return
         self._run, self._segment_keys, self._scored_classes = [], set(), None
+        for batch in (receipt.batch for receipt in run if self._monitor.state.holds_spelt_ids):
+            if batch.spelt_ids is not None:
+                spellings = batch.numbers["ids"], batch.spelt_ids
+                batch.numbers["ids"] = stored_hashes(context.transaction, self._monitor, *spellings)
         count_batches(context, run)
         for receipt in run:
             if not receipt.resent:

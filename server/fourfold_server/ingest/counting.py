@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from fourfold_server.clock import written
+from fourfold_server.ids import ROUNDED_PROBLEM
 from fourfold_server.ingest.cells import event_times, lack_version, segment_numbers
 from fourfold_server.ingest.context import Context
 from fourfold_server.ingest.join import join
 from fourfold_server.ingest.losses import lose_labels
 from fourfold_server.ingest.restoring import skip_rows_still_held
 from fourfold_server.rows.batches import Batches, Receipt
-from fourfold_server.rows.records import NO_ID, salted
+from fourfold_server.rows.records import NO_ID, ROUNDED_ID, salted
 from fourfold_server.rows.schema import check_declared
 from fourfold_server.store_format import (
     BY_RECEIPT,
@@ -38,6 +39,9 @@ def count_batches(context: Context, receipts: Sequence[Receipt]) -> None:
         Batches([receipt for receipt in receipts if receipt.batch.content == content])
         for content in task.contents
     )
+    for batches in (of_predictions, of_labels):
+        if (ids := batches.numbers("ids", NO_ID)) is not None:
+            batches.reject(ids == ROUNDED_ID, lambda _: f"the id {ROUNDED_PROBLEM}")
     predictions = labels = anonymous = EMPTY
     rows, details = EMPTY, tuple[Table, ...]()
     if of_predictions.size:

@@ -15,11 +15,12 @@ from fourfold_server.ingest.erasing import erase_ids, survey_ids
 from fourfold_server.ingest.sweeping import begin_sweep
 from fourfold_server.names import check_name, listed, quoted
 from fourfold_server.removals import REMEMBERED, Removal
-from fourfold_server.rows.records import Keys, hash_ids, salted
+from fourfold_server.rows.records import Keys
 from fourfold_server.state import StoredMonitor
 from fourfold_server.store import monitors, segments
 from fourfold_server.store.cutting import Cut
 from fourfold_server.store.database import Database, Transaction
+from fourfold_server.store.ids.spelling import keys_of
 from fourfold_server.tally.buckets import Buckets
 from fourfold_server.tasks.settings import version_key
 
@@ -93,15 +94,17 @@ def _preview(
     if bool(given) == bool(request.ids):
         raise Invalid("give either the ids to remove, or a range or segment values")
     if request.ids:
-        return _Shown(made, 0, 0, *survey_ids(transaction, monitor, _keys(monitor, request)))
+        return _Shown(
+            made, 0, 0, *survey_ids(transaction, monitor, _keys(transaction, monitor, request))
+        )
     removal = _removal(transaction, monitor, selection, *_edges(monitor, selection, time.now))
     return _Shown(made, *removal[:2], *Cut(removal).work_out(transaction, monitor))
 
 
-def _keys(monitor: StoredMonitor, request: pb.RemoveRequest) -> Keys:
+def _keys(transaction: Transaction, monitor: StoredMonitor, request: pb.RemoveRequest) -> Keys:
     if len(request.ids) > limits.REMOVED_IDS:
         raise OverLimit(f"one request removes at most {limits.REMOVED_IDS:,} ids")
-    return Keys.distinct(salted(hash_ids(request.ids), monitor.id))[0]
+    return keys_of(transaction, monitor, request.ids)
 
 
 def _edges(monitor: StoredMonitor, selection: pb.Selection, now: float) -> tuple[int, int]:
@@ -137,6 +140,8 @@ def _removal(
         if key not in keys and value != segments.OVERFLOW_VALUE:  # A typo could take every row.
             has = f"its keys are {listed(sorted(keys))}" if keys else "its rows have none"
             raise Invalid(f"the monitor has no segment key {quoted(key)}; {has}")
+    spell = segments.speller(transaction, monitor)
+    where, where_not = ([(k, spell(k, v)) for k, v in pairs] for pairs in (where, where_not))
     return Removal(start, end, where, where_not)
 
 
@@ -173,7 +178,9 @@ def _remove_ids(
 ) -> _Shown:
     with monitors.changing(database, seen, time) as (transaction, monitor):
         _check_current(monitor, request, shown)
-        erased = erase_ids(Context(transaction, monitor, time), _keys(monitor, request))
+        erased = erase_ids(
+            Context(transaction, monitor, time), _keys(transaction, monitor, request)
+        )
         _confirm(monitor, request, shown, found := shown._replace(**erased._asdict()))
         monitor.state.removals_made += 1
         monitor.state.last_erasure = monitor.state.removals_made

@@ -51,13 +51,16 @@ class Cells:
         overflow = dict.fromkeys(asked, OVERFLOW_VALUE)
         known = [overflow | pairs if OVERFLOW_MARK in pairs.items() else pairs for pairs in known]
         numbers: dict[tuple[str, ...], int] = {}
-        excluding = {key for key, _ in plan.where_not}
+        spell = segments.speller(self._transaction, self._monitor)
+        where = [(key, spell(key, value)) for key, value in plan.where]
+        where_not = {(key, spell(key, value)) for key, value in plan.where_not}
+        excluding = {key for key, _ in where_not}
         # By segment number: first the rows with no segment, then the overflow, then the known.
         self._combination_of = np.array(
             [
                 numbers.setdefault(tuple(pairs.get(key, "") for key in plan.by), len(numbers))
-                if all(pairs.get(key, "") == value for key, value in plan.where)
-                and not any((key, pairs.get(key, "")) in plan.where_not for key in excluding)
+                if all(pairs.get(key, "") == value for key, value in where)
+                and not any((key, pairs.get(key, "")) in where_not for key in excluding)
                 else _LEFT_OUT
                 for pairs in ({}, overflow, *known)
             ],

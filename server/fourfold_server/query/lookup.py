@@ -5,11 +5,11 @@ import numpy as np
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.clock import written
 from fourfold_server.errors import Invalid
-from fourfold_server.rows.records import Keys, hash_ids, salted
 from fourfold_server.state import State
 from fourfold_server.store import monitors, segments
 from fourfold_server.store.database import Database
 from fourfold_server.store.ids import held
+from fourfold_server.store.ids.spelling import keys_of
 from fourfold_server.store_format import LABEL_TIE_BITS, NOT_SERVED
 from fourfold_server.tasks.registry import task_of
 from fourfold_server.tasks.task import IdRecords
@@ -21,7 +21,7 @@ def lookup(database: Database, request: pb.LookupRequest) -> pb.LookupResponse:
     response = pb.LookupResponse()
     with database.read() as transaction:
         monitor = monitors.load(transaction, request.monitor)
-        keys, _ = Keys.distinct(salted(hash_ids([request.id]), monitor.id))
+        keys = keys_of(transaction, monitor, [request.id])
         records, owner = held.read(transaction, monitor, keys, locked=False).swept(monitor)
         for place in np.flatnonzero(records.predicted).tolist():
             pairs = segments.combination(transaction, monitor.id, int(records.segment[place]))

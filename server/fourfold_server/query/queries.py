@@ -111,6 +111,7 @@ class Queries:
             monitor=monitor.settings,
             status=status(monitor.state),
             segments=[pb.SegmentValues(name=k, values=sorted(values[k])) for k in sorted(values)],
+            label_column=task_of(monitor.settings).label_column or "",
         )
 
     def revision(self, name: str) -> Hashable:

@@ -1,5 +1,6 @@
 """A batch taken off the wire: its columns as arrays, checked for shape but not yet for content."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from xxhash import xxh3_64_intdigest
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import limits
 from fourfold_server.errors import Invalid, OverLimit, RequestError
+from fourfold_server.ids import canonical_ids
 from fourfold_server.names import check_name, quoted
 from fourfold_server.rows.records import hash_ids
 from fourfold_server.tally.table import Array
@@ -45,6 +47,7 @@ class Batch:
     sequence: int = 0
     digest: int = 0
     dropped: int = 0
+    spans: dict[str, tuple[int, int]] = field(default_factory=dict)  # By source: start and end.
     declaration: pb.Declaration | None = None
     content: str | None = None  # Which of `Batch.rows` it holds.
     rows: int = 0
@@ -55,6 +58,9 @@ class Batch:
     texts: dict[str, TextColumn] = field(default_factory=dict)
     segments: dict[str, TextColumn] = field(default_factory=dict)
     class_scores: dict[str, Array] = field(default_factory=dict)
+    # Where `canonical_id` changed any: the ids' hashes as spelt, and the items' spellings.
+    spelt_ids: Array | None = None
+    respelt_items: dict[str, str] = field(default_factory=dict)
     malformed: RequestError | None = None
     fault: Exception | None = None  # Why the server, by a fault of its own, could not read it.
 
@@ -105,6 +111,10 @@ def _unpack(message: pb.Batch, size: int, batch: Batch) -> None:
         check_name("the producer's name", batch.producer)
         if not batch.sequence:
             raise Invalid("a batch that has a producer needs a sequence number, from 1")
+    if message.positions:
+        if batch.producer:
+            raise Invalid("a batch has either a producer or positions, to make it count once")
+        batch.spans = _spans(message.positions)
     if message.HasField("declaration"):
         batch.declaration = pb.Declaration()
         batch.declaration.CopyFrom(message.declaration)
@@ -114,13 +124,29 @@ def _unpack(message: pb.Batch, size: int, batch: Batch) -> None:
         batch.content = content if batch.rows else None
 
 
+def _spans(spans: Sequence[pb.Span]) -> dict[str, tuple[int, int]]:
+    if len(spans) > limits.SPANS:
+        raise OverLimit(f"the batch has {len(spans):,} sources, and the limit is {limits.SPANS:,}")
+    found = {}
+    for span in spans:
+        check_name("the source's name", span.source)
+        if span.source in found:
+            raise Invalid(f"the source {quoted(span.source)} has two spans")
+        if not span.start < span.end < 2**63:
+            raise Invalid(f"the span of {quoted(span.source)} must end above its start, below 2^63")
+        found[span.source] = span.start, span.end
+    return found
+
+
 def _read_columns(rows: Any, batch: Batch) -> None:
     for descriptor, value in rows.ListFields():
         name = descriptor.name
         if name in ("retract", "replace"):
             setattr(batch, name, True)
         elif name == "ids":
-            batch.numbers[name] = hash_ids(value[:])
+            ids = canonical_ids(spelt := value[:])
+            batch.numbers[name] = hash_ids(ids)
+            batch.spelt_ids = None if ids is spelt else hash_ids(spelt)
         elif name == "segments":
             _check_names("segment key", value, limits.SEGMENT_KEYS)
             batch.segments = {s.name: _text(f"segment {s.name}", s.column) for s in value}
@@ -131,6 +157,12 @@ def _read_columns(rows: Any, batch: Batch) -> None:
             batch.numbers[name] = np.asarray(value)
         elif (text := _text(name, value)).size:
             batch.texts[name] = text
+    if items := batch.texts.get("items"):
+        if (values := canonical_ids(items.values)) is not items.values:
+            batch.respelt_items = {
+                a: b for a, b in zip(items.values, values, strict=True) if a != b
+            }
+        batch.texts["items"] = items._replace(values=values)
 
 
 def _text(name: str, column: pb.TextColumn) -> TextColumn:

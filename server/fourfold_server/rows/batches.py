@@ -1,8 +1,9 @@
 """Many batches read as one, so that small batches cost little more for each row than large ones."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -11,12 +12,12 @@ from numpy.typing import ArrayLike, DTypeLike
 from xxhash import xxh3_64_intdigest
 
 from fourfold.v1 import metrics_pb2 as pb
-from fourfold_server.errors import RequestError
+from fourfold_server.errors import PositionMoved, RequestError
 from fourfold_server.removals import Delivery
 from fourfold_server.rows.batch import Batch, TextColumn
 from fourfold_server.tally.table import Array
 
-_ERRORS_IN_AN_ACK = 5
+_ERRORS_IN_AN_ACK, _REJECTED_ROWS_IN_AN_ACK = 5, 10_000
 
 
 class Reply(NamedTuple):
@@ -43,6 +44,7 @@ class Receipt:
     conflicts: int = 0
     labels_changed: int = 0
     errors: list[pb.RowError] = field(default_factory=list)
+    rejected_rows: list[int] = field(default_factory=list)
 
     def reply(self) -> Reply:
         return Reply(self._ack(), self.refusal and self.refusal.copy())
@@ -50,7 +52,10 @@ class Receipt:
     def _ack(self) -> pb.Ack:
         if self.refusal:
             return pb.Ack(
-                sequence=self.batch.sequence, rejected=self.batch.rows, refused=str(self.refusal)
+                sequence=self.batch.sequence,
+                rejected=self.batch.rows,
+                refused=str(self.refusal),
+                position_moved=isinstance(self.refusal, PositionMoved),
             )
         return pb.Ack(
             sequence=self.batch.sequence,
@@ -60,6 +65,7 @@ class Receipt:
             conflicts=self.conflicts,
             labels_changed=self.labels_changed,
             errors=sorted(self.errors, key=lambda error: error.row),
+            rejected_rows=sorted(self.rejected_rows),
             resent=self.resent,
             restored=self.restored and self.restored - self.duplicates - self.conflicts,
         )
@@ -113,13 +119,8 @@ class Batches:
         return self.joined([_by_row(text, codes) for text in texts], memo[""])
 
     def hashed(self, name: str, bits: int) -> Array | None:
-        """A hash of each row's text that is 0 only for the empty text."""
-
-        def hashes(values: list[str]) -> Array:
-            full = np.fromiter(map(xxh3_64_intdigest, map(str.encode, values)), np.uint64)
-            short = np.maximum((full >> np.uint64(64 - bits)).view(np.int64), 1)
-            return np.where(full == xxh3_64_intdigest(b""), 0, short)
-
+        """`hash_texts` of each row's text."""
+        hashes = partial(hash_texts, bits=bits)
         return self.joined([_by_row(p.texts.get(name), hashes) for p in self.batches], 0)
 
     def joined(self, arrays: Sequence[Array | None], filler: ArrayLike) -> Array | None:
@@ -155,6 +156,9 @@ class Batches:
         for batch in np.flatnonzero(np.diff(bounds)).tolist():
             receipt, own = self.receipts[batch], rows[bounds[batch] : bounds[batch + 1]]
             receipt.rejected += len(own)
+            if receipt.batch.spans:
+                room = _REJECTED_ROWS_IN_AN_ACK - len(receipt.rejected_rows)
+                receipt.rejected_rows += (own[:room] - self._starts[batch]).tolist()
             for row in own[: _ERRORS_IN_AN_ACK - len(receipt.errors)].tolist():
                 error = pb.RowError(row=row - self._starts[batch], reason=reason(row))
                 receipt.errors.append(error)
@@ -187,6 +191,13 @@ class Batches:
 
     def _resent(self) -> Array:
         return self.each_batch([receipt.resent for receipt in self.receipts])
+
+
+def hash_texts(values: Iterable[str], bits: int) -> Array:
+    """Hashes that are 0 only for the empty text."""
+    full = np.fromiter(map(xxh3_64_intdigest, map(str.encode, values)), np.uint64)
+    short = np.maximum((full >> np.uint64(64 - bits)).view(np.int64), 1)
+    return np.where(full == xxh3_64_intdigest(b""), 0, short)
 
 
 def _by_row(text: TextColumn | None, convert: Callable[[list[str]], Array]) -> Array | None:

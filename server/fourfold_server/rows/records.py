@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from xxhash import xxh3_128_digest
 
+from fourfold_server.ids import ROUNDED
 from fourfold_server.store_format import HEAD_WORDS, ID_BYTES
 from fourfold_server.tally.table import Array, spans, starts_of_runs, take_ragged
 
@@ -27,7 +28,7 @@ def salted(hashes: Array, monitor: int) -> Array:
     return mixed.view(HASH).ravel()
 
 
-(NO_ID,) = hash_ids([""])
+NO_ID, ROUNDED_ID = hash_ids(["", ROUNDED])
 
 
 class Keys(NamedTuple):

@@ -7,13 +7,14 @@ So adding a combination costs the same however many there are.
 import json
 import secrets
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from threading import Lock
 from typing import NamedTuple
 
 import numpy as np
 from cachetools import LRUCache
 
+from fourfold_server.classes import plain
 from fourfold_server.state import StoredMonitor
 from fourfold_server.store.database import Transaction
 from fourfold_server.store_format import FIRST_SEGMENT
@@ -47,6 +48,8 @@ class _Log:
         self.position = self.size = 0
         self.combinations: list[Combination] = [(), (OVERFLOW_MARK,)]
         self.numbers: dict[Combination, int] = {}
+        self.values: set[tuple[str, str]] = set()  # Each with its key.
+        self.spellings: dict[tuple[str, str], str] = {}  # The first, by key and `plain` value.
         self.length_at = {0: FIRST_SEGMENT}  # Of `combinations`, at each position.
         self.last_used: dict[int, int] = {}  # The period of each number's latest row.
         self.last_used_in = Counter[int]()  # How many numbers have each period there.
@@ -58,6 +61,9 @@ class _Log:
         for pairs in json.loads(added):
             self.numbers[combination := tuple(pairs.items())] = len(self.combinations)
             self.combinations.append(combination)
+            for key, value in set(combination) - self.values:
+                self.values.add((key, value))
+                self.spellings.setdefault((key, plain(value)), value)
         for number, period in json.loads(used):
             if number in self.last_used:
                 self.last_used_in[self.last_used[number]] -= 1
@@ -119,6 +125,23 @@ def load(transaction: Transaction, monitor: int) -> Sequence[Combination]:
 
 def combination(transaction: Transaction, monitor: int, number: int) -> Combination:
     return _read(transaction, monitor)[0].combinations[number]
+
+
+def speller(transaction: Transaction, monitor: StoredMonitor) -> Callable[[str, str], str]:
+    """Gives a key's value as the monitor spells it: `GERMANY` is `Germany`, if that came first.
+
+    The caller's earlier values count as well. Versions are told apart exactly.
+    """
+    log, exact = _read(transaction, monitor.id)[0], version_key(monitor.settings)
+    new: dict[tuple[str, str], str] = {}
+
+    def spell(key: str, value: str) -> str:
+        if key == exact or value == OVERFLOW_VALUE or (key, value) in log.values:
+            return value
+        loose = key, plain(value)
+        return log.spellings.get(loose) or new.setdefault(loose, value.strip())
+
+    return spell
 
 
 def versions(transaction: Transaction, monitor: StoredMonitor) -> Versions:

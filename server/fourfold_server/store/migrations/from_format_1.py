@@ -110,6 +110,8 @@ def _put(
     entries, ids = entries.take(np.flatnonzero(moves)), monitor.state.ids
     for received in np.unique(entries.received).tolist():
         ids.admit(received, monitor.settings.id_retention.seconds)
+    # A label that waits has its retention renewed once, when its prediction comes.
+    monitor.state.spelt_ids_until = until + monitor.settings.id_retention.seconds
     held = task_of(monitor.settings).records(monitor, entries.records)
     ids.note_held(held.received, held.predicted, held.labelled, 1)
     index.put(transaction, monitor, entries, int(entries.received.min()))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fourfold_server.classes import unknown_class
+from fourfold_server.classes import plain, unknown_class
 from fourfold_server.errors import Invalid
 from fourfold_server.names import listed, name_problem, quoted
 from fourfold_server.rows.batch import Batch
@@ -65,6 +65,9 @@ def read_classes(
     def number(text: str) -> int:
         if (found := find(text) if text.strip() else NO_CLASS) is None:
             return _UNKNOWN
+        # -1 spells no only while nobody has said that the classes are 0 and 1, and the reverse.
+        if monitor.state.classes_named and found >= 0 and _mixes_negatives(monitor, text, found):
+            return _UNKNOWN
         monitor.state.classes_used |= found >= 0
         return found
 
@@ -76,6 +79,11 @@ def read_classes(
     if (numbers := batches.converted(field, number, np.int16)) is not None:
         batches.reject(numbers == _UNKNOWN, problem, for_label=field == "labels")
     return numbers
+
+
+def _mixes_negatives(monitor: StoredMonitor, text: str, found: int) -> bool:
+    classes = monitor.settings.classes
+    return found < len(classes) and {plain(text), plain(classes[found])} == {"0", "-1"}
 
 
 def class_columns(task: Task, batch: Batch) -> dict[int, Array]:

@@ -7,12 +7,15 @@ import numpy as np
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import limits
 from fourfold_server.classes import plain
+from fourfold_server.ids import ROUNDED, ROUNDED_PROBLEM
 from fourfold_server.names import listed, quoted
-from fourfold_server.rows.batches import Batches
+from fourfold_server.rows.batches import Batches, hash_texts
 from fourfold_server.rows.schema import RECEIVED, REPLACE, ROLE, SEGMENT, TIME, Column
 from fourfold_server.store_format import ITEM_BITS
 from fourfold_server.tally.table import EMPTY, Array, Table, concatenate
 from fourfold_server.tasks.task import Predictions
+
+(_ROUNDED_ITEM,) = hash_texts([ROUNDED], ITEM_BITS)
 
 LIST_COLUMNS = (
     RECEIVED,
@@ -61,9 +64,12 @@ def read_lists(ranking: pb.Ranking, batches: Batches) -> Predictions:
             items.has("items"), 0 if names is None else names, np.arange(items.size) + 1
         )
     reject(names == 0, lambda _: "an item's id is empty")
+    reject(names == _ROUNDED_ITEM, lambda _: f"an item's id {ROUNDED_PROBLEM}")
     grades = EMPTY
     if (relevance := items.numbers("relevance", 0)) is not None:
-        _reject_bad_grades(ranking, relevance, reject)
+        # NaN is an item that is not judged: no comparison below holds for it.
+        highest = highest_grade(ranking)
+        reject(relevance > highest, lambda _: f"a relevance is above {highest:g}")
         grades = Table(items.size, row=owner, item=names, grade=relevance, retract=False).take(
             relevance > 0
         )
@@ -113,11 +119,6 @@ def _by_score(order: Array, owner: Array, scores: Array, items: Batches) -> Arra
     return order
 
 
-def _reject_bad_grades(ranking: pb.Ranking, grades: Array, reject: Callable[..., None]) -> None:
-    highest = highest_grade(ranking)
-    reject(~(grades <= highest), lambda _: f"a relevance is NaN or above {highest:g}")
-
-
 def read_judgements(ranking: pb.Ranking, batches: Batches) -> Table:
     gains = ranking.gains
     loose = {plain(event): gain for event, gain in gains.items()}
@@ -131,13 +132,15 @@ def read_judgements(ranking: pb.Ranking, batches: Batches) -> Table:
 
     grade = batches.numbers("relevance", 0)
     grade = np.zeros(batches.size) if grade is None else grade
-    _reject_bad_grades(ranking, grade, batches.reject)
+    highest = highest_grade(ranking)
+    batches.reject(~(grade <= highest), lambda _: f"a relevance is NaN or above {highest:g}")
     if (from_events := batches.converted("events", gain, float)) is not None:
         grade = np.where(batches.has("events"), from_events, grade)
         batches.reject(np.isnan(grade), unknown_event)
     retract = batches.each_batch([batch.retract for batch in batches.batches])
     items = batches.hashed("items", ITEM_BITS)
     batches.reject(np.asarray(items == 0), lambda _: "the item's id is empty")
+    batches.reject(np.asarray(items == _ROUNDED_ITEM), lambda _: f"the item's id {ROUNDED_PROBLEM}")
     return Table(
         batches.size,
         item=items,

@@ -4,13 +4,14 @@ A record is a run of 64-bit words: the stored `LIST_COLUMNS`, the hash of each s
 and three words for each judgement that can still matter: its item, its grade and its time.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Self
 
 import numpy as np
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import limits
+from fourfold_server.rows.batches import hash_texts
 from fourfold_server.rows.records import WORD, Records
 from fourfold_server.rows.schema import is_shadow, record_type
 from fourfold_server.state import StoredMonitor
@@ -102,6 +103,18 @@ class ListRecords(IdRecords):
                 head[name] = lists[name]
             served = predictions.details[0]["item"][spans(lists["start"], lists["served"])]
         return cls(monitor, head, served, np.empty(0, _JUDGEMENT))
+
+    def respelt(self, spellings: Mapping[str, str]) -> Self:
+        """Gives the items that have one of these spellings the hash of the one that it maps to."""
+        if spellings:
+            old, new = (hash_texts(side, ITEM_BITS) for side in (spellings, spellings.values()))
+            order = np.argsort(old)
+            for items in (self._served, self._judgements["item"]):
+                place = order.take(np.searchsorted(old, items, sorter=order), mode="clip")
+                items[:] = np.where(old[place] == items, new[place], items)
+            in_order = np.lexsort((self._judgements["time"], self._judgement_keys()))
+            self._judgements = self._judgements[in_order]
+        return self
 
     def encoded(self) -> Records:
         served, judged = self._head["served"], self._head["judged"] * _JUDGEMENT_WORDS

@@ -1,6 +1,6 @@
 """A ranking monitor's settings, counts and headline."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -48,6 +48,7 @@ class Ranking(Task):
     sections = SECTIONS
     usual_metrics = "ndcg map mrr head_precision tail_precision has_relevant coverage"
     panels = "cutoffs positions trend segments status all"
+    _respelt_items: Mapping[str, str] = {}  # Of the batches that this instance has read.
 
     def complete_own(self) -> None:
         ranking = self.settings.ranking
@@ -85,10 +86,17 @@ class Ranking(Task):
             raise Invalid("lists that have ids need items, for judgements to refer to")
 
     def read_predictions(self, monitor: StoredMonitor, batches: Batches) -> Predictions:
+        self._note_spellings(monitor, batches)
         return read_lists(self.settings.ranking, batches)
 
     def read_labels(self, monitor: StoredMonitor, batches: Batches) -> Table:
+        self._note_spellings(monitor, batches)
         return read_judgements(self.settings.ranking, batches)
+
+    def _note_spellings(self, monitor: StoredMonitor, batches: Batches) -> None:
+        """Format 1 hashed items as they were spelt, so records are respelt as they are read."""
+        for batch in batches.batches if monitor.state.holds_spelt_ids else ():
+            self._respelt_items = {**self._respelt_items, **batch.respelt_items}
 
     def inline_labels(self, predictions: Predictions) -> Table:
         lists, (_, grades) = predictions.rows, predictions.details or (EMPTY, EMPTY)
@@ -101,7 +109,7 @@ class Ranking(Task):
         return grades.replace(row=None, owner=of_list["owner"], place=of_list.columns.get("place"))
 
     def records(self, monitor: StoredMonitor, stored: Records) -> IdRecords:
-        return ListRecords.decoded(monitor, stored)
+        return ListRecords.decoded(monitor, stored).respelt(self._respelt_items)
 
     def records_of(self, monitor: StoredMonitor, predictions: Predictions) -> IdRecords:
         return ListRecords.of_rows(monitor, predictions)
