@@ -5,7 +5,7 @@ COPY client client
 COPY cli cli
 COPY server server
 RUN python -m venv /opt/fourfold \
-    && /opt/fourfold/bin/pip install --no-cache-dir --constraint constraints.txt '.[postgres]' \
+    && /opt/fourfold/bin/pip install --no-cache-dir --constraint constraints.txt '.[kafka,postgres]' \
     && mkdir /data
 
 FROM python:3.11-slim-bookworm

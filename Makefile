@@ -7,7 +7,7 @@ UV := $(TOOLS)/uv/bin/uv --quiet
 # Programs that .ci/run installs for the tests.
 export PATH := $(PATH):$(TOOLS)/conda/bin
 
-.PHONY: demo test lint smoke smoke-installs smoke-lowest smoke-newest installable bench soak faults proto charts
+.PHONY: demo test lint smoke smoke-installs smoke-lowest smoke-newest installable bench soak faults kafka-faults proto charts
 
 demo: .venv/.product
 	$(BIN)/fourfold demo
@@ -69,6 +69,9 @@ soak: .venv/.test
 faults: .venv/.test
 	PYTHONPATH=tests $(BIN)/python -m operations.faults --faults 200 --seed $(or $(SEED),0)
 	FOURFOLD_MODEL_ROUNDS=20 $(BIN)/pytest --timeout 0 tests/store/test_against_model.py
+
+kafka-faults: .venv/.test
+	PYTHONPATH=tests $(BIN)/python -m consume.faults --faults 40 --seed $(or $(SEED),0)
 
 # Generated code refuses a protobuf older than its generator, so the generator is an old one.
 proto: .tools/protoc

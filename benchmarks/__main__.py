@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 
 SUITES = ["bulk", "messages", "crowds", "ids", "many_ids", "history", "mending", "decisions"]
-SUITES += ["ranking", "tasks", "postgres", "files", "scale"]
+SUITES += ["ranking", "tasks", "postgres", "files", "kafka", "scale"]
 
 
 def main(names):

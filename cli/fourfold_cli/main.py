@@ -14,6 +14,7 @@ MODULES = {
     "serve": "serve",
     "send": "send",
     "label": "send",
+    "consume": "consume",
     "report": "report",
     "check": "report",
     "threshold": "threshold",

@@ -299,6 +299,13 @@ bootstrap = group(
     ],
 )
 
+
+def _not_json(ctx: click.Context, param: click.Parameter, as_csv: bool) -> bool:
+    if as_csv and ctx.params.get("as_json"):
+        raise click.UsageError("give --csv or --json, not both")
+    return as_csv
+
+
 monitor = click.argument("monitor")
 by = click.option(
     "--by", multiple=True, metavar="KEY", help="Also for each value of a segment key."
@@ -309,5 +316,10 @@ pool_versions = click.option(
     "--pool-versions", is_flag=True, help="Take all served versions together, on one scale."
 )
 points = click.option("--points", type=click.IntRange(min=2), help="The most points on a curve.")
-as_json = click.option("--json", "as_json", is_flag=True, help="Print the whole response as JSON.")
+as_json = click.option(
+    "--json", "as_json", is_flag=True, is_eager=True, help="Print the whole response as JSON."
+)
+as_csv = click.option(
+    "--csv", "as_csv", is_flag=True, callback=_not_json, help="Print one table, for a spreadsheet."
+)
 show_all = click.option("--all", "show_all", is_flag=True, help="Leave nothing out of the tables.")

@@ -66,7 +66,7 @@ def test_an_interrupted_send_resumes(fourfold, shared_client, name, interruption
 def test_a_files_threshold_decides_its_own_rows(fourfold, name):
     fourfold("send", name, fourfold.file(SMALL), "--threshold", 0.3)
     assert fourfold.metrics(name)["recall"] == 1
-    other = fourfold.file(SMALL + "0.1,0\n")
+    other = fourfold.file(SMALL.replace("0.2", "0.1"))
     assert "positive" in fourfold.error("send", name, other, "--positive", 0)
     assert "rows alone" in fourfold("send", name, other, "--threshold", 0.6).stderr
     assert fourfold.metrics(name)["recall"] == 3 / 4

@@ -4,10 +4,10 @@ from typing import Any
 
 import click
 
-from fourfold import Client
+from fourfold import Client, tables
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_cli import options
-from fourfold_cli.output import print_json
+from fourfold_cli.output import print_csv, print_json
 
 
 @click.command()
@@ -20,6 +20,7 @@ from fourfold_cli.output import print_json
 @click.option("--metric", "metrics", multiple=True, metavar="NAME", help="Compare only these.")
 @options.bootstrap
 @options.as_json
+@options.as_csv
 @options.connection
 def compare(
     client: Client,
@@ -32,6 +33,7 @@ def compare(
     metrics: tuple[str, ...],
     bootstrap: pb.Bootstrap | None,
     as_json: bool,
+    as_csv: bool,
 ) -> None:
     """Show how two monitors differ, or two parts of one.
 
@@ -69,6 +71,8 @@ def compare(
     response = client.call("Compare", request)
     if as_json:
         print_json(response)
+    elif as_csv:
+        print_csv(tables.differences(response))
     else:
         from fourfold_cli.terminal import console
         from fourfold_cli.views.compare import render_comparison

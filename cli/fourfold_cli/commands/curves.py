@@ -4,10 +4,10 @@ from typing import Any
 
 import click
 
-from fourfold import Client
+from fourfold import Client, tables
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_cli import options
-from fourfold_cli.output import print_json
+from fourfold_cli.output import print_csv, print_json
 
 TABLE_POINTS = 15
 CURVES = ["deciles", "reliability", "distribution", "roc", "precision-recall"]
@@ -39,6 +39,7 @@ def _as_scores(ctx: click.Context, param: click.Parameter, value: str | None) ->
 @options.pool_versions
 @options.by
 @options.as_json
+@options.as_csv
 @options.connection
 def curves(
     client: Client,
@@ -47,22 +48,25 @@ def curves(
     rows: dict[str, Any],
     points: int | None,
     as_json: bool,
+    as_csv: bool,
     **fields: Any,
 ) -> None:
     """Show MONITOR's lift, calibration, score bands, ROC or PR curve."""
     request = pb.GetCurvesRequest(
         selection=options.select(monitor, rows),
-        points=points or (0 if as_json else TABLE_POINTS),
+        points=points or (0 if as_json or as_csv else TABLE_POINTS),
         **fields,
     )
     response = client.call("GetCurves", request)
+    asked = [*["bands"] * bool(request.band_cuts), *names] or CURVES[:2]
+    fields_shown = [name.replace("-", "_") for name in asked]
     if as_json:
         print_json(response)
+    elif as_csv:
+        print_csv(tables.curves(response, fields_shown))
     else:
         from fourfold_cli.terminal import console
         from fourfold_cli.views.curves import render_curves
 
         out = console()
-        asked = [*["bands"] * bool(request.band_cuts), *names] or CURVES[:2]
-        fields_shown = [name.replace("-", "_") for name in asked]
         out.print(render_curves(request, response, fields_shown, out.width))

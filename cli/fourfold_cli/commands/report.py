@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
-from fourfold import Client, messages
+from fourfold import Client, Report, messages, tables
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_cli import options
-from fourfold_cli.output import Exit, print_json
+from fourfold_cli.output import Exit, print_csv, print_json
 
 EXITS = {
     pb.VERDICT_PASS: Exit.OK,
@@ -43,6 +43,13 @@ def question(command: options.Command) -> options.Command:
     return command
 
 
+def _check_metric(response: pb.GetReportResponse, name: str) -> None:
+    try:
+        Report(response).value(name)
+    except KeyError as error:
+        raise click.UsageError(error.args[0]) from None
+
+
 def _request(
     monitor: str,
     rows: dict[str, Any],
@@ -68,6 +75,7 @@ def _request(
 @click.option("--watch", is_flag=True, help="Show each change until Ctrl-C.")
 @click.option("--interval", metavar="SPAN", help="The least time between changes. [default: 1s]")
 @options.as_json
+@options.as_csv
 @options.connection
 def report(
     client: Client,
@@ -76,10 +84,13 @@ def report(
     watch: bool,
     interval: str | None,
     as_json: bool,
+    as_csv: bool,
     **fields: Any,
 ) -> None:
     """Show how MONITOR's model is doing."""
     request = _request(**fields)
+    if watch and as_csv:
+        raise click.UsageError("--watch takes no --csv; use --json")
     if watch:
         watching = messages.to_message(pb.WatchReportRequest, options.given(interval=interval))
         watching.report.CopyFrom(request)
@@ -89,6 +100,12 @@ def report(
     if as_json:
         for response in reports:
             print_json(response, one_line=watch)
+        return
+    if as_csv:
+        response = next(reports)
+        for name in metrics:
+            _check_metric(response, name)
+        print_csv(tables.metrics(response.slices or [response.total], metrics))
         return
 
     from rich.live import Live
@@ -111,8 +128,9 @@ def report(
 @click.command()
 @question
 @options.as_json
+@options.as_csv
 @options.connection
-def check(client: Client, as_json: bool, **fields: Any) -> None:
+def check(client: Client, as_json: bool, as_csv: bool, **fields: Any) -> None:
     """Judge MONITOR by its gates, or by each --gate.
 
     Exits with 0 for pass, 1 for fail and 3 for too little data. No served version or gauge
@@ -128,6 +146,8 @@ def check(client: Client, as_json: bool, **fields: Any) -> None:
     )
     if as_json:
         print_json(response)
+    elif as_csv:
+        print_csv(tables.gates([response.total, *response.slices]))
     else:
         from fourfold_cli.terminal import console
         from fourfold_cli.views.gates import render_check

@@ -4,11 +4,11 @@ from typing import Any
 
 import click
 
-from fourfold import Client, messages
+from fourfold import Client, messages, tables
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_cli import options
 from fourfold_cli.options import SHARE, option
-from fourfold_cli.output import Exit, print_json
+from fourfold_cli.output import Exit, print_csv, print_json, printable
 
 constraints = options.group(
     "constraints",
@@ -43,6 +43,7 @@ constraints = options.group(
 @options.points
 @options.show_all
 @options.as_json
+@options.as_csv
 @options.connection
 def threshold(
     client: Client,
@@ -51,6 +52,7 @@ def threshold(
     bootstrap: pb.Bootstrap | None,
     show_all: bool,
     as_json: bool,
+    as_csv: bool,
     **fields: Any,
 ) -> None:
     """Find MONITOR's best threshold, and what it saves.
@@ -64,6 +66,10 @@ def threshold(
     response: pb.GetThresholdResponse = client.call("GetThreshold", request)
     if as_json:
         print_json(response)
+    elif as_csv:
+        print_csv(tables.cost_curve(response) if show_all else tables.thresholds(response))
+        if response.unobserved:
+            click.echo(printable(response.unobserved), err=True)
     else:
         from fourfold_cli.terminal import console
         from fourfold_cli.views.threshold import render_threshold

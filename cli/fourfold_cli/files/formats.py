@@ -74,6 +74,7 @@ class Format(ABC):
     names: list[str]
     delimiter = ""
     title_rows = 0
+    is_headless = False
     total_row: int | None = None
     """The number of a last row of sums, once `chunks` has left it out."""
 
@@ -108,6 +109,11 @@ class Delimited(Format):
         if best[0] < 0:
             raise csv.Error("no header was found")
         self.is_empty = self.data_start == len(lines) < HEADER_SEARCH_LINES
+
+    def take_as_headless(self, name: str) -> None:
+        """Gives a file's only column this name, and takes what seemed its header for a value."""
+        self.names, self.data_start, self.is_empty = [name], self.data_start - 1, False
+        self.is_headless = True
 
     def chunks(self, positions: Sequence[int], reject: Reject) -> Iterator[Chunk]:
         last = None

@@ -1,8 +1,9 @@
 """Reads the columns that play a role, each as what its role needs, and rejects unreadable rows."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,28 +13,39 @@ from numpy.typing import NDArray
 from fourfold_cli.files.formats import Chunk
 from fourfold_cli.files.numbers import as_numbers, decimal_marks
 from fourfold_cli.files.rejections import Rejections
+from fourfold_cli.files.sets import as_sets
 from fourfold_cli.files.source import Source
 from fourfold_cli.files.text import MISSING, as_names, as_text
 from fourfold_cli.files.times import as_times, date_order
 from fourfold_cli.files.vectors import element
+from fourfold_server.classes import truth
 
 # A role is an option's name, such as "score". "segment:KEY" and "class-score:CLASS" come in many.
 NUMBERS = {"score", "class-score", "confidence", "weight", "amount", "rank", "relevance"}
 CLASSES = {"label", "predicted"}
 NAMES = {"segment", "event"}
+_PARTLY_LABELLED = "only some classes have a label; add --empty-label none or --empty-label unknown"
+
+LabelType = Literal["class", "number", "list"]
 
 
 @dataclass(frozen=True)
 class Spelling:
-    """What the user has said about how the file is written."""
+    """What the user has said about how the values are written."""
 
     decimal: Literal["point", "comma"] | None = None
     date_order: str | None = None
     timezone: str = "UTC"
+    label_type: LabelType | None = None
+    empty_label: Literal["none", "unknown"] | None = None
+    """What an empty cell means, where a row can have any number of classes."""
+    classes: tuple[str, ...] = ()
+
+    def is_number(self, role: str) -> bool:
+        return family(role) in NUMBERS or (role == "label" and self.label_type == "number")
 
 
-@dataclass(frozen=True)
-class ParsedRows:
+class ParsedRows(NamedTuple):
     """A column for each role, with each row's number in the file and whether it is readable."""
 
     columns: pa.RecordBatch
@@ -52,9 +64,23 @@ def family(role: str) -> str:
 
 def _is_pending(columns: Mapping[str, Any]) -> Any:
     """Which rows of a label file have no label or grade yet, and so need no time."""
-    if "label" in columns:
-        return np.asarray(pc.equal(columns["label"], ""))
-    return np.isnan(columns.get("relevance", 0.0))
+    role = next((r for r in columns if family(r) in ("label", "class-label", "relevance")), None)
+    if role is None or isinstance(column := columns[role], np.ndarray):
+        return np.isnan(columns[role] if role else 0.0)
+    return np.asarray(column.is_null() if pa.types.is_list(column.type) else pc.equal(column, ""))
+
+
+def _is_empty(raw: pa.Array) -> NDArray[np.bool_]:
+    return np.asarray(pc.is_in(as_text(raw), pa.array(["", *MISSING])))
+
+
+def _as_marks(raw: pa.Array) -> NDArray[np.float64]:
+    """1 for each way to write yes, 0 for no, and NaN for anything else."""
+    coded = as_names(raw)
+    meanings = np.array([truth(name) for name in coded.dictionary.to_pylist()], np.float64)
+    # -1 often marks a class as uncertain, and so is not taken for no.
+    meanings[np.asarray(pc.starts_with(coded.dictionary, "-"))] = np.nan
+    return np.asarray(meanings[coded.indices.to_numpy()])
 
 
 @dataclass(frozen=True)
@@ -67,32 +93,41 @@ class Converter:
     """For a role whose column holds vectors, the element that is meant."""
     marks: Mapping[str, str]
     """The decimal mark of each role that is a number."""
-    date_order: str | None
-    timezone: str
+    spelling: Spelling
     labels_only: bool
+    points_group: bool
+    """Whether the id 1.000 is a thousand."""
+    takes_pairs: bool = True
+    """Whether a score of two numbers means the second."""
 
     def convert(
         self, chunk: Chunk, rejections: Rejections, rename_class: Callable[[str], str]
     ) -> ParsedRows:
-        columns = {}
+        columns, spelling = {}, self.spelling
         readable = np.ones(len(chunk.rows), bool)
         for (role, name), raw in zip(self.names.items(), chunk.columns, strict=True):
-            if family(role) in CLASSES | NAMES:
+            if role == "label" and spelling.label_type == "list":
+                columns[role] = as_sets(raw, spelling.classes, spelling.empty_label == "none")
+                continue
+            if role in self.marks:
+                values, noun = self._numbers(role, raw), "a finite number"
+            elif role == "time":
+                values, noun = as_times(raw, spelling.date_order, spelling.timezone), "a time"
+            elif family(role) == "class-label":
+                values, noun = _as_marks(raw), "0 or 1"
+            elif family(role) in CLASSES | NAMES:
                 columns[role] = as_names(raw, rename_class if role in CLASSES else None)
                 continue
-            if role == "time":
-                values, noun = as_times(raw, self.date_order, self.timezone), "a time"
-            elif role in self.marks:
-                values, noun = self._numbers(role, raw), "a finite number"
             else:
-                columns[role] = as_text(raw)
+                columns[role] = self._ids(role, as_text(raw))
                 continue
             bad = ~np.isfinite(values)
             if role == "confidence":
                 bad, noun = bad | (values < 0) | (values > 1), "a probability"
-            if role == "relevance" and bad.any():
-                unjudged = pc.is_in(as_text(raw), pa.array(["", *MISSING]))
-                bad &= ~np.asarray(unjudged)
+            if family(role) in ("relevance", "label", "class-label") and bad.any():
+                bad &= ~(empty := _is_empty(raw))
+                if family(role) == "class-label" and spelling.empty_label == "none":
+                    values[empty] = 0
             if role == "time" and self.labels_only and bad.any():
                 bad &= ~_is_pending(columns)
             if (bad := np.flatnonzero(bad & readable)).size:
@@ -103,13 +138,28 @@ class Converter:
                 )
                 rejections.add_many(chunk.rows[bad], reasons)
             columns[role] = values
+        marks = [column for role, column in columns.items() if family(role) == "class-label"]
+        if marks and not spelling.empty_label:
+            gaps = np.isnan(marks)
+            partial = gaps.any(axis=0) & ~gaps.all(axis=0) & readable
+            rejections.add_many(chunk.rows[partial], itertools.repeat(_PARTLY_LABELLED))
+            readable &= ~partial
         return ParsedRows(pa.record_batch(columns), chunk.rows, readable)
+
+    def _ids(self, role: str, ids: pa.Array) -> pa.Array:
+        if self.points_group:
+            ids = pc.replace_substring_regex(ids, r"^([1-9]\d?\d?)\.000$", r"\1000")
+        # Rows whose id is NULL are not one row. An item may well be called NA.
+        if role in ("id", "list") and (missing := pc.is_in(ids, pa.array(MISSING))).true_count:
+            return pc.if_else(missing, "", ids)
+        return ids
 
     def _numbers(self, role: str, raw: pa.Array) -> NDArray[np.float64]:
         if role in self.elements:
             return element(raw, self.elements[role])
         values = as_numbers(raw, self.marks[role])
-        if role == "score" and (others := np.isnan(values)).any():
+        is_class_score = role == "score" and self.spelling.label_type != "number"
+        if is_class_score and self.takes_pairs and (others := np.isnan(values)).any():
             # Of a classifier's two probabilities, the second is that of class 1.
             values = values.copy()
             values[others] = element(raw.filter(others), 1, size=2)
@@ -129,7 +179,7 @@ class Reader:
     ) -> None:
         self.source = source
         self.positions = dict(positions)
-        numeric = [role for role in positions if family(role) in NUMBERS]
+        numeric = list(filter(spelling.is_number, positions))
         if spelling.decimal or not numeric:
             marks = ["," if spelling.decimal == "comma" else "."] * len(numeric)
         else:
@@ -142,9 +192,9 @@ class Reader:
             {role: source.names[at] for role, at in positions.items()},
             elements,
             dict(zip(numeric, marks, strict=True)),
-            order,
-            spelling.timezone,
+            replace(spelling, date_order=order),
             labels_only,
+            spelling.decimal == "comma" if spelling.decimal else source.format.delimiter == ";",
         )
 
     def scan(self, roles: Sequence[str]) -> Iterator[list[pa.Array]]:
@@ -153,15 +203,15 @@ class Reader:
         return (chunk.columns for chunk in self.source.chunks(positions, lambda row, reason: None))
 
     def read(
-        self, rejections: Rejections, rename_class: Callable[[str], str], after: int = 0
+        self, rejections: Rejections, rename_class: Callable[[str], str], base: int, after: int = 0
     ) -> Iterator[ParsedRows]:
-        """The rows whose numbers are above `after`."""
+        """The rows that follow row `after`, with `base` added to their numbers."""
 
         def reject(row: int, reason: str) -> None:
             if row > after:
-                rejections.add(row, reason)
+                rejections.add(base + row, reason)
 
         for chunk in self.source.chunks(list(self.positions.values()), reject):
             if (first := int(np.searchsorted(chunk.rows, after, "right"))) < len(chunk.rows):
-                rest = Chunk([column[first:] for column in chunk.columns], chunk.rows[first:])
+                rest = Chunk([c[first:] for c in chunk.columns], base + chunk.rows[first:])
                 yield self.converter.convert(rest, rejections, rename_class)

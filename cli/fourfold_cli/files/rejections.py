@@ -5,6 +5,9 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
+# Among several files, a row's number is its own plus this for each file before.
+ROWS_PER_FILE = 1 << 40
+
 
 class Rejections:
     """Counts them all, and keeps the reasons for the first few."""

@@ -41,6 +41,11 @@ def element(column: pa.Array, index: int, size: int | None = None) -> NDArray[np
     return numbers
 
 
+def holds_pairs(column: pa.Array) -> bool:
+    """Whether any of the first cells has two numbers."""
+    return not np.isnan(element(column[:100], 1, size=2)).all()
+
+
 def _element(cell: Any, index: int, size: int | None) -> float:
     if isinstance(cell, str):
         sparse = _SPARK_SPARSE.fullmatch(cell.strip())

@@ -19,6 +19,7 @@ from fourfold_server.names import listed
 
 # How numpy.savetxt writes 1.
 EXPONENT = re.compile(r"-?\d(\.\d+)?[eE]\+0\d")
+NUMBER = re.compile(r"[-+\d.,eE]+")
 
 
 class ClassNames:
@@ -26,7 +27,23 @@ class ClassNames:
 
     def __init__(self, job: SendJob, existing: pb.Monitor) -> None:
         self.declared = {*job.classes, *job.class_scores, job.positive, *existing.classes}
+        self.are_listed = bool(job.classes or job.class_scores)
         self.seen_missing: set[str] = set()
+
+    def add_predicted(self, reader: Reader) -> None:
+        """Takes NA for a class if the model predicts it, among others that are words."""
+        if "predicted" in reader.positions:
+            names: set[str] = set()
+            for (column,) in reader.scan(["predicted"]):
+                names.update(as_text(column.unique()).to_pylist())
+                if len(names) > 4 * CLASSES:
+                    return
+            others = names - MISSING - {""}
+            words = [name for name in others if truth(name) is None and not NUMBER.fullmatch(name)]
+            # A model with one score has two classes, and NA can only be the second.
+            has_room = len(others) < 2 or not {"score", "confidence"} & set(reader.positions)
+            if words and has_room and not self.are_listed:
+                self.declared |= names & {"NA", "N/A"}
 
     def __call__(self, name: str) -> str:
         if name in self.declared:
@@ -42,9 +59,11 @@ def classes_to_declare(job: SendJob, reader: Reader, names: ClassNames, is_new: 
 
     The answer does not depend on `is_new`, so that a second run sends the very same batches.
     """
+    if job.label_type in ("number", "list"):
+        return list(job.classes)
     if job.classes or job.class_scores or job.positive or job.ranked or job.labels_only:
         return list(job.classes)
-    if "score" in reader.positions:
+    if {"score", "confidence"} & set(reader.positions):
         found = _survey(reader, names, whole_file=False) if is_new else []
         # One stray name among 0 and 1 is a bad row. Anything else would make a useless monitor.
         meanings = {truth(name) for name in found}

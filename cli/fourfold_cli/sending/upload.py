@@ -1,151 +1,224 @@
-"""Sends a file so that running the command again counts nothing twice."""
+"""Sends files so that running the command again counts nothing twice."""
 
 import json
 import uuid
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import fields
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 import xxhash
 from rich.progress import Progress
 
-from fourfold import AccessDenied, Client, Error, NotFound, Refused, Unavailable
-from fourfold.upload import Upload
+from fourfold import Client, Error, Monitor, Refused, SendResult, Unavailable
 from fourfold.v1 import metrics_pb2 as pb
+from fourfold_cli.files.formats import Delimited
 from fourfold_cli.files.lists import gather
-from fourfold_cli.files.reader import ParsedRows, Reader, Spelling, family
-from fourfold_cli.files.rejections import Rejections, RowNumbers
-from fourfold_cli.files.source import open_source
+from fourfold_cli.files.paths import expand
+from fourfold_cli.files.reader import ParsedRows, Reader
+from fourfold_cli.files.rejections import ROWS_PER_FILE, Rejections, RowNumbers
+from fourfold_cli.files.source import Source, Unreadable, naming, open_source, open_text
+from fourfold_cli.files.vectors import holds_pairs
 from fourfold_cli.output import Exit
+from fourfold_cli.sending import calls
 from fourfold_cli.sending.classes import ClassNames, classes_to_declare
+from fourfold_cli.sending.confidence import CONFIDENCE_ADVICE, looks_like_confidence, positive_class
+from fourfold_cli.sending.growth import History, shortened
 from fourfold_cli.sending.job import SendJob
+from fourfold_cli.sending.labels import check_labels
 from fourfold_cli.sending.summary import notes, print_summary
 from fourfold_cli.terminal import console, text
-
-# The client's keyword for each role.
-KEYWORDS = {
-    "score": "scores",
-    "label": "labels",
-    "predicted": "predicted",
-    "id": "ids",
-    "time": "times",
-    "weight": "weights",
-    "amount": "amounts",
-    "group": "groups",
-    "list": "ids",
-    "item": "items",
-    "relevance": "relevance",
-    "event": "events",
-}
+from fourfold_server.classes import truth
 
 
-def send_file(client: Client, job: SendJob) -> Exit:
-    before = _describe(client, job.monitor)
-    existing = before.monitor if before else pb.Monitor()
-    names, rejections, numbers = ClassNames(job, existing), Rejections(), RowNumbers()
-    with open_source(job.file, [*job.columns.values(), *job.defaults()], job.encoding) as source:
-        spelling = Spelling(job.decimal, job.date_order, job.timezone)
-        reader = Reader(source, job.locate(source), spelling, job.labels_only)
-        classes = classes_to_declare(job, reader, names, is_new=not existing.kind)
-        monitor = client.monitor(
-            job.monitor,
-            classes=classes,
-            positive=job.positive,
-            threshold=job.threshold,
-            version=job.shadow_version(existing),
-            shadow=job.shadow,
-            more_classes=bool(classes) and not job.classes,
-        )
-        with (
-            _advice_on_failure(job),
-            _progress(source.rows) as advance,
-            monitor.upload(_key(job, reader)) as upload,
-        ):
-            chunks = reader.read(rejections, names)
+class File(NamedTuple):
+    """A file that has been checked, with all that was settled about it."""
+
+    reader: Reader
+    names: ClassNames
+    classes: list[str]
+    base: int
+    """What is added to its rows' numbers, to tell them from those of other files."""
+    copy: int
+    """How many of the command's earlier files have the same content. Parts can, by chance."""
+
+
+def send_files(client: Client, job: SendJob, paths: Sequence[str]) -> Exit:
+    """Checks every file before it sends any."""
+    before = calls.describe(client, job.monitor)
+    existing, parts = before.monitor if before else pb.Monitor(), expand(paths)
+    job = job.for_monitor(before)
+    with TemporaryDirectory(prefix="fourfold-") as folder:
+        files, copies = [], Counter[str]()
+        for place, part in enumerate(parts):
+            with naming(part):
+                source = open_source(part, Path(folder), job.wanted, job.encoding, job.trec_columns)
+                content = f"{source.digest}{part.constants}"
+                files.append(_check(job, existing, source, place * ROWS_PER_FILE, copies[content]))
+                copies[content] += 1
+        total = sum(file.reader.source.rows for file in files)
+        with _advice_on_failure(job), _progress(total) as advance:
+            sender = _Sender(client, job, existing, Path(folder), advance)
             if job.ranked and not job.labels_only:
-                for lists in gather(chunks, source.rows, rejections, advance):
-                    numbers.extend(lists.numbers)
-                    _send_lists(upload, job, lists.lengths, lists.items, lists.heads)
+                sender.send_lists(files, total)
             else:
-                for rows in chunks:
-                    if len((wanted := _wanted(job, rows, rejections)).numbers):
-                        numbers.extend(wanted.numbers)
-                        _send_rows(upload, job, wanted.columns)
-                    advance(len(rows.numbers))
-    result = upload.result
-    rejections.explain((numbers[error.row], error.reason) for error in result.errors)
-    after = _describe(client, job.monitor) if job.labels_only else before
-    print_summary(job, result, rejections, notes(job, reader, names, after))
+                for file in files:
+                    sender.send_rows(file)
+        after = calls.describe(client, job.monitor) if job.labels_only else before
+        found = [note for file in files for note in notes(job, file.reader, file.names, after)]
+    result, rejections = sender.result, sender.rejections
+    print_summary(job, result, rejections, sender.notes + found, list(map(str, parts)))
     return Exit.FAILED if rejections.count or result.rejected else Exit.OK
 
 
-def _describe(client: Client, monitor: str) -> pb.GetMonitorResponse | None:
-    """The monitor as it is, or None if the token cannot read: sending needs only to write."""
-    try:
-        return client.get_monitor(monitor)
-    except NotFound:
-        return pb.GetMonitorResponse()
-    except AccessDenied:
-        return None
+def _check(job: SendJob, existing: pb.Monitor, source: Source, base: int, copy: int) -> File:
+    lacks_header = job.wanted == ["id"] and source.find("id") is None
+    if lacks_header and isinstance(source.format, Delimited) and len(source.format.names) == 1:
+        source.format.take_as_headless("id")
+    reader = Reader(source, *job.locate(source), job.spelling(existing), job.labels_only)
+    check_labels(job, reader)
+    if "score" not in job.columns and looks_like_confidence(reader):
+        name = reader.converter.names["score"]
+        raise Unreadable(f"{CONFIDENCE_ADVICE}. If it is not, say so with --score {name}")
+    positive = job.positive or existing.positive
+    if positive and not truth(positive) and _scores_are_pairs(reader):
+        name = reader.converter.names["score"]
+        raise Unreadable(
+            f"each score has two numbers; say which is for {positive!r}, as --score '{name}[0]'"
+        )
+    names = ClassNames(job, existing)
+    names.add_predicted(reader)
+    classes = classes_to_declare(job, reader, names, is_new=not existing.kind)
+    return File(reader, names, classes, base, copy)
 
 
-def _key(job: SendJob, reader: Reader) -> str:
+def _scores_are_pairs(reader: Reader) -> bool:
+    if "score" not in reader.positions or "score" in reader.converter.elements:
+        return False
+    return any(map(holds_pairs, next(reader.scan(["score"]), [])))
+
+
+class _Sender:
+    """Uploads files, and adds up what became of their rows."""
+
+    def __init__(
+        self,
+        client: Client,
+        job: SendJob,
+        existing: pb.Monitor,
+        scratch: Path,
+        advance: Callable[[int], None],
+    ) -> None:
+        self.result, self.rejections, self.notes = SendResult(), Rejections(), list[str]()
+        self._client, self._job, self._existing = client, job, existing
+        self._scratch, self._advance = scratch, advance
+
+    def send_lists(self, files: Sequence[File], lines: int) -> None:
+        """As one upload, since a list's lines may lie in several files."""
+
+        def chunks() -> Iterator[ParsedRows]:
+            for file in files:
+                with naming(file.reader.source.part):
+                    if file.reader.positions.keys() != files[0].reader.positions.keys():
+                        raise Unreadable(f"it has other columns than {files[0].reader.source.part}")
+                    yield from file.reader.read(self.rejections, file.names, file.base)
+
+        job, gathered = self._job, gather(chunks(), lines, self.rejections, self._advance)
+        key = "".join(_key(job, file) for file in files)
+        key = key if len(files) == 1 else _hashed(key)
+        self._upload(self._monitor([]), key, (calls.of_lists(job, lists) for lists in gathered))
+
+    def send_rows(self, file: File) -> int:
+        """Returns the number of the file's last row that was sent."""
+        job, source = self._job, file.reader.source
+        history, after = None, 0
+        if source.text and not ("id" in file.reader.positions or job.labels_only or job.again):
+            how = [job.columns, job.tags, job.timezone, source.part.constants, file.copy]
+            history = History(self._client.monitor(job.monitor), source.text, source.digest, how)
+            after = self._rows_sent_before(file, history)
+            history.begin(after)
+        last_row = after
+
+        def each_call() -> Iterator[calls.Call]:
+            nonlocal last_row
+            with naming(source.part):
+                for rows in file.reader.read(self.rejections, file.names, file.base, after):
+                    call = calls.of_rows(job, self._existing, rows, self.rejections)
+                    if len(call.numbers):
+                        last_row = int(call.numbers[-1]) - file.base
+                        yield call
+                    self._advance(len(rows.numbers))
+
+        result = self._upload(self._monitor(file.classes), _key(job, file, after), each_call())
+        if history and result.accepted:  # One that was rejected whole may be tried again.
+            history.end(after, last_row)
+        return last_row
+
+    def _rows_sent_before(self, file: File, history: History) -> int:
+        """The last row that the file had before it grew. Ends an upload that was cut short."""
+        source = file.reader.source
+        if (start := history.own_start()) is not None:
+            return self._note_growth(source, start)
+        if source.text is None or (earlier := history.earlier()) is None:
+            return 0
+        if earlier.last_row is None:
+            with naming(source.part):
+                head = shortened(source.text, earlier.size, self._scratch)
+                shorter = open_text(source.part, head, self._job.wanted, ())
+                checked = _check(self._job, self._existing, shorter, file.base, file.copy)
+            return self.send_rows(checked)
+        return self._note_growth(source, earlier.last_row)
+
+    def _note_growth(self, source: Source, last_row: int) -> int:
+        if last_row:
+            self.notes.append(
+                f"{source.part} has grown since it was sent, so its rows up to row {last_row} were "
+                "left out. To count those again, add --again."
+            )
+        return last_row
+
+    def _monitor(self, classes: Sequence[str]) -> Monitor:
+        job = self._job
+        return self._client.monitor(
+            job.monitor,
+            classes=classes,
+            positive=positive_class(job, self._existing),
+            threshold=job.threshold,
+            version=job.shadow_version(self._existing),
+            shadow=job.shadow,
+            more_classes=bool(classes) and not job.classes,
+        )
+
+    def _upload(self, monitor: Monitor, key: str, each_call: Iterable[calls.Call]) -> SendResult:
+        numbers = RowNumbers()
+        with monitor.upload(key) as upload:
+            for call in each_call:
+                numbers.extend(call.numbers)
+                call.on(upload)
+        self.rejections.explain((numbers[row], reason) for row, reason in upload.result.errors)
+        for name in (field.name for field in fields(SendResult) if field.name != "errors"):
+            setattr(self.result, name, getattr(self.result, name) + getattr(upload.result, name))
+        return upload.result
+
+
+def _key(job: SendJob, file: File, after: int = 0) -> str:
     """The upload's key, from the file's content and how it is read, but not from its name."""
     if job.again or job.replace:  # Replacing counts nothing twice, and may undo a later file.
         return uuid.uuid4().hex
+    reader, converter = file.reader, file.reader.converter
     how = [job.labels_only, job.retract, job.tags, job.timezone]
-    how += [reader.positions, reader.marks, reader.date_order]
-    identity = json.dumps([reader.source.digest, how], sort_keys=True)
+    how += [reader.positions, converter.marks, converter.spelling.date_order]
+    rarer = [job.value, converter.elements, reader.source.part.constants, file.copy, after]
+    rarer += [job.empty_label]
+    how += rarer if any(rarer) else []
+    return _hashed(json.dumps([reader.source.digest, how], sort_keys=True))
+
+
+def _hashed(identity: str) -> str:
     return "file-" + xxhash.xxh3_128_hexdigest(identity.encode())
-
-
-def _wanted(job: SendJob, rows: ParsedRows, rejections: Rejections) -> ParsedRows:
-    """The readable rows, less judgements that have no grade yet and replacements with no id."""
-    if job.replace:
-        nameless = rows.readable & np.asarray(pc.equal(rows.columns["id"], ""))
-        reasons = ["--replace needs an id, and this row has none"] * Rejections.NAMED
-        rejections.add_many(rows.numbers[nameless], reasons[: nameless.sum()])
-        return rows.only(rows.readable & ~nameless)
-    if job.labels_only and "relevance" in rows.columns.column_names:
-        return rows.only(rows.readable & ~np.isnan(rows.columns["relevance"].to_numpy()))
-    return rows.only(rows.readable)
-
-
-def _arguments(columns: pa.RecordBatch, job: SendJob) -> dict[str, Any]:
-    arguments: dict[str, Any] = {"segments": dict(job.tags)} if job.tags else {}
-    for role in columns.column_names:
-        if role in KEYWORDS:
-            arguments[KEYWORDS[role]] = columns[role]
-        elif family(role) == "segment":
-            arguments.setdefault("segments", {})[role.partition(":")[2]] = columns[role]
-    if job.class_scores:
-        arguments["class_scores"] = {c: columns[f"class-score:{c}"] for c in job.class_scores}
-    return arguments
-
-
-def _send_rows(upload: Upload, job: SendJob, columns: pa.RecordBatch) -> None:
-    arguments = _arguments(columns, job)
-    if not job.labels_only:
-        upload.send(**arguments, replace=job.replace)
-    elif job.ranked:
-        upload.send_judgements(**arguments, retract=job.retract)
-    elif job.retract:
-        upload.retract_labels(**arguments)
-    else:
-        upload.send_labels(**arguments)
-
-
-def _send_lists(
-    upload: Upload, job: SendJob, lengths: Any, items: pa.RecordBatch, heads: pa.RecordBatch
-) -> None:
-    of_items = [role for role in ("item", "score", "relevance") if role in items.column_names]
-    arguments = _arguments(heads, job) | {KEYWORDS[role]: items[role] for role in of_items}
-    if "relevance" in arguments:
-        arguments["relevance"] = np.nan_to_num(arguments["relevance"].to_numpy())
-    upload.send_lists(lengths=lengths, **arguments, replace=job.replace)
 
 
 @contextmanager

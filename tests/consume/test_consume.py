@@ -1,0 +1,167 @@
+"""`fourfold consume` as a process, between a mock Kafka cluster and a real server.
+
+The cluster takes three seconds to form a group, so each test runs its consumers side by side.
+"""
+
+import json
+import os
+import re
+import subprocess
+from contextlib import ExitStack
+from datetime import UTC, datetime
+from pathlib import Path
+from urllib.request import urlopen
+
+import kubernetes_validate
+import pytest
+import yaml
+from click.testing import CliRunner
+from sklearn.metrics import ndcg_score
+
+import fourfold
+from consume import faults
+from consume.cluster import QUICK, Cluster
+from fourfold_cli.commands.consume import consume
+from fourfold_cli.main import main
+from support import ServerProcess, free_port, program, wait_until
+
+MONDAY = datetime(2024, 3, 4, 12, tzinfo=UTC)
+UUID = "123e4567-e89b-12d3-a456-426614174000"
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    return Cluster(**{"message.max.bytes": 3 << 20})
+
+
+def test_counts_equal_the_topics_through_kills_and_with_two_owners():
+    happened = faults.run(["kill server", "kill consumer"], seed=0, pause=0.5)
+    assert happened["assignments"] > 3
+
+
+def test_every_kind_of_message(cluster, server, client):
+    def payment(id_, score, **more):
+        return {"id": id_, "model": {"p": [1 - score, score]}, "country": "DE", **more}
+
+    bad = [b"{broken", None, b"\xff\xfe", b"[1]", {"id": "x"}, payment("1.8E+18", 0.5)]
+    bad += [payment("y", 0.5, label="maybe")] * 7 + [payment("z", 0.5, country="x" * (2 << 20))]
+    framed = b"\0\0\0\0\1" + json.dumps(payment("\ud800", 0.75, label=True)).encode()
+    good = [payment(101.0, 0.875), payment(UUID.upper(), 0.25), framed]
+    at = int(MONDAY.timestamp() * 1000)
+    cluster.write("payments", [good[0], *bad, *good[1:]], partition=2, timestamp=at)
+    # The later label wins by its timestamp, whichever partition is read first.
+    cluster.write("outcomes", [{"id": "101", "label": 1}, {"id": UUID, "label": 0}, {"id": 3}])
+    cluster.write("outcomes", [{"id": 101, "label": 0}], partition=3, timestamp=at)
+    lists = [
+        {"q": "a", "docs": [1, 2, 3], "s": [0.1, 0.9, 0.5], "relevance": [2, None, 1]},
+        {"q": "b", "docs": [1, 2], "s": [0.1]},
+    ]
+    cluster.write("served", lists, partition=0)
+    animals = [
+        {"said": "cat", "label": "cat"},
+        {"said": "x" * 500},
+        {"said": "dog", "label": "cat"},
+    ]
+    cluster.write("animals", animals, partition=1)
+
+    with ExitStack() as stack:
+        payments, outcomes, served, decided = (
+            stack.enter_context(cluster.consume(server.address, *arguments.split(), "--until-end"))
+            for arguments in [
+                "fraud payments --score model.p[1] --segment country",
+                "fraud outcomes --labels",
+                "search served --list q --item docs --score s",
+                "pets animals --predicted said",
+            ]
+        )
+        output = payments.finish(exit=1)
+        named = re.findall(r"Bad message in partition 2 at offset (\d+): (.*)", output)
+        assert [int(offset) for offset, _ in named] == list(range(1, len(bad) + 1))
+        assert "lost digits" in dict(named)["6"]
+        assert "unknown class 'maybe'" in dict(named)["7"]
+        assert f"Counted 3 messages in fraud; {len(bad)} were bad." in output
+        assert "partition 2 at offset 0: it has no label" in outcomes.finish(exit=1)
+        assert "offset 1: s is not an array of 2 numbers" in served.finish(exit=1)
+        assert "partition 1 at offset 1" in decided.finish(exit=1)
+
+    report = client.monitor("fraud").report(by="country", every="1d")
+    assert [list(row.counts) for row in report.confusion.rows] == [[1, 0], [0, 2]]
+    assert [(s.start.date(), s.segments) for s in report.slices] == [
+        (MONDAY.date(), {"country": "DE"})
+    ]
+    assert report.status.dropped + report.status.rejected == len(bad) + 1
+    expected = ndcg_score([[2, 0, 1]], [[0.1, 0.9, 0.5]])
+    assert client.monitor("search").report()["ndcg"] == pytest.approx(expected)
+    assert client.monitor("pets").report()["accuracy"] == 0.5
+
+
+@pytest.fixture
+def mortal(tmp_path):
+    with ServerProcess(tmp_path) as server, fourfold.Client(server.address) as client:
+        yield server, client
+
+
+def test_lag_and_positions_that_the_topic_no_longer_has(cluster, mortal):
+    server, client = mortal
+    cluster.write("long", [{"score": 0.5, "pad": os.urandom(400_000).hex()}] * 10, partition=0)
+    client.monitor("behind").commit({"kafka/predictions/long/0": (0, 1)}).skip()
+    client.monitor("ahead").commit({"kafka/predictions/long/0": (0, 99)}).skip()
+    address = f"127.0.0.1:{free_port()}"
+
+    def scraped():
+        with urlopen(f"http://{address}/metrics", timeout=15) as page:
+            return page.read().decode()
+
+    with (
+        cluster.consume(server.address, "ahead", "long") as ahead,
+        cluster.consume(server.address, "behind", "long", "--http", address, *QUICK) as behind,
+    ):
+        assert "give a new --source" in ahead.finish(exit=2)
+        wait_until(lambda: client.monitor("behind").positions()["kafka/predictions/long/0"] == 10)
+        (last,) = re.findall(r"deleted offsets 1 to (\d+) of partition 0", behind.output)
+        status = client.get_monitor("behind").status
+        assert (status.dropped, status.predictions) == (int(last), 9 - int(last))
+        lag = 'fourfold_consumer_lag_messages{monitor="behind",partition="0",topic="long"}'
+        wait_until(lambda: f"{lag} 0.0" in scraped())
+        client.delete_monitor("behind")  # Its positions go with it, so the topic is read again.
+        cluster.write("long", [{"score": 0.5}], partition=0)
+        wait_until(client.monitor("behind").positions)
+        wait_until(lambda: f"{lag} 0.0" in scraped())
+        assert client.get_monitor("behind").status.predictions == status.predictions + 1
+        server.kill()
+        cluster.write("long", [{"score": 0.5}] * 7, partition=0)
+        assert f"{lag} 7.0" in scraped()
+        behind.terminate()
+        behind.finish()
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--topic absent", "topic 'absent'"),
+        ("--topic t -X enable.auto.commit=true", "sets enable.auto.commit itself"),
+        ("--topic t -X sasl.mechanizm=PLAIN", "sasl.mechanizm"),
+        ("--topic t --labels --score p", "--labels takes no --score"),
+        ("--topic t --kafka-config {file} --timeout 0.5", "SSL"),
+    ],
+)
+def test_a_mistake_is_named(cluster, shared_server, tmp_path, options, cause):
+    """The mock cluster has no TLS, so that asking for it shows that the settings arrive."""
+    (file := tmp_path / "kafka.properties").write_text("# TLS\nsecurity.protocol = SSL\n")
+    places = ["--server", shared_server.address, "--brokers", cluster.brokers]
+    result = CliRunner().invoke(main, ["consume", "m", *places, *options.format(file=file).split()])
+    assert (result.exit_code, cause in result.output) == (2, True), result.output
+
+
+def test_the_manifest_is_valid_and_has_the_commands_own_options():
+    text = subprocess.check_output(
+        [program("kustomize"), "build", Path(__file__).parents[2] / "k8s/kafka"]
+    )
+    (deployment,) = (each for each in yaml.safe_load_all(text) if each["kind"] == "Deployment")
+    kubernetes_validate.validate(deployment, "1.30", strict=True)
+    (container,) = deployment["spec"]["template"]["spec"]["containers"]
+    assert container["image"] == f"fourfold:{fourfold.__version__}"
+    command, _monitor, *arguments = container["args"]
+    flags = {flag for option in consume.params for flag in option.opts}
+    assert command == "consume"
+    assert {argument.partition("=")[0] for argument in arguments} <= flags
