@@ -51,7 +51,7 @@ def notes(
     if job.shadow and not {"id", "list"} & set(reader.positions):
         yield "With no --id, this version cannot be compared with another in pairs."
     if job.ranked and not job.labels_only and "relevance" not in reader.positions:
-        yield "With no --relevance, these lists are not judged until `fourfold label` grades their items."
+        yield "With no --relevance, these lists are not judged until `fourfold label` grades them."
     if job.threshold is not None and "predicted" in reader.positions:
         yield "The predicted column decides these rows, whatever the threshold."
     elif described and described.monitor.kind and job.threshold is not None:
