@@ -21,7 +21,7 @@ from fourfold_server.store_format import FIRST_SEGMENT, ID_BYTES, SEGMENT_PERIOD
 from fourfold_server.tally.table import Array
 from fourfold_server.tasks.registry import task_of
 
-_NEW_TABLES = ("id_spaces", "id_pages", "segment_log")
+_NEW_TABLES = ("id_spaces", "id_pages", "segment_log", "positions")
 TABLES = {name: sql for name, sql in store_format.TABLES.items() if name not in _NEW_TABLES} | {
     "segments": "(monitor BIGINT PRIMARY KEY, combinations TEXT NOT NULL)",
     "ids": "(hash {bytes} PRIMARY KEY, record {bytes} NOT NULL)",
@@ -110,6 +110,8 @@ def _put(
     entries, ids = entries.take(np.flatnonzero(moves)), monitor.state.ids
     for received in np.unique(entries.received).tolist():
         ids.admit(received, monitor.settings.id_retention.seconds)
+    # A label that waits has its retention renewed once, when its prediction comes.
+    monitor.state.spelt_ids_until = until + monitor.settings.id_retention.seconds
     held = task_of(monitor.settings).records(monitor, entries.records)
     ids.note_held(held.received, held.predicted, held.labelled, 1)
     index.put(transaction, monitor, entries, int(entries.received.min()))
