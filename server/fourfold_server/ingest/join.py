@@ -15,10 +15,10 @@ from fourfold_server.ingest.context import Context
 from fourfold_server.ingest.pairs import Held, change_of_pairs
 from fourfold_server.ingest.sweeping import sweep_keys
 from fourfold_server.rows.records import Keys, Records
-from fourfold_server.rows.schema import OVERRULED, REPLACING_IN_TIME
+from fourfold_server.rows.schema import REPLACING_IN_TIME
 from fourfold_server.store.ids import index
 from fourfold_server.store.ids.runs import Entries
-from fourfold_server.store_format import BY_RECEIPT
+from fourfold_server.store_format import BY_RECEIPT, OVERRULED
 from fourfold_server.tally.counts import total
 from fourfold_server.tally.table import (
     Array,

@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fourfold_server.query.plan import AS_STORED, Plan
-from fourfold_server.rows.schema import LOST_IN_CONFLICT
-from fourfold_server.store_format import LOST_ROW
+from fourfold_server.store_format import LOST_IN_CONFLICT, LOST_ROW
 from fourfold_server.tally.counts import Counts
 from fourfold_server.tally.table import EMPTY, Table, concatenate
 

@@ -13,9 +13,9 @@ import numpy as np
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.rows.records import WORD, Records
-from fourfold_server.rows.schema import OVERRULED, Column, is_shadow, record_type
+from fourfold_server.rows.schema import Column, is_shadow, record_type
 from fourfold_server.state import StoredMonitor
-from fourfold_server.store_format import BY_RECEIPT, NO_CLASS
+from fourfold_server.store_format import BY_RECEIPT, NO_CLASS, OVERRULED
 from fourfold_server.tally.counts import Counts, total
 from fourfold_server.tally.table import (
     Array,

@@ -5,14 +5,21 @@ import * as format from "./format.js";
 
 const entries = new Map(Object.entries(catalogue.metrics));
 
-/** {description, direction, is_count}. A composite has no entry. */
-export const about = (name) => entries.get(name.split(/[@[]/)[0]) ?? { direction: "higher" };
+/** {description, direction, is_count, needs_labels}. A composite has no entry. */
+export const about = (name) => entries.get(name.split(/[@[]/)[0]) ?? {};
+
+/** The parts of a name such as "recall[fraud]". Other names have no class. */
+export function split(name) {
+  const [, metric, className] = name.match(/^([^[]+)\[(.*)\]$/s) ?? [null, name];
+  return { metric, className };
+}
 
 /** The Value of a name such as "f1", "ndcg@10" or "recall[fraud]". */
 export function valueOf(slice, name) {
-  const [, metric, className] = name.match(/^([^[]+)\[(.*)\]$/s) ?? [null, name];
-  const owner = className === undefined ? slice : slice.classes?.find((c) => c.name === className);
-  return owner?.metrics?.[metric] ?? { undefined: "these rows have no such metric" };
+  const { metric, className } = split(name);
+  const ofClass = slice.classes?.find((c) => c.name === className)?.metrics[metric];
+  // A slice that was asked for by `slice_metrics` has a class's metric under its whole name.
+  return ofClass ?? slice.metrics?.[name] ?? { undefined: "these rows have no such metric" };
 }
 
 export const formatter = (name) => (about(name).is_count ? format.count : format.number);
@@ -25,15 +32,23 @@ export const leading = (report) => [
 export function namesIn(slice) {
   const order = [...entries.keys()];
   const position = (name) => order.indexOf(name.split("@")[0]);
-  const byDepth = new Intl.Collator("en", { numeric: true }).compare;
   return Object.keys(slice.metrics ?? {}).sort(
-    (a, b) => position(a) - position(b) || byDepth(a, b),
+    (a, b) => position(a) - position(b) || format.byNumber(a, b),
   );
 }
 
-/** Sorts by a metric, with the undefined last. */
-export function worstFirst(items, name, valueIn) {
-  const sign = about(name).direction === "lower" ? -1 : 1;
-  const rank = (item) => sign * (valueIn(item).value ?? sign * Number.MAX_VALUE);
-  return items.toSorted((a, b) => rank(a) - rank(b));
+/** How far a value is inside a gate's limits. It is negative outside them. */
+export const margin = ({ at_least = -Infinity, at_most = Infinity }, value) =>
+  Math.min(value - at_least, at_most - value);
+
+/** Sorts by a metric, with the undefined last. Its gates, if it has any, say what is worst. */
+export function worstFirst(items, name, valueIn, gates = []) {
+  function goodness(value) {
+    if (value === undefined) return Number.MAX_VALUE;
+    if (gates.length) return Math.min(...gates.map((gate) => margin(gate, value)));
+    const { direction = "higher" } = about(name);
+    // Where neither way is better, as with a bias, the largest comes first.
+    return { higher: value, lower: -value }[direction] ?? -Math.abs(value);
+  }
+  return items.toSorted((a, b) => goodness(valueIn(a).value) - goodness(valueIn(b).value));
 }

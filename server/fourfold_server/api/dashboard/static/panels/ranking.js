@@ -21,10 +21,7 @@ export function cutoffsPanel(_signal, monitor) {
     show(
       body,
       table(["Depth", ...metrics.map(metricName)], [...rows, row("Whole list", "")]),
-      h(
-        "p.note",
-        `Lists with nothing relevant score 0: ${without} of ${format.count(total.predictions)}.`,
-      ),
+      h("p.note", `Lists with nothing relevant score 0. There are ${without} of them.`),
     );
   }
 
@@ -58,7 +55,7 @@ function figure(positions) {
     customdata: positions.map(({ served = 0 }) => served),
     hovertemplate: "position %{x}: %{y:.3f} of %{customdata:,} lists<extra></extra>",
     marker: { color: color("accent") },
-    error_y: { ...intervalBars(rates), color: color("text"), thickness: 1 },
+    error_y: intervalBars(rates, "text"),
   };
   return {
     traces: [bars],
