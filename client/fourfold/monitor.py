@@ -155,11 +155,13 @@ class Monitor(BulkMethods[SendResult], Queries):
         where_not: Mapping[str, Any] | None = None,
         ids: Any = None,
         confirm: bool = False,
+        despite_expiry: bool = False,
     ) -> Removal:
         """Shows what removing some rows would take. They go once that is confirmed.
 
         Give a range and segment values as for a report, or else `ids`. By range, a monitor that
-        was named with a `version` removes only that version's rows.
+        was named with a `version` removes only that version's rows. A range whose ids have expired
+        needs `despite_expiry`, if its labels or other versions could not be joined to it again.
         """
         chosen = {"since": since, "until": until, "where": where, "where_not": where_not}
         chosen = {name: value for name, value in chosen.items() if value is not None}
@@ -173,7 +175,7 @@ class Monitor(BulkMethods[SendResult], Queries):
             if not (names := list(dict.fromkeys(filter(None, names)))):
                 raise InvalidInput("`ids` is empty")
         self._flush_logged()
-        removal = Removal(self._connection.call, selection, names)
+        removal = Removal(self._connection.call, selection, names, despite_expiry)
         return removal.confirm() if confirm else removal
 
     @contextlib.contextmanager

@@ -36,10 +36,15 @@ class Removal:
         call: Callable[[str, pb.RemoveRequest], Any],
         selection: pb.Selection,
         ids: Sequence[str],
+        despite_expiry: bool = False,
     ) -> None:
         self._call = call
         self._requests = [
-            pb.RemoveRequest(selection=selection, ids=ids[start : start + _IDS_IN_A_REQUEST])
+            pb.RemoveRequest(
+                selection=selection,
+                ids=ids[start : start + _IDS_IN_A_REQUEST],
+                despite_expiry=despite_expiry,
+            )
             for start in range(0, max(len(ids), 1), _IDS_IN_A_REQUEST)
         ]
         self._answers = [self._call("Remove", request) for request in self._requests]

@@ -111,7 +111,10 @@ def test_random_messages_do_no_harm(server, client, clock, caplog, seed):
     bystander.send([0.9, 0.1], [1, 0])
     before = bystander.report().message
     with support.channel_to(server.address) as channel:
-        for _ in range(6):
+        for turn in range(20):
+            # Few random requests are valid, so a method may need more turns to have had one.
+            if turn >= 6 and len(succeeded) == len(SERVICE.methods):
+                break
             client.apply_monitor("binary", costs={"fp": 1, "fn": 5})
             client.monitor("binary").send([0.2, 0.7], [0, 1], segments={"k": "a"})
             client.monitor("multi").send(

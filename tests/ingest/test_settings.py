@@ -121,3 +121,15 @@ def test_the_cells_of_a_cost_matrix_change_one_by_one(client):
     matrix = client.apply_monitor("m", cost_matrix={"a": {"c": 9}}).cost_matrix
     assert ([entry.cost for entry in matrix.entries], matrix.default_mistake) == ([50, 9], 3)
     assert not client.apply_monitor("m", cost_matrix={"entries": []}).cost_matrix.entries
+
+
+def test_replacing_all_as_the_released_client_does_keeps_what_it_cannot_say(client):
+    newer = {"lower_is_positive": True, "unobserved": "flagged", "abstain": ["review"]}
+    newer |= {"version_key": "", "history_retention": "730d"}
+    expected = client.apply_monitor("m", threshold=600, costs={"fp": 1, "review": 2}, **newer)
+    client.apply_monitor("m", gates=["recall>=0.8"])
+    expected.threshold, expected.costs.fp = 620, 3
+    monitor = pb.Monitor(name="m", threshold=620, costs={"fp": 3})
+    assert client.call("ApplyMonitor", pb.ApplyMonitorRequest(monitor=monitor)).monitor == expected
+    from_file = client.call("ApplyMonitors", pb.ApplyMonitorsRequest(monitors=[monitor]))
+    assert not from_file.applied[0].monitor.lower_is_positive

@@ -168,7 +168,9 @@ class History(RuleBasedStateMachine):
         if value := key and getattr(example, key):
             but_for = {"where_not": [{"name": key, "values": [value]}]}
             selection |= but_for if others else {"where": {key: value}}
-        request = pb.RemoveRequest(selection={"monitor": self.name, **selection})
+        request = pb.RemoveRequest(
+            selection={"monitor": self.name, **selection}, despite_expiry=True
+        )
         shown = self.stub.Remove(request)
         rows = [row for row in rows if shown.start.seconds <= row.time < shown.end.seconds]
         rows = [row for row in rows if not value or (getattr(row, key) == value) != others]

@@ -346,3 +346,22 @@ def test_a_removed_list_takes_the_relevance_that_came_with_it(client):
     assert client.monitor("m").report()["mrr"] == 1
     client.monitor("m", version="2").remove(since="1d", confirm=True)
     assert client.monitor("m").report()["mrr"] == 0.5
+
+
+@pytest.mark.parametrize("harm", ["labels that were sent on their own", "no other version"])
+def test_a_range_whose_ids_have_expired_needs_consent(server, client, clock, harm):
+    monitor, ids, start = client.monitor("m", version="2"), list("ab"), clock()
+    client.monitor("m", version="1").send([0.1, 0.9], ids=ids)
+    monitor.send([0.2, 0.8], ids=ids)
+    if harm.startswith("labels"):
+        (monitor := client.monitor("m")).send_labels(ids, [1, 0])
+    clock.advance(89 * DAY)
+    shown = monitor.remove(until=start + DAY)
+    clock.advance(4 * DAY)
+    server.run_upkeep()
+    for removing in (shown.confirm, lambda: monitor.remove(until=start + DAY)):
+        with pytest.raises(fourfold.Refused, match=f"have expired, so {harm}.*despite_expiry"):
+            removing()
+    monitor.send([0.5], ids=["c"])
+    assert monitor.remove(since="1d", confirm=True).predictions == 1
+    assert monitor.remove(until=start + DAY, despite_expiry=True, confirm=True).shadows == 2

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import subprocess
 import sys
 import tarfile
@@ -196,3 +197,27 @@ def test_ids_that_were_stored_as_spelt_still_meet_their_labels(store, released, 
         lists.send_judgements(["1.0"], ["8.0"], [1])
         lists.send_lists([["6.0", "7.0", "8.0", "9.0"]], ids=["q"])
         assert lists.report()["mrr"] == pytest.approx((1 / 2 + 1 / 3) / 2)
+
+
+def test_what_the_release_was_sent_can_be_mended_and_gain_classes(store, released, clock):
+    day = (int(clock()) // 86_400 - 20) * 86_400
+    rows = {"scores": [0.9] * 4, "ids": ["a", "", "b", ""], "times": [day] * 2 + [day + 86_400] * 2}
+    script = f"""
+import fourfold, fourfold_server
+with fourfold_server.LocalServer({store!r}) as server, fourfold.Client(server.address) as client:
+    with client.monitor("m").upload("file") as upload:
+        upload.send(**{rows!r})
+    client.apply_monitor("declared", classes=list("abc"))
+    for name in ("open", "declared"):
+        client.monitor(name).send(predicted=list("abc"))
+"""
+    subprocess.run([sys.executable, "-c", script], env=os.environ | released, check=True)
+    with LocalServer(store, clock=clock) as server, fourfold.Client(server.address) as client:
+        monitor = client.monitor("m")
+        monitor.remove(until=day + 86_400, confirm=True)
+        for restored in (2, 0):
+            with monitor.upload("file") as upload:
+                upload.send(**rows)
+            assert (upload.result.restored, monitor.report().predictions) == (restored, 4)
+        sent = [client.monitor(name).send(predicted=["d"]) for name in ("open", "declared")]
+        assert [result.accepted for result in sent] == [1, 0]

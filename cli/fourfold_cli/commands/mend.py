@@ -22,10 +22,18 @@ from fourfold_cli.views.mending import describe_removal, render_lookup
     type=click.File(encoding="utf-8-sig"),
     help="In place of a range: a file with an id on each line, or - for standard input.",
 )
+@click.option(
+    "--despite-expiry", is_flag=True, help="Go ahead even if the range's ids have expired."
+)
 @click.option("--yes", "-y", is_flag=True, help="Remove what is shown without asking.")
 @options.connection
 def remove(
-    client: Client, monitor: str, rows: dict[str, Any], file: TextIO | None, yes: bool
+    client: Client,
+    monitor: str,
+    rows: dict[str, Any],
+    file: TextIO | None,
+    despite_expiry: bool,
+    yes: bool,
 ) -> None:
     """Remove rows by time range and segment, or erase ids.
 
@@ -37,7 +45,7 @@ def remove(
     ids = [line.strip() for line in file or () if line.strip()]
     if file and not ids:
         raise click.UsageError(f"{file.name} has no ids")
-    removal = Removal(client.call, options.select(monitor, rows), ids)
+    removal = Removal(client.call, options.select(monitor, rows), ids, despite_expiry)
     click.echo(printable(describe_removal(monitor, removal)))
     if not yes and not (sys.stdin.isatty() and click.confirm("Remove them for good?")):
         click.echo("Nothing was removed. To go ahead without being asked, add --yes.", err=True)

@@ -1637,7 +1637,7 @@ class ApplyMonitorRequest(google.protobuf.message.Message):
     @property
     def monitor(self) -> global___Monitor:
         """The settings. Without `update_mask`, those left out return to their defaults, unless they are
-        fixed.
+        fixed or release 0.1.0 did not have them.
         """
 
     @property
@@ -2137,9 +2137,14 @@ class RemoveRequest(google.protobuf.message.Message):
     SELECTION_FIELD_NUMBER: builtins.int
     IDS_FIELD_NUMBER: builtins.int
     CONFIRMATION_FIELD_NUMBER: builtins.int
+    DESPITE_EXPIRY_FIELD_NUMBER: builtins.int
     confirmation: builtins.str
     """From the answer to the same request without it. The removal is refused if it would now take
     more than that answer showed. Repeating a confirmed request removes nothing more.
+    """
+    despite_expiry: builtins.bool
+    """By range: go ahead even if ids of the range have expired. That is otherwise refused where it
+    could lose labels that were sent on their own, or part one version of an id from another.
     """
     @property
     def selection(self) -> global___Selection:
@@ -2157,9 +2162,10 @@ class RemoveRequest(google.protobuf.message.Message):
         selection: global___Selection | None = ...,
         ids: collections.abc.Iterable[builtins.str] | None = ...,
         confirmation: builtins.str = ...,
+        despite_expiry: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["selection", b"selection"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["confirmation", b"confirmation", "ids", b"ids", "selection", b"selection"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["confirmation", b"confirmation", "despite_expiry", b"despite_expiry", "ids", b"ids", "selection", b"selection"]) -> None: ...
 
 global___RemoveRequest = RemoveRequest
 

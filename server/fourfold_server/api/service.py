@@ -184,7 +184,7 @@ class Service:
         self, request: pb.ApplyMonitorRequest, _: Caller
     ) -> pb.ApplyMonitorResponse:
         paths = request.update_mask.paths if request.HasField("update_mask") else None
-        changes = [Change(request.monitor, paths)]
+        changes = [Change(request.monitor, paths, keeps_newer=True)]
         return (await self.apply(changes, request.dry_run, request.confirm))[0]
 
     async def apply_monitors(

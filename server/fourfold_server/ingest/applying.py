@@ -27,6 +27,8 @@ from fourfold_server.tasks.settings import copied, default_id_retention
 
 _SHOWN_CHARACTERS = 200  # Of a setting in a message. It may be a list of a thousand classes.
 _FOLLOWING = {"label_delay", "id_retention", "max_bins"}  # Their defaults follow other settings.
+# For `Monitor` and the parts of it that have grown: the number of the last field in release 0.1.0.
+_LAST_RELEASED_FIELD = {"": 17, "costs": 8, "ranking": 4, "reference": 8}
 
 Check = Callable[[pb.Monitor], None]  # Raises for a fault that only the answers' code can see.
 
@@ -38,6 +40,8 @@ class Change(NamedTuple):
     paths: Sequence[str] | None = None  # The settings to take from it. None means all.
     # It is from the server's file, and only what the file has changed since last time is taken.
     at_start: bool = False
+    # It may be from a client of release 0.1.0, so taking all does not clear what that cannot say.
+    keeps_newer: bool = False
 
 
 class _DryRun(Exception):
@@ -86,14 +90,17 @@ def _apply(
         monitors.check_room(transaction)
     if change.at_start:
         paths = _changed_in_file(state, _digests(declared))
-    elif paths is None:
+    elif paths is None and not change.keeps_newer:
         digests = dict.fromkeys(state.from_file, "") | _digests(declared)
         state.from_request = {p: d for p, d in digests.items() if d != state.from_file.get(p, "")}
     given = {field.name for field, _ in declared.ListFields()}
     named = _FOLLOWING if paths is None else _FOLLOWING & {path.split(".")[0] for path in paths}
     state.given_settings = sorted({*state.given_settings} - named | named & given)
     following = _FOLLOWING - named - {*state.given_settings}
-    wanted = declared if paths is None else _amended(old, declared, paths, following)
+    if paths is not None:
+        wanted = _amended(old, declared, paths, following)
+    else:
+        wanted = _with_newer_settings(old, declared) if change.keeps_newer else declared
     if wanted.ByteSize() > limits.MONITOR_BYTES:
         raise OverLimit("a monitor's settings are limited to 1 MiB")
     check(new := _applied(monitor, wanted))
@@ -120,6 +127,25 @@ def _changed_in_file(state: State, digests: dict[str, str]) -> list[str]:
     was, state.from_file = state.from_file, digests
     changed = [path for path in was | digests if was.get(path) != digests.get(path)]
     return [path for path in changed if state.from_request.pop(path, None) != digests.get(path, "")]
+
+
+def _with_newer_settings(old: pb.Monitor, declared: pb.Monitor) -> pb.Monitor:
+    """The declared settings, and of those left out, the old ones that release 0.1.0 lacked."""
+    new = copied(declared)
+    dropped = (
+        TASKS[old.kind].own_settings - TASKS.get(new.kind or old.kind, TASKS[old.kind]).own_settings
+    )
+    for part, last in _LAST_RELEASED_FIELD.items():
+        if part in dropped or (
+            part == "reference" and new.reference.monitor != old.reference.monitor
+        ):
+            continue
+        source, target = (getattr(each, part) if part else each for each in (old, new))
+        given = {field.name for field, _ in target.ListFields()}
+        for field, _ in source.ListFields():
+            if field.number > last and field.name not in given | dropped:
+                _copy_setting(source, target, [field.name], adding=False)
+    return new
 
 
 def _amended(

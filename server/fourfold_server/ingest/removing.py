@@ -8,7 +8,7 @@ from xxhash import xxh3_64_hexdigest
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import limits
-from fourfold_server.clock import Time
+from fourfold_server.clock import Time, written
 from fourfold_server.errors import Conflict, Invalid, OverLimit, Unavailable
 from fourfold_server.ingest.context import Context
 from fourfold_server.ingest.erasing import erase_ids, survey_ids
@@ -98,7 +98,37 @@ def _preview(
             made, 0, 0, *survey_ids(transaction, monitor, _keys(transaction, monitor, request))
         )
     removal = _removal(transaction, monitor, selection, *_edges(monitor, selection, time.now))
-    return _Shown(made, *removal[:2], *Cut(removal).work_out(transaction, monitor))
+    if any(taken := Cut(removal).work_out(transaction, monitor)):
+        _check_ids_are_held(transaction, monitor, request, removal)
+    return _Shown(made, *removal[:2], *taken)
+
+
+def _check_ids_are_held(
+    transaction: Transaction, monitor: StoredMonitor, request: pb.RemoveRequest, removal: Removal
+) -> None:
+    """Raise if corrected rows could not be joined to what the removed ones were joined to."""
+    state, harms = monitor.state, []
+    expired = state.ids.expired_until  # No id is received much before its row's time.
+    if (
+        request.despite_expiry
+        or not expired
+        or 60 * removal.start > expired + limits.FUTURE_SECONDS
+    ):
+        return
+    if any(state.label_lags) or state.labels_changed:
+        harms.append(
+            "labels that were sent on their own would go too, and must be sent again (`--again`)"
+        )
+    if not removal.has_every_segment and len(segments.versions(transaction, monitor).names) > 1:
+        harms.append(
+            "no other version would take a removed one's place, and a row that is sent again would"
+            " count beside its id's other versions unless it is marked as a shadow"
+        )
+    if harms:
+        raise Conflict(
+            f"the ids received until {written(expired)} have expired, so {'; '.join(harms)}. To"
+            " remove the rows all the same, add `--despite-expiry` or `despite_expiry=True`"
+        )
 
 
 def _keys(transaction: Transaction, monitor: StoredMonitor, request: pb.RemoveRequest) -> Keys:
@@ -202,6 +232,8 @@ def _remove_range(
         if Buckets.at(monitor.state.clock).start(edges).tolist() != edges:
             raise Conflict(f"the range's rows have been rolled up with others, so {_LOOK_AGAIN}")
         found = shown._replace(**cut.work_out(transaction, monitor)._asdict())
+        if found.predictions or found.shadows:
+            _check_ids_are_held(transaction, monitor, request, removal)
         _confirm(monitor, request, shown, found)
         cut.apply(transaction, monitor)
         begin_sweep(monitor.state, removal, time)

@@ -55,6 +55,9 @@ def step(transaction: Transaction, progress: Any) -> Any:
     monitor = monitors.lock(transaction, names[0])
     if after == _BEGINNING:  # A backup of a half-migrated store has runs without their pages.
         monitor.state.ids = IdIndex()
+        # Clients declared the classes that they had merely seen. One that means it does so again.
+        if task_of(monitor.settings).positive_class is None:
+            monitor.state.classes_named &= monitor.state.declared
     if merge := merging.work_out(transaction, monitor):
         merging.apply(transaction, monitor, merge)
     else:

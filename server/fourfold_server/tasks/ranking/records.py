@@ -15,8 +15,7 @@ from fourfold_server.rows.batches import hash_texts
 from fourfold_server.rows.records import WORD, Records
 from fourfold_server.rows.schema import is_shadow, record_type
 from fourfold_server.state import StoredMonitor
-from fourfold_server.store_format import OVERRULED
-from fourfold_server.store_format import ITEM_BITS, NO_CLASS
+from fourfold_server.store_format import ITEM_BITS, NO_CLASS, OVERRULED
 from fourfold_server.tally.counts import Counts
 from fourfold_server.tally.table import (
     Array,
