@@ -26,7 +26,7 @@ from fourfold_server.ingest.upkeep import Upkeep
 from fourfold_server.names import quoted
 from fourfold_server.query.lookup import lookup
 from fourfold_server.query.queries import Queries
-from fourfold_server.store import monitors
+from fourfold_server.store import monitors, positions
 from fourfold_server.store.database import Database
 
 _SEND_PATIENCE_SECONDS = 5
@@ -121,6 +121,11 @@ class Service:
             raise reply.refusal
         return pb.SendResponse(ack=reply.ack)
 
+    async def get_positions(
+        self, request: pb.GetPositionsRequest, _: Caller
+    ) -> pb.GetPositionsResponse:
+        return await self._pool.run(positions.with_prefix, self.database, request)
+
     async def get_report(self, request: pb.GetReportRequest, _: Caller) -> pb.GetReportResponse:
         return await self._pool.run(report, self.queries, request)
 
@@ -179,7 +184,7 @@ class Service:
         self, request: pb.ApplyMonitorRequest, _: Caller
     ) -> pb.ApplyMonitorResponse:
         paths = request.update_mask.paths if request.HasField("update_mask") else None
-        changes = [Change(request.monitor, paths)]
+        changes = [Change(request.monitor, paths, keeps_newer=True)]
         return (await self.apply(changes, request.dry_run, request.confirm))[0]
 
     async def apply_monitors(

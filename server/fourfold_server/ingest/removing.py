@@ -8,18 +8,19 @@ from xxhash import xxh3_64_hexdigest
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import limits
-from fourfold_server.clock import Time
+from fourfold_server.clock import Time, written
 from fourfold_server.errors import Conflict, Invalid, OverLimit, Unavailable
 from fourfold_server.ingest.context import Context
 from fourfold_server.ingest.erasing import erase_ids, survey_ids
 from fourfold_server.ingest.sweeping import begin_sweep
 from fourfold_server.names import check_name, listed, quoted
 from fourfold_server.removals import REMEMBERED, Removal
-from fourfold_server.rows.records import Keys, hash_ids, salted
+from fourfold_server.rows.records import Keys
 from fourfold_server.state import StoredMonitor
 from fourfold_server.store import monitors, segments
 from fourfold_server.store.cutting import Cut
 from fourfold_server.store.database import Database, Transaction
+from fourfold_server.store.ids.spelling import keys_of
 from fourfold_server.tally.buckets import Buckets
 from fourfold_server.tasks.settings import version_key
 
@@ -93,15 +94,47 @@ def _preview(
     if bool(given) == bool(request.ids):
         raise Invalid("give either the ids to remove, or a range or segment values")
     if request.ids:
-        return _Shown(made, 0, 0, *survey_ids(transaction, monitor, _keys(monitor, request)))
+        return _Shown(
+            made, 0, 0, *survey_ids(transaction, monitor, _keys(transaction, monitor, request))
+        )
     removal = _removal(transaction, monitor, selection, *_edges(monitor, selection, time.now))
-    return _Shown(made, *removal[:2], *Cut(removal).work_out(transaction, monitor))
+    if any(taken := Cut(removal).work_out(transaction, monitor)):
+        _check_ids_are_held(transaction, monitor, request, removal)
+    return _Shown(made, *removal[:2], *taken)
 
 
-def _keys(monitor: StoredMonitor, request: pb.RemoveRequest) -> Keys:
+def _check_ids_are_held(
+    transaction: Transaction, monitor: StoredMonitor, request: pb.RemoveRequest, removal: Removal
+) -> None:
+    """Raise if corrected rows could not be joined to what the removed ones were joined to."""
+    state, harms = monitor.state, []
+    expired = state.ids.expired_until  # No id is received much before its row's time.
+    if (
+        request.despite_expiry
+        or not expired
+        or 60 * removal.start > expired + limits.FUTURE_SECONDS
+    ):
+        return
+    if any(state.label_lags) or state.labels_changed:
+        harms.append(
+            "labels that were sent on their own would go too, and must be sent again (`--again`)"
+        )
+    if not removal.has_every_segment and len(segments.versions(transaction, monitor).names) > 1:
+        harms.append(
+            "no other version would take a removed one's place, and a row that is sent again would"
+            " count beside its id's other versions unless it is marked as a shadow"
+        )
+    if harms:
+        raise Conflict(
+            f"the ids received until {written(expired)} have expired, so {'; '.join(harms)}. To"
+            " remove the rows all the same, add `--despite-expiry` or `despite_expiry=True`"
+        )
+
+
+def _keys(transaction: Transaction, monitor: StoredMonitor, request: pb.RemoveRequest) -> Keys:
     if len(request.ids) > limits.REMOVED_IDS:
         raise OverLimit(f"one request removes at most {limits.REMOVED_IDS:,} ids")
-    return Keys.distinct(salted(hash_ids(request.ids), monitor.id))[0]
+    return keys_of(transaction, monitor, request.ids)
 
 
 def _edges(monitor: StoredMonitor, selection: pb.Selection, now: float) -> tuple[int, int]:
@@ -134,9 +167,13 @@ def _removal(
     keys = {key for pairs in segments.load(transaction, monitor.id) for key, _ in pairs if key}
     for key, value in (*where, *where_not):
         check_name("the segment value", value or key)
-        if key not in keys and value != segments.OVERFLOW_VALUE:  # A typo could take every row.
+        # A typo could take every row. Rows that have a new key may all have overflowed, though,
+        # and choosing those is the same under any key.
+        if key not in keys and (value != segments.OVERFLOW_VALUE or (key, value) in where_not):
             has = f"its keys are {listed(sorted(keys))}" if keys else "its rows have none"
             raise Invalid(f"the monitor has no segment key {quoted(key)}; {has}")
+    spell = segments.speller(transaction, monitor)
+    where, where_not = ([(k, spell(k, v)) for k, v in pairs] for pairs in (where, where_not))
     return Removal(start, end, where, where_not)
 
 
@@ -173,7 +210,9 @@ def _remove_ids(
 ) -> _Shown:
     with monitors.changing(database, seen, time) as (transaction, monitor):
         _check_current(monitor, request, shown)
-        erased = erase_ids(Context(transaction, monitor, time), _keys(monitor, request))
+        erased = erase_ids(
+            Context(transaction, monitor, time), _keys(transaction, monitor, request)
+        )
         _confirm(monitor, request, shown, found := shown._replace(**erased._asdict()))
         monitor.state.removals_made += 1
         monitor.state.last_erasure = monitor.state.removals_made
@@ -193,6 +232,8 @@ def _remove_range(
         if Buckets.at(monitor.state.clock).start(edges).tolist() != edges:
             raise Conflict(f"the range's rows have been rolled up with others, so {_LOOK_AGAIN}")
         found = shown._replace(**cut.work_out(transaction, monitor)._asdict())
+        if found.predictions or found.shadows:
+            _check_ids_are_held(transaction, monitor, request, removal)
         _confirm(monitor, request, shown, found)
         cut.apply(transaction, monitor)
         begin_sweep(monitor.state, removal, time)

@@ -1,8 +1,9 @@
 """Many batches read as one, so that small batches cost little more for each row than large ones."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -11,12 +12,12 @@ from numpy.typing import ArrayLike, DTypeLike
 from xxhash import xxh3_64_intdigest
 
 from fourfold.v1 import metrics_pb2 as pb
-from fourfold_server.errors import RequestError
+from fourfold_server.errors import PositionMoved, RequestError
 from fourfold_server.removals import Delivery
 from fourfold_server.rows.batch import Batch, TextColumn
 from fourfold_server.tally.table import Array
 
-_ERRORS_IN_AN_ACK = 5
+_ERRORS_IN_AN_ACK, _REJECTED_ROWS_IN_AN_ACK = 5, 10_000
 
 
 class Reply(NamedTuple):
@@ -37,12 +38,14 @@ class Receipt:
     # When it came before, if some of its rows may have to count again; and whether it was the same.
     earlier: list[Delivery] = field(default_factory=list)
     is_altered: bool = False
+    delivery: Delivery | None = None  # The one that it is part of now, unless it only repeats one.
     restored: int = 0
     rejected: int = 0
     duplicates: int = 0
     conflicts: int = 0
     labels_changed: int = 0
     errors: list[pb.RowError] = field(default_factory=list)
+    rejected_rows: list[int] = field(default_factory=list)
 
     def reply(self) -> Reply:
         return Reply(self._ack(), self.refusal and self.refusal.copy())
@@ -50,7 +53,10 @@ class Receipt:
     def _ack(self) -> pb.Ack:
         if self.refusal:
             return pb.Ack(
-                sequence=self.batch.sequence, rejected=self.batch.rows, refused=str(self.refusal)
+                sequence=self.batch.sequence,
+                rejected=self.batch.rows,
+                refused=str(self.refusal),
+                position_moved=isinstance(self.refusal, PositionMoved),
             )
         return pb.Ack(
             sequence=self.batch.sequence,
@@ -60,6 +66,7 @@ class Receipt:
             conflicts=self.conflicts,
             labels_changed=self.labels_changed,
             errors=sorted(self.errors, key=lambda error: error.row),
+            rejected_rows=sorted(self.rejected_rows),
             resent=self.resent,
             restored=self.restored and self.restored - self.duplicates - self.conflicts,
         )
@@ -85,7 +92,7 @@ class Batches:
         self._sizes = [batch.items if per_item else batch.rows for batch in self.batches]
         self._starts = [0, *accumulate(self._sizes)]
         self.size = self._starts[-1]
-        self._bad = np.zeros(self.size, bool)
+        self.rejected = np.zeros(self.size, bool)
         self.bad_labels: Array = np.zeros((), bool)  # Which rows were rejected for their label.
         self._skipped: Array | None = None
 
@@ -113,13 +120,8 @@ class Batches:
         return self.joined([_by_row(text, codes) for text in texts], memo[""])
 
     def hashed(self, name: str, bits: int) -> Array | None:
-        """A hash of each row's text that is 0 only for the empty text."""
-
-        def hashes(values: list[str]) -> Array:
-            full = np.fromiter(map(xxh3_64_intdigest, map(str.encode, values)), np.uint64)
-            short = np.maximum((full >> np.uint64(64 - bits)).view(np.int64), 1)
-            return np.where(full == xxh3_64_intdigest(b""), 0, short)
-
+        """`hash_texts` of each row's text."""
+        hashes = partial(hash_texts, bits=bits)
         return self.joined([_by_row(p.texts.get(name), hashes) for p in self.batches], 0)
 
     def joined(self, arrays: Sequence[Array | None], filler: ArrayLike) -> Array | None:
@@ -149,12 +151,15 @@ class Batches:
             return
         if for_label:
             self.bad_labels = self.bad_labels | bad
-        rows = np.flatnonzero(bad & ~self._bad)
-        self._bad[rows] = True
+        rows = np.flatnonzero(bad & ~self.rejected)
+        self.rejected[rows] = True
         bounds = np.searchsorted(rows, self._starts)
         for batch in np.flatnonzero(np.diff(bounds)).tolist():
             receipt, own = self.receipts[batch], rows[bounds[batch] : bounds[batch + 1]]
             receipt.rejected += len(own)
+            if receipt.batch.spans:
+                room = _REJECTED_ROWS_IN_AN_ACK - len(receipt.rejected_rows)
+                receipt.rejected_rows += (own[:room] - self._starts[batch]).tolist()
             for row in own[: _ERRORS_IN_AN_ACK - len(receipt.errors)].tolist():
                 error = pb.RowError(row=row - self._starts[batch], reason=reason(row))
                 receipt.errors.append(error)
@@ -170,7 +175,7 @@ class Batches:
         """The rows that are valid and new. A resent batch is only checked, to repeat its errors."""
         skipped = self.each_batch([r.resent and not r.earlier for r in self.receipts])
         skipped = skipped if self._skipped is None else skipped | self._skipped
-        return ~(self._bad | skipped) if skipped.any() else ~self._bad
+        return ~(self.rejected | skipped) if skipped.any() else ~self.rejected
 
     def skip(self, rows: Array) -> None:
         """Leave these rows uncounted, though they are valid."""
@@ -183,10 +188,17 @@ class Batches:
     def newly_rejected(self) -> Array:
         """The positions of the rejected rows, but for those of batches that were resent."""
         any_bad = any(receipt.rejected for receipt in self.receipts)
-        return np.flatnonzero(any_bad and self._bad & ~self._resent())
+        return np.flatnonzero(any_bad and self.rejected & ~self._resent())
 
     def _resent(self) -> Array:
         return self.each_batch([receipt.resent for receipt in self.receipts])
+
+
+def hash_texts(values: Iterable[str], bits: int) -> Array:
+    """Hashes that are 0 only for the empty text."""
+    full = np.fromiter(map(xxh3_64_intdigest, map(str.encode, values)), np.uint64)
+    short = np.maximum((full >> np.uint64(64 - bits)).view(np.int64), 1)
+    return np.where(full == xxh3_64_intdigest(b""), 0, short)
 
 
 def _by_row(text: TextColumn | None, convert: Callable[[list[str]], Array]) -> Array | None:

@@ -4,17 +4,18 @@ A record is a run of 64-bit words: the stored `LIST_COLUMNS`, the hash of each s
 and three words for each judgement that can still matter: its item, its grade and its time.
 """
 
-from collections.abc import Iterator, Sequence
-from typing import Self
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Self, cast
 
 import numpy as np
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import limits
+from fourfold_server.rows.batches import hash_texts
 from fourfold_server.rows.records import WORD, Records
 from fourfold_server.rows.schema import is_shadow, record_type
 from fourfold_server.state import StoredMonitor
-from fourfold_server.store_format import ITEM_BITS, NO_CLASS
+from fourfold_server.store_format import ITEM_BITS, NO_CLASS, OVERRULED
 from fourfold_server.tally.counts import Counts
 from fourfold_server.tally.table import (
     Array,
@@ -102,6 +103,18 @@ class ListRecords(IdRecords):
                 head[name] = lists[name]
             served = predictions.details[0]["item"][spans(lists["start"], lists["served"])]
         return cls(monitor, head, served, np.empty(0, _JUDGEMENT))
+
+    def respelt(self, spellings: Mapping[str, str]) -> Self:
+        """Gives the items that have one of these spellings the hash of the one that it maps to."""
+        if spellings:
+            old, new = (hash_texts(side, ITEM_BITS) for side in (spellings, spellings.values()))
+            order = np.argsort(old)
+            for items in (self._served, self._judgements["item"]):
+                place = order.take(np.searchsorted(old, items, sorter=order), mode="clip")
+                items[:] = np.where(old[place] == items, new[place], items)
+            in_order = np.lexsort((self._judgements["time"], self._judgement_keys()))
+            self._judgements = self._judgements[in_order]
+        return self
 
     def encoded(self) -> Records:
         served, judged = self._head["served"], self._head["judged"] * _JUDGEMENT_WORDS
@@ -198,6 +211,42 @@ class ListRecords(IdRecords):
         self._head["judged"] = np.bincount(owner[dated], minlength=len(self._head))
         self._judgements = self._judgements[dated]
         return self
+
+    def _inline_labels(self) -> Table:
+        """The judgements that came with lists, as labels whose `owner` is their record."""
+        owner, judgements = (
+            np.arange(len(self._head)).repeat(self._head["judged"]),
+            self._judgements,
+        )
+        labels = Table(len(owner), owner=owner, item=judgements["item"], grade=judgements["grade"])
+        return labels.take(judgements["time"] == 0).replace(retract=False, label_time=0)
+
+    def _labels_of_ids(self, owner: Array, source: Array) -> tuple[Self, Array]:
+        """An id has the judgements that came with any of its lists."""
+        place, labels = np.cumsum(is_first := starts_of_runs(owner)) - 1, self._inline_labels()
+        ids, labels = (
+            self.take(np.flatnonzero(is_first)),
+            labels.replace(owner=place[labels["owner"]]),
+        )
+        return cast(Self, ids.labelled_by(labels, ids.predicted).records), place
+
+    def keep_own_labels(self, own: Self, inline: Table) -> None:
+        if not (shared := self._inline_labels()):
+            return
+        labels = concatenate([own._inline_labels(), inline.replace(place=None, label_time=0)])
+        parts = []
+        for start in range(0, len(self._head), LISTS_AT_A_TIME):
+            stop = min(start + LISTS_AT_A_TIME, len(self._head))
+            some, owner = self.take(np.arange(start, stop)), labels.full("owner").astype(np.int64)
+            chosen = (owner >= start) & (owner < stop)
+            # Not those that the id has rejected for their number.
+            keys = (owner - start) << ITEM_BITS | labels.full("item").astype(np.int64)
+            chosen &= np.isin(keys, some._judgement_keys())
+            its_own = labels.replace(owner=owner - start).take(chosen)
+            labelling = some.without_inline_labels().labelled_by(its_own, some.predicted)
+            parts.append(cast(Self, labelling.records))
+        self.with_labels(parts[0].plus(*parts[1:]), np.arange(len(self._head)))
+        self.role[shared["owner"]] |= OVERRULED
 
     def put_prediction(self, out: pb.HeldPrediction, place: int) -> None:
         one = self.take(np.array([place]))
