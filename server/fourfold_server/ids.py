@@ -20,11 +20,10 @@ _HEX = [f"([0-9a-f]{{{digits}}})" for digits in (8, 4, 4, 4, 12)]
 _DASHED = "-".join(_HEX)
 _UUID = re.compile("|".join([_DASHED, "".join(_HEX), rf"\{{{_DASHED}\}}", f"urn:uuid:{_DASHED}"]))
 _UUID_LENGTH, _OTHER_UUID_LENGTHS = 36, {32, 38, 45}
-# 1.000 is left to the next pattern: programs mean 1 by it, and a file's reader can know better.
-_GROUPED = re.compile(r"(?!\d+\.000$)[1-9]\d{0,2}([,.' \xa0\u202f\u2019])\d{3}(?:\1\d{3})*")
+# Only the one zero of a float. 11.00, 11,0 and 12.345 may each name an order and its line.
 # An exponent needs a point or a plus, so that hexadecimal ids such as 12e4 stay text.
 _FLOAT = re.compile(
-    r"-?(?:0|[1-9]\d*)[.,]0+|-?(?P<mantissa>\d[.,]\d+|\d(?=[eE]\+))(?P<e>[eE]\+?)\d{1,3}",
+    r"-?(?:0|[1-9]\d*)\.0|-?(?P<mantissa>\d[.,]\d+|\d(?=[eE]\+))(?P<e>[eE]\+?)\d{1,3}",
     re.ASCII,
 )
 
@@ -33,15 +32,13 @@ def canonical_id(text: str) -> str:
     """An id without outer spaces, a whole number as its digits, and a UUID in lower case.
 
     >>> [canonical_id(text) for text in ("101.0", "1.01e+02", "1,001", "007", "12e4", "1.8E+18")]
-    ['101', '101', '1001', '007', '12e4', ' rounded ']
+    ['101', '101', '1,001', '007', '12e4', ' rounded ']
     >>> canonical_id("{123E4567-E89B-12D3-A456-426614174000}")
     '123e4567-e89b-12d3-a456-426614174000'
     """
     text = text.strip()
-    if text.isdecimal():
-        return text if text.isascii() else unicodedata.normalize("NFKC", text)
-    if grouped := _GROUPED.fullmatch(text):
-        return text.replace(grouped[1], "")
+    if text.isdecimal() and not text.isascii():
+        text = unicodedata.normalize("NFKC", text)
     if len(text) >= 32 and (uuid := _UUID.fullmatch(text.lower())):
         return "-".join(filter(None, uuid.groups()))
     if not (match := _FLOAT.fullmatch(text)):
@@ -62,7 +59,7 @@ def canonical_ids(ids: list[str]) -> list[str]:
     text, lengths = "".join(ids), set(map(len, ids))
     if (
         text.isascii()
-        and not any(mark in text for mark in ".,'+ \t\n\v\f\r\x1c\x1d\x1e\x1f")
+        and not any(mark in text for mark in ".,+ \t\n\v\f\r\x1c\x1d\x1e\x1f")
         and lengths.isdisjoint(_OTHER_UUID_LENGTHS)
         and (_UUID_LENGTH not in lengths or text == text.lower())
     ):

@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import uuid
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -42,9 +43,38 @@ def test_ids_meet_across_formats_and_need_no_option(fourfold, name):
 
 def test_ids_that_a_spreadsheet_formatted_or_that_are_missing(fourfold, name):
     file = fourfold.file("id;score\n1.000;0,9\n1;0,1\nNULL;0,5\nNULL;0,6\n")
-    fourfold("send", name, file)
-    fourfold("label", name, fourfold.file("id,label\n1000,1\n1.000,0\n"))
+    fourfold("send", name, file, "--id-type", "number")
+    fourfold("label", name, fourfold.file("id,label\n1000.000,1\n1.000,0\n"), "--id-type", "number")
     assert (fourfold.total(name)["predictions"], matrix(fourfold, name)) == (4, [[1, 0], [0, 1]])
+
+
+@pytest.mark.parametrize(
+    ("ids", "id_type", "meant"),
+    [
+        (["12.345", "12345", "1.100", "11.00", "11"], None, None),
+        (["12.345", "12.346"], "text", None),
+        (["12.345", "12.346"], "number", ["12345", "12346"]),
+        (["1", "1.001"], "text", None),
+        (["11.00", "12.00"], "number", ["11", "12"]),
+        (["999", "1,000", "1,000,001"], None, ["999", "1000", "1000001"]),
+        (["999", "1 000"], None, ["999", "1000"]),
+        (["101,0", "1002,0"], None, ["101", "1002"]),
+        (["007", "1,000"], None, None),
+    ],
+)
+def test_an_id_column_is_read_as_a_whole(fourfold, shared_client, name, ids, id_type, meant):
+    command = "send", name, fourfold.file("id;score\n" + "".join(f"{id_};0,5\n" for id_ in ids))
+    if id_type:
+        assert "--id-type" in fourfold.error(*command)
+    fourfold(*command, *["--id-type", id_type] * bool(id_type))
+    shared_client.monitor(name).send_labels(meant or ids, [1] * len(ids))
+    assert fourfold.total(name)["labelled"] == len(ids)
+
+
+def test_ids_that_are_typed_as_decimals(fourfold, name):
+    fourfold("send", name, fourfold.file(parquet(id=[Decimal("101.00")], score=[0.9])))
+    fourfold("label", name, fourfold.file("101\n"), "--value", 1)
+    assert fourfold.total(name)["labelled"] == 1
 
 
 def test_an_id_column_beside_labels_may_be_a_row_number(fourfold, name):

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from fourfold_server.ids import canonical_id, canonical_ids
@@ -16,7 +16,7 @@ from support import unique_name
 UUID = uuid.UUID("123e4567-e89b-12d3-a456-426614174000")
 SAME = {
     100_000: [1e5, "100000.0", " 100000 ", "1e+05", "1.00000E+05", "1.0E5", Decimal("100000.00")],
-    1001: ["1,001", "1.001", "1\N{NO-BREAK SPACE}001", "1001,0", "100\N{FULLWIDTH DIGIT ONE}"],
+    1001: ["100\N{FULLWIDTH DIGIT ONE}"],
     UUID: [str(UUID).upper(), UUID.hex, f"{{{UUID}}}", UUID.urn, UUID.bytes],
 }
 
@@ -38,6 +38,8 @@ def test_one_id_however_it_is_spelt(monitor, id_):
 
 def test_other_ids_stay_apart(monitor):
     ids = ["7", "007", "7.5", "7.50", "70e0", "7e1", "70", "tx-a", "TX-A", 2**53, 2**53 + 1]
+    ids += ["12345", "12.345", "12,345", "12 345", "1100", "1.100", "11.0", "11.00", "11,0"]
+    ids += ["10.100.100.100", "10100100100", "12", "12.000"]
     result = monitor.send([0.5] * len(ids), ids=ids)
     assert (result.accepted, result.duplicates) == (len(ids), 0)
 
@@ -53,6 +55,7 @@ def test_an_id_that_has_lost_digits_is_rejected(monitor, id_):
 UPPER_UUIDS = st.uuids().flatmap(lambda one: st.sampled_from([str(one), one.hex])).map(str.upper)
 
 
+@example([uuid.UUID(int=1).hex])
 @given(st.lists(st.text("01.eE+ ,'\t\xa0a") | UPPER_UUIDS, max_size=3))
 def test_an_ids_neighbours_make_no_difference(ids):
     assert canonical_ids(ids) == list(map(canonical_id, ids))

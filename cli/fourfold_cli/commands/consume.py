@@ -78,6 +78,7 @@ def _export(address: str, collector: Any) -> None:
 @send.retract
 @send.label_type
 @send.empty_label
+@send.id_type
 @send.decimal
 @send.date_order
 @send.timezone

@@ -107,6 +107,9 @@ label_type = click.option(
     type=click.Choice(["class", "number", "list"]),
     help="If the token cannot read the monitor. [default: what that takes]",
 )
+id_type = click.option(
+    "--id-type", type=click.Choice(["number", "text"]), help="Whether the id 1,001 is 1001."
+)
 empty_label = click.option(
     "--empty-label",
     type=click.Choice(["none", "unknown"]),
@@ -157,6 +160,7 @@ def prediction_options(command: options.Command) -> options.Command:
 @label_type
 @empty_label
 @encoding
+@id_type
 @decimal
 @date_order
 @timezone
@@ -184,6 +188,7 @@ def send(client: Client, paths: Sequence[str], **job: Any) -> None:
 @label_type
 @empty_label
 @encoding
+@id_type
 @decimal
 @date_order
 @timezone

@@ -12,7 +12,7 @@ from fourfold.v1 import metrics_pb2 as pb
 from fourfold_cli.consuming.topic import Polled
 from fourfold_cli.files import lists
 from fourfold_cli.files.formats import Chunk
-from fourfold_cli.files.reader import NUMBERS, Converter, ParsedRows, family
+from fourfold_cli.files.reader import IDS, NUMBERS, Converter, ParsedRows, family
 from fourfold_cli.files.records import Record, as_column, decode, decode_all, field_values
 from fourfold_cli.files.rejections import Rejections
 from fourfold_cli.files.vectors import split_index
@@ -70,13 +70,14 @@ class MessageReader:
         self, polled: Polled, numbers: Any, values: dict[str, list[Any]], rejections: Rejections
     ) -> calls.Call:
         job, spelling = self._job, self._spelling
+        mark = "," if job.decimal == "comma" else "."
         converter = Converter(
             {role: self._fields[role] for role in values},
             self._elements,
-            {r: "," if job.decimal == "comma" else "." for r in values if spelling.is_number(r)},
+            {r: mark for r in values if spelling.is_number(r)},
             spelling,
             job.labels_only,
-            job.decimal == "comma",
+            dict.fromkeys(IDS, mark if job.id_type == "number" else None),
             self._takes_pairs,
         )
         chunk = Chunk(list(map(as_column, values.values())), numbers)

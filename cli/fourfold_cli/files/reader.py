@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fourfold_cli.files.formats import Chunk
+from fourfold_cli.files.ids import IdType, as_ids, number_mark
 from fourfold_cli.files.numbers import as_numbers, decimal_marks
 from fourfold_cli.files.rejections import Rejections
 from fourfold_cli.files.sets import as_sets
@@ -24,6 +25,7 @@ from fourfold_server.classes import truth
 NUMBERS = {"score", "class-score", "confidence", "weight", "amount", "rank", "relevance"}
 CLASSES = {"label", "predicted"}
 NAMES = {"segment", "event"}
+IDS = {"id", "list", "item"}
 _PARTLY_LABELLED = "only some classes have a label; add --empty-label none or --empty-label unknown"
 
 LabelType = Literal["class", "number", "list"]
@@ -40,6 +42,7 @@ class Spelling:
     empty_label: Literal["none", "unknown"] | None = None
     """What an empty cell means, where a row can have any number of classes."""
     classes: tuple[str, ...] = ()
+    id_type: IdType | None = None
 
     def is_number(self, role: str) -> bool:
         return family(role) in NUMBERS or (role == "label" and self.label_type == "number")
@@ -95,8 +98,8 @@ class Converter:
     """The decimal mark of each role that is a number."""
     spelling: Spelling
     labels_only: bool
-    points_group: bool
-    """Whether the id 1.000 is a thousand."""
+    id_marks: Mapping[str, str | None]
+    """The decimal mark of each role whose ids are formatted numbers."""
     takes_pairs: bool = True
     """Whether a score of two numbers means the second."""
 
@@ -119,7 +122,7 @@ class Converter:
                 columns[role] = as_names(raw, rename_class if role in CLASSES else None)
                 continue
             else:
-                columns[role] = self._ids(role, as_text(raw))
+                columns[role] = self._ids(role, as_ids(raw, self.id_marks.get(role)))
                 continue
             bad = ~np.isfinite(values)
             if role == "confidence":
@@ -147,8 +150,6 @@ class Converter:
         return ParsedRows(pa.record_batch(columns), chunk.rows, readable)
 
     def _ids(self, role: str, ids: pa.Array) -> pa.Array:
-        if self.points_group:
-            ids = pc.replace_substring_regex(ids, r"^([1-9]\d?\d?)\.000$", r"\1000")
         # Rows whose id is NULL are not one row. An item may well be called NA.
         if role in ("id", "list") and (missing := pc.is_in(ids, pa.array(MISSING))).true_count:
             return pc.if_else(missing, "", ids)
@@ -188,13 +189,25 @@ class Reader:
         order = spelling.date_order
         if "time" in positions and not order:
             order = date_order(columns[0] for columns in self.scan(["time"]))
+        self.has_decimal_commas = is_comma = (
+            spelling.decimal == "comma" if spelling.decimal else source.format.delimiter == ";"
+        )
+        id_marks = {
+            role: number_mark(
+                (column for (column,) in self.scan([role])),
+                spelling.id_type,
+                "," if is_comma else ".",
+            )
+            for role in positions
+            if role in IDS
+        }
         self.converter = Converter(
             {role: source.names[at] for role, at in positions.items()},
             elements,
             dict(zip(numeric, marks, strict=True)),
             replace(spelling, date_order=order),
             labels_only,
-            spelling.decimal == "comma" if spelling.decimal else source.format.delimiter == ";",
+            id_marks,
         )
 
     def scan(self, roles: Sequence[str]) -> Iterator[list[pa.Array]]:

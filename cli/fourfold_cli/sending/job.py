@@ -8,6 +8,7 @@ import click
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_cli.files.formats import Trec, plain
+from fourfold_cli.files.ids import IdType
 from fourfold_cli.files.reader import NUMBERS, LabelType, Spelling, family
 from fourfold_cli.files.source import Source
 from fourfold_cli.files.text import MISSING, as_text
@@ -43,6 +44,7 @@ class SendJob:
     timezone: str = "UTC"
     label_type: LabelType | None = None
     empty_label: Literal["none", "unknown"] | None = None
+    id_type: IdType | None = None
 
     def __post_init__(self) -> None:
         if self.format:
@@ -82,7 +84,13 @@ class SendJob:
     def spelling(self, existing: pb.Monitor) -> Spelling:
         classes = (*self.classes, *self.class_scores, *existing.classes)
         return Spelling(
-            self.decimal, self.date_order, self.timezone, self.label_type, self.empty_label, classes
+            self.decimal,
+            self.date_order,
+            self.timezone,
+            self.label_type,
+            self.empty_label,
+            classes,
+            self.id_type,
         )
 
     def shadow_version(self, existing: pb.Monitor) -> str | None:

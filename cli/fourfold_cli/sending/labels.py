@@ -34,7 +34,7 @@ def check_labels(job: SendJob, reader: Reader) -> None:
                 "multilabel`, and if your token cannot read it, add --label-type list"
             )
         grouped = pc.match_substring_regex(first, r"^-?[1-9]\d?\d?\.\d{3}$")
-        if reader.converter.points_group and grouped.true_count:
+        if reader.has_decimal_commas and grouped.true_count:
             raise Unreadable(
                 f"the label {first.filter(grouped)[0].as_py()!r} could be a number with thousands; "
                 "add --label-type number or --label-type class"

@@ -212,7 +212,7 @@ def _key(job: SendJob, file: File, after: int = 0) -> str:
     how = [job.labels_only, job.retract, job.tags, job.timezone]
     how += [reader.positions, converter.marks, converter.spelling.date_order]
     rarer = [job.value, converter.elements, reader.source.part.constants, file.copy, after]
-    rarer += [job.empty_label]
+    rarer += [job.empty_label, any(converter.id_marks.values())]
     how += rarer if any(rarer) else []
     return _hashed(json.dumps([reader.source.digest, how], sort_keys=True))
 
