@@ -38,6 +38,10 @@ consumer.close()
 """
 
 
+def _counted(positions: dict[str, int]) -> int:
+    return sum(at for source, at in positions.items() if "/last-" not in source)
+
+
 def _rate(process, is_done):
     def wait_for(condition):
         while not condition():
@@ -76,7 +80,7 @@ def run():
                 theirs.append(_rate(loop, lambda process: "Counted" in process.output))
                 consumer = cluster.consume(server.address, name, topic, "--segment", "country")
                 positions = client.monitor(name).positions
-                ours.append(_rate(consumer, lambda _, at=positions: sum(at().values()) == MESSAGES))
+                ours.append(_rate(consumer, lambda _, at=positions: _counted(at()) == MESSAGES))
                 assert client.get_monitor(name).status.predictions == MESSAGES
             rates = statistics.median(ours), "polling and json.loads", statistics.median(theirs)
             yield faster(f"Kafka to durable, {title}", *rates, 0.5)

@@ -60,7 +60,7 @@ def run(faults, seed, pause):
 
         def counted():
             try:
-                return sum(monitor.positions().values())
+                return sum(at for name, at in monitor.positions().items() if "/last-" not in name)
             except fourfold.Unavailable:
                 return 0
 
@@ -102,7 +102,7 @@ def run(faults, seed, pause):
         matrix = [list(row.counts) for row in report.confusion.rows]
         assert matrix == confusion_matrix(labels, scores >= 0.5).tolist()
         assert abs(report["brier"] - brier_score_loss(labels, scores)) < 1e-12
-        assert len(monitor.positions()) == PARTITIONS
+        assert len(monitor.positions()) == 2 * PARTITIONS  # Each has a witness.
         logs = [each.output for each in started]
         assert not [log for log in logs if "Traceback" in log]
         assignments = sum(len(re.findall("Reading scores", log)) for log in logs)

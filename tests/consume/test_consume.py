@@ -13,6 +13,7 @@ from pathlib import Path
 from urllib.request import urlopen
 
 import kubernetes_validate
+import numpy as np
 import pytest
 import yaml
 from click.testing import CliRunner
@@ -21,8 +22,10 @@ from sklearn.metrics import ndcg_score
 import fourfold
 from consume import faults
 from consume.cluster import QUICK, Cluster
+from consume.test_messages import deliver, polled
 from fourfold_cli.commands.consume import consume
 from fourfold_cli.main import main
+from fourfold_cli.sending import SendJob
 from support import ServerProcess, free_port, program, wait_until
 
 MONDAY = datetime(2024, 3, 4, 12, tzinfo=UTC)
@@ -106,6 +109,13 @@ def test_lag_and_positions_that_the_topic_no_longer_has(cluster, mortal):
     cluster.write("long", [{"score": 0.5, "pad": os.urandom(400_000).hex()}] * 10, partition=0)
     client.monitor("behind").commit({"kafka/predictions/long/0": (0, 1)}).skip()
     client.monitor("ahead").commit({"kafka/predictions/long/0": (0, 99)}).skip()
+    # One monitor has counted the start of this topic, and one as much of an earlier topic.
+    scores, at = [{"score": 0.25}, {"score": 0.5}, {"score": 0.75}], MONDAY.timestamp()
+    cluster.write("anew", scores, partition=0, timestamp=int(at * 1000))
+    for name, time in [("same", at), ("other", at - 60)]:
+        job = SendJob(name, False, {})
+        earlier = polled(scores[:2])._replace(times=np.full(2, time))
+        deliver(client, job, earlier, source="kafka/predictions/anew")
     address = f"127.0.0.1:{free_port()}"
 
     def scraped():
@@ -115,7 +125,12 @@ def test_lag_and_positions_that_the_topic_no_longer_has(cluster, mortal):
     with (
         cluster.consume(server.address, "ahead", "long") as ahead,
         cluster.consume(server.address, "behind", "long", "--http", address, *QUICK) as behind,
+        cluster.consume(server.address, "same", "anew", "--until-end") as same,
+        cluster.consume(server.address, "other", "anew", "--until-end") as other,
     ):
+        assert "Counted 1 messages" in same.finish()
+        assert "give a new --source" in other.finish(exit=2)
+        assert [client.monitor(name).report().predictions for name in ("same", "other")] == [3, 2]
         assert "give a new --source" in ahead.finish(exit=2)
         wait_until(lambda: client.monitor("behind").positions()["kafka/predictions/long/0"] == 10)
         (last,) = re.findall(r"deleted offsets 1 to (\d+) of partition 0", behind.output)

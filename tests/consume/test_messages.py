@@ -6,10 +6,13 @@ import random
 import numpy as np
 import pytest
 
+from fourfold import InvalidInput
+from fourfold.v1 import metrics_pb2 as pb
 from fourfold_cli.consuming.consumer import Consumer
 from fourfold_cli.consuming.messages import MessageReader
 from fourfold_cli.consuming.topic import Polled
 from fourfold_cli.sending import SendJob
+from fourfold_server.limits import SPANS
 from support import unique_name
 
 ODD = [None, "", " ", True, -1, 1e308, 10**30, "NaN", "\0", "\ud800", "é" * 200, "0,5", [], [0.5]]
@@ -53,3 +56,35 @@ def test_odd_messages(shared_client, kind):
         assert report.labelled > 20
         outcomes.append({metric: report[metric] for metric in report})
     assert outcomes[0] == pytest.approx(outcomes[1])
+
+
+def polled(values, start=0):
+    offsets = np.arange(start, start + len(values))
+    encoded = [json.dumps(value).encode() for value in values]
+    return Polled(offsets * 0, offsets, offsets + 1.7e9, encoded, {})
+
+
+def deliver(client, job, *polls, source="topic"):
+    """As a consumer that has just started."""
+    delivery = Consumer(client, job, source).delivery
+    reader = MessageReader(job, pb.Monitor())
+    for each in polls:
+        delivery.deliver(reader.read(each))
+    return delivery
+
+
+@pytest.mark.parametrize("first", [None, "", "x" * 500])
+def test_a_first_message_that_names_no_class_does_not_block(shared_client, first):
+    shared_client.apply_monitor(name := unique_name(), kind="multiclass")
+    with pytest.raises(InvalidInput):  # A wrong option must not use up the topic.
+        deliver(shared_client, SendJob(name, False, {}), polled([{"score": 0.5}]))
+    job = SendJob(name, False, {"predicted": "p"})
+    delivery = deliver(shared_client, job, polled([{"p": first}]), polled([{"p": "cat"}], 1))
+    assert (delivery.outcomes["bad"], shared_client.monitor(name).report().predictions) == (1, 1)
+
+
+def test_one_message_beside_the_ends_of_many_partitions(shared_client):
+    ends = dict.fromkeys(range(1, SPANS + 2), 1)
+    job = SendJob(unique_name(), False, {})
+    delivery = deliver(shared_client, job, polled([{"score": 0.5}])._replace(ends=ends))
+    assert (delivery.outcomes["counted"], len(delivery.positions)) == (1, len(ends) + 1)
