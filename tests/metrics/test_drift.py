@@ -62,6 +62,16 @@ def test_a_segment_is_set_against_the_same_segment(new_monitor, calibrated):
     assert live.report(where={"user": "new"})["psi"] == new
 
 
+def test_a_reference_may_spell_a_segment_otherwise(new_monitor, calibrated):
+    offline = new_monitor()
+    live = new_monitor(reference={"monitor": offline.name})
+    for name, centre in {"new": -2, "old": 2}.items():
+        scores = calibrated(300, centre)[0]
+        offline.send(scores, segments={"user": name.upper()})
+        live.send(scores, segments={"user": name})
+    assert [each["psi"] for each in live.report(by="user").slices] == [0, 0]
+
+
 def test_classes_are_matched_by_name(new_monitor, rng):
     scores = dict(zip("abc", rng.dirichlet([5, 2, 1], 300).T, strict=True))
     offline, live = new_monitor(classes=list("cab")), new_monitor(classes=list("abc"))

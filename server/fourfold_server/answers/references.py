@@ -9,6 +9,7 @@ import numpy as np
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.answers.options import declared_options, threshold_of
 from fourfold_server.answers.samples import sample_of
+from fourfold_server.classes import plain
 from fourfold_server.errors import Conflict, Invalid, NotFound, OverLimit
 from fourfold_server.metrics.sample import Sample
 from fourfold_server.names import quoted
@@ -36,6 +37,7 @@ class References:
         self._selection.CopyFrom(request.reference if self._passed else monitor.reference)
         self._selection.monitor = self._selection.monitor or monitor.name
         self._by_keys: dict[tuple[str, ...], dict[tuple[str, ...], Sample]] = {}
+        self._by_plain_keys: dict[tuple[str, ...], dict[tuple[str, ...], Sample]] = {}
         self._problem: str | None = None
 
     def of(self, segments: Mapping[str, str]) -> Sample | str | None:
@@ -61,7 +63,18 @@ class References:
                 tuple(part.segments[key] for key in keys): self._sample(divided, part)
                 for part in divided.slices
             }
-        return self._by_keys[keys].get(tuple(segments[key] for key in keys), whole)
+            # Another monitor keeps whichever spelling of a value it saw first.
+            self._by_plain_keys[keys] = {
+                self._plain(keys, values): sample for values, sample in self._by_keys[keys].items()
+            }
+        values = tuple(segments[key] for key in keys)
+        if values in self._by_keys[keys]:
+            return self._by_keys[keys][values]
+        return self._by_plain_keys[keys].get(self._plain(keys, values), whole)
+
+    def _plain(self, keys: tuple[str, ...], values: tuple[str, ...]) -> tuple[str, ...]:
+        exact = version_key(self._result.monitor)
+        return tuple(v if k == exact else plain(v) for k, v in zip(keys, values, strict=True))
 
     def _shared(self, segments: Mapping[str, str], result: Result) -> list[str]:
         fixed = _filter(result.monitor, self._selection)
