@@ -206,7 +206,7 @@ def test_trec_files(fourfold, name):
 
 
 def log(lines):
-    return "score,label\n" + "".join(f"0.{n % 7 + 1},{n % 2}\n" for n in range(lines))
+    return "score,label\n" + "".join(f"{(n + 2) ** -0.5},{n % 2}\n" for n in range(lines))
 
 
 def test_a_file_that_has_grown_counts_only_its_new_rows(fourfold, name):
@@ -221,6 +221,35 @@ def test_a_file_that_has_grown_counts_only_its_new_rows(fourfold, name):
     ]:
         fourfold("send", name, fourfold.file(content))
         assert fourfold.total(name)["predictions"] == total
+
+
+def test_another_file_may_start_alike_by_chance(fourfold, name):
+    start = "predicted,label\n0,0\n1,1\n"
+    fourfold("send", name, monday := fourfold.file(start))
+    for _ in range(2):
+        fourfold("send", name, fourfold.file(start + "0,1\n"))
+        assert fourfold.total(name)["predictions"] == 5
+    monday.write_text(start + "1,0\n")
+    fourfold("send", name, monday)
+    assert fourfold.total(name)["predictions"] == 6
+
+
+@pytest.mark.parametrize(
+    ("start", "more"), [("a,0.9,\n,0.8,\n", ",0.7,\n"), ("a,0.9,\nb,0.8,\n", "c,0.7,1\n")]
+)
+def test_a_file_with_ids_that_has_grown(fourfold, name, start, more):
+    """Some rows have no id, or the first label makes the column `id` a possible row number."""
+    fourfold("send", name, file := fourfold.file("id,score,label\n" + start))
+    file.write_text(file.read_text() + more)
+    for _ in range(2):
+        fourfold("send", name, file)
+        assert fourfold.total(name)["predictions"] == 3
+
+
+def test_a_line_that_was_sent_half_written_is_named(fourfold, name):
+    fourfold("send", name, file := fourfold.file("label,score\n0,0.1\n1,0.8"))
+    file.write_text("label,score\n0,0.1\n1,0.85\n0,0.2\n")
+    assert "half-written" in fourfold("send", name, file).stderr
 
 
 def test_a_file_that_grew_after_its_upload_was_cut_short(fourfold, name, monkeypatch):

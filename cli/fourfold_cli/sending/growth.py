@@ -1,12 +1,14 @@
 """Recognises a file that has grown since it was sent, so that only its new rows count.
 
-Each text file without ids is a source on the server, named by its size, its digest and the row that
-its upload started after. Its position is `BEGUN` from the start of that upload, and from the end,
-`DONE` plus the number of its last row.
+Each text file of predictions is a source on the server, named by its size, its digest, the row that
+its upload started after and a hash of its path. Its position is `BEGUN` from the start of that
+upload, and from the end, `DONE` plus the number of its last row.
 """
 
 import json
+import os
 import shutil
+import zlib
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
@@ -20,6 +22,8 @@ from fourfold import Monitor, PositionMoved
 from fourfold_cli.files.formats import BLOCK_BYTES, TextFile
 
 BEGUN, DONE = 1, 2
+# Rows that compress to fewer bytes than this, as a few of 0,0 and 1,1 do, can start any file.
+_TELLING_BYTES = 64
 
 
 class Earlier(NamedTuple):
@@ -28,12 +32,17 @@ class Earlier(NamedTuple):
     size: int
     last_row: int | None
     """None if its upload was cut short."""
+    is_cut: bool
+    """Whether it ended in the middle of what is now a line."""
 
 
 class History:
     """The files that were sent to a monitor in one way, and have the same first two lines."""
 
-    def __init__(self, monitor: Monitor, text: TextFile, digest: str, how: object) -> None:
+    def __init__(
+        self, monitor: Monitor, text: TextFile, digest: str, path: str, how: object
+    ) -> None:
+        self._name = xxhash.xxh32_hexdigest(os.fsencode(Path(path).resolve()))
         self._monitor, self._text = monitor, text
         head = [line.rstrip() for line in islice(text.lines(), 2)]
         family = xxhash.xxh3_64_hexdigest(json.dumps([how, head], sort_keys=True).encode())
@@ -44,26 +53,46 @@ class History:
     def own_start(self) -> int | None:
         """If this very file has been sent, the row after which that began."""
         own = [source for source in self._positions if source.startswith(self._source)]
-        return int(own[0].removeprefix(self._source)) if own else None
+        return int(own[0].removeprefix(self._source).partition("/")[0]) if own else None
 
     def earlier(self) -> Earlier | None:
-        """The longest of the files with which this one begins."""
-        sent = {tuple(source.split("/")[2:4]): at for source, at in self._positions.items()}
+        """The longest of the files with which this one begins, unless it may do so by chance."""
+        sent: dict[tuple[int, str], dict[str, int]] = {}
+        for source, position in self._positions.items():
+            length, content, *_, name = source.removeprefix(self._prefix).split("/")
+            sent.setdefault((int(length), content), {})[name] = position
         found, digest, done = None, xxhash.xxh3_128(), 0
         with self._text.raw() as stream:
-            for size in sorted({int(size) for size, _ in sent}):
+            for size in sorted({size for size, _ in sent}):
                 while done < size and (block := stream.read(min(BLOCK_BYTES, size - done))):
                     digest.update(block)
                     done += len(block)
-                if position := sent.get((str(size), digest.hexdigest())):
-                    found = Earlier(size, position - DONE if position >= DONE else None)
-        return found
+                names = sent.get((size, digest.hexdigest()))
+                if names and (self._name in names or self._is_telling(size)):
+                    found = size, max(names.values())
+        if found is None:
+            return None
+        size, position = found
+        return Earlier(size, position - DONE if position >= DONE else None, self._is_cut(size))
+
+    def _is_telling(self, size: int) -> bool:
+        with self._text.raw() as stream:
+            _header, _, rows = stream.read(min(size, BLOCK_BYTES)).partition(b"\n")
+        return len(zlib.compress(rows)) >= _TELLING_BYTES
+
+    def _is_cut(self, size: int) -> bool:
+        with self._text.raw() as stream:
+            left = max(size - 2, 0)  # A line's end takes two bytes in UTF-16.
+            while left and (block := stream.read(min(BLOCK_BYTES, left))):
+                left -= len(block)
+            before, after = stream.read(2).rstrip(b"\0"), stream.read(2).lstrip(b"\0")
+        return not {before[-1:], after[:1]} & {b"\r", b"\n"}
 
     def begin(self, after: int) -> None:
-        self._move(f"{self._source}{after}", 0, BEGUN)
+        self._move(f"{self._source}{after}/{self._name}", 0, BEGUN)
 
     def end(self, after: int, last_row: int) -> None:
-        self._move(f"{self._source}{after}", BEGUN, DONE + last_row)
+        self._move(f"{self._source}{after}/{self._name}", BEGUN, DONE + last_row)
 
     def _move(self, source: str, start: int, end: int) -> None:
         with suppress(PositionMoved):  # An earlier run has done so.

@@ -10,6 +10,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
+import numpy as np
+import pyarrow.compute as pc
 import xxhash
 from rich.progress import Progress
 
@@ -135,9 +137,11 @@ class _Sender:
         """Returns the number of the file's last row that was sent."""
         job, source = self._job, file.reader.source
         history, after = None, 0
-        if source.text and not ("id" in file.reader.positions or job.labels_only or job.again):
+        has_ids = "id" in file.reader.positions
+        if source.text and not (job.labels_only or job.again or job.replace):
             how = [job.columns, job.tags, job.timezone, source.part.constants, file.copy]
-            history = History(self._client.monitor(job.monitor), source.text, source.digest, how)
+            monitor = self._client.monitor(job.monitor)
+            history = History(monitor, source.text, source.digest, source.part.path, how)
             after = self._rows_sent_before(file, history)
             history.begin(after)
         last_row = after
@@ -145,12 +149,16 @@ class _Sender:
         def each_call() -> Iterator[calls.Call]:
             nonlocal last_row
             with naming(source.part):
-                for rows in file.reader.read(self.rejections, file.names, file.base, after):
+                first = 0 if has_ids else after
+                for rows in file.reader.read(self.rejections, file.names, file.base, first):
+                    self._advance(len(rows.numbers))
+                    if has_ids and after:  # The server tells whether it still holds those with ids.
+                        is_named = np.asarray(pc.not_equal(rows.columns["id"], ""))
+                        rows = rows.only(is_named | (rows.numbers > file.base + after))
                     call = calls.of_rows(job, self._existing, rows, self.rejections)
                     if len(call.numbers):
-                        last_row = int(call.numbers[-1]) - file.base
+                        last_row = max(last_row, int(call.numbers[-1]) - file.base)
                         yield call
-                    self._advance(len(rows.numbers))
 
         result = self._upload(self._monitor(file.classes), _key(job, file, after), each_call())
         if history and result.accepted:  # One that was rejected whole may be tried again.
@@ -161,22 +169,27 @@ class _Sender:
         """The last row that the file had before it grew. Ends an upload that was cut short."""
         source = file.reader.source
         if (start := history.own_start()) is not None:
-            return self._note_growth(source, start)
+            return self._note_growth(file, start)
         if source.text is None or (earlier := history.earlier()) is None:
             return 0
+        if earlier.is_cut:
+            self.notes.append(
+                f"The last line of {source.part} was half-written when it was sent before. Unless "
+                "it was rejected, it counts as it then stood."
+            )
         if earlier.last_row is None:
             with naming(source.part):
                 head = shortened(source.text, earlier.size, self._scratch)
                 shorter = open_text(source.part, head, self._job.wanted, ())
                 checked = _check(self._job, self._existing, shorter, file.base, file.copy)
             return self.send_rows(checked)
-        return self._note_growth(source, earlier.last_row)
+        return self._note_growth(file, earlier.last_row)
 
-    def _note_growth(self, source: Source, last_row: int) -> int:
-        if last_row:
+    def _note_growth(self, file: File, last_row: int) -> int:
+        if last_row and "id" not in file.reader.positions:
             self.notes.append(
-                f"{source.part} has grown since it was sent, so its rows up to row {last_row} were "
-                "left out. To count those again, add --again."
+                f"{file.reader.source.part} has grown since it was sent, so its rows up to row "
+                f"{last_row} were left out. To count those again, add --again."
             )
         return last_row
 
