@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import uuid
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -42,9 +43,38 @@ def test_ids_meet_across_formats_and_need_no_option(fourfold, name):
 
 def test_ids_that_a_spreadsheet_formatted_or_that_are_missing(fourfold, name):
     file = fourfold.file("id;score\n1.000;0,9\n1;0,1\nNULL;0,5\nNULL;0,6\n")
-    fourfold("send", name, file)
-    fourfold("label", name, fourfold.file("id,label\n1000,1\n1.000,0\n"))
+    fourfold("send", name, file, "--id-type", "number")
+    fourfold("label", name, fourfold.file("id,label\n1000.000,1\n1.000,0\n"), "--id-type", "number")
     assert (fourfold.total(name)["predictions"], matrix(fourfold, name)) == (4, [[1, 0], [0, 1]])
+
+
+@pytest.mark.parametrize(
+    ("ids", "id_type", "meant"),
+    [
+        (["12.345", "12345", "1.100", "11.00", "11"], None, None),
+        (["12.345", "12.346"], "text", None),
+        (["12.345", "12.346"], "number", ["12345", "12346"]),
+        (["1", "1.001"], "text", None),
+        (["11.00", "12.00"], "number", ["11", "12"]),
+        (["999", "1,000", "1,000,001"], None, ["999", "1000", "1000001"]),
+        (["999", "1 000"], None, ["999", "1000"]),
+        (["101,0", "1002,0"], None, ["101", "1002"]),
+        (["007", "1,000"], None, None),
+    ],
+)
+def test_an_id_column_is_read_as_a_whole(fourfold, shared_client, name, ids, id_type, meant):
+    command = "send", name, fourfold.file("id;score\n" + "".join(f"{id_};0,5\n" for id_ in ids))
+    if id_type:
+        assert "--id-type" in fourfold.error(*command)
+    fourfold(*command, *["--id-type", id_type] * bool(id_type))
+    shared_client.monitor(name).send_labels(meant or ids, [1] * len(ids))
+    assert fourfold.total(name)["labelled"] == len(ids)
+
+
+def test_ids_that_are_typed_as_decimals(fourfold, name):
+    fourfold("send", name, fourfold.file(parquet(id=[Decimal("101.00")], score=[0.9])))
+    fourfold("label", name, fourfold.file("101\n"), "--value", 1)
+    assert fourfold.total(name)["labelled"] == 1
 
 
 def test_an_id_column_beside_labels_may_be_a_row_number(fourfold, name):
@@ -176,7 +206,7 @@ def test_trec_files(fourfold, name):
 
 
 def log(lines):
-    return "score,label\n" + "".join(f"0.{n % 7 + 1},{n % 2}\n" for n in range(lines))
+    return "score,label\n" + "".join(f"{(n + 2) ** -0.5},{n % 2}\n" for n in range(lines))
 
 
 def test_a_file_that_has_grown_counts_only_its_new_rows(fourfold, name):
@@ -191,6 +221,35 @@ def test_a_file_that_has_grown_counts_only_its_new_rows(fourfold, name):
     ]:
         fourfold("send", name, fourfold.file(content))
         assert fourfold.total(name)["predictions"] == total
+
+
+def test_another_file_may_start_alike_by_chance(fourfold, name):
+    start = "predicted,label\n0,0\n1,1\n"
+    fourfold("send", name, monday := fourfold.file(start))
+    for _ in range(2):
+        fourfold("send", name, fourfold.file(start + "0,1\n"))
+        assert fourfold.total(name)["predictions"] == 5
+    monday.write_text(start + "1,0\n")
+    fourfold("send", name, monday)
+    assert fourfold.total(name)["predictions"] == 6
+
+
+@pytest.mark.parametrize(
+    ("start", "more"), [("a,0.9,\n,0.8,\n", ",0.7,\n"), ("a,0.9,\nb,0.8,\n", "c,0.7,1\n")]
+)
+def test_a_file_with_ids_that_has_grown(fourfold, name, start, more):
+    """Some rows have no id, or the first label makes the column `id` a possible row number."""
+    fourfold("send", name, file := fourfold.file("id,score,label\n" + start))
+    file.write_text(file.read_text() + more)
+    for _ in range(2):
+        fourfold("send", name, file)
+        assert fourfold.total(name)["predictions"] == 3
+
+
+def test_a_line_that_was_sent_half_written_is_named(fourfold, name):
+    fourfold("send", name, file := fourfold.file("label,score\n0,0.1\n1,0.8"))
+    file.write_text("label,score\n0,0.1\n1,0.85\n0,0.2\n")
+    assert "half-written" in fourfold("send", name, file).stderr
 
 
 def test_a_file_that_grew_after_its_upload_was_cut_short(fourfold, name, monkeypatch):
