@@ -104,3 +104,13 @@ def test_a_segment_value_is_one_in_any_case_but_a_version_is_not(monitor):
     assert monitor.report(where_not={"country": "GERMANY"}).predictions == 1
     assert len(monitor.report(by="version").slices) == 2
     assert monitor.remove(where={"country": "GERMANY"}).predictions == 3
+
+
+def test_no_value_is_not_a_blank_one_that_an_earlier_release_stored(monitor, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("fourfold_server.store.segments.speller", lambda *_: lambda _, value: value)
+        monitor.send([0.5] * 3, segments={"country": [" ", "", ""]})
+    assert monitor.report(where={"country": ""}).predictions == 2
+    monitor.send([0.5] * 2, segments={"country": ["", "Peru"]})
+    slices = monitor.report(by="country").slices
+    assert {s.segments["country"]: s.predictions for s in slices} == {" ": 1, "": 3, "Peru": 1}

@@ -136,7 +136,7 @@ def speller(transaction: Transaction, monitor: StoredMonitor) -> Callable[[str, 
     new: dict[tuple[str, str], str] = {}
 
     def spell(key: str, value: str) -> str:
-        if key == exact or value == OVERFLOW_VALUE or (key, value) in log.values:
+        if key == exact or value in ("", OVERFLOW_VALUE) or (key, value) in log.values:
             return value
         loose = key, plain(value)
         return log.spellings.get(loose) or new.setdefault(loose, value.strip())
