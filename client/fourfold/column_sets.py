@@ -27,6 +27,8 @@ class ColumnSet:
         self.batch_field = batch_field
         self.has_ids = False
         self.classes: list[str] = []  # For a monitor that could not tell them otherwise.
+        self.scored_classes: list[str] = []
+        self.label_columns: list[str] = []  # If the labels are a table, its classes.
         self.texts: dict[str, columns.Texts | columns.CodedTexts] = {}
         self.encoders: list[Encoder] = []
         self._message: Any = message
@@ -79,6 +81,7 @@ class ColumnSet:
                 key: self.read(f"{name}[{key!r}]", label_sets.marks, each) for key, each in named
             }
             self._add_sets(self.read(name, label_sets.Indicators, marks))
+            self.label_columns = list(marks)
             return
         values = values if hasattr(values, "__len__") else self.read(name, columns.to_list, values)
         if label_sets.has_sets(values):
@@ -121,6 +124,7 @@ class ColumnSet:
         for key, values in () if by_class is None else _named_columns(name, by_class):
             numbers = self.read(f"{name}[{key!r}]", columns.doubles, values)
             self.add(name, _named(key, _packed(numbers)))
+            self.scored_classes.append(key)
 
     def add_segments(self, name: str, segments: Any) -> None:
         """Binds each key to its column, or to one value for all rows."""

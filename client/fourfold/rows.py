@@ -157,10 +157,17 @@ def _predictions(rows: Sequence[Row], route: Route) -> ColumnSet:
     return column_set
 
 
+def _form_of_grades(relevance: Any) -> type:
+    """The type of a list's grades. An empty mapping judges no item, and so is the same as None."""
+    return NoneType if relevance == {} else type(relevance)
+
+
 def _lists(rows: Sequence[Row], route: Route) -> ColumnSet:
     ids, items, scores, relevance, times, segments = _columns(rows)
     unserved = None
-    if relevance and isinstance(relevance[0], dict):
+    if relevance and _form_of_grades(relevance[0]) is NoneType:
+        relevance = None
+    elif relevance and isinstance(relevance[0], dict):
         judged = map(_with_unserved, items, scores or [None] * len(rows), relevance)
         items, padded, relevance, unserved = zip(*judged, strict=True)
         scores = scores and padded
@@ -211,7 +218,8 @@ def _judgements(rows: Sequence[Row], route: Route) -> ColumnSet:
 _GAPLESS = [_PLACES[name] for name, one in PREDICTION_COLUMNS.items() if not one.may_have_gaps]
 
 PREDICTION = RowType(dict.fromkeys(_GAPLESS, _keys) | {_PLACES["labels"]: _is_set}, _predictions)
-LIST = RowType({2: type, 3: type, 4: type, 6: _keys}, _lists)  # Items, scores, grades, segments.
+# Items, scores, grades and segments.
+LIST = RowType({2: type, 3: type, 4: _form_of_grades, 6: _keys}, _lists)
 LABEL = RowType({2: _is_set}, _labels)
 JUDGEMENT = RowType({3: _keys, 4: _keys}, _judgements)  # Relevance and event.
 RETRACTION = RowType({}, _retractions)

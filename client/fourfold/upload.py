@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from fourfold import column_sets, wire
+from fourfold import column_sets, label_sets, wire
 from fourfold.connection import Connection
-from fourfold.errors import Error, Refused, Unavailable
+from fourfold.errors import AccessDenied, Error, NotFound, Refused, Unavailable
 from fourfold.producer import LARGE, PROXY_BYTES, SMALL, TOO_LARGE, ChainedProducer, Producer, cut
 from fourfold.stream import FRAME_BYTES, PROXY_REFUSAL, IngestStream
 from fourfold.v1 import metrics_pb2 as pb
@@ -192,8 +192,31 @@ class Upload(BulkMethods[None]):
     def _send(self, column_set: column_sets.ColumnSet) -> None:
         if column_set.has_ids:
             self._flush_logged()  # What was logged earlier for these ids must arrive first.
+        if column_set.label_columns:
+            classes = column_set.scored_classes or self._monitors_classes()
+            label_sets.require_columns(column_set.label_columns, classes)
         self._rows += column_set.rows
         self._send_rows(column_set, self._rows - column_set.rows, 0)
+
+    def _monitors_classes(self) -> Iterable[str]:
+        """The classes that were passed to the client, or else those that the server knows.
+
+        Labels travel as the names of true classes, so the server cannot see what a table lacks.
+        """
+        if self._declaration.classes and not self._declaration.more_classes:
+            return self._declaration.classes
+        self._wait_until_at_most(0)  # Earlier batches may add classes.
+        request = pb.GetMonitorRequest(name=self._producer.monitor)
+        try:
+            response: pb.GetMonitorResponse = self._connection.call("GetMonitor", request)
+        except NotFound:
+            return ()
+        except AccessDenied as error:
+            raise AccessDenied(
+                f"a table of labels is checked against the monitor's classes, but {error}; name"
+                " them in client.monitor(name, classes=[...])"
+            ) from None
+        return response.monitor.classes
 
     def _send_rows(self, column_set: column_sets.ColumnSet, first_row: int, first: int) -> None:
         """Sends the rows from `first` on. `first_row` is the number of row 0 in the upload."""

@@ -28,7 +28,6 @@ CHANGED_ADVICE = re.compile(
     r"|classes.*\.ks\.|segment_(class_)?ks\{"  # KS, where the scores run the other way.
     r"|\.saving |\.findings\.The range reaches|total\.(gates had|verdict)|fourfold_verdict"
     r'|(flag_rate|_predictions)\{.*monitor="(payments|chargebacks)'  # Their windows end now.
-    r"|slices.*\.ndcg@3\.value was 0\.0 and is None"  # None of the slice's lists shows a judgement.
 )
 
 

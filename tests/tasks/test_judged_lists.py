@@ -16,14 +16,14 @@ def test_judged_only_equals_trec_eval_and_can_change_at_any_time(shared_client):
     rows = [(id_, item, grade) for id_, each in GRADES.items() for item, grade in each.items()]
     monitor.send_judgements(*zip(*rows, strict=True))
     results = pytrec_eval.RelevanceEvaluator(GRADES, {"ndcg", "map"}).evaluate(RUN)
-    for judged_only, lists in [(False, len(RUN)), (True, len(results))]:
+    for judged_only, lists, unjudged in [(False, len(RUN), 0), (True, len(results), None)]:
         shared_client.apply_monitor(monitor.name, ranking={"judged_only": judged_only})
         report = monitor.report(by="id")
         assert (report.labelled, report["coverage"]) == (3, 3 / 5)
         for name in ("ndcg", "map"):
             assert report[name] == pytest.approx(sum(r[name] for r in results.values()) / lists)
         assert report["head_precision"] == pytest.approx(1 / 3 / lists)
-        assert [part["mrr"] for part in report.slices] == [0.5, 0, 0, None, None]
+        assert [part["mrr"] for part in report.slices] == [0.5, 0, 0, unjudged, unjudged]
     monitor.send_judgements(["b"], ["u"], retract=True)
     monitor.send_lists(relevance=[[0, 0], [0, 0]])
     assert monitor.report()["coverage"] == 4 / 7

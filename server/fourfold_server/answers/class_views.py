@@ -6,6 +6,7 @@ from typing import TypeVar
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.answers.options import declared_options
 from fourfold_server.answers.samples import sample_of
+from fourfold_server.metrics.label_bias import Blind
 from fourfold_server.metrics.memo import remembered
 from fourfold_server.metrics.sample import MetricOptions
 from fourfold_server.query.result import Result, SlicedTally
@@ -49,6 +50,7 @@ def of_one_class(
         )
         mature = rows.mature_rows and view(rows.mature_rows)
         blind = sample_of(result, rows, options).blind
+        blind = blind and Blind(blind.reason)  # Its classes are not those of the view.
         return replace(rows, tally=tally, mature_rows=mature, by_version={}, blind=blind)
 
     total, slices = view(result.total), [*map(view, result.slices)]

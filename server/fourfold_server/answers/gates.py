@@ -103,13 +103,10 @@ class Gatekeeper:
             return self._formulas.value(gate.metric, evaluation)
 
         inputs = self._formulas.monitor, sample.cache_key, weakref.ref(sample.all_rows.tally)
-        value, interval, *_ = remembered(
+        metric = remembered(
             sample.tally, (Judged, gate.metric, *judged.result.segments), inputs, with_interval
         )
-        assert value is not None
-        wider = widening(looks * judged.among)
-        low, high = (value + wider * (end - value) for end in interval or (value, value))
-        return _is_outside(gate, low, high)
+        return _is_outside(gate, *metric.widened(widening(looks * judged.among)))
 
     @property
     def _gauge_keys(self) -> list[str]:

@@ -68,6 +68,7 @@ def declared_options(task: Task) -> MetricOptions:
             hiding_decision=HIDING_DECISIONS.get(monitor.unobserved),
             silent_class=silent_class(task),
             label_sets=task.class_names if of_classes else (),
+            has_classes="classes" in task.own_settings,
         ),
     )
 

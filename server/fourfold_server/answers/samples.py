@@ -1,5 +1,7 @@
 """From a slice's tallies to the sample that its metrics are taken of."""
 
+from dataclasses import replace
+
 from fourfold_server.metrics.outcomes import Outcomes, outcomes_of
 from fourfold_server.metrics.sample import MetricOptions, Sample, Segments
 from fourfold_server.query.result import Result, SlicedTally
@@ -15,6 +17,7 @@ def sample_of(
     segments: Segments | None = None,
 ) -> Sample:
     """The mature rows with what their labels can show, and all rows for what needs no labels."""
+    options = replace(options, has_had_labels=result.status.HasField("last_label_time"))
     mature, due, all_rows = rows.for_labels, "", None
     served = None if rows is result.served else result.served.for_labels.tally
     outcomes = outcomes_of(mature.tally, options.observation, served, mature.clash)

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from fourfold_server.metrics import calibration, confusion, costs, drift, estimate, scores
-from fourfold_server.metrics.confusion import WEIGHT, Confusion
+from fourfold_server.metrics.confusion import ROWS, WEIGHT, Confusion
 from fourfold_server.metrics.estimate import Estimate, NotApplicable, Span, Undefined
 from fourfold_server.metrics.metric import (
     NOT_NEGATIVE,
@@ -60,6 +60,10 @@ def _averages(name: str, mean: Callable[[Confusion, bool], Estimate]) -> Iterato
     )
 
 
+def _prevalence(s: Sample) -> Estimate:
+    return confusion.prevalence(s.scored_confusion if s.options.has_label_sets else s.truth)
+
+
 def _coverage(s: Sample) -> Estimate:
     rows = np.float64(s.tally.predictions)
     share = s.tally.labelled / rows
@@ -77,6 +81,19 @@ def _abstain_rate(s: Sample) -> Estimate:
 def is_evenly_scored(s: Sample) -> bool:
     """Whether every row that has scores has one for each class."""
     return len(set(s.tally.scored_rows.sum(axis=1).tolist())) <= 1
+
+
+def require_scored_positives(s: Sample) -> None:
+    """Raises `Undefined` where leaving a class unscored would raise an average over the classes."""
+    if is_evenly_scored(s):
+        return
+    positives, scored = s.truth.support[ROWS], s.tally.scored_rows[:, POSITIVE]
+    for number in np.flatnonzero(positives > 2 * scored):
+        raise Undefined(
+            f"{positives[number] - scored[number]:,.0f} of the {positives[number]:,.0f} rows of "
+            f"{s.options.classes[number]!r} have no score for it; read each class's own value, or "
+            "select a range or a version in which the model scores every class that occurs"
+        )
 
 
 def _scored(s: Sample) -> Estimate:
@@ -156,7 +173,7 @@ DECISIONS = (
     _class_rate("f_beta", "Like F1, with recall mattering beta times as much (2 by default).",
                 lambda s: confusion.f_beta(s.confusion, s.options.beta)),
     _class_rate("prevalence", "The share of labelled rows that belong to the class.",
-                lambda s: confusion.prevalence(s.truth), direction=NEITHER),
+                _prevalence, direction=NEITHER),
     _class_rate("flag_rate", "The share of all rows, labelled or not, predicted as the class.",
                 _of_decisions(confusion.flag_rate), direction=NEITHER, needs_labels=False),
     Metric("accuracy", "The accuracy of the class against the rest.",

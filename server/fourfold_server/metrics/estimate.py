@@ -30,7 +30,7 @@ class NotApplicable(Undefined):
 class Estimate(NamedTuple):
     """A metric's value, with the means to compute its interval, bounds and row count.
 
-    Those three are computed on demand, and never for resamples.
+    Those are computed on demand, and never for resamples.
     """
 
     value: Number
@@ -38,6 +38,8 @@ class Estimate(NamedTuple):
     interval: Callable[[], Span] | None = None  # Sampling error, at 95%.
     bounds: Callable[[], Span] | None = None  # Binning error, at worst.
     rows: Callable[[], Number] | None = None  # How many it rests on, where that is not obvious.
+    # The points from which the interval's two ends were measured, where those are not the value.
+    anchors: Callable[[], Span] | None = None
 
     def mapped(self, increasing: Callable[[Number], Number]) -> "Estimate":
         """The estimate of an increasing function of this one, such as Gini of an AUC."""
@@ -51,6 +53,7 @@ class Estimate(NamedTuple):
             value=increasing(self.value),
             interval=through(self.interval),
             bounds=through(self.bounds),
+            anchors=through(self.anchors),
         )
 
 

@@ -38,6 +38,18 @@ class MetricValue(NamedTuple):
     undefined: str = ""
     applies: bool = True
     mature_only: bool = False  # It leaves out rows whose labels are still due.
+    anchors: Interval | None = None  # As in `Estimate`.
+
+    def widened(self, factor: float) -> Interval:
+        """The interval with each end so many times as far out. Without one, the value twice.
+
+        >>> MetricValue(900.0, (19.0, 1000.0), anchors=(20.0, 900.0)).widened(2)
+        (18.0, 1100.0)
+        """
+        assert self.value is not None
+        point = self.value, self.value
+        (low, high), (start, end) = self.interval or point, self.anchors or point
+        return start + factor * (low - start), end + factor * (high - end)
 
 
 class Term(NamedTuple):
@@ -104,7 +116,10 @@ class Evaluation:
         bounds = None
         if any(part.bounds for part, _ in parts):
             bounds = _add((r.bounds or (r.value or 0.0,) * 2, w) for r, w in parts)
-        return MetricValue(value, interval, bounds, mature_only=mature_only)
+        anchors = None
+        if interval and any(part.anchors for part, _ in parts):
+            anchors = _add((r.anchors or (r.value or 0.0,) * 2, w) for r, w in parts)
+        return MetricValue(value, interval, bounds, mature_only=mature_only, anchors=anchors)
 
     def _joint_interval(self, formula: Formula, value: float) -> Interval | None:
         """A sum's bootstrap interval, if its terms are all metrics of decisions.
@@ -170,12 +185,13 @@ def _as_labels_allow(
         return values
 
     def allowed(of_class: int, value: MetricValue) -> MetricValue:
+        classes = [of_class] if metric.per_class else range(len(sample.options.classes))
         if sample.due and not sample.tally.predictions:
             return MetricValue(None, undefined=sample.due)
         if (
             blind is None
             or metric.among is Among.NONE
-            or (metric.among is Among.DECIDED and of_class in blind.observed_decisions)
+            or (metric.among is Among.DECIDED and blind.observed_decisions.issuperset(classes))
             or (metric.among is Among.EACH_CLASS and blind.classes_are_fair)
         ):
             return value
@@ -194,6 +210,7 @@ def metric_values(estimate: Estimate, limits: Interval = ANY_NUMBER) -> list[Met
     any_defined = any(map(math.isfinite, values))
     intervals = _pairs(estimate.interval()) if estimate.interval and any_defined else None
     bounds = _pairs(estimate.bounds()) if estimate.bounds and any_defined else None
+    anchors = _pairs(estimate.anchors()) if estimate.anchors and intervals else None
     results = []
     for i, value in enumerate(values):
         if not math.isfinite(value):
@@ -203,7 +220,8 @@ def metric_values(estimate: Estimate, limits: Interval = ANY_NUMBER) -> list[Met
             value = min(max(value, least), most)
         interval = _around(value, intervals[i], limits) if intervals else None
         bound = _around(value, bounds[i], limits) if bounds else None
-        results.append(MetricValue(value, interval, bound))
+        anchor = anchors[i] if anchors and interval else None
+        results.append(MetricValue(value, interval, bound, anchors=anchor))
     return results
 
 

@@ -14,7 +14,9 @@ from fourfold_server.metrics.scores import running_sum
 from fourfold_server.store_format import NEGATIVE, POSITIVE, UNLABELLED
 from fourfold_server.tally.decisions import Decisions
 from fourfold_server.tally.histogram import Histogram
+from fourfold_server.tally.label_sets import class_decisions
 from fourfold_server.tally.table import Floats
+from fourfold_server.tally.tally import Tally
 
 # Of the coverage on one side over that on the other. Below it, a threshold can cost 5% too much.
 _UNEVEN = 0.8
@@ -37,6 +39,8 @@ _PASSED = (
     "rest"
 )
 _LATE = "if one class's labels come first or alone, declare `label_delay` or `silence`"
+_STILL_DUE = "declare `label_delay` if labels are still due"
+_AUDIT = "label a random audit sample, tag it as a segment and select that"
 _AS_THEY_COME = "`unobserved: none` takes the labels as they come"
 
 
@@ -44,7 +48,8 @@ class Blind(NamedTuple):
     """Why the metrics of labels are undefined, and which of them stand all the same."""
 
     reason: str
-    observed_decisions: frozenset[int] = frozenset()  # Metrics among these rows stand.
+    # Metrics among the rows that were decided as these classes stand.
+    observed_decisions: frozenset[int] = frozenset()
     classes_are_fair: bool = False  # Metrics among the rows of one class stand.
 
 
@@ -87,20 +92,46 @@ def sign_of_bias(
     return next(filter(None, signs()), None)
 
 
-def sign_in_a_class(decisions: Decisions, classes: Sequence[str]) -> Blind | None:
-    """The sign that flags decide which rows are labelled, from a set's `class_decisions`."""
+def sign_in_sets(tally: Tally, classes: Sequence[str]) -> Blind | None:
+    """The sign that empty sets are not sent, or else that flags decide which rows are labelled."""
+    decisions = class_decisions(tally, len(classes), scored_only=True)
     by_class = decisions.sums.rows.reshape(len(classes), 2, 3)  # [class, decided, outcome].
     passed, flagged = (
         _Counts(rows[:, :UNLABELLED].sum(axis=1), rows.sum(axis=1))
         for rows in by_class.swapaxes(0, 1)
     )
+
+    def covered(share: float) -> frozenset[int]:
+        return frozenset(np.flatnonzero(flagged.hits >= share * flagged.rows).tolist())
+
+    sets = tally.parts["overlaps"]
+    empty = sets.full("rows")[sets.full("tp") + sets.full("fn") == 0].sum()
+    if not empty and _FEWEST_POSITIVES <= tally.labelled < _UNEVEN * tally.predictions:
+        return Blind(
+            f"all {tally.labelled:,.0f} labels name a class, and "
+            f"{tally.predictions - tally.labelled:,.0f} rows have no label; send the empty set for "
+            f"a row that has no class, or {_STILL_DUE}; {_AS_THEY_COME}",
+            covered(1),  # A flagged row that has no label is then likely a false positive.
+        )
     if not len(uneven := np.flatnonzero(_is_uneven(passed, flagged))):
         return None
     first = uneven[0]
     return Blind(
         f"{flagged.rate[first]:.0%} of the rows flagged for {classes[first]!r} have a label, but "
-        f"{passed.rate[first]:.0%} of the others; label a random audit sample, tag it as a segment "
-        f"and select that, or declare `label_delay` if labels are still due; {_AS_THEY_COME}"
+        f"{passed.rate[first]:.0%} of the others; {_AUDIT}, or {_STILL_DUE}; {_AS_THEY_COME}",
+        covered(_OBSERVED),
+    )
+
+
+def sign_in_numbers(predictions: Histogram) -> Blind | None:
+    """The sign that a predicted number bears on whether its row has a label."""
+    rows = predictions.sums.rows
+    if not (rows[UNLABELLED].any() and (sides := _uneven_sides(rows))):
+        return None
+    low, high = sides
+    return Blind(
+        f"{high.rate:.1%} of the {high.rows:,.0f} rows with the highest predictions have a label, "
+        f"and {low.rate:.1%} of the rest; {_STILL_DUE}, or {_AUDIT}; {_AS_THEY_COME}"
     )
 
 
@@ -187,7 +218,8 @@ def _uneven_decisions(rows: Floats) -> Blind | None:
     )
 
 
-def _uneven_scores(by_score: Floats) -> Blind | None:
+def _uneven_sides(by_score: Floats) -> tuple[_Counts, _Counts] | None:
+    """The rows below and above the score at which coverage differs most surely, if it does."""
     labelled, rows = running_sum(np.array([by_score[:UNLABELLED].sum(0), by_score.sum(0)]))
     cuts = np.searchsorted(rows, rows[-1] * np.r_[_TAILS, 0.5, 1 - _TAILS])
     low = _Counts(labelled[cuts], rows[cuts])
@@ -195,10 +227,17 @@ def _uneven_scores(by_score: Floats) -> Blind | None:
     if not (uneven := _is_uneven(low, high)).any():
         return None
     at = np.where(uneven, _surprise(low, high), 0).argmax()
-    way_out = f"{_FLAGGED if high.rate[at] < low.rate[at] else _PASSED}; {_LATE}"
+    return _Counts(low.hits[at], low.rows[at]), _Counts(high.hits[at], high.rows[at])
+
+
+def _uneven_scores(by_score: Floats) -> Blind | None:
+    if not (sides := _uneven_sides(by_score)):
+        return None
+    low, high = sides
+    way_out = f"{_FLAGGED if high.rate < low.rate else _PASSED}; {_LATE}"
     return Blind(
-        f"{high.rate[at]:.1%} of the {high.rows[at]:,.0f} rows that score as most likely positive "
-        f"have a label, and {low.rate[at]:.1%} of the rest; {way_out}; {_AS_THEY_COME}"
+        f"{high.rate:.1%} of the {high.rows:,.0f} rows that score as most likely positive "
+        f"have a label, and {low.rate:.1%} of the rest; {way_out}; {_AS_THEY_COME}"
     )
 
 

@@ -8,13 +8,13 @@ from fourfold_server.metrics.hidden import Gap
 from fourfold_server.metrics.label_bias import (
     Blind,
     only_positives,
-    sign_in_a_class,
+    sign_in_numbers,
+    sign_in_sets,
     sign_of_bias,
     unfair_sample,
 )
 from fourfold_server.metrics.memo import remembered
 from fourfold_server.store_format import UNLABELLED
-from fourfold_server.tally.label_sets import class_decisions
 from fourfold_server.tally.tally import Tally
 
 _UNRECORDED = Blind(
@@ -36,6 +36,7 @@ class Observation:
     hiding_decision: int | None = None
     silent_class: int | None = None
     label_sets: tuple[str, ...] = ()  # The classes, if each is decided on its own.
+    has_classes: bool = True  # Otherwise a label is a number.
 
 
 class Outcomes(NamedTuple):
@@ -71,7 +72,9 @@ def outcomes_of(
 
 def _judged(tally: Tally, observation: Observation, clash: str) -> Outcomes:
     if classes := observation.label_sets:
-        return Outcomes(blind=sign_in_a_class(class_decisions(tally, len(classes)), classes))
+        return Outcomes(blind=sign_in_sets(tally, classes))
+    if not observation.has_classes:
+        return Outcomes(blind=sign_in_numbers(tally.histograms[0]))
     histogram, stand = tally.histograms[0], decided.stand_as_made(tally)
     unlabelled = tally.predictions - tally.labelled
     if blind := only_positives(tally.decisions):

@@ -49,6 +49,7 @@ class MetricOptions:
     class_costs: tuple[Costs | None, ...] = ()  # Of those decisions.
     unit_costs: tuple[float, float] | None = None  # Of a prediction that is over, and under.
     judged_only: bool = False
+    has_had_labels: bool = False  # The monitor has, whether or not these rows have any.
     observation: Observation = Observation()  # noqa: RUF009
 
 
@@ -133,9 +134,19 @@ class Sample:
     @cached_property
     def confusion(self) -> Confusion:
         if self.options.has_label_sets:
+            scored = self.scored_confusion
+            if self.tally.scored_rows.sum() == self.tally.predictions * len(self.options.classes):
+                return scored
             decisions = class_decisions(self.tally, len(self.options.classes))
-            return Confusion.of_each_class(self._redrawn(decisions))
+            with_misses = Confusion.of_each_class(self._redrawn(decisions))
+            return replace(with_misses, flagged=scored.flagged, passed=scored.passed)
         return Confusion.of(self.decisions, len(self.options.classes))
+
+    @cached_property
+    def scored_confusion(self) -> Confusion:
+        """Where rows have sets of classes: each class's counts of the rows that scored it."""
+        decisions = class_decisions(self.tally, len(self.options.classes), scored_only=True)
+        return Confusion.of_each_class(self._redrawn(decisions))
 
     @cached_property
     def truth(self) -> Confusion:

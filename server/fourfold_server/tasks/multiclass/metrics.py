@@ -18,10 +18,12 @@ def _class_weights(s: Sample, by_support: bool) -> list[Number]:
 
 
 def _mean_auc(s: Sample, by_support: bool) -> Estimate:
+    catalogue.require_scored_positives(s)
     return scores.mean_class_auc(s.class_scores, _class_weights(s, by_support))
 
 
 def _mean_average_precision(s: Sample, by_support: bool) -> Estimate:
+    catalogue.require_scored_positives(s)
     parts = [scores.average_precision(one) for one in s.class_scores]
     return scores.mean(parts, _class_weights(s, by_support), "no row with scores has a label")
 

@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from fourfold_server.metrics import confusion, costs, scores
-from fourfold_server.metrics.confusion import WEIGHT_SQUARED, Confusion
+from fourfold_server.metrics.catalogue import require_scored_positives
+from fourfold_server.metrics.confusion import WEIGHT, WEIGHT_SQUARED, Confusion
 from fourfold_server.metrics.estimate import (
     Z95,
     Estimate,
@@ -69,6 +70,7 @@ def _rows_with_a_class(s: Sample) -> Number:
 
 def of_scores(metric: Callable[[Scores], Estimate], s: Sample) -> Estimate:
     """The plain mean over the classes for which a metric of scores is defined."""
+    require_scored_positives(s)
     parts = [metric(one) for one in s.class_scores]
     mean = scores.mean(parts, [np.float64(1)] * len(parts), parts[0].undefined)
 
@@ -85,6 +87,7 @@ def of_scores(metric: Callable[[Scores], Estimate], s: Sample) -> Estimate:
 
 def of_pooled_scores(metric: Callable[[Scores], Estimate], s: Sample) -> Estimate:
     """A metric of every class's scores and outcomes taken as one list."""
+    require_scored_positives(s)
     histograms = s.histograms
 
     def pooled() -> Scores:
@@ -138,7 +141,13 @@ def total_cost(s: Sample) -> Estimate:
     return Estimate(np.nansum(each.value) if priced.any() else np.float64("nan"), interval=interval)
 
 
-def per_row(cost: Callable[[Sample], Estimate], s: Sample) -> Estimate:
+def cost_per_row(s: Sample) -> Estimate:
     decisions = s.tally.decisions
     weight = decisions.sums.weight[decisions.labelled].sum()
-    return cost(s).mapped(lambda spent: spent / weight)
+    return total_cost(s).mapped(lambda spent: spent / weight)
+
+
+def class_costs_per_row(s: Sample) -> Estimate:
+    """Each class's cost for each labelled row that scored it or has it."""
+    c = s.confusion
+    return class_costs(s).mapped(lambda spent: spent / (c.tp + c.fp + c.fn + c.tn)[WEIGHT])

@@ -5,7 +5,7 @@ from functools import partial
 
 from fourfold_server.metrics import catalogue, confusion, scores
 from fourfold_server.metrics.catalogue import CLASS_PSI, COVERAGE, FLAG_RATE_SHIFT, PSI
-from fourfold_server.metrics.metric import Direction, Metric, cost_metric
+from fourfold_server.metrics.metric import Among, Direction, Metric, cost_metric
 from fourfold_server.tasks.multilabel import averages, overlaps
 
 # A bootstrap of the counts would draw each class on its own, though they share their rows.
@@ -16,20 +16,21 @@ _cost = partial(cost_metric, resamples=False)
 # fmt: off
 def _averages(name: str) -> Iterator[Metric]:
     rate, of_class = overlaps.RATES[name], getattr(confusion, name)
+    among = Among.DECIDED if name == "precision" else Among.ALL
     yield _of_rows(f"{name}_micro", f"Multi-label: the {name} of all classes' counts added up.",
-                   partial(overlaps.micro, rate))
+                   partial(overlaps.micro, rate), among=among)
     yield _of_rows(f"{name}_macro", f"Multi-label: the mean {name} of the classes that occur.",
-                   partial(averages.of_decisions, of_class, False))
+                   partial(averages.of_decisions, of_class, False), among=among)
     yield _of_rows(f"{name}_weighted", f"Multi-label: the classes' mean {name}, by support.",
                    partial(averages.of_decisions, of_class, True))
     yield _of_rows(f"{name}_samples", f"The mean of each row's own {name}, where it has one.",
-                   partial(overlaps.by_row, rate))
+                   partial(overlaps.by_row, rate), among=among)
 
 
 _SETS = (
     _of_rows("accuracy", "Exact match: the share of labelled rows with every class right.",
              overlaps.exact_match),
-    _of_rows("hamming_loss", "The share of wrong decisions, over all labelled rows and classes.",
+    _of_rows("hamming_loss", "The share of wrong decisions, over labelled rows and their classes.",
              overlaps.hamming_loss, Direction.LOWER),
     *(metric for name in overlaps.RATES for metric in _averages(name)),
     _of_rows("roc_auc_macro", "Multi-label: the mean ROC-AUC of the classes that have one.",
@@ -47,11 +48,11 @@ _COSTS = (
     _cost("cost", "Multi-label: the total cost of the decisions of all classes that have costs.",
           averages.total_cost, is_count=True),
     _cost("expected_cost", "Multi-label: that cost for each labelled row.",
-          partial(averages.per_row, averages.total_cost)),
+          averages.cost_per_row),
     _cost("cost", "Multi-label: the total cost of the class's decisions.",
           averages.class_costs, is_count=True, per_class=True),
     _cost("expected_cost", "Multi-label: the class's cost for each labelled row.",
-          partial(averages.per_row, averages.class_costs), per_class=True),
+          averages.class_costs_per_row, per_class=True),
 )
 # fmt: on
 

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from fourfold_server.metrics.confusion import WEIGHT
 from fourfold_server.metrics.estimate import (
     Estimate,
     Span,
@@ -108,6 +109,8 @@ def exact_match(s: Sample) -> Estimate:
 
 
 def hamming_loss(s: Sample) -> Estimate:
-    o = Overlaps.of(s)
-    classes = np.full(len(o.tp), float(len(s.options.classes)))
+    """The share of wrong decisions. A row has one for each class that it scored or has."""
+    o, c = Overlaps.of(s), s.confusion
+    decisions = (c.tp + c.fp + c.fn + c.tn)[WEIGHT].sum()
+    classes = np.full(len(o.tp), decisions / o.sums.weight.sum())
     return _ratio(o.sums, o.fp + o.fn, classes, "no rows have labels")

@@ -19,7 +19,10 @@ _NO_VARIANCE = 1e-9
 
 
 def list_sums(sample: Sample) -> ListSums:
-    """The sums of the lists that count. Raises `Undefined` if none of them has a judgement."""
+    """The sums of the lists that count. Raises `Undefined` if there are no judgements to go by.
+
+    Once a monitor has had any, lists with none are taken to have had no click, and score 0.
+    """
     entries, cutoffs = sample.tally.parts["lists"], sample.options.cutoffs
 
     def sums_of(actual: int | None) -> ListSums:
@@ -29,21 +32,16 @@ def list_sums(sample: Sample) -> ListSums:
 
         return remembered(sample.tally, (ListSums, actual), cutoffs, compute)
 
-    judged, earlier = sums_of(JUDGED), sums_of(MAYBE_JUDGED)
-    shows_grades = (
-        max(earlier.totals["ndcg"], earlier.totals["has_relevant"])
-        > _RESIDUE * earlier.lists.weight
-    )
-    if sample.tally.predictions and not (
-        judged.lists.rows or (earlier.lists.rows and shows_grades)
-    ):
-        raise Undefined("no list has been judged; send judgements, or relevance with the lists")
-    if sample.options.judged_only and earlier.lists.rows:
+    options = sample.options
+    if options.judged_only and sums_of(MAYBE_JUDGED).lists.rows:
         raise Undefined(
             "release 0.1.0 did not record which lists were judged; select later lists, or take "
             "back `ranking.judged_only`"
         )
-    return judged if sample.options.judged_only else sums_of(None)
+    sums = sums_of(JUDGED if options.judged_only else None)
+    if sample.tally.predictions and not (sums.lists.rows and options.has_had_labels):
+        raise Undefined("no list has been judged; send judgements, or relevance with the lists")
+    return sums
 
 
 def mean_of(statistic: str, among: str | None = None, none: str = _NO_LISTS) -> Compute:

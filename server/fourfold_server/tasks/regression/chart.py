@@ -18,6 +18,8 @@ def prediction_bands(sample: Sample, count: int) -> list[pb.PredictionBand]:
     sums = histogram.sums
     if not len(used := np.flatnonzero(sums.weight.sum(axis=0))):
         raise Undefined(sample.due or "there are no rows")
+    if sample.blind:
+        raise Undefined(sample.blind.reason)
     weight, count = sums.weight[:, used], min(count, _MOST_BANDS)
     running = np.cumsum(weight.sum(axis=0))
     cuts = np.searchsorted(running, running[-1] * np.arange(count) / count, "right")

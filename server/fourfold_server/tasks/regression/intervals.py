@@ -1,5 +1,7 @@
 """Intervals from a histogram of errors. Errors have long tails, which a normal interval misses."""
 
+from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -7,6 +9,7 @@ import numpy as np
 from fourfold_server.metrics.calibration import middles
 from fourfold_server.metrics.estimate import ROUNDING, Z95, Estimate, Number, Span, dot, wilson
 from fourfold_server.store_format import UNLABELLED
+from fourfold_server.tally.bins import COARSEST
 from fourfold_server.tally.histogram import Histogram
 from fourfold_server.tally.table import Array, Floats
 from fourfold_server.tasks.regression.counts import SCALE
@@ -14,6 +17,9 @@ from fourfold_server.tasks.regression.counts import SCALE
 # A sample that lacks its rare large rows shows too little skew as well as too low a mean. In
 # simulations with lognormal and Student's errors, this multiple of what it shows gives 95%.
 _UNSEEN_TAIL = 3.0
+# A value is wild if it is so many times a quantile of the values' sizes. The first quantile sets
+# aside even many wild rows; the others keep a long tail that has only a few beyond it.
+_WILD, _QUANTILES = 5, np.array([0.75, 0.95, 0.99, 0.999])
 
 
 class Spread(NamedTuple):
@@ -22,6 +28,7 @@ class Spread(NamedTuple):
     values: Floats
     weight: Floats
     weight_squared: Floats
+    rounding: float  # More than binning has moved a value or its square, as a share of it.
 
     @classmethod
     def of(cls, histogram: Histogram, under: float = 1, over: float = 1) -> Self:
@@ -30,7 +37,8 @@ class Spread(NamedTuple):
             a[:UNLABELLED] for a in (histogram.sums.weight, histogram.sums.weight_squared)
         )
         values, used = np.outer([under, over], middles(histogram) / SCALE), weight > 0
-        return cls(values[used], weight[used], squared[used])
+        rounding = 2 * 2.0 ** (histogram.coarseness - COARSEST)
+        return cls(values[used], weight[used], squared[used], rounding)
 
     @property
     def rows(self) -> Number:
@@ -60,17 +68,78 @@ class Spread(NamedTuple):
         down, up = shift + np.sqrt(z**2 * variance + shift**2)
         return down, up
 
+    def fences(self) -> Floats:
+        """Sizes that only wild values exceed, in ascending order. Often there are none."""
+        sizes = np.abs(self.values)
+        order = np.argsort(sizes, kind="stable")
+        sizes, running = sizes[order], np.cumsum(self.weight[order])
+        usual = sizes[np.searchsorted(running, running[-1] * _QUANTILES * (1 - ROUNDING))]
+        inside = np.unique(np.searchsorted(sizes, _WILD * usual, "right"))
+        return sizes.take(inside[inside < len(sizes)] - 1)
 
-def around(value: Number, spread: Spread) -> Span:
-    """The interval of a mean of the spread's values."""
-    down, up = spread.reach()
-    return value - down, value + up
+    def winsorised(self) -> "Spread":
+        """With the wild values on both sides moved in to the nearest fence."""
+        fence = self.fences().min(initial=np.inf)
+        return self._replace(values=self.values.clip(-fence, fence))
+
+
+class End(NamedTuple):
+    """One end of an interval, and the point from which it was measured."""
+
+    limit: Number
+    anchor: Number
+
+    def negated(self) -> "End":
+        return End(-self.limit, -self.anchor)
+
+
+def _floored(end: End, spread: Spread) -> End:
+    """The lower end of a mean, or that of its winsorised values if it is higher.
+
+    One huge value adds more to the variance than to the mean, and would drag this end below every
+    row. Capping values can only lower their mean, so a bound on the capped mean holds for both.
+    """
+    value = end.anchor
+    for fence in spread.fences():
+        if spread.values.max() > fence:
+            capped = spread._replace(values=np.minimum(spread.values, fence))
+            size = capped.mean(np.abs(capped.values))
+            mean = min(capped.mean(capped.values) - spread.rounding * size, value)
+            # Rows that are all alike have no variance, yet some unseen ones may differ.
+            limit = mean - np.fmax(capped.reach()[0], size * wilson(0, spread.rows)[1])
+            end = End(limit, mean) if limit > end.limit else end
+    return end
+
+
+def with_ends(value: Number, ends: Callable[[], tuple[End, End]]) -> Estimate:
+    """An estimate whose interval has these ends, which are worked out at most once."""
+    once = cache(ends)
+    return Estimate(
+        value,
+        interval=lambda: (once()[0].limit, once()[1].limit),
+        anchors=lambda: (once()[0].anchor, once()[1].anchor),
+    )
+
+
+def mean_of(value: Number, spread_of: Callable[[], Spread]) -> Estimate:
+    """The exact mean of a spread's values, with its interval."""
+
+    def ends() -> tuple[End, End]:
+        down, up = (spread := spread_of()).reach()
+        low, high = End(value - down, value), End(value + up, value)
+        if spread.values.min() < 0:
+            high = _floored(high.negated(), spread._replace(values=-spread.values)).negated()
+        return _floored(low, spread), high
+
+    return with_ends(value, ends)
 
 
 def quantile(histogram: Histogram, share: float) -> Estimate:
     """The least error that this share of the rows does not exceed.
 
     If exactly that share lies at or below one error, it is halfway to the next, as a median is.
+    In bins, it is the lower bound: an error that many rows share, such as a whole number, must not
+    be reported as more than it is, or it would fail a limit that it keeps.
     The interval runs between the quantiles at the ends of Wilson's interval (Woodruff, 1952).
     """
     weight, squared = (
@@ -98,4 +167,4 @@ def quantile(histogram: Histogram, share: float) -> Estimate:
         return lows[bins_at(least - 0.5 / rows)[0]], highs[bins_at(most + 0.5 / rows)[1]]
 
     low, high = lows[bins_at(share)].mean(), highs[bins_at(share)].mean()
-    return Estimate(low / 2 + high / 2, interval=interval, bounds=lambda: (low, high))
+    return Estimate(low, interval=interval, bounds=lambda: (low, high))

@@ -8,13 +8,13 @@ from functools import partial
 import numpy as np
 
 from fourfold_server.metrics.catalogue import COVERAGE, PSI
-from fourfold_server.metrics.estimate import Z95, Estimate, NotApplicable, Number, Span, Undefined
+from fourfold_server.metrics.estimate import Z95, Estimate, NotApplicable, Number, Undefined
 from fourfold_server.metrics.memo import remembered
 from fourfold_server.metrics.metric import ANY_NUMBER, NOT_NEGATIVE, Direction, Metric, cost_metric
 from fourfold_server.metrics.sample import Sample
 from fourfold_server.tally import exact
 from fourfold_server.tasks.regression.counts import ERRORS, PREDICTIONS, RELATIVE_ERRORS
-from fourfold_server.tasks.regression.intervals import Spread, around, quantile
+from fourfold_server.tasks.regression.intervals import End, Spread, mean_of, quantile, with_ends
 from fourfold_server.tasks.regression.sums import Term
 
 _NO_VARIANCE = Fraction(1, 10**31)  # As a share of the mean square: truths differ by under an ulp.
@@ -40,22 +40,19 @@ def _errors(s: Sample, under: float = 1, over: float = 1) -> Spread:
 
 
 def _mae(s: Sample) -> Estimate:
-    value = _mean(s, Term.ABSOLUTE_ERROR)
-    return Estimate(value, interval=lambda: around(value, _errors(s)))
+    return mean_of(_mean(s, Term.ABSOLUTE_ERROR), lambda: _errors(s))
 
 
 def _bias(s: Sample) -> Estimate:
-    value = _mean(s, Term.ERROR)
-    return Estimate(value, interval=lambda: around(value, _errors(s, under=-1)))
+    return mean_of(_mean(s, Term.ERROR), lambda: _errors(s, under=-1))
 
 
 def _mse(s: Sample) -> Estimate:
-    def interval() -> Span:
+    def squares() -> Spread:
         errors = _errors(s)
-        return around(value, errors._replace(values=errors.values**2))
+        return errors._replace(values=errors.values**2)
 
-    value = _mean(s, Term.SQUARED_ERROR)
-    return Estimate(value, interval=interval)
+    return mean_of(_mean(s, Term.SQUARED_ERROR), squares)
 
 
 def _rmse(s: Sample) -> Estimate:
@@ -69,7 +66,7 @@ def _mape(s: Sample) -> Estimate:
             f"the true value is 0 in {zeros:,.0f} of the rows, so their error is no share of it; "
             "use mae, or tag such rows with a segment and leave it out"
         )
-    return Estimate(value, interval=lambda: around(value, Spread.of(histogram)))
+    return mean_of(value, lambda: Spread.of(histogram))
 
 
 def _r2(s: Sample) -> Estimate:
@@ -77,22 +74,48 @@ def _r2(s: Sample) -> Estimate:
     variation = sums[Term.SQUARED_TRUTH] - sums[Term.TRUTH] ** 2 / sums[Term.WEIGHT]
     if variation <= _NO_VARIANCE * sums[Term.SQUARED_TRUTH]:
         raise Undefined("the true values are all the same, so there is no variance to explain")
-    unexplained = np.float64(mse.value) / np.float64(variation / sums[Term.WEIGHT])
+    variance = np.float64(variation / sums[Term.WEIGHT])
+    unexplained = np.float64(mse.value) / variance
 
-    def interval() -> Span:
+    def ends() -> tuple[End, End]:
         """Of a ratio of two means, on a log scale. They rise together, so this errs wide."""
-        assert mse.interval
-        (low, high), doubt = mse.interval(), Z95 * _relative_error_of_variance(s)
+        assert mse.interval and mse.anchors
+        predictions, errors = Spread.of(s.tally.histograms[PREDICTIONS]), _errors(s, under=-1)
+        (low, high), doubt = mse.interval(), Z95 * _relative_error_of_variance(predictions, errors)
         up = np.hypot(np.log(high / mse.value), doubt)
         down = np.hypot(1 - low / mse.value, doubt)
-        return 1 - unexplained * np.exp(up), 1 - unexplained * np.exp(-down) * max(1 - down**2, 0)
+        least = End(unexplained * np.exp(-down) * max(1 - down**2, 0), unexplained)
+        if (capped := mse.anchors()[0]) < mse.value:
+            floor = _least_unexplained(End(low, capped), variance, predictions, errors)
+            least = floor if least.limit < floor.limit <= unexplained else least
+        return End(1 - unexplained * np.exp(up), value), End(1 - least.limit, 1 - least.anchor)
 
-    return Estimate(1 - unexplained, interval=interval)
+    return with_ends(value := 1 - unexplained, ends)
 
 
-def _relative_error_of_variance(s: Sample) -> Number:
+def _least_unexplained(mse: End, variance: Number, predictions: Spread, errors: Spread) -> End:
+    """A bound on 1 - r2 that wild rows do not loosen, from that on the winsorised squared error.
+
+    A wild label inflates the true values' variance too, but its excess error d adds at most d to
+    their deviation. With t the deviation of the predictions plus that of the winsorised errors, the
+    ratio is at least (mse + d²) / (t + d)², which is never below mse / (mse + t²).
+    """
+    tame = errors.winsorised()
+    wider = np.exp(Z95 * _relative_error_of_variance(predictions.winsorised(), tame))
+    deviation = sum(
+        np.sqrt(each.mean((each.values - each.mean(each.values)) ** 2))
+        for each in (predictions, tame)
+    )
+
+    def ratio(square: Number, factor: Number) -> Number:
+        return square / min(factor * variance, square + factor * deviation**2)
+
+    return End(ratio(max(mse.limit, 0), wider), ratio(mse.anchor, 1))
+
+
+def _relative_error_of_variance(predictions: Spread, errors: Spread) -> Number:
     """That of the true values, each taken as a prediction less an independent error."""
-    spreads = Spread.of(s.tally.histograms[PREDICTIONS]), _errors(s, under=-1)
+    spreads = predictions, errors
     squares = [(each.values - each.mean(each.values)) ** 2 for each in spreads]
     variances = [each.mean(square) for each, square in zip(spreads, squares, strict=True)]
     of_variance = 4 * variances[0] * variances[1] / spreads[0].rows
@@ -110,7 +133,7 @@ def _expected_cost(s: Sample) -> Estimate:
     above = (sums[Term.ABSOLUTE_ERROR] + sums[Term.ERROR]) / 2
     spent = Fraction(over) * above + Fraction(under) * (sums[Term.ABSOLUTE_ERROR] - above)
     value = np.float64(spent / sums[Term.WEIGHT])
-    return Estimate(value, interval=lambda: around(value, _errors(s, under, over)))
+    return mean_of(value, lambda: _errors(s, under, over))
 
 
 def _cost(s: Sample) -> Estimate:

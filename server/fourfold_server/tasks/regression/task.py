@@ -8,7 +8,7 @@ from google.protobuf.message import Message
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import limits
-from fourfold_server.errors import Conflict
+from fourfold_server.errors import Conflict, Invalid
 from fourfold_server.metrics import findings
 from fourfold_server.metrics.estimate import dot
 from fourfold_server.metrics.evaluation import Evaluation
@@ -35,7 +35,7 @@ class Regression(TruthTask):
     name = "regression"
     prediction_name, label_name, label_column = "predicted value", "number", "label_values"
     record_class = NumberRecords
-    own_settings = frozenset({"max_bins", "costs"})
+    own_settings = frozenset({"max_bins", "costs", "unobserved"})
     own_options = frozenset({"costs"})
     cost_names = UNIT_COSTS
     columns = COLUMNS
@@ -46,6 +46,11 @@ class Regression(TruthTask):
     checks = (findings.low_coverage,)
 
     def complete_own(self) -> None:
+        if self.settings.unobserved not in (pb.UNOBSERVED_UNSPECIFIED, pb.UNOBSERVED_NONE):
+            raise Invalid(
+                "a regression monitor makes no decision that could hide an outcome, so"
+                " `unobserved` can only be none"
+            )
         complete_bins(self.settings, len(HISTOGRAMS))
 
     def pass_on(self, new: pb.Monitor) -> None:
