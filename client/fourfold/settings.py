@@ -5,8 +5,11 @@ from typing import Any
 
 from fourfold.v1 import metrics_pb2 as pb
 
-SETTINGS_WITH_PARTS = ("costs", "ranking", "gauges")
+SETTINGS_WITH_PARTS = ("costs", "cost_matrix", "ranking", "gauges")
 """Each part of these is a setting of its own. Any other setting is changed whole."""
+
+ADDING = "+"
+"""At the end of the path of a map or of a cost matrix's entries: keep those that are not given."""
 
 
 def named_paths(settings: Mapping[str, Any]) -> list[str]:
@@ -18,7 +21,11 @@ def named_paths(settings: Mapping[str, Any]) -> list[str]:
     paths = []
     for name, value in settings.items():
         if name in SETTINGS_WITH_PARTS and isinstance(value, Mapping) and value:
-            paths += [f"{name}.{part}" for part in value if value[part] is not None]
+            parts = [part for part in value if value[part] is not None]
+            if name == "cost_matrix":  # Its cells may be given as {actual: {predicted: cost}}.
+                cells = "entries" + ADDING * ("entries" not in parts)
+                parts = [cells if isinstance(value[part], Mapping) else part for part in parts]
+            paths += [f"{name}.{part}" for part in dict.fromkeys(parts)]
         elif value is not None:
             paths.append(name)
     return paths

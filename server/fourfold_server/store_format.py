@@ -74,7 +74,8 @@ SUMS = {
 }
 
 # What was lost: a label that came on its own, a prediction for its label's sake, or any other row.
-LOST_ROW, LOST_LABEL, LOST_FOR_LABEL = range(3)
+# The last is a row in conflict, whose loss is taken back once the conflict is settled.
+LOST_ROW, LOST_LABEL, LOST_FOR_LABEL, LOST_IN_CONFLICT = range(4)
 
 NO_CLASS = -1  # The actual class of a row that has no label.
 # A row's outcome in one class's histogram. A label only moves a row between these, within its bin.
@@ -112,6 +113,9 @@ ITEM_BITS = 49  # An item's hash need only differ within its list.
 
 HEAD_WORDS = 8  # Of an id record, which lie beside its hash. The rest are on a page of their own.
 MARKED_SHADOW, NOT_SERVED = 1, 2  # The bits of a record's `role`: as it was sent, and as it counts.
+# A stored record's role also has a bit which says that its inline label is not its id's, and above
+# that the number of rows that were in conflict with it.
+OVERRULED, ONE_CONFLICT, MOST_CONFLICTS = 4, 8, 31
 # A label's time is in microseconds, above some bits that settle ties. 0 means no label of its own.
 LABEL_TIE_BITS = 11  # Enough for every class, and leaves room for times up to the year 2112.
 BY_RECEIPT = (1 << LABEL_TIE_BITS) - 1  # As those bits: it has no given time, so arrival decides.

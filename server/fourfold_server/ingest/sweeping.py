@@ -13,6 +13,7 @@ import numpy as np
 from fourfold_server import limits
 from fourfold_server.clock import Clock, Time
 from fourfold_server.id_state import ALL_HASHES
+from fourfold_server.ingest.conflicts import settle_conflicts
 from fourfold_server.ingest.context import Context
 from fourfold_server.ingest.pairs import Held, change_of_pairs
 from fourfold_server.removals import REMEMBERED, Removal
@@ -22,7 +23,6 @@ from fourfold_server.store import monitors
 from fourfold_server.store.database import Database, Raced, Transaction
 from fourfold_server.store.ids import held, index, merging
 from fourfold_server.store.ids.runs import Entries
-from fourfold_server.store_format import FIRST_SEGMENT
 from fourfold_server.tally.counts import total
 from fourfold_server.tally.table import Array, starts_of_runs
 from fourfold_server.tasks.registry import task_of
@@ -35,10 +35,13 @@ _MOST_FOUND = 2_000_000  # Past this many ids in memory, the runs are searched m
 def begin_sweep(state: State, removal: Removal, time: Time) -> None:
     """Record a removal whose counts have just been cut. No other sweep may be under way."""
     state.removals_made += 1
-    segments = FIRST_SEGMENT + state.segment_combinations
-    made = removal._replace(number=state.removals_made, made=int(time.latest), segments=segments)
+    made = removal._replace(number=state.removals_made, made=int(time.latest))
     since = time.earliest - limits.PRODUCER_MEMORY_SECONDS
-    state.removals = [*(each for each in state.removals if each.made > since), made][-REMEMBERED:]
+    state.removals = [*(each for each in state.removals if each.made > since), made]
+    if len(state.removals) > REMEMBERED:
+        first, second = state.removals[:2]
+        start, end = min(first.start, second.start), max(first.end, second.end)
+        state.removals[:2] = [Removal(start, end, (), (), second.number, second.made, True)]
     state.sweeping = bool(state.ids.runs)
     state.ids.mark_unswept(True)
 
@@ -52,11 +55,16 @@ def sweep_keys(context: Context, keys: Keys) -> None:
     if not len(chosen := np.flatnonzero(np.isin(found.owner, found.owner[found.removed]))):
         return
     found = held.HeldIds(found.records.take(chosen), found.owner[chosen], found.removed[chosen])
-    (old, old_owner, removed), (new, new_owner) = found, found.swept(monitor)
+    (stored, old_owner, removed), (to_store, new_owner) = found, found.swept(monitor)
+    old, new = stored.as_counted(old_owner), to_store.as_counted(new_owner)
+    if not state.removals[-1].has_every_segment:  # Otherwise, the losses have gone with the counts.
+        settle_conflicts(context, stored.role[removed], stored.time[removed])
+        context.count_losses()
     for records, owner, sign in ((old, old_owner, -1), (new, new_owner, 1)):
         first = records.take(np.flatnonzero(starts_of_runs(owner)))
         state.ids.note_held(first.received, first.predicted, first.labelled, sign)
-    index.put(transaction, monitor, Entries(keys.take(new_owner), new.encoded()), int(context.now))
+    entries = Entries(keys.take(new_owner), to_store.encoded())
+    index.put(transaction, monitor, entries, int(context.now))
     # The removed records' counts are gone already. The others may be served now, or unpaired.
     before, after = Held(old, old_owner, ~removed), Held(new, new_owner, new.predicted)
     recount = new.change_from(old, before.changed, after.changed)
