@@ -37,6 +37,8 @@ class Commit(BulkMethods[pb.Ack]):
         return self._call([])
 
     def _send(self, column_set: ColumnSet) -> pb.Ack:
+        if column_set.label_columns:
+            self._check_label_columns(column_set, self._header.monitor)
         column_set.classes = []  # Declared, one bad name would have the whole batch refused.
         declared = pb.Batch(declaration=self._declaration).SerializeToString()
         rows = wire.field(column_set.batch_field, column_set.encode(0, column_set.rows))

@@ -70,10 +70,20 @@ class SendResult:
 class BulkMethods(ABC, Generic[Outcome]):
     """Takes columns: lists, NumPy arrays, pandas columns or Arrow arrays, of any length."""
 
+    _connection: Connection
     _declaration: pb.Declaration
 
     @abstractmethod
     def _send(self, column_set: column_sets.ColumnSet) -> Outcome: ...
+
+    def _check_label_columns(self, column_set: column_sets.ColumnSet, monitor: str) -> None:
+        """Raises if a table of labels lacks a class that the call scores, or else of the monitor.
+
+        Labels travel as the names of true classes, so the server cannot see what a table lacks.
+        """
+        declared = [] if self._declaration.more_classes else self._declaration.classes
+        classes = column_set.scored_classes or declared or _classes_of(self._connection, monitor)
+        label_sets.require_columns(column_set.label_columns, classes)
 
     def send(
         self,
@@ -142,6 +152,22 @@ class BulkMethods(ABC, Generic[Outcome]):
         return self._send(column_sets.judgements(**_arguments(locals())))
 
 
+def _classes_of(connection: Connection, monitor: str) -> Iterable[str]:
+    """A monitor's classes, as the server has them."""
+    try:
+        found: pb.GetMonitorResponse = connection.call(
+            "GetMonitor", pb.GetMonitorRequest(name=monitor)
+        )
+    except NotFound:
+        return ()
+    except AccessDenied as error:
+        raise AccessDenied(
+            f"a table of labels is checked against the monitor's classes, but {error}; name them"
+            " in client.monitor(name, classes=[...])"
+        ) from None
+    return found.monitor.classes
+
+
 def _arguments(names: dict[str, Any]) -> dict[str, Any]:
     """A method's arguments by name, from `locals()` on its first line."""
     return {name: value for name, value in names.items() if name != "self"}
@@ -193,30 +219,11 @@ class Upload(BulkMethods[None]):
         if column_set.has_ids:
             self._flush_logged()  # What was logged earlier for these ids must arrive first.
         if column_set.label_columns:
-            classes = column_set.scored_classes or self._monitors_classes()
-            label_sets.require_columns(column_set.label_columns, classes)
+            if not column_set.scored_classes:
+                self._wait_until_at_most(0)  # Earlier batches may add classes.
+            self._check_label_columns(column_set, self._producer.monitor)
         self._rows += column_set.rows
         self._send_rows(column_set, self._rows - column_set.rows, 0)
-
-    def _monitors_classes(self) -> Iterable[str]:
-        """The classes that were passed to the client, or else those that the server knows.
-
-        Labels travel as the names of true classes, so the server cannot see what a table lacks.
-        """
-        if self._declaration.classes and not self._declaration.more_classes:
-            return self._declaration.classes
-        self._wait_until_at_most(0)  # Earlier batches may add classes.
-        request = pb.GetMonitorRequest(name=self._producer.monitor)
-        try:
-            response: pb.GetMonitorResponse = self._connection.call("GetMonitor", request)
-        except NotFound:
-            return ()
-        except AccessDenied as error:
-            raise AccessDenied(
-                f"a table of labels is checked against the monitor's classes, but {error}; name"
-                " them in client.monitor(name, classes=[...])"
-            ) from None
-        return response.monitor.classes
 
     def _send_rows(self, column_set: column_sets.ColumnSet, first_row: int, first: int) -> None:
         """Sends the rows from `first` on. `first_row` is the number of row 0 in the upload."""

@@ -761,7 +761,7 @@ class Lists(History):
     def compare(self, part, records):
         judged = sum(record.of.is_labelled for record in records)
         assert (part.predictions, part.labelled) == (len(records), judged)
-        if not judged:
+        if not records:
             assert part["mrr"] is None
             return
         names = {"ndcg_cut_2": "ndcg@2", "map": "map", "recip_rank": "mrr", "recall_2": "recall@2"}

@@ -189,5 +189,7 @@ def test_a_table_of_labels_that_lacks_a_class_is_refused(declare):
     for columns in (["hate", "nude"], ["hate", "spma", "nude"]):
         with pytest.raises(fourfold.InvalidInput, match="no column for 'spam'"):
             monitor.send_labels(IDS, by_class(truth, columns))
+    with pytest.raises(fourfold.InvalidInput, match="no column for 'spam', 'nude'"):
+        monitor.commit({"labels/0": (0, 1)}).send_labels([0], {"hate": [1]})
     assert monitor.report().labelled == 0
     assert monitor.send_labels(IDS, by_class(truth, ["Hate", "spam ", "nude"])).accepted == len(IDS)

@@ -189,6 +189,9 @@ def test_a_class_can_be_added_and_earlier_rows_corrected(declare):
     of_decisions = {
         n: v for n, v in expected_of(truth, scores).items() if "auc" not in n and "average" not in n
     }
+    undecided = (~truth[:100, 3]).sum()  # These rows neither scored the class nor have it.
+    of_decisions["tn[nsfw]"] -= undecided
+    of_decisions["hamming_loss"] *= truth.size / (truth.size - undecided)
     assert_equal(report, of_decisions | {"roc_auc[nsfw]": auc})
 
 
