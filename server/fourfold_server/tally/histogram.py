@@ -6,6 +6,7 @@ which rows were counted, not on their order or batching. A bin takes 32 bytes, o
 weights and amounts.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
@@ -57,8 +58,7 @@ class Histogram:
     @classmethod
     def _counted(cls, entries: Table, scores: Floats, coarseness: int) -> "Histogram":
         lines = max(int(entries["outcome"].max()), UNLABELLED) + 1
-        numbers, slots = _slots(scores, entries.full("outcome"), lines, coarseness)
-        sums = entries.sums(slots, lines * len(numbers)).arrays
+        numbers, sums = _binned(entries, scores, lines, coarseness)
         nonzero = np.logical_or.reduce([array != 0 for array in sums.values()])
         kept = np.flatnonzero(np.logical_or.reduce([nonzero[i::lines] for i in range(lines)]))
         kept = kept[np.argsort(numbers[kept], kind="stable")]
@@ -172,21 +172,32 @@ class Mirrored(Histogram):
         return -np.nextafter(super().snapped(np.nextafter(-cuts, np.inf), coarseness), -np.inf)
 
 
-def _slots(scores: Floats, outcomes: Array, lines: int, coarseness: int) -> tuple[Array, Array]:
-    """Bin numbers, and for each row `lines` times its bin's place among them, plus its outcome."""
-    ends, are_small = bins.extent(scores)
+def _binned(
+    entries: Table, scores: Floats, lines: int, coarseness: int
+) -> tuple[Array, Mapping[str, Floats]]:
+    """Bin numbers, and each measure's sums, at `lines` times a bin's place plus the outcome."""
+    (ends, are_small), outcomes = bins.extent(scores), entries["outcome"]
     low, high = bins.bin_numbers(ends, coarseness).tolist()
     if high - low >= min(DIRECT_RANGE, 4 * len(scores)):
         numbers, places = factorize(bins.bin_numbers(scores, coarseness))
-        return numbers, lines * places + outcomes
-    slots = np.empty(len(scores), np.intp)
+        return numbers, entries.sums(lines * places + outcomes, lines * len(numbers)).arrays
+    sums = {name: np.zeros(lines * (high - low + 1)) for name in entries.measures}
+    # Each part is added up while its slots are still in the cache.
     for start in range(0, len(scores), _CACHE_ROWS):
         part = slice(start, start + _CACHE_ROWS)
         if are_small:
-            places = scores[part].view(np.int64) >> coarseness
-            places -= low
+            slots = scores[part].view(np.int64) >> coarseness
+            slots -= low
         else:
-            places = bins.bin_numbers(scores[part], coarseness) - low
-        places *= lines
-        np.add(places, outcomes[part], out=slots[part])
-    return np.arange(low, high + 1), slots
+            slots = bins.bin_numbers(scores[part], coarseness) - low
+        if outcomes.ndim:
+            slots *= lines
+            slots += outcomes[part]
+        for name, summed in sums.items():
+            column = entries[name]
+            values = column[part].astype(float, copy=False) if column.ndim else 1.0
+            np.add.at(summed if outcomes.ndim else summed[int(outcomes) :: lines], slots, values)
+    for name, summed in sums.items():
+        if not entries[name].ndim:
+            summed *= float(entries[name])
+    return np.arange(low, high + 1), sums

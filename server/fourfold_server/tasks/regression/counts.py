@@ -1,7 +1,8 @@
 """What a regression's rows add to the counts: exact sums, and three histograms.
 
-Values come from the sums. The histograms give quantiles, intervals, drift and the chart. In each, a
-labelled row's outcome says whether its prediction was over or under.
+Values come from the sums. The histograms give quantiles, intervals, drift and the chart. A labelled
+row's outcome says whether its prediction was over or under. Relative errors need no side, and are
+counted faster as if all were under.
 """
 
 from collections.abc import Iterator
@@ -50,14 +51,18 @@ def counts_of(rows: Table, base: Table, max_bins: int, for_ids: bool) -> Iterato
     sums.add(Term.ABSOLUTE_ERROR, errors, unit=1 / SCALE)
     yield histogram(ERRORS, sided.replace(score=errors))
 
-    has_size = np.abs(truth, out=other) >= _NEAR_ZERO
-    if not has_size.all():
-        other[~has_size] = np.inf
-    relative = np.divide(errors, other, out=other)
+    sizes, has_size = truth, np.ones((), bool)
+    if truth.min() < _NEAR_ZERO:
+        has_size = np.abs(truth, out=other) >= _NEAR_ZERO
+        sizes, other[~has_size] = other, np.inf
+    relative = np.divide(errors, sizes, out=other)
     sums.add(Term.RELATIVE_ERROR, relative, unit=1 / SCALE)
-    coarse = sided.replace(score=relative, coarseness=np.int8(_FOR_INTERVALS))
+    coarse = sided.replace(
+        score=relative, outcome=np.int8(UNDER), coarseness=np.int8(_FOR_INTERVALS)
+    )
     yield histogram(RELATIVE_ERRORS, coarse.take(has_size))
 
     weighted = errors if not weight.ndim and weight == 1 else errors * weight
-    yield histogram(PREDICTIONS, sided.replace(score=predicted * SCALE, error=weighted))
+    scaled = np.multiply(predicted, SCALE, out=other)
+    yield histogram(PREDICTIONS, sided.replace(score=scaled, error=weighted))
     yield Counts(exact=sums.entries())
