@@ -63,6 +63,5 @@ def counts_of(rows: Table, base: Table, max_bins: int, for_ids: bool) -> Iterato
     yield histogram(RELATIVE_ERRORS, coarse.take(has_size))
 
     weighted = errors if not weight.ndim and weight == 1 else errors * weight
-    scaled = np.multiply(predicted, SCALE, out=other)
-    yield histogram(PREDICTIONS, sided.replace(score=scaled, error=weighted))
+    yield histogram(PREDICTIONS, sided.replace(score=predicted * SCALE, error=weighted))
     yield Counts(exact=sums.entries())

@@ -74,8 +74,8 @@ class Spread(NamedTuple):
         order = np.argsort(sizes, kind="stable")
         sizes, running = sizes[order], np.cumsum(self.weight[order])
         usual = sizes[np.searchsorted(running, running[-1] * _QUANTILES * (1 - ROUNDING))]
-        inside = np.unique(np.searchsorted(sizes, _WILD * usual, "right"))
-        return sizes.take(inside[inside < len(sizes)] - 1)
+        counts = {*np.searchsorted(sizes, _WILD * usual, "right").tolist()} - {len(sizes)}
+        return sizes.take([inside - 1 for inside in sorted(counts)])
 
     def winsorised(self) -> "Spread":
         """With the wild values on both sides moved in to the nearest fence."""
