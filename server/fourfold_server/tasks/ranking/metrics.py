@@ -38,10 +38,10 @@ def list_sums(sample: Sample) -> ListSums:
             "release 0.1.0 did not record which lists were judged; select later lists, or take "
             "back `ranking.judged_only`"
         )
-    sums = sums_of(JUDGED if options.judged_only else None)
-    if sample.tally.predictions and not (sums.lists.rows and options.has_had_labels):
+    scores_unjudged = options.has_had_labels and not options.judged_only
+    if sample.tally.predictions and not (scores_unjudged or sums_of(JUDGED).lists.rows):
         raise Undefined("no list has been judged; send judgements, or relevance with the lists")
-    return sums
+    return sums_of(JUDGED if options.judged_only else None)
 
 
 def mean_of(statistic: str, among: str | None = None, none: str = _NO_LISTS) -> Compute:
