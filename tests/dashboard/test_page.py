@@ -198,6 +198,19 @@ def test_the_demo_leads_from_its_card_to_the_broken_country(page, demo):
     expect(page).to_have_url(f"{demo.url}#last=7d&rows=latest")
 
 
+def test_a_card_blames_a_version_only_for_the_rows_that_it_served(page, server, client):
+    client.apply_monitor("rollout", gates=["recall>=0.9"])
+    old, new = (client.monitor("rollout", version=each) for each in "12")
+    old.send([0.9, 0.1] * 50, [1] * 100, ids=range(100))
+    new.send([0.9] * 40, [1] * 40, ids=range(100, 140))
+    for version in "23":
+        shadow = client.monitor("rollout", version=version, shadow=True)
+        shadow.send([0.1] * 100, [1] * 100, ids=range(100))
+    page.goto(server.http_url)
+    blame = card(page, "rollout").get_by_text("It fails for")
+    expect(blame).to_have_text("It fails for version 1 (0.500).")
+
+
 def test_two_versions_are_compared_in_pairs(page, fraud, shared_client, shared_server):
     name, ids = support.unique_name(), range(len(fraud.scores))
     old, new = (shared_client.monitor(name, version=each, shadow=each == "2") for each in "12")
@@ -245,6 +258,12 @@ def test_gates_have_enough_digits_and_say_what_they_lack(page, visit):
     expect(panel(page, "Findings")).to_contain_text("The gate specificity ≥ 0.5 has no verdict")
 
 
+def test_a_large_value_near_its_limit_gains_digits_and_loses_none(page, visit):
+    settings = {"kind": "regression", "gates": ["mae<=12344.8"]}
+    visit(settings, scores=[0] * 30, labels=[12_344.6] * 30)
+    expect(tile(page, "mae")).to_have_text("12,344.6")
+
+
 def test_a_gate_that_needs_no_labels_does_not_wait_for_them(page, visit, shared_server):
     settings = {"label_delay": "30d", "gates": ["flag_rate<=0.1"]}
     times = time.time() - 86_400 * np.repeat([31.5, 0], 50)
@@ -254,6 +273,29 @@ def test_a_gate_that_needs_no_labels_does_not_wait_for_them(page, visit, shared_
         ["flag_rate ≤ 0.1 in the latest rows1.000Fail", "flag_rate ≤ 0.10.000Pass"]
     )
     expect(panel(page, "Findings")).to_contain_text("fails in the latest rows")
+
+
+def test_a_gate_across_segments_leads_to_the_rates_that_it_compares(page, visit):
+    settings = {"gauges": {"segments": ["age"]}, "gates": ["flag_rate_ratio[0]>=0.8"]}
+    scores, ages = [0.1] * 60 + [0.9] * 20, ["old"] * 40 + ["young"] * 40
+    visit(settings, scores=scores, segments={"age": ages})
+    gate = panel(page, "Gates").get_by_role("link")
+    expect(gate).to_have_text("flag_rate_ratio[0] ≥ 0.8 across age")
+    gate.click()
+    expect(panel(page, "Segments").get_by_role("row", name="young")).to_contain_text("0.500")
+    expect(page.get_by_label("Metric", exact=True)).to_have_value("flag_rate[0]")
+
+
+def test_mature_rows_do_not_hide_that_traffic_has_stopped(page, server, client):
+    client.apply_monitor("stopped", label_delay="30d", gates=["recall>=0.5"])
+    times = time.time() - 86_400 * np.repeat([31.5, 10], 100)
+    client.monitor("stopped").send([0.9, 0.1] * 100, [1, 0] * 100, times=times)
+    page.goto(f"{server.http_url}/#last=2d")
+    expect(card(page, "stopped")).to_contain_text("There are no rows since")
+    card(page, "stopped").click()
+    expect(panel(page, "Findings")).to_contain_text("There are no rows since")
+    page.get_by_label("Time range").select_option("30d")
+    expect(panel(page, "Findings")).to_contain_text("Nothing in these rows calls for attention")
 
 
 def test_days_with_no_rows_are_a_finding_or_a_gap(page, visit):
@@ -289,6 +331,17 @@ def test_a_range_is_understood_or_explained(page, visit, shared_server):
     ]:
         page.goto(f"{shared_server.http_url}/#monitor={view}")
         expect(panel(page, "No report")).to_contain_text(problem)
+
+
+def test_outcomes_that_are_not_known_are_not_shown_as_no_mistakes(page, visit):
+    scores, labels = np.repeat([0.1, 0.9], 100), [0] * 90 + [1] * 10 + [None] * 100
+    for settings, reason in [
+        ({"unobserved": "flagged"}, "No outcome was observed"),
+        ({"label_delay": "30d"}, "labels are still due"),
+    ]:
+        visit(settings, "&rows=latest", scores=scores, labels=labels)
+        expect(panel(page, "Confusion matrix")).to_contain_text(reason)
+        expect(panel(page, "Confusion matrix").get_by_role("table")).to_be_hidden()
 
 
 def test_large_counts_and_long_names_stay_readable(page, visit):

@@ -5,7 +5,7 @@ import { Interrupted, Refused, call, getJson, hasToken } from "../api.js";
 import { timeRange } from "../controls.js";
 import { h, show } from "../dom.js";
 import * as format from "../format.js";
-import { fails, gateItem, gatesOn, hasDelay, judge, keysToShow } from "../gates.js";
+import { acrossKey, fails, gateItem, gatesOn, hasDelay, judge, keysToShow } from "../gates.js";
 import { keepLive } from "../live.js";
 import { leading, valueOf } from "../metrics.js";
 import { reasons, tile, verdictBadge } from "../widgets.js";
@@ -59,7 +59,7 @@ export function overview(signal) {
 async function summary(monitor, signal) {
   try {
     const selection = { monitor: monitor.name, ...address.range() };
-    const { report, gates, verdict, due } = await judge(monitor, { selection }, signal);
+    const { report, gates, verdict, findings, due } = await judge(monitor, { selection }, signal);
     const troubled = gates.filter((result) => fails(result) || result.reason);
     const shown = troubled.slice(0, MOST_GATES);
     await addVersions(shown.filter(fails), selection, signal);
@@ -70,7 +70,7 @@ async function summary(monitor, signal) {
       metric,
       value: valueOf(report.total, metric),
       predictions: report.total.predictions,
-      findings: report.findings.filter(({ code }) => code !== "gate_fails"),
+      findings: findings.filter(({ code }) => code !== "gate_fails"),
       gates: shown,
       moreGates: troubled.length - shown.length,
     };
@@ -80,21 +80,34 @@ async function summary(monitor, signal) {
   }
 }
 
-/** Gives each failure the versions that fail the same gate in the same segment. */
+/** Gives each failure the served versions that fail the same gate in the same segment. */
 async function addVersions(failures, selection, signal) {
   if (!failures.length) return;
   const known = await call("GetMonitor", { name: selection.monitor }, signal);
   const key = versionKey(known.monitor);
   for (const failure of versionsOf(known).length ? failures : []) {
-    if (Object.hasOwn(failure.segments, key)) continue;
+    if (Object.hasOwn(failure.segments, key) || acrossKey(failure)) continue;
     const mature = selection.mature && !failure.isLatest;
     const rows = { ...selection, mature, where: failure.segments };
-    const request = { selection: rows, by: [key], gates: [failure.gate] };
-    const { slices } = await call("GetReport", request, signal);
-    failure.versions = slices
-      .filter(fails)
-      .map(({ segments, gates }) => ({ name: segments[key], value: gates[0].value }));
+    const results = await inServedVersions(failure.gate, rows, key, signal);
+    failure.versions = results.filter(fails);
   }
+}
+
+/** A gate's result in the rows that each version served, with the version's `name`. */
+async function inServedVersions(gate, selection, key, signal) {
+  const ask = (request) => call("GetReport", { ...request, gates: [gate] }, signal);
+  const { slices, findings } = await ask({ selection, by: [key] });
+  const hasShadows = findings.some(({ code }) => code === "shadows_left_out");
+  const names = slices.map(({ segments }) => segments[key]);
+  const results = [];
+  for (const [place, name] of names.entries()) {
+    // Naming a version takes in its shadow rows. Leaving out the others does not.
+    const where_not = [{ name: key, values: names.toSpliced(place, 1) }];
+    const served = hasShadows && (await ask({ selection: { ...selection, where_not } })).total;
+    results.push({ ...(served || slices[place]).gates[0], name });
+  }
+  return results;
 }
 
 function card({ monitor, status }, summary) {
