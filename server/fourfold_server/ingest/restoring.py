@@ -52,7 +52,9 @@ def note_arrival(context: Context, producer: Producer, receipt: Receipt, classes
     else:
         producer.check_content(batch.sequence, batch.digest)
     receipt.earlier = earlier if earlier and is_outdated(earlier[0]) else []
-    producer.add(batch.sequence, batch.digest)
+    # A digest that has been forgotten stays so, since this may not be the batch that was counted.
+    if not receipt.resent or receipt.is_altered:
+        producer.add(batch.sequence, batch.digest)
     if batch.rows and (not receipt.resent or is_outdated(earlier[-1])):
         receipt.delivery = producer.deliver(batch.sequence, new)
 
