@@ -86,6 +86,7 @@ def test_appeals_and_reports_are_no_sample(
         scores, np.where(known, labels, np.nan), predicted=flagged * 1, segments={"sample": sampled}
     )
     assert "no fair sample" in monitor.report().reason("recall")
+    assert monitor.report().total.confusion is None
     with pytest.raises(fourfold.Refused, match="no fair sample"):
         monitor.threshold()
     if sample:

@@ -35,6 +35,7 @@ def test_a_gate_does_not_pass_on_labels_that_have_not_arrived(fraud):
     with pytest.raises(fourfold.Refused, match="labels are still due"):
         monitor.threshold(since="21d")
     assert "still due" in monitor.curves(since="21d").total.undefined["roc"]
+    assert monitor.report(since="21d").total.confusion is None
 
 
 def test_a_report_says_which_rows_each_metric_used(fraud):

@@ -67,13 +67,13 @@ def test_lists_are_replaced_and_judged_by_time(fourfold, name):
     send("a", "--replace")
     file = fourfold.file("query,doc,relevance,at\nq,a,1,2026-03-03\nq,z,,\n")
     fourfold("label", name, file, *RANKED, "--time", "at")
-    for day, ndcg in (("02", 1), ("04", None)):
+    for day, ndcg in (("02", 1), ("04", 0)):
         file = fourfold.file(f"query,doc,at\nq,a,2026-03-{day}\n")
         fourfold("label", name, file, *RANKED, "--time", "at", "--retract")
         assert fourfold.metrics(name)["ndcg@1"] == ndcg
 
 
-@pytest.mark.parametrize("order", itertools.permutations(range(3)), ids=str)
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))), ids=str)
 def test_overlapping_label_files_give_one_result(fourfold, name, send, order):
     files = [
         "a,0,2026-03-02\nb,1,2026-03-02\nc,,\n",

@@ -170,6 +170,10 @@ class Classifier(Task):
         if not (names := self.class_names):
             return
         actual, decided, weights = confusion.cells(sample.decisions, len(names))
+        if (threshold := sample.exact_threshold) is not None:
+            out.threshold = threshold
+        if sample.blind or (sample.due and not sample.tally.predictions):
+            return  # A cell whose outcomes are not known would read as zero.
         out.confusion.classes.extend(names)
         if len(names) <= _DENSE_CLASSES:
             matrix = np.zeros((len(names), len(names)))
@@ -181,5 +185,3 @@ class Classifier(Task):
             out.confusion.mistakes.add(
                 actual=names[actual[cell]], predicted=names[decided[cell]], count=weights[cell]
             )
-        if (threshold := sample.exact_threshold) is not None:
-            out.threshold = threshold

@@ -9,7 +9,7 @@ import numpy as np
 from fourfold_server.metrics.catalogue import COVERAGE
 from fourfold_server.metrics.estimate import Estimate, Span, Undefined, matched_wilson, wilson
 from fourfold_server.metrics.memo import remembered
-from fourfold_server.metrics.metric import Compute, Metric, count_metric
+from fourfold_server.metrics.metric import Compute, Direction, Metric, count_metric
 from fourfold_server.metrics.sample import Sample
 from fourfold_server.tasks.ranking.statistics import JUDGED, MAYBE_JUDGED, ListSums, Totals
 
@@ -97,7 +97,8 @@ _LISTS = (
     Metric("head_precision", "The share of a list's first three items that is relevant.",
            mean_of("head_precision", "has_head", "no list is that long")),
     Metric("tail_precision", "The share of a list's items after the third that is relevant.",
-           mean_of("tail_precision", "has_tail", "no list is that long")),
+           mean_of("tail_precision", "has_tail", "no list is that long"),
+           direction=Direction.NEITHER),
     Metric("has_relevant", "The share of lists that have a relevant item, served or not.",
            mean_of("has_relevant")),
     count_metric("lists_without_relevant", "Lists that have no relevant item, and so score 0.",
