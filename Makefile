@@ -7,14 +7,18 @@ UV := $(TOOLS)/uv/bin/uv --quiet
 # Programs that .ci/run installs for the tests.
 export PATH := $(PATH):$(TOOLS)/conda/bin
 
-.PHONY: demo test test-firefox lint smoke smoke-installs smoke-lowest smoke-newest installable
-.PHONY: bench soak faults kafka-faults proto charts
+.PHONY: demo test test-systems test-firefox lint smoke smoke-installs smoke-lowest smoke-newest
+.PHONY: installable bench soak faults kafka-faults proto charts
 
 demo: .venv/.product
 	$(BIN)/fourfold demo
 
 test: .venv/.test
-	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not install'
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not install and not systems'
+
+# With PostgreSQL, Prometheus, Chromium and a mock Kafka cluster.
+test-systems: .venv/.test
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'systems and not install'
 
 # Playwright 1.66 opens each tab with a command that a stock Firefox lacks, so this has an older one.
 FIREFOX_DRIVER := $(TOOLS)/playwright-1.62.0

@@ -17,6 +17,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+SYSTEM_TESTS = ("tests/consume/", "tests/dashboard/", "tests/operations/test_prometheus.py")
+
 
 @pytest.fixture(scope="session")
 def postgres():
@@ -75,3 +77,13 @@ def reference_data():
     if "FOURFOLD_REFERENCE_DATA" not in os.environ:
         pytest.skip("FOURFOLD_REFERENCE_DATA is not set")
     return Path(os.environ["FOURFOLD_REFERENCE_DATA"])
+
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` selects.
+def pytest_collection_modifyitems(items):
+    """Marks the tests of `make test-systems`, which would take `make test` past five minutes."""
+    for item in items:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        on_postgres = "postgres" in item.fixturenames or parameters.get("store") == "postgres"
+        if on_postgres or item.nodeid.startswith(SYSTEM_TESTS):
+            item.add_marker("systems")
