@@ -27,6 +27,7 @@ def counted(stub):
     return stub.GetReport(pb.GetReportRequest(selection={"monitor": "m"})).total.predictions
 
 
+@pytest.mark.systems
 def test_counts_equal_the_ledger_after_faults():
     faults.run(faults=len(faults.KINDS), seed=1)
 
