@@ -227,7 +227,7 @@ def test_installed_alone(run, tmp_path, protobuf):
     assert not list(tmp_path.glob("lib/*/site-packages/fourfold_cli"))
 
     script = """
-        client.apply_monitor(monitor.name, gates=["f1>=0.5"], label_delay="1h", costs={"fn": 5})
+        client.apply_monitor(monitor.name, gates=["f1>=0.5"], id_retention="9d", costs={"fn": 5})
         monitor.log(0.9, id="a", segments={"from": "log"})
         monitor.label("a", 1)
         monitor.send(scores=[0.1], labels=[0], segments={"from": "send"})
