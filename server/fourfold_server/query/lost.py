@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fourfold_server.query.plan import AS_STORED, Plan
+from fourfold_server.query.plan import Plan
 from fourfold_server.store_format import LOST_IN_CONFLICT, LOST_ROW
 from fourfold_server.tally.counts import Counts
 from fourfold_server.tally.table import EMPTY, Table, concatenate
@@ -14,8 +14,7 @@ _OBJECT_BYTES = 2_000
 
 def lost_rows_plan(plan: Plan) -> Plan:
     """The plan whose counts `LostRows` takes, for a monitor's whole history."""
-    plain = replace(plan, decay=None, silent_class=None, silent_before=0)
-    return replace(plain, periods=AS_STORED, of_lost_rows=True)
+    return replace(plan.as_stored(), of_lost_rows=True)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fourfold_server.query.plan import AS_STORED, Plan
+from fourfold_server.query.plan import Plan
 from fourfold_server.store_format import HOUR
 from fourfold_server.tally.buckets import Buckets
 from fourfold_server.tally.counts import Counts
@@ -18,8 +18,7 @@ _OBJECT_BYTES = 2_000
 
 def serving_plan(whole: Plan, version_key: str) -> Plan:
     """The plan whose counts `Served` takes, for the rows of another."""
-    plain = replace(whole, decay=None, silent_class=None, silent_before=0)
-    return replace(plain, by=(version_key,), periods=AS_STORED)
+    return replace(whole.as_stored(), by=(version_key,))
 
 
 @dataclass(frozen=True)
