@@ -61,6 +61,54 @@ def test_order_batching_and_merging_change_nothing(batches, max_bins, random):
     assert state(parts[0]) == expected
 
 
+SHAPES = {
+    "probabilities": lambda random, n: random.beta(0.3, 0.6, n),
+    "logits": lambda random, n: random.normal(0, 4, n),
+    "clipped": lambda random, n: random.normal(0.3, 0.4, n).clip(0, 1),
+    "whole numbers": lambda random, n: random.integers(300, 850, n).astype(float),
+    "a narrow spike": lambda random, n: 0.25 + random.random(n) * 1e-11,
+    "every scale": lambda random, n: random.normal(size=n) * 10 ** random.uniform(-300, 300, n),
+}
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_cells_counted_together_equal_each_counted_by_brute_force(seed):
+    """Cells differ in size and shape, and some are partly binned already."""
+    random = np.random.default_rng(seed)
+    max_bins, weighted = int(random.choice([16, 300, 2_000])), seed % 2
+    shapes = random.choice(list(SHAPES), random.choice([1, 6]))
+    cells, parts = {}, []
+    for segment in random.choice(30_000, random.choice([1, 3, 25]), replace=False).tolist():
+        size = int(10 ** random.uniform(0, 4.7))
+        rows = cells[segment] = Table(
+            size,
+            score=SHAPES[random.choice(shapes)](random, size),
+            outcome=random.choice([[0, 1], [5, 6], [0, 2, 6]][seed % 3], size).astype(np.int8),
+            weight=random.integers(1, 9, size).astype(float) if weighted else None,
+        )
+        is_binned = random.random(size) < random.choice([0, 0.5]) * (seed % 4 > 1)
+        already = Histogram.of(rows.take(is_binned), max_bins).entries()
+        parts += [each.replace(segment=segment) for each in (already, rows.take(~is_binned))]
+    entries = concatenate(parts)
+    entries = entries.take(random.permutation(len(entries)))
+    numbering = entries.numbered(["segment"])
+    found = {numbering.used()[c][0]: h for c, h in Histogram.of_cells(entries, numbering, max_bins)}
+    stored = dict(Counts(scores=entries).compacted(max_bins, True)["scores"].split("segment"))
+
+    assert found.keys() == cells.keys()
+    for segment, rows in cells.items():
+        fits = (d for d in range(COARSEST) if len(set(bin_numbers(rows["score"], d))) <= max_bins)
+        coarseness = next(fits, COARSEST)
+        edges, bins = np.unique(bin_numbers(rows["score"], coarseness), return_inverse=True)
+        for histogram in (found[segment], Histogram.of(stored[segment,], max_bins)):
+            assert histogram.coarseness == coarseness
+            assert histogram.edges.tolist() == lower_edges(edges, coarseness).tolist()
+            for measure in ("rows", "weight"):
+                expected = np.zeros(histogram.sums.rows.shape)
+                np.add.at(expected, (rows["outcome"], bins), rows[measure])
+                assert (histogram.sums[measure] == expected).all()
+
+
 @pytest.mark.parametrize("distinct", [3, 500, 40_000, 400_000])
 def test_factorize_finds_each_distinct_number_once(distinct):
     random = np.random.default_rng(distinct)

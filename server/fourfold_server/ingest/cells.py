@@ -85,7 +85,8 @@ def segment_numbers(
     numbers = np.zeros(batches.size, np.int16)
     if not rows:
         return numbers
-    index, slots = rows.number([*columns, "period"])
+    numbering = rows.numbered([*columns, "period"])
+    index, slots = numbering.index, numbering.slots
     first = first_rows(index, slots)
     firsts = np.sort(first[first >= 0])
     distinct = rows.take(firsts)
@@ -121,7 +122,9 @@ def lack_version(batches: Batches, monitor: StoredMonitor) -> Array:
 def _coded(batches: Batches, key: str) -> tuple[list[str], Array]:
     """One key's distinct values and each row's index into them. Rejects bad values."""
     memo: Memo = Memo(lambda _: len(memo))
-    codes = batches.decoded([p.segments.get(key) for p in batches.batches], memo, np.int32)
+    texts = [batch.segments.get(key) for batch in batches.batches]
+    most = 1 + sum(len(text.values) for text in texts if text)
+    codes = batches.decoded(texts, memo, np.min_scalar_type(-most))
     if codes is None:
         return [""], np.zeros(batches.size, np.int32)
     values, found = list(memo), codes

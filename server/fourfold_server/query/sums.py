@@ -1,5 +1,7 @@
 """A running sum of counts, slice by slice. Adding gives a new one, so threads can share it."""
 
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -18,6 +20,7 @@ from fourfold_server.tally.table import EMPTY, Table
 from fourfold_server.tally.tally import Tally
 
 SLICE = ("period", "combination")  # The key columns that say which slice an entry is in.
+SliceKey = tuple[int, ...]
 
 _NO_SCORES = Histogram.empty()
 _NO_GROUPS = GroupSample.of(EMPTY, halvings=0)
@@ -31,15 +34,12 @@ class _Slice:
     tables: Counts = field(default_factory=Counts)  # Every part but scores and groups.
     histograms: dict[int, Histogram] = field(default_factory=dict)
 
-    def plus(self, counts: Counts, max_bins: int) -> "_Slice":
-        histograms = dict(self.histograms)
-        for (of_class,), entries in counts["scores"].split("of_class"):
-            entries = entries.replace(outcome=np.minimum(entries["outcome"], UNLABELLED))
-            so_far = histograms.get(of_class, _NO_SCORES)
-            added = Histogram.of(entries, max_bins, so_far.coarseness)
-            histograms[of_class] = so_far.plus(added, max_bins)
-        others = Counts(**{**counts.parts, "scores": EMPTY})
-        return _Slice(self.shape, total([self.tables, others]).map(Table.collapse), histograms)
+    def plus(self, tables: Counts, added: Mapping[int, Histogram], max_bins: int) -> "_Slice":
+        """Add collapsed tables, and a histogram for some of the classes."""
+        summed = {k: self.histograms.get(k, _NO_SCORES).plus(h, max_bins) for k, h in added.items()}
+        if self.tables:
+            tables = total([self.tables, tables]).map(Table.collapse)
+        return _Slice(self.shape, tables, self.histograms | summed)
 
     def fitted(self, max_bins: int) -> "_Slice":
         return replace(self, histograms={k: h.fitted(max_bins) for k, h in self.histograms.items()})
@@ -70,10 +70,40 @@ class _Slice:
         return sum(array.nbytes + _ARRAY_BYTES for array in arrays)
 
 
+class _Scores:
+    """Entries of scores, to be counted for all their slices and classes at once."""
+
+    def __init__(self, entries: Table) -> None:
+        self.places: dict[int, tuple[SliceKey, int]] = {}  # For each cell: its slice and class.
+        if entries:
+            self._entries = entries.replace(outcome=np.minimum(entries["outcome"], UNLABELLED))
+            self._cells = entries.numbered((*SLICE, "of_class"))
+            self.places = {
+                cell: (values[:-1], values[-1]) for cell, values in self._cells.used().items()
+            }
+
+    def histograms(
+        self, slices: Mapping[SliceKey, _Slice], max_bins: int
+    ) -> Mapping[SliceKey, dict[int, Histogram]]:
+        """For each slice, by class. None has finer bins than the one that it will be added to."""
+        by_slice = defaultdict[SliceKey, dict[int, Histogram]](dict)
+        if not self.places:
+            return by_slice
+        coarseness = np.zeros(self._cells.slots, np.int8)
+        for cell, (key, of_class) in self.places.items():
+            if key in slices:
+                coarseness[cell] = slices[key].histograms.get(of_class, _NO_SCORES).coarseness
+        for cell, histogram in Histogram.of_cells(self._entries, self._cells, max_bins, coarseness):
+            stop_if_abandoned()
+            key, of_class = self.places[cell]
+            by_slice[key][of_class] = histogram
+        return by_slice
+
+
 @dataclass(frozen=True)
 class RunningSum:
     shape: Shape
-    slices: dict[tuple[int, ...], _Slice] = field(default_factory=dict)
+    slices: dict[SliceKey, _Slice] = field(default_factory=dict)
     # One sample for all the slices, so that its size does not grow with their number.
     grouped: Table = EMPTY
 
@@ -81,14 +111,18 @@ class RunningSum:
         """Add counts that have the `SLICE` columns in place of a bucket and a segment."""
         if not counts:
             return self
-        pieces = Counts(**{**counts.parts, "groups": EMPTY}).split(*SLICE)
-        max_bins = self._max_bins(len(pieces.keys() | self.slices.keys()))
+        tables = counts.without(("scores", "groups")).map(Table.collapse).split(*SLICE)
+        scores = _Scores(counts["scores"])
+        changed = dict.fromkeys([*tables, *(key for key, _ in scores.places.values())])
+        max_bins = self._max_bins(len(changed.keys() | self.slices.keys()))
         slices = dict(self.slices)
         if max_bins < self._max_bins(len(slices)):
             slices = {key: value.fitted(max_bins) for key, value in slices.items()}
-        for key, piece in pieces.items():
+        histograms = scores.histograms(slices, max_bins)
+        for key in changed:
             stop_if_abandoned()
-            slices[key] = (slices.get(key) or _Slice(self.shape)).plus(piece, max_bins)
+            so_far = slices.get(key) or _Slice(self.shape)
+            slices[key] = so_far.plus(tables.get(key) or Counts(), histograms[key], max_bins)
         grouped = self.grouped
         if counts["groups"]:
             grouped = thinned(grouped, counts["groups"])
@@ -112,7 +146,7 @@ class RunningSum:
         return _SUM_BYTES + samples + sum(value.size for value in self.slices.values())
 
     @cached_property
-    def tallies(self) -> dict[tuple[int, ...], Tally]:
+    def tallies(self) -> dict[SliceKey, Tally]:
         """A slice that has not changed gives the very same tally, so its answers can be kept."""
         if not self.grouped:
             return {key: sums.tally for key, sums in self.slices.items()}

@@ -8,11 +8,9 @@ numbered in the order of their scores, and from `d = 1` on, halving a number giv
 No bin reaches across 0 or 1, so the bins show whether all the scores are probabilities.
 """
 
-import math
-
 import numpy as np
 
-from fourfold_server.tally.table import Array, Floats
+from fourfold_server.tally.table import Array, Floats, starts_of_runs
 
 COARSEST = 52  # One bin for each power of two.
 
@@ -22,8 +20,8 @@ _ONE = int(np.float64(1.0).view(np.int64))
 _OCTAVE = 1 << 52
 _SIGN = np.int64(-(1 << 63))
 _SAMPLE = 4_096  # Scores that a guess looks at: few enough to sort in no time.
-_SAMPLE_BINS = _SAMPLE // 16  # So few that the sample fills nearly all that the whole would.
-_OVERSHOOT = 1.5  # A guess aims at this many times the bins, since one too coarse is wasted.
+_SAMPLE_BINS = _SAMPLE // 16  # So few that the sample shows what share of the scores each has.
+_OVERSHOOT = 1.2  # A guess aims at this many times the bins, since one too coarse is wasted.
 _LARGEST = np.finfo(np.float64).max
 
 
@@ -36,6 +34,8 @@ def _ordered(bits: Array) -> Array:
 
 
 def _from_ordered(numbers: Array) -> Floats:
+    if not numbers.size or numbers.min() >= 0:
+        return numbers.view(np.float64)
     return np.copysign(np.abs(numbers).view(np.float64), numbers)
 
 
@@ -52,8 +52,10 @@ def bin_numbers(scores: Floats, coarseness: int) -> Array:
     bits = _ordered(scores.view(np.int64))
     # Up to a half, a score's place is its bits. From there to 1, it rises as the bits of
     # `1 - score` fall. Past 1 it rises with the bits again, after a gap that keeps 1 apart.
-    from_one = np.minimum((1.0 - scores).view(np.int64), _HALF)
-    past_one = bits.max(initial=0) > _ONE
+    if (greatest := bits.max(initial=0)) <= _HALF:
+        return bits >> coarseness
+    from_one, past_one = (1.0 - scores).view(np.int64), greatest > _ONE
+    np.minimum(from_one, _HALF, out=from_one)
     numbers: Array = np.minimum(bits, _HALF)
     numbers -= np.maximum(from_one, 0) if past_one else from_one
     numbers += _HALF
@@ -63,18 +65,6 @@ def bin_numbers(scores: Floats, coarseness: int) -> Array:
     return numbers
 
 
-def extent(scores: Floats) -> tuple[Floats, bool]:
-    """The least and the greatest score, and whether all lie in [0, 0.5].
-
-    There a bin's number is just the score's bits, shifted by the coarseness.
-    """
-    bits = scores.view(np.int64)
-    if (least := bits.min()) < 0:
-        return np.array([scores.min(), scores.max()]), False
-    greatest = bits.max()
-    return np.array([least, greatest]).view(np.float64), bool(greatest <= _HALF)
-
-
 def lower_edges(numbers: Array, coarseness: int) -> Floats:
     """The least score in each bin."""
     if coarseness == 0:
@@ -82,11 +72,12 @@ def lower_edges(numbers: Array, coarseness: int) -> Floats:
     half, one = _HALF >> coarseness, 2 * _HALF >> coarseness
     past_one = one + (_OCTAVE >> coarseness)
     edges = _from_ordered(np.minimum(numbers, half) << coarseness)
-    upper = numbers > half
-    edges[upper] = 1 - (np.maximum(one - numbers[upper], 0) << coarseness).view(np.float64)
-    above = numbers >= past_one
-    edges[above] = (np.maximum((numbers[above] - past_one) << coarseness, 1) + _ONE).view(float)
-    return np.clip(edges, -_LARGEST, _LARGEST)
+    if len(upper := np.flatnonzero(numbers > half)):
+        numbers = numbers.take(upper)
+        below = 1 - (np.maximum(one - numbers, 0) << coarseness).view(np.float64)
+        above = (np.maximum((numbers - past_one) << coarseness, 1) + _ONE).view(np.float64)
+        edges[upper] = np.where(numbers >= past_one, above, below)
+    return np.clip(edges, -_LARGEST, _LARGEST, out=edges)
 
 
 def upper_limits(edges: Floats, coarseness: int) -> Floats:
@@ -111,15 +102,21 @@ def fitting_coarseness(scores: Floats, at_least: int, max_bins: int) -> int:
     return min(start + int(np.argmax(bins_after_shifting <= max_bins)), COARSEST)
 
 
-def too_fine_guess(scores: Floats, max_bins: int) -> int:
-    """From a sample: a coarseness at which the scores fill a little over `max_bins`, or else 0."""
-    if len(scores) < 2 * max_bins:
+def too_fine_guess(scores: Floats, rows: int, max_bins: int) -> int:
+    """A coarseness at which `rows` scores like these fill a little over `max_bins`, or else 0."""
+    if rows <= _OVERSHOOT * max_bins:
         return 0
-    sample, repeats = np.unique(scores[:: len(scores) // _SAMPLE + 1], return_counts=True)
+    # An odd step, so that it does not keep time with rows that were laid out in turns.
+    sample, repeats = np.unique(scores[:: len(scores) // _SAMPLE | 1], return_counts=True)
     once, twice = np.count_nonzero(repeats == 1), np.count_nonzero(repeats == 2)
     distinct = len(sample) + once * once / (2 * twice + 1)  # After Chao (1984).
     if distinct <= max_bins:
         return 0
-    coarseness = fitting_coarseness(sample, 0, _SAMPLE_BINS)
-    filled = np.count_nonzero(np.diff(bin_numbers(sample, coarseness))) + 1
-    return min(coarseness - math.ceil(math.log2(_OVERSHOOT * max_bins / filled)), COARSEST)
+    coarseness = fitting_coarseness(sample, 1, min(_SAMPLE_BINS, max_bins))
+    starts = np.flatnonzero(starts_of_runs(bin_numbers(sample, coarseness)))
+    in_each = np.add.reduceat(repeats, starts) * (rows / repeats.sum())
+    # Split each bin in two, until enough would be filled if its rows fell evenly among them.
+    parts = 1
+    while coarseness and -parts * np.expm1(-in_each / parts).sum() < _OVERSHOOT * max_bins:
+        coarseness, parts = coarseness - 1, 2 * parts
+    return coarseness

@@ -10,8 +10,8 @@ import numpy as np
 
 from fourfold_server.store_format import CELL, NO_CLASS, SUMS, UNLABELLED, UNLABELLED_PASSED
 from fourfold_server.tally import exact, groups, pairs
-from fourfold_server.tally.histogram import Histogram
-from fourfold_server.tally.table import EMPTY, Array, Table, concatenate
+from fourfold_server.tally.binning import binned
+from fourfold_server.tally.table import EMPTY, Array, Numbering, Table, concatenate
 
 # Past about this many entries, counts are worked on a part at a time.
 CHUNK_ENTRIES = 1_000_000
@@ -63,7 +63,9 @@ class Counts:
             self["scores"],
             (*CELL, "of_class"),
             max_bins if thorough else 3 * max_bins,
-            lambda cell: Histogram.of(cell, max_bins).entries(),
+            lambda entries, cells: (
+                each.entries(cells.keys(each.cells)) for each in binned(entries, cells, max_bins)
+            ),
             thorough,
         )
         parts["groups"] = _shrunk(self["groups"], CELL, groups.MAX_ROWS, _sampled, thorough)
@@ -138,8 +140,10 @@ def outcomes(actual: Array, of_class: Array | int) -> Array:
     return outcome
 
 
-def _sampled(cell: Table) -> Table:
-    return groups.thinned(cell).replace(**dict.fromkeys(CELL)).netted()
+def _sampled(entries: Table, _: Numbering) -> Iterator[Table]:
+    for _values, cell in entries.split(*CELL):
+        sample = groups.thinned(cell).replace(**dict.fromkeys(CELL)).netted()
+        yield sample.replace(**{key: cell[key] for key in CELL})
 
 
 def _sampled_pairs(counts: Counts, bucket: int) -> Counts:
@@ -148,17 +152,15 @@ def _sampled_pairs(counts: Counts, bucket: int) -> Counts:
 
 
 def _shrunk(
-    table: Table, keys: Sequence[str], large: int, shrink: Callable[[Table], Table], thorough: bool
+    table: Table,
+    keys: Sequence[str],
+    large: int,
+    shrink: Callable[[Table, Numbering], Iterable[Table]],
+    thorough: bool,
 ) -> Table:
-    """The table with `shrink` applied to each cell that has more than `large` entries."""
+    """The table with `shrink` applied to the cells that have more than `large` entries."""
     shrunk = []
-    if len(table) > large:
-        cell, cells = table.number(keys)
-        is_large = Table(len(table)).sums(cell, cells).rows > large
-        if is_large.any():
-            chosen = is_large.take(cell if cells > 1 else 0)
-            for values, entries in table.take(chosen).split(*keys):
-                place = {key: np.int32(value) for key, value in zip(keys, values, strict=True)}
-                shrunk.append(shrink(entries).replace(**place))
-            table = table.take(~chosen)
+    if len(table) > large and (is_large := (cells := table.numbered(keys)).sizes > large).any():
+        shrunk = [*shrink(*cells.only(is_large, table))]
+        table = cells.only(~is_large, table)[0] if cells.sizes[~is_large].any() else EMPTY
     return concatenate([*shrunk, table.netted() if thorough else table])

@@ -6,18 +6,17 @@ which rows were counted, not on their order or batching. A bin takes 32 bytes, o
 weights and amounts.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import ClassVar
 
 import numpy as np
 
-from fourfold_server.store_format import UNLABELLED
 from fourfold_server.tally import bins
-from fourfold_server.tally.table import DIRECT_RANGE, Array, Floats, Sums, Table, factorize
-
-_CACHE_ROWS = 1 << 15  # So few that the steps' arrays stay in the processor's cache.
+from fourfold_server.tally.binning import BinnedCells, binned
+from fourfold_server.tally.table import Array, Floats, Numbering, Sums, Table
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +33,7 @@ class Histogram:
         return cls(np.empty(0), Sums({"rows": np.empty((3, 0))}))
 
     @classmethod
-    def of(cls, entries: Table, max_bins: int, coarseness: int = 0) -> "Histogram":
+    def of(cls, entries: Table, max_bins: int) -> "Histogram":
         """Count a table with the keys `score`, `outcome` and, if already binned, `coarseness`.
 
         >>> rows = Table(3, score=[0.3, 0.3, 0.8], outcome=[0, 1, 1])
@@ -42,41 +41,26 @@ class Histogram:
         >>> histogram.edges.tolist(), histogram.sums.rows.tolist()
         ([0.3, 0.8], [[1.0, 0.0], [1.0, 1.0], [0.0, 0.0]])
         """
-        if not entries:
-            return cls.empty()
-        scores = entries.full("score")
-        coarseness = max(coarseness, int(entries["coarseness"].max()))
-        # Counting in bins that are nearly right saves sorting the scores. Only when too many are
-        # occupied is it certain that finer bins would not have fitted.
-        guess, step = bins.too_fine_guess(scores, max_bins), 1
-        while guess > coarseness:
-            if len((counted := cls._counted(entries, scores, guess)).edges) > max_bins:
-                return counted.fitted(max_bins)
-            guess, step = guess - step, step * 4
-        return cls._counted(entries, scores, coarseness).fitted(max_bins)
+        each = cls.of_cells(entries, entries.numbered(()), max_bins) if entries else ()
+        return dict(each).get(0) or cls.empty()
 
     @classmethod
-    def _counted(cls, entries: Table, scores: Floats, coarseness: int) -> "Histogram":
-        lines = max(int(entries["outcome"].max()), UNLABELLED) + 1
-        numbers, sums = _binned(entries, scores, lines, coarseness)
-        nonzero = np.logical_or.reduce([array != 0 for array in sums.values()])
-        kept = np.flatnonzero(np.logical_or.reduce([nonzero[i::lines] for i in range(lines)]))
-        kept = kept[np.argsort(numbers[kept], kind="stable")]
-        slots = lines * kept + np.arange(lines)[:, None]
-        by_outcome = Sums({name: array.take(slots) for name, array in sums.items()})
-        return cls(bins.lower_edges(numbers[kept], coarseness), by_outcome, coarseness)
+    def of_cells(
+        cls, entries: Table, cells: Numbering, max_bins: int, coarseness: Array | int = 0
+    ) -> Iterator[tuple[int, "Histogram"]]:
+        """As `of`, for each cell that has rows, and at least at that cell's `coarseness`."""
+        for some in binned(entries, cells, max_bins, coarseness):
+            bounds = pairwise([0, *some.lengths.cumsum().tolist()])
+            each = zip(some.cells.tolist(), some.coarseness.tolist(), bounds, strict=True)
+            for cell, fitting, (start, end) in each:
+                # Copies, so that one histogram does not keep all the others in memory.
+                sums = {name: a[:, start:end].copy() for name, a in some.sums.arrays.items()}
+                yield cell, cls(some.edges[start:end].copy(), Sums(sums), fitting)
 
     def entries(self) -> Table:
         """The table that `of` turns back into this histogram."""
-        arrays, lines = self.sums.arrays, len(self.sums.rows)
-        occupied = np.flatnonzero(np.logical_or.reduce([a != 0 for a in arrays.values()]))
-        return Table(
-            len(occupied),
-            score=np.tile(self.edges, lines).take(occupied),
-            outcome=np.arange(lines, dtype=np.int8).repeat(len(self.edges)).take(occupied),
-            coarseness=np.int8(self.coarseness),
-            **{name: array.take(occupied) for name, array in arrays.items()},
-        )
+        cell, length, coarseness = np.array([[0], [len(self.edges)], [self.coarseness]])
+        return BinnedCells(cell, length, coarseness, self.edges, self.sums).entries({})
 
     def plus(self, other: "Histogram", max_bins: int) -> "Histogram":
         """The histogram of both sets of rows, in the finest bins that fit."""
@@ -170,34 +154,3 @@ class Mirrored(Histogram):
 
     def snapped(self, cuts: Floats, coarseness: int) -> Floats:
         return -np.nextafter(super().snapped(np.nextafter(-cuts, np.inf), coarseness), -np.inf)
-
-
-def _binned(
-    entries: Table, scores: Floats, lines: int, coarseness: int
-) -> tuple[Array, Mapping[str, Floats]]:
-    """Bin numbers, and each measure's sums, at `lines` times a bin's place plus the outcome."""
-    (ends, are_small), outcomes = bins.extent(scores), entries["outcome"]
-    low, high = bins.bin_numbers(ends, coarseness).tolist()
-    if high - low >= min(DIRECT_RANGE, 4 * len(scores)):
-        numbers, places = factorize(bins.bin_numbers(scores, coarseness))
-        return numbers, entries.sums(lines * places + outcomes, lines * len(numbers)).arrays
-    sums = {name: np.zeros(lines * (high - low + 1)) for name in entries.measures}
-    # Each part is added up while its slots are still in the cache.
-    for start in range(0, len(scores), _CACHE_ROWS):
-        part = slice(start, start + _CACHE_ROWS)
-        if are_small:
-            slots = scores[part].view(np.int64) >> coarseness
-            slots -= low
-        else:
-            slots = bins.bin_numbers(scores[part], coarseness) - low
-        if outcomes.ndim:
-            slots *= lines
-            slots += outcomes[part]
-        for name, summed in sums.items():
-            column = entries[name]
-            values = column[part].astype(float, copy=False) if column.ndim else 1.0
-            np.add.at(summed if outcomes.ndim else summed[int(outcomes) :: lines], slots, values)
-    for name, summed in sums.items():
-        if not entries[name].ndim:
-            summed *= float(entries[name])
-    return np.arange(low, high + 1), sums

@@ -5,7 +5,8 @@ count takes a row back. `collapse` makes a table smaller without changing what i
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
 from itertools import chain
 from typing import Any
 
@@ -22,8 +23,11 @@ _ZERO_IF_ABSENT = {*SUMS, *chain(*PARTS.values()), "period", "combination"}
 # The columns that hold vectors, each with what stands for the end of one that is shorter.
 _PADDING = {"totals": 0.0, "values": np.nan}
 
+CACHE_ROWS = 1 << 15  # So few that the arrays of several steps stay in the processor's cache.
 DIRECT_RANGE = 1 << 17  # Numbers this close together serve as their own indices.
 _FEW_SLOTS = 8  # Up to this many, a pass for each slot is faster than one pass that scatters.
+_INDEX_TYPES = ((1 << 8, np.uint8), (1 << 15, np.int16), (1 << 31, np.int32), (1 << 63, np.int64))
+_ONE = np.ones((), np.int32)  # Rows are counted in these, which take half the cache of floats.
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over it, for Knuth's Fibonacci hashing.
 _FEW_TO_SORT = 4096  # Below this many numbers, sorting them is faster than hashing.
 _MOST_HASH_BITS = 18  # A table of 2 MB, which stays in the processor's cache.
@@ -72,6 +76,11 @@ class Sums:
 
     def map(self, change: Callable[[Floats], Floats]) -> "Sums":
         return Sums({name: change(array) for name, array in self.arrays.items()})
+
+    def nonzero(self) -> Array:
+        """The places, along the first axis, where any measure is not 0."""
+        each = [a != 0 if a.ndim == 1 else a.any(axis=1) for a in self.arrays.values()]
+        return np.flatnonzero(reduce(np.logical_or, each))
 
     def settled(self) -> "Sums":
         """Clear the rounding residue that weights leave behind when their rows are taken back."""
@@ -139,41 +148,39 @@ class Table:
         """Each combination of the keys' values, with its rows."""
         if not self.size:
             return
-        index, slots = self.number(keys)
-        if slots == 1:
-            yield self._keyed_as(0, keys)
-            return
-        # NumPy sorts numbers of up to 16 bits by radix, many times faster than wider ones.
-        index = index.astype(np.min_scalar_type(slots), copy=False)
-        order = np.argsort(index, kind="stable")
-        in_order = index.take(order)
-        for positions in np.split(order, np.flatnonzero(in_order[1:] != in_order[:-1]) + 1):
-            values, table = self._keyed_as(positions[0], keys)
-            yield values, table.take(positions)
+        numbering = self.numbered(keys)
+        rest, used = self.replace(**dict.fromkeys(keys)), numbering.used()
+        if len(used) > 1:
+            # NumPy sorts numbers of up to 16 bits by radix, many times faster than wider ones.
+            index = numbering.index.astype(np.min_scalar_type(numbering.slots), copy=False)
+            order, ends = np.argsort(index, kind="stable"), numbering.sizes.cumsum()
+        for slot, values in used.items():
+            rows = rest
+            if len(used) > 1:
+                rows = rest.take(order[ends[slot] - numbering.sizes[slot] : ends[slot]])
+            own = {k: self[k].dtype.type(value) for k, value in zip(keys, values, strict=True)}
+            yield values, rows.replace(**own)
 
-    def _keyed_as(self, row: int, keys: Sequence[str]) -> tuple[tuple[int, ...], "Table"]:
-        values = {key: self[key][row] if self[key].ndim else self[key] for key in keys}
-        return tuple(map(int, values.values())), self.replace(**values)
-
-    def number(self, keys: Sequence[str]) -> tuple[Array, int]:
-        """For each row, a number below the returned limit that stands for its keys' values."""
-        index, slots = np.zeros((), np.uint8), 1
-        for column in (self[key] for key in keys):
-            if not column.ndim:
-                continue
-            if column.ndim == 2:  # A vector is known by its hash.
-                column = mixed(column.view(np.uint64), np.arange(column.shape[1])).sum(axis=1)
-            values, digits = factorize(column.view(np.int64) if column.itemsize == 8 else column)
-            if len(values) > 1:
+    def numbered(self, keys: Sequence[str]) -> "Numbering":
+        """A number for each row that stands for its keys' values."""
+        index, slots, steps = np.zeros((), np.uint8), 1, list[tuple[str | None, Array]]()
+        for key in keys:
+            values = column = self[key]
+            if column.ndim:
+                values, digits = _distinct(column)
+            steps.append((key, values))
+            if values.ndim and len(values) > 1:
                 slots *= len(values)
-                dtype = np.uint8 if slots < 256 else np.int32 if slots < 2**31 else np.int64
+                dtype = next(t for most, t in _INDEX_TYPES if slots < most)
                 digits = digits.astype(dtype, copy=False)
-                digits += index.astype(dtype, copy=False) * len(values)
+                if index.ndim:
+                    digits += index.astype(dtype, copy=False) * len(values)
                 index = digits
             if slots > max(self.size, DIRECT_RANGE):
                 values, index = factorize(index)
+                steps.append((None, values))
                 slots = len(values)
-        return np.broadcast_to(index, self.size), slots
+        return Numbering(index if index.ndim else np.broadcast_to(index, self.size), slots, steps)
 
     def collapse(self) -> "Table":
         """One row for each combination of keys, without those that add up to nothing.
@@ -184,16 +191,16 @@ class Table:
         """
         if not self.size:
             return self
-        keys = [name for name in self.columns if name not in SUMS]
-        index, slots = self.number(keys)
+        numbering = self.numbered([name for name in self.columns if name not in SUMS])
+        index, slots, used = numbering.index, numbering.slots, None
         if "totals" in self:  # Too wide to spare room for slots that are not used.
             used, index = np.unique(index, return_inverse=True)
             slots = len(used)
-        sums = self.sums(index, slots).arrays
-        nonzero = [array.reshape(slots, -1).any(axis=1) for array in sums.values()]
-        kept = np.flatnonzero(np.logical_or.reduce(nonzero))
-        examples = first_rows(index, slots)[kept]
-        return self.take(examples).replace(**{name: array[kept] for name, array in sums.items()})
+        sums = self.sums(index, slots)
+        kept = sums.nonzero()
+        columns = numbering.keys(kept if used is None else used[kept])
+        columns |= {name: array[kept] for name, array in sums.arrays.items()}
+        return Table(len(kept), **{name: columns[name] for name in self.columns})
 
     def netted(self) -> "Table":
         """Collapsed, if any row takes another back."""
@@ -211,12 +218,12 @@ class Table:
                 counts = [np.count_nonzero(index == slot) for slot in range(slots)]
                 sums[name] = np.array(counts) * float(column)
                 continue
-            index = index.astype(np.intp, copy=False)
             if column.ndim == 0:
-                sums[name] = _added_up(index, 1.0, slots) * float(column)
+                sums[name] = _added_up(index, _ONE, slots) * float(column)
             elif column.ndim == 1:
-                sums[name] = _added_up(index, column.astype(float, copy=False), slots)
+                sums[name] = _added_up(index, column, slots)
             else:
+                index = index.astype(np.intp, copy=False)
                 width = column.shape[1]
                 cells = (index[:, None] * width + np.arange(width)).ravel()
                 sums[name] = np.bincount(cells, column.ravel(), slots * width).reshape(slots, width)
@@ -226,10 +233,78 @@ class Table:
 EMPTY = Table(0)
 
 
-def _added_up(index: Array, values: Floats | float, slots: int) -> Floats:
-    """As `np.bincount`, but a third faster, since that first searches the index for its range."""
-    sums = np.zeros(slots)
-    np.add.at(sums, index, values)
+@dataclass(frozen=True)
+class Numbering:
+    """For each row of a table, a slot that stands for the values of some keys.
+
+    >>> numbering = Table(3, bucket=[7, 9, 7], segment=4).numbered(["bucket", "segment"])
+    >>> numbering.keys(numbering.index)["bucket"].tolist()
+    [7, 9, 7]
+    """
+
+    index: Array
+    slots: int  # Some may have no row.
+    # Each key with its distinct values, which make one digit of a slot. Where there is no key,
+    # the slots so far were numbered anew, and the values are their old numbers.
+    _steps: Sequence[tuple[str | None, Array]]
+
+    @cached_property
+    def sizes(self) -> Array:
+        """The rows in each slot."""
+        if self.slots == 1:
+            return np.array([len(self.index)])
+        return _added_up(self.index, _ONE, self.slots)
+
+    def keys(self, slots: Array) -> dict[str, Array]:
+        """Each key's values in these slots. A key that is a scalar in the table stays one."""
+        columns = {}
+        for key, values in reversed(self._steps):
+            if key is None:
+                slots = values.take(slots)
+            elif values.ndim:
+                slots, digits = np.divmod(slots, len(values))
+                columns[key] = values.take(digits, axis=0)
+            else:
+                columns[key] = values
+        return dict(reversed(columns.items()))
+
+    def used(self) -> dict[int, tuple[int, ...]]:
+        """The slots that have rows, each with its values of the keys, which must be integers."""
+        slots = np.flatnonzero(self.sizes)
+        columns = [
+            each.tolist() if each.ndim else [int(each)] * len(slots)
+            for each in self.keys(slots).values()
+        ]
+        return dict(zip(slots.tolist(), zip(*columns, strict=True), strict=True))
+
+    def only(self, chosen: Array, table: Table) -> tuple[Table, "Numbering"]:
+        """The table's rows whose slots are chosen by a mask, and their numbering."""
+        if not (self.sizes * ~chosen).any():
+            return table, self
+        rows = np.flatnonzero(chosen.take(self.index))
+        return table.take(rows), replace(self, index=self.index.take(rows))
+
+
+def _distinct(column: Array) -> tuple[Array, Array]:
+    """As `factorize`, for a column of any type."""
+    if column.ndim == 2:  # A vector is known by its hash.
+        hashes = mixed(column.view(np.uint64), np.arange(column.shape[1])).sum(axis=1)
+        values, index = factorize(hashes.view(np.int64))
+        return column.take(first_rows(index, len(values)), axis=0), index
+    if column.itemsize == 8:
+        values, index = factorize(column.view(np.int64))
+        return values.view(column.dtype), index
+    values, index = factorize(column)
+    return values.astype(column.dtype), index
+
+
+def _added_up(index: Array, values: Array, slots: int) -> Array:
+    """As `np.bincount`, but in parts that stay in the cache, and with no search for the range."""
+    sums = np.zeros(slots, float if values.ndim else np.int32)
+    for start in range(0, len(index), CACHE_ROWS):
+        part = slice(start, start + CACHE_ROWS)
+        added = values[part].astype(float, copy=False) if values.ndim else values
+        np.add.at(sums, index[part].astype(np.intp, copy=False), added)
     return sums
 
 
@@ -295,10 +370,27 @@ def running_max(values: Array, starts: Array) -> Array:
     return greatest
 
 
-def stable_order(numbers: Array) -> Array:
-    """A stable argsort of integers from 0 to 2**39. Sorting values is several times faster."""
+def stable_order(numbers: Array, limit: int = 1 << 39) -> Array:
+    """A stable argsort of integers from 0 to `limit`. Sorting values is several times faster."""
     bits = len(numbers).bit_length()
-    return np.sort(numbers << bits | np.arange(len(numbers))) & (1 << bits) - 1
+    if limit << bits > 1 << 63:
+        return np.argsort(numbers, kind="stable")
+    packed = numbers.astype(np.int64)
+    packed <<= bits
+    packed |= np.arange(len(numbers))
+    packed.sort()
+    packed &= (1 << bits) - 1
+    return packed
+
+
+def ranked(numbers: Array) -> tuple[Array, Array]:
+    """As `factorize`, with the values in ascending order."""
+    values, index = factorize(numbers)
+    if (values[1:] > values[:-1]).all():
+        return values, index
+    order, ranks = np.argsort(values), np.empty(len(values), np.intp)
+    ranks[order] = np.arange(len(values))
+    return values.take(order), ranks.take(index)
 
 
 def mixed(words: Array, places: Array) -> Array:

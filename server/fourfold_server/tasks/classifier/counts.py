@@ -26,7 +26,7 @@ def class_histograms(
     """
     scores, rows = rows["score"], rows.replace(score=None)
     classes = np.arange(scores.shape[1], dtype=np.int16)
-    step = 1 if len(rows) > max_bins else max(CHUNK_ENTRIES // max(len(rows), 1), 1)
+    step = max(CHUNK_ENTRIES // 4 // max(len(rows), 1), 1)
     for first in range(0, len(classes), step):
         some = classes[first : first + step]
         entries = rows if step == 1 else rows.take(np.tile(np.arange(len(rows)), len(some)))

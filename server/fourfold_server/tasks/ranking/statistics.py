@@ -129,7 +129,7 @@ class ListSums:
 
 def list_entries(cells: Table, lists: JudgedLists, cutoffs: Sequence[int]) -> Table:
     """Sum lists into their cells. `cells` has each one's keys and its `generation`."""
-    numbers, _ = cells.number(PARTS["lists"])
+    numbers = cells.numbered(PARTS["lists"]).index
     _, examples, cell = np.unique(numbers, return_index=True, return_inverse=True)
     statistics, added = _statistics(lists, cutoffs), []
     for place, of in enumerate(ADDED.values()):

@@ -8,7 +8,7 @@ from fourfold_server.metrics.estimate import dot
 from fourfold_server.store_format import CELL
 from fourfold_server.tally import exact
 from fourfold_server.tally.counts import CHUNK_ENTRIES
-from fourfold_server.tally.table import Floats, Table, concatenate, first_rows
+from fourfold_server.tally.table import Floats, Table, concatenate
 
 
 class Term(IntEnum):
@@ -58,19 +58,12 @@ class CellSums(RowSums):
     """Much faster, for rows that are never taken back: each cell's are first added as floats."""
 
     def __init__(self, cells: Table, weight: Floats) -> None:
-        index, self._slots = cells.number(CELL)
-        self._row_weight, self._index = weight, index.astype(np.intp) if self._slots > 1 else None
-        if self._index is None:
-            first, total = (
-                np.zeros(1, np.intp),
-                weight.sum() if weight.ndim else len(cells) * float(weight),
-            )
-        else:
-            first = np.maximum(
-                first_rows(self._index, self._slots), 0
-            )  # An unused slot adds zeros.
-            total = cells.replace(weight=weight).sums(self._index, self._slots).weight
-        super().__init__(cells.take(first), np.asarray(total))
+        numbering = cells.numbered(CELL)
+        self._row_weight, self._slots = weight, numbering.slots
+        self._index = numbering.index.astype(np.intp) if self._slots > 1 else None
+        total = cells.replace(weight=weight).sums(numbering.index, self._slots).weight
+        # A slot that no row has adds zeros.
+        super().__init__(Table(self._slots, **numbering.keys(np.arange(self._slots))), total)
 
     def _summed(self, values: Floats) -> Floats:
         weight = self._row_weight
