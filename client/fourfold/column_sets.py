@@ -1,5 +1,6 @@
 """Predictions, labels, lists and judgements, as columns that are encoded a range at a time."""
 
+import functools
 import itertools
 import operator
 import sys
@@ -121,10 +122,24 @@ class ColumnSet:
             self.encoders.append(lambda start, stop: [flag])
 
     def add_class_scores(self, name: str, by_class: Any) -> None:
+        encoders, number = [], self._message.DESCRIPTOR.fields_by_name[name].number
         for key, values in () if by_class is None else _named_columns(name, by_class):
-            numbers = self.read(f"{name}[{key!r}]", columns.doubles, values)
-            self.add(name, _named(key, _packed(numbers)))
+            encoders.append(_packed(self.read(f"{name}[{key!r}]", columns.doubles, values)))
             self.scored_classes.append(key)
+
+        @functools.lru_cache(maxsize=1)  # Nearly every batch has as many rows as the one before.
+        def headers(rows: int) -> list[bytes]:
+            """For each class, what stands before its scores."""
+            scores: wire.Parts = [bytes(8 * rows)]
+            each = (_named(key, lambda *_: scores)(0, rows) for key in self.scored_classes)
+            return [b"".join(wire.field(number, parts)[:-1]) for parts in each]
+
+        def encode(start: int, stop: int) -> wire.Parts:
+            each = zip(headers(stop - start), encoders, strict=True)
+            return [part for header, encoder in each for part in (header, *encoder(start, stop))]
+
+        if encoders:
+            self.encoders.append(encode)
 
     def add_segments(self, name: str, segments: Any) -> None:
         """Binds each key to its column, or to one value for all rows."""
@@ -167,7 +182,6 @@ def _packed(numbers: memoryview) -> Encoder:
         numbers = memoryview(swapped)
 
     def encode(start: int, stop: int) -> wire.Parts:
-        """Serializes the rows from `start` up to `stop` as the fields of one message."""
         piece = numbers[start:stop]
         if not piece.contiguous:  # A matrix's column. Copied now, while earlier pieces travel.
             piece = sys.modules["numpy"].ascontiguousarray(piece).data

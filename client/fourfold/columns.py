@@ -21,6 +21,7 @@ from fourfold.v1 import metrics_pb2 as pb
 from fourfold.values import is_missing, to_name, to_unix_seconds
 
 _MOST_CLASSES = 2_000  # Of a monitor.
+_HEAD_ROWS = 4_096  # So many nearly always hold every value of a column that has few.
 
 
 def is_column(values: Any) -> bool:
@@ -193,9 +194,14 @@ def _factorize(codes: Any) -> tuple[list[int], Any]:
     """The integers that occur, and each row's position among them. Sorts only sparse ones."""
     import numpy as np
 
+    codes = codes.view(np.uint8) if codes.dtype.kind == "b" else codes
     low, high = int(codes.min()), int(codes.max())
     if high - low <= 1:
         return list(range(low, high + 1)), (codes != low).view(np.uint8)
+    if high - low < 256:
+        offsets = codes.astype(np.uint8) - np.uint8(low % 256)
+        if np.bincount(offsets[:_HEAD_ROWS], minlength=high - low + 1).all():
+            return list(range(low, high + 1)), offsets
     # A lookup over the whole range is quicker than sorting, until it is many times the rows.
     if high - low > 16 * len(codes) or high >= 1 << 63:
         used, indices = np.unique(codes, return_inverse=True)

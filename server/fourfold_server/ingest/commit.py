@@ -80,12 +80,12 @@ class _Counter:
         self._run.append(receipt)
         self._segment_keys.update(batch.segments)
         if batch.content == "predictions":
-            self._scored_classes = set(batch.class_scores)
+            self._scored_classes = set(batch.scored_classes)
         if alone:
             self.count_run()
 
     def _has_like_columns(self, batch: Batch) -> bool:
-        like_scores = self._scored_classes in (None, batch.class_scores.keys())
+        like_scores = self._scored_classes in (None, set(batch.scored_classes))
         if batch.content == "predictions" and not like_scores:
             return False
         return len(self._segment_keys.union(batch.segments)) <= limits.SEGMENT_KEYS

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,7 +58,8 @@ class Batch:
     numbers: dict[str, Array] = field(default_factory=dict)
     texts: dict[str, TextColumn] = field(default_factory=dict)
     segments: dict[str, TextColumn] = field(default_factory=dict)
-    class_scores: dict[str, Array] = field(default_factory=dict)
+    scored_classes: tuple[str, ...] = ()
+    class_scores: Array = field(default_factory=lambda: np.empty(0))  # Indexed [class, row].
     # Where `canonical_id` changed any: the ids' hashes as spelt, and the items' spellings.
     spelt_ids: Array | None = None
     respelt_items: dict[str, str] = field(default_factory=dict)
@@ -68,7 +70,7 @@ class Batch:
     def effort(self) -> int:
         """Roughly the memory and time that it takes to count, in rows of one score each."""
         texts = sum(len(text.values) for text in (*self.texts.values(), *self.segments.values()))
-        columns = len(self.numbers) + len(self.class_scores) + len(self.segments) // 2
+        columns = len(self.numbers) + len(self.scored_classes) + len(self.segments) // 2
         extra = _EFFORT_OF_TEXT * texts + _EFFORT_OF_ID * len(self.numbers.get("ids", ()))
         entries = self.rows if "label_counts" in self.numbers else self.rows + self.items
         return _EFFORT_OF_BATCH + entries * max(columns, 1) + extra
@@ -148,11 +150,10 @@ def _read_columns(rows: Any, batch: Batch) -> None:
             batch.numbers[name] = hash_ids(ids)
             batch.spelt_ids = None if ids is spelt else hash_ids(spelt)
         elif name == "segments":
-            _check_names("segment key", value, limits.SEGMENT_KEYS)
+            _check_names("segment key", tuple(s.name for s in value), limits.SEGMENT_KEYS)
             batch.segments = {s.name: _text(f"segment {s.name}", s.column) for s in value}
         elif name == "class_scores":
-            _check_names("class", value, limits.CLASSES)
-            batch.class_scores = {column.name: np.asarray(column.scores) for column in value}
+            _read_class_scores(value[:], batch)
         elif descriptor.message_type is None:
             batch.numbers[name] = np.asarray(value)
         elif (text := _text(name, value)).size:
@@ -163,6 +164,19 @@ def _read_columns(rows: Any, batch: Batch) -> None:
                 a: b for a, b in zip(items.values, values, strict=True) if a != b
             }
         batch.texts["items"] = items._replace(values=values)
+
+
+def _read_class_scores(columns: Sequence[pb.ClassScores], batch: Batch) -> None:
+    batch.scored_classes = tuple([column.name for column in columns])
+    _check_names("class", batch.scored_classes, limits.CLASSES)
+    # Merged first, since making an array costs as much as merging a thousand scores.
+    merged, rows = pb.ClassScores(), len(columns[0].scores)
+    for column in columns:
+        if len(column.scores) != rows:
+            first, other = (f"class {c.name} has {len(c.scores)}" for c in (columns[0], column))
+            raise Invalid(f"columns differ in length: {first}, {other}")
+        merged.MergeFrom(column)
+    batch.class_scores = np.asarray(merged.scores).reshape(len(columns), rows)
 
 
 def _text(name: str, column: pb.TextColumn) -> TextColumn:
@@ -178,22 +192,23 @@ def _text(name: str, column: pb.TextColumn) -> TextColumn:
     return text
 
 
-def _check_names(what: str, columns: Any, limit: int) -> None:
-    if len(columns) > limit:
-        raise OverLimit(f"the batch has {len(columns):,} {what} names, and the limit is {limit:,}")
+@lru_cache(maxsize=16)  # Batch after batch names the same classes, and there may be a thousand.
+def _check_names(what: str, names: tuple[str, ...], limit: int) -> None:
+    if len(names) > limit:
+        raise OverLimit(f"the batch has {len(names):,} {what} names, and the limit is {limit:,}")
     seen = set()
-    for column in columns:
-        check_name(f"the {what}", column.name)
-        if column.name in seen:
-            raise Invalid(f"the {what} {quoted(column.name)} has two columns")
-        seen.add(column.name)
+    for name in names:
+        check_name(f"the {what}", name)
+        if name in seen:
+            raise Invalid(f"the {what} {quoted(name)} has two columns")
+        seen.add(name)
 
 
 def _check_lengths(content: str, batch: Batch) -> None:
     sizes = {name: len(column) for name, column in batch.numbers.items()}
     sizes |= {name: text.size for name, text in batch.texts.items()}
     sizes |= {f"segment {key}": text.size for key, text in batch.segments.items() if text.size}
-    sizes |= {f"class {name}": len(column) for name, column in batch.class_scores.items()}
+    sizes |= {f"class {name}": batch.class_scores.shape[1] for name in batch.scored_classes[:1]}
     if content == "lists":
         batch.items = int(np.sum(batch.numbers.get("lengths", 0), dtype=np.int64))
         for name in _PER_ITEM & sizes.keys():

@@ -52,16 +52,14 @@ def bin_numbers(scores: Floats, coarseness: int) -> Array:
     bits = _ordered(scores.view(np.int64))
     # Up to a half, a score's place is its bits. From there to 1, it rises as the bits of
     # `1 - score` fall. Past 1 it rises with the bits again, after a gap that keeps 1 apart.
-    if (greatest := bits.max(initial=0)) <= _HALF:
-        return bits >> coarseness
-    from_one, past_one = (1.0 - scores).view(np.int64), greatest > _ONE
-    np.minimum(from_one, _HALF, out=from_one)
-    numbers: Array = np.minimum(bits, _HALF)
-    numbers -= np.maximum(from_one, 0) if past_one else from_one
-    numbers += _HALF
-    numbers >>= coarseness
-    if past_one:
-        numbers += (np.maximum(bits, _ONE) - _ONE + (bits > _ONE) * _OCTAVE) >> coarseness
+    numbers: Array = bits >> coarseness
+    if len(upper := np.flatnonzero(bits > _HALF)):
+        bits, from_one = bits.take(upper), (1.0 - scores.take(upper)).view(np.int64)
+        if bits.max() <= _ONE:
+            numbers[upper] = (2 * _HALF - from_one) >> coarseness
+        else:
+            past_one = np.where(bits > _ONE, bits - _ONE + _OCTAVE, 0) >> coarseness
+            numbers[upper] = ((2 * _HALF - np.maximum(from_one, 0)) >> coarseness) + past_one
     return numbers
 
 

@@ -94,7 +94,7 @@ def first_settings(monitor: StoredMonitor, batch: Batch) -> pb.Monitor:
     if batch.content in Ranking.contents:
         settings.kind = settings.kind or pb.KIND_RANKING
     elif batch.content == "predictions" and issubclass(TASKS[settings.kind], Classifier):
-        settings.classes[:] = settings.classes[:] or list(batch.class_scores)
+        settings.classes[:] = settings.classes[:] or list(batch.scored_classes)
         if not (settings.classes or settings.positive or "scores" in batch.numbers):
             settings = with_first_classes(settings, batch, monitor.state.early_labels)
         if not settings.classes and settings.kind == pb.KIND_MULTICLASS:

@@ -72,5 +72,5 @@ def _has_only_decisions(batch: Batch) -> bool:
     """Whether its id records, if it has any, read the same in both kinds of monitor."""
     numbers, declaration = batch.numbers.keys(), batch.declaration
     has_stakes = "ids" in numbers and numbers & {"weights", "amounts"}
-    is_scored = "scores" in numbers or batch.class_scores or "groups" in batch.texts
+    is_scored = "scores" in numbers or batch.scored_classes or "groups" in batch.texts
     return not (is_scored or has_stakes or names_classes(declaration))

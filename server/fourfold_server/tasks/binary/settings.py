@@ -68,7 +68,7 @@ def with_negative(settings: pb.Monitor, batch: Batch, early_labels: list[str]) -
         return list({plain(name): name.strip() for name in islice(possible, _NAMES_READ)}.values())
 
     texts = (batch.texts[name] for name in ("labels", "predicted") if name in batch.texts)
-    names = others([*batch.class_scores, *(name for text in texts for name in text.used())])
+    names = others([*batch.scored_classes, *(name for text in texts for name in text.used())])
     if len(names) > 1:
         raise Invalid(
             f"{quoted(settings.positive)} is the positive class, and {listed(names)} cannot all be"

@@ -23,7 +23,7 @@ from fourfold_server.tasks.binary.settings import negative_and_positive, overlai
 from fourfold_server.tasks.classifier.columns import (
     DECISION_COLUMNS,
     MEASURE_COLUMNS,
-    class_columns,
+    class_numbers,
     not_finite,
 )
 from fourfold_server.tasks.classifier.counts import with_missing_amounts
@@ -106,20 +106,22 @@ class Binary(Classifier):
         return with_negative(settings, batch, list(monitor.state.early_labels))
 
     def check_batch(self, monitor: StoredMonitor, batch: Batch) -> None:
-        if batch.class_scores and "scores" in batch.numbers:
+        if batch.scored_classes and "scores" in batch.numbers:
             raise Invalid("give scores or class_scores, not both")
         super().check_batch(monitor, batch)
-        if len(columns := class_columns(self, batch)) == 1:
-            missing = self.class_names[1 - min(columns)]
+        if len(numbers := class_numbers(self, batch)) == 1:
+            missing = self.class_names[1 - numbers[0]]
             raise Invalid(
                 f"class_scores needs a column for every class, and lacks {quoted(missing)}"
             )
-        if "groups" in batch.texts and "scores" not in batch.numbers and not batch.class_scores:
+        if "groups" in batch.texts and "scores" not in batch.numbers and not batch.scored_classes:
             raise Invalid("rows that have groups need scores")
 
     def read_scores(self, monitor: StoredMonitor, batches: Batches) -> Table:
         each = [
-            class_columns(self, batch)[1] if batch.class_scores else batch.numbers.get("scores")
+            batch.class_scores[class_numbers(self, batch).argmax()]
+            if batch.scored_classes
+            else batch.numbers.get("scores")
             for batch in batches.batches
         ]
         if (scores := batches.joined(each, np.nan)) is None:

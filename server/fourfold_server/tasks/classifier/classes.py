@@ -32,11 +32,11 @@ def with_classes(settings: pb.Monitor, names: Iterable[str]) -> pb.Monitor:
 
 def with_scored_classes(settings: pb.Monitor, batch: Batch) -> pb.Monitor:
     """As `with_classes`, for a batch's score columns. Raises if they seem to be another model's."""
-    grown = with_classes(settings, batch.class_scores)
+    grown = with_classes(settings, batch.scored_classes)
     may_be_another_model = grown is not settings and len(settings.classes) > 1
-    if may_be_another_model and _knows_none_of(settings, batch.class_scores):
+    if may_be_another_model and _knows_none_of(settings, batch.scored_classes):
         raise Invalid(
-            f"class_scores has {listed(batch.class_scores)}, and none of the classes"
+            f"class_scores has {listed(batch.scored_classes)}, and none of the classes"
             f" {listed(settings.classes)}; if the model is this monitor's, add its"
             " classes to the settings first"
         )

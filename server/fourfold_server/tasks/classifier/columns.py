@@ -86,19 +86,17 @@ def _mixes_negatives(monitor: StoredMonitor, text: str, found: int) -> bool:
     return found < len(classes) and {plain(text), plain(classes[found])} == {"0", "-1"}
 
 
-def class_columns(task: Task, batch: Batch) -> dict[int, Array]:
-    """A batch's class scores, by the number of their class. Raises for a class that is unknown."""
-    classes = task.settings.classes
-    if not batch.class_scores or list(batch.class_scores) == classes:
-        return dict(enumerate(batch.class_scores.values()))
-    find, columns = task.class_finder(), {}
-    for name, column in batch.class_scores.items():
-        if (number := find(name)) is None:
-            raise Invalid(f"class_scores: {unknown_class(name, classes)}")
-        columns[number] = column
-    if len(columns) < len(batch.class_scores):
-        raise Invalid(f"class_scores names a class twice: {listed(batch.class_scores)}")
-    return columns
+def class_numbers(task: Task, batch: Batch) -> Array:
+    """The number of each class that a batch scores. Raises for a class that is unknown."""
+    classes, names = task.settings.classes, batch.scored_classes
+    if not names or list(names) == classes[:]:
+        return np.arange(len(names), dtype=np.int16)
+    numbers = list(map(task.class_finder(), names))
+    if None in numbers:
+        raise Invalid(f"class_scores: {unknown_class(names[numbers.index(None)], classes)}")
+    if len(set(numbers)) < len(names):
+        raise Invalid(f"class_scores names a class twice: {listed(names)}")
+    return np.array(numbers, np.int16)
 
 
 def read_class_scores(task: Task, batches: Batches) -> tuple[Array, Array]:
@@ -106,11 +104,12 @@ def read_class_scores(task: Task, batches: Batches) -> tuple[Array, Array]:
 
     Batches that are read together all score the same classes. Rejects scores that are not finite.
     """
-    columns = [class_columns(task, batch) for batch in batches.batches]
-    scored = np.array(sorted(columns[0]), np.int16)
-    given = np.empty((batches.size, len(scored)), order="F")
-    for column, number in zip(given.T, scored.tolist(), strict=True):
-        np.concatenate([each[number] for each in columns], out=column)
+    each = []
+    for batch in batches.batches:
+        numbers = class_numbers(task, batch)
+        is_in_order = (numbers[1:] > numbers[:-1]).all()
+        each.append(batch.class_scores if is_in_order else batch.class_scores[np.argsort(numbers)])
+    scored, given = np.sort(numbers), np.concatenate(each, axis=1).T
 
     def problem(row: int) -> str:
         place = int(np.argmin(np.isfinite(given[row])))

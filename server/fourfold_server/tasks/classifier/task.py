@@ -65,7 +65,7 @@ class Classifier(Task):
         if batch.content == "labels":
             check_label_fields(batch, {"ids"}, "labels")
             return
-        if not (batch.class_scores or "scores" in batch.numbers or "predicted" in batch.texts):
+        if not (batch.scored_classes or "scores" in batch.numbers or "predicted" in batch.texts):
             raise Invalid("predictions need scores, class_scores or predicted classes")
         if batch.declaration and not math.isfinite(batch.declaration.threshold):
             raise Invalid("the threshold must be a finite number")

@@ -17,7 +17,7 @@ def named_by_rows(settings: pb.Monitor, batch: Batch, early: Collection[str] = (
     `early` are the labels that came before them. A model that scores each class has said what its
     classes are, so its rows name none.
     """
-    fields = [] if batch.class_scores else ["predicted", "labels"]
+    fields = [] if batch.scored_classes else ["predicted", "labels"]
     known = {"", *settings.classes}
     texts = (batch.texts[field] for field in fields if field in batch.texts)
     firsts = [

@@ -29,7 +29,7 @@ from fourfold_server.tasks.classifier.classes import (
 from fourfold_server.tasks.classifier.columns import (
     DECISION_COLUMNS,
     MEASURE_COLUMNS,
-    class_columns,
+    class_numbers,
     of_every_class,
     read_class_scores,
 )
@@ -104,12 +104,12 @@ class Multiclass(Classifier):
         if "groups" in batch.texts:
             raise Conflict("groups are for binary monitors only")
         super().check_batch(monitor, batch)
-        class_columns(self, batch)
+        class_numbers(self, batch)
 
     def read_scores(self, monitor: StoredMonitor, batches: Batches) -> Table:
         """The score of a class that the rows leave out is NaN."""
         # Batches that are read together all have scores for the same classes, or none.
-        if not batches.batches[0].class_scores:
+        if not batches.batches[0].scored_classes:
             return super().read_scores(monitor, batches)
         settings, classes = self.settings, self.settings.classes
         scored, given = read_class_scores(self, batches)

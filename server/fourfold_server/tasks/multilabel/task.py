@@ -25,7 +25,7 @@ from fourfold_server.tasks.classifier.classes import (
     with_scored_classes,
 )
 from fourfold_server.tasks.classifier.columns import (
-    class_columns,
+    class_numbers,
     of_every_class,
     read_class_scores,
 )
@@ -135,7 +135,7 @@ class Multilabel(TruthTask):
                     f"{name} has no classes yet; declare them, or send predictions first"
                 )
             return
-        if not batch.class_scores or "scores" in batch.numbers or "predicted" in batch.texts:
+        if not batch.scored_classes or "scores" in batch.numbers or "predicted" in batch.texts:
             raise Conflict(
                 f"{name} is a multi-label monitor, so it takes a score for each class"
                 " (`class_scores`), and no single score or predicted class; if the model only"
@@ -145,7 +145,7 @@ class Multilabel(TruthTask):
             raise Conflict("groups are for binary monitors only")
         if batch.declaration and not math.isfinite(batch.declaration.threshold):
             raise Invalid("the threshold must be a finite number")
-        class_columns(self, batch)
+        class_numbers(self, batch)
 
     def read_predictions(self, monitor: StoredMonitor, batches: Batches) -> Predictions:
         """A class that the rows leave out has the score NaN, and is not flagged."""

@@ -63,7 +63,7 @@ class Regression(TruthTask):
         if batch.content == "labels":
             check_label_fields(batch, {"ids"}, "labels")
             return
-        given = {*batch.numbers, *batch.texts, *["class_scores"] * bool(batch.class_scores)}
+        given = {*batch.numbers, *batch.texts, *["class_scores"] * bool(batch.scored_classes)}
         unwanted = sorted(given & {"class_scores", "predicted", "groups", "amounts"})
         if unwanted or "scores" not in given:
             raise Conflict(
