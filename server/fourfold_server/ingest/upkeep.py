@@ -12,7 +12,7 @@ from fourfold_server.ingest.history import expire_history
 from fourfold_server.ingest.merger import Merger
 from fourfold_server.state import StoredMonitor
 from fourfold_server.store import deleted, monitors, producers
-from fourfold_server.store.compaction import fold, merge, net_erased_pairs
+from fourfold_server.store.compaction import fold, fold_entries, merge, net_erased_pairs
 from fourfold_server.store.database import Database, Raced
 from fourfold_server.store.ids import merging
 from fourfold_server.tally.buckets import Buckets
@@ -49,7 +49,7 @@ class Upkeep:
             self._wake.set()
         if (excess := monitor.state.backlog - _BACKLOG_LIMIT) > 0:
             for step in (fold, merge):
-                self._repeat(step, monitor.settings.name, excess // CHUNK_ENTRIES + 1)
+                self._repeat(step, monitor.settings.name, excess // fold_entries(monitor) + 1)
 
     def start_sweep(self, name: str) -> None:
         """Begin at once on the sweep that a removal has left."""
@@ -87,7 +87,7 @@ class Upkeep:
         self._repeat(_expire, name)
         if monitor.settings.HasField("history_retention") or monitor.state.history_from:
             self._repeat(expire_history, name)
-        folded = self._repeat(fold, name, _BACKLOG_LIMIT // CHUNK_ENTRIES)
+        folded = self._repeat(fold, name, _BACKLOG_LIMIT // fold_entries(monitor))
         new_hour = self._rolled_up.get(monitor.id) != buckets
         if folded or new_hour:
             self._repeat(merge, name)

@@ -15,7 +15,7 @@ from fourfold_server.state import StoredMonitor
 from fourfold_server.store import counts as stored
 from fourfold_server.store import monitors
 from fourfold_server.store.counts import Block
-from fourfold_server.store.database import Database, Raced
+from fourfold_server.store.database import Database, Raced, Transaction
 from fourfold_server.store_format import (
     LOST_SHARD,
     MIXED_SHARD,
@@ -27,10 +27,13 @@ from fourfold_server.store_format import (
 from fourfold_server.tally import pairs
 from fourfold_server.tally.buckets import Buckets
 from fourfold_server.tally.counts import CHUNK_ENTRIES, Counts, total
+from fourfold_server.tasks.registry import task_of
 
 # The journal is folded once it has this many commits, or a chunk's entries, or is this old.
 _FOLD_COMMITS = 1_000
 _FOLD_SECONDS = 600
+_ROWS_PER_BIN = 6  # With fewer, binning makes a cell little smaller.
+_MOST_FOLDED_ENTRIES, _MOST_FOLDED_BYTES = 10 * CHUNK_ENTRIES, 96 << 20
 # This much of the folded journal stays, so that cached sums can catch up from it.
 _KEPT_COMMITS = 5_000
 _KEPT_ENTRIES = 2 * CHUNK_ENTRIES
@@ -48,15 +51,11 @@ def fold(database: Database, name: str, time: Time) -> bool:
         due = len(fresh) >= _FOLD_COMMITS or monitor.state.backlog >= CHUNK_ENTRIES
         if not (due or (fresh and fresh[0].received < stale)):
             fresh = []
-        sizes = np.cumsum([row.entries for row in fresh])
-        fresh = fresh[: np.searchsorted(sizes, CHUNK_ENTRIES) + 1]
+        fresh, counts = _read_first(transaction, monitor, fresh)
         folded = fresh[-1].position if fresh else monitor.state.folded
         trimmed = _trimmable([row for row in journal if row.position <= folded], stale)
         if not fresh and not trimmed:
             return False
-        counts = total(
-            [*stored.read_journal(transaction, monitor.id, monitor.state.folded, folded)]
-        )
     blocks = list(_as_blocks(monitor, counts, monitor.state.rolled_up(time)))
     with monitors.changing(database, monitor, time) as (transaction, locked):
         state = locked.state
@@ -67,6 +66,28 @@ def fold(database: Database, name: str, time: Time) -> bool:
         state.folded, state.trimmed = folded, max(state.trimmed, trimmed)
         state.backlog -= sum(row.entries for row in fresh)
     return bool(fresh)
+
+
+def fold_entries(monitor: StoredMonitor) -> int:
+    """The entries to fold at once: if memory allows, enough to bin the scores of every segment."""
+    settings = monitor.settings
+    bins = len(task_of(settings).scored_classes) * settings.max_bins
+    wanted = _ROWS_PER_BIN * bins * monitor.state.segment_combinations
+    return min(max(wanted, CHUNK_ENTRIES), _MOST_FOLDED_ENTRIES)
+
+
+def _read_first(
+    transaction: Transaction, monitor: StoredMonitor, commits: Sequence[stored.JournalRow]
+) -> tuple[list[stored.JournalRow], Counts]:
+    """As many of these commits as are folded at once, and their counts."""
+    ends, most = np.cumsum([row.entries for row in commits]), fold_entries(monitor)
+    terms, taken, entries, size, after = list[Counts](), 0, 0, 0, monitor.state.folded
+    while taken < len(commits) and entries < most and size < _MOST_FOLDED_BYTES:
+        taken = min(int(np.searchsorted(ends, entries + CHUNK_ENTRIES)) + 1, len(commits))
+        read = [*stored.read_journal(transaction, monitor.id, after, commits[taken - 1].position)]
+        terms, size = terms + read, size + sum(counts.nbytes for counts in read)
+        entries, after = int(ends[taken - 1]), commits[taken - 1].position
+    return list(commits[:taken]), total(terms)
 
 
 def merge(database: Database, name: str, time: Time) -> bool:
@@ -140,17 +161,17 @@ def _as_blocks(
     counts = counts.map(lambda table: table.replace(bucket=buckets.start(table["bucket"])))
     for (bucket,), parts in counts.split("bucket").items():
         whole = parts.without({*pairs.PARTS, "lost"})
-        segmented = whole.where(lambda table: table["segment"] != UNSEGMENTED)
+        segmented = whole.where(lambda table: table["segment"] != UNSEGMENTED).compacted(max_bins)
         by_shard = {
             UNSEGMENTED_SHARD: whole.where(lambda table: table["segment"] == UNSEGMENTED),
             POOLED_SHARD: stored.pooled(segmented),
             PAIRS_SHARD: parts.only(pairs.PARTS),
             LOST_SHARD: parts.only({"lost"}),
-            **stored.spread(monitor, segmented),
         }
-        for shard, piece in by_shard.items():
+        by_shard = {shard: piece.compacted(max_bins) for shard, piece in by_shard.items() if piece}
+        for shard, piece in (by_shard | stored.spread(monitor, segmented)).items():
             if piece:
-                yield stored.new_block(shard, bucket, piece.compacted(max_bins), lasting=False)
+                yield stored.new_block(shard, bucket, piece, lasting=False)
 
 
 def _merges(blocks: Sequence[Block], buckets: Buckets) -> Iterator[tuple[int, list[Block]]]:

@@ -18,7 +18,10 @@ from fourfold_server.tally.counts import Counts
 from fourfold_server.tally.table import Array, Table
 
 _INTEGERS = (("i1", 7), ("<i2", 15), ("<i4", 31), ("<i8", 64))  # With the bits of magnitude.
-_LASTING_LEVEL, _LIGHT_LEVEL = 1, -50  # Of Zstandard. The light one is little more than a copy.
+# Of Zstandard. Level 1 would save a tenth more, and take ten times as long to read. The light
+# level is little more than a copy.
+_LASTING_LEVEL, _LIGHT_LEVEL = -1, -50
+_HEAD_ENTRIES = 64  # Enough to see that scores have all their digits, without a pass over them.
 
 
 def encode(counts: Counts, lasting: bool = False) -> bytes:
@@ -59,12 +62,21 @@ def decode(data: bytes) -> Counts:
         for name, dtype, shape in layout:
             columns[name] = np.ndarray(shape, dtype, plain, offset)
             offset += columns[name].nbytes + -columns[name].nbytes % 8
+            if dtype == "<f4":
+                columns[name] = columns[name].astype(float)
         parts[part] = Table(size, **columns)
     return Counts(**parts)
 
 
 def _narrowed(name: str, column: Array) -> Array:
     """The column in a narrow type that holds it, or as a scalar if it is constant."""
+    if name == "score":  # The edges of bins need few digits, and many models score in float32.
+        with np.errstate(over="ignore"):
+            head = column.ravel()[:_HEAD_ENTRIES]
+            if (head.astype("<f4") == head).all() and (
+                (short := column.astype("<f4")) == column
+            ).all():
+                return short
     if column.dtype.kind == "f" and name != "rows":
         return column.astype("<f8", copy=False)
     low, high = column.min(), column.max()

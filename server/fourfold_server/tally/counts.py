@@ -30,6 +30,10 @@ class Counts:
         entries = sum(len(table) + table["totals"].size // 2 for table in self.parts.values())
         return entries + self["pairs"]["values"].size // pairs.NUMBERS_PER_ENTRY
 
+    @property
+    def nbytes(self) -> int:
+        return sum(each.nbytes for table in self.parts.values() for each in table.columns.values())
+
     def __getitem__(self, name: str) -> Table:
         return self.parts.get(name, EMPTY)
 
