@@ -7,8 +7,9 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-SUITES = ["bulk", "messages", "crowds", "ids", "many_ids", "history", "mending", "decisions"]
-SUITES += ["ranking", "tasks", "postgres", "files", "kafka", "scale"]
+SUITES = ["bulk", "segments", "classes", "messages", "crowds", "ids", "many_ids", "history"]
+SUITES += ["restart", "mending", "decisions", "ranking", "tasks", "postgres", "files", "kafka"]
+SUITES += ["scale"]
 
 
 def main(names):

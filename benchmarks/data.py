@@ -40,3 +40,31 @@ def uuids_at(numbers):
     digests = b"".join(map(xxh3_128_digest, numbers.astype("<i8").view("V8").tolist()))
     digits = np.frombuffer(digests.hex().encode(), np.uint8).reshape(-1, 32)
     return np.insert(digits, [8, 12, 16, 20, 32], [*b"---- "], axis=1).tobytes().decode().split()
+
+
+def by_class(scores):
+    return {str(number): column for number, column in enumerate(scores.T)}
+
+
+def tags(rows, classes):
+    """Scores and true sets, for classes that 1% to 30% of rows have."""
+    random = np.random.default_rng(0)
+    truth = random.random((rows, classes)) < np.geomspace(0.01, 0.3, classes)
+    return 1 / (1 + np.exp(2 - 3 * truth - random.normal(size=truth.shape))), truth
+
+
+def arrival_times(rows):
+    """Predicted and true minutes."""
+    random = np.random.default_rng(0)
+    truth = random.lognormal(3, 0.5, rows)
+    return truth * random.lognormal(0, 0.2, rows), truth
+
+
+def lists(count, length):
+    """The items, grades and scores of ranked lists, from a catalogue of 100,000."""
+    random = np.random.default_rng(0)
+    grades = random.choice(4, (count, length), p=[0.85, 0.08, 0.05, 0.02]).astype(float)
+    scores = random.normal(grades, 1.5)
+    catalogue = np.array([f"item-{number}" for number in range(100_000)], object)
+    items = catalogue[(random.integers(0, 100_000, (count, 1)) + np.arange(length) * 997) % 100_000]
+    return items, grades, scores

@@ -12,6 +12,8 @@ import time
 import uuid
 from pathlib import Path
 
+from tests import support
+
 from benchmarks import data
 from benchmarks.harness import faster, serving
 from fourfold_cli.consuming.topic import DEFAULT_SETTINGS
@@ -57,7 +59,8 @@ def _rate(process, is_done):
 def run():
     cluster = Cluster(**{"compression.type": "zstd", "linger.ms": 100})
     scores, labels = (column.tolist() for column in data.fraud(MESSAGES))
-    with serving() as (server, client):
+    with support.Postgres() as postgres:
+        stores = {"": [], "PostgreSQL: ": ["--store", postgres.new_database()]}
         for topic, title in [("plain", "without ids"), ("named", "with ids")]:
 
             def message(number, topic=topic):
@@ -66,21 +69,24 @@ def run():
                 return first | row | {"country": ("DE", "FR", "US")[number % 3]}
 
             cluster.write(topic, map(message, range(MESSAGES)))
-            ours, theirs = [], []
-            for _ in range(3):
-                name = uuid.uuid4().hex
-                arguments = [
-                    cluster.brokers,
-                    topic,
-                    name,
-                    str(MESSAGES),
-                    json.dumps(DEFAULT_SETTINGS),
-                ]
-                loop = Running([sys.executable, "-c", LOOP, *arguments])
-                theirs.append(_rate(loop, lambda process: "Counted" in process.output))
-                consumer = cluster.consume(server.address, name, topic, "--segment", "country")
-                positions = client.monitor(name).positions
-                ours.append(_rate(consumer, lambda _, at=positions: _counted(at()) == MESSAGES))
-                assert client.get_monitor(name).status.predictions == MESSAGES
-            rates = statistics.median(ours), "polling and json.loads", statistics.median(theirs)
-            yield faster(f"Kafka to durable, {title}", *rates, 0.5)
+            theirs = statistics.median(_polling(cluster, topic) for _ in range(3))
+            for store, arguments in stores.items():
+                with serving(*arguments) as (server, client):
+                    runs = (_consuming(cluster, topic, server, client) for _ in range(3))
+                    rates = statistics.median(runs), "polling and json.loads", theirs
+                yield faster(f"{store}Kafka to durable, {title}", *rates, None if store else 0.5)
+
+
+def _polling(cluster, topic):
+    settings = json.dumps(DEFAULT_SETTINGS)
+    arguments = [cluster.brokers, topic, uuid.uuid4().hex, str(MESSAGES), settings]
+    loop = Running([sys.executable, "-c", LOOP, *arguments])
+    return _rate(loop, lambda process: "Counted" in process.output)
+
+
+def _consuming(cluster, topic, server, client):
+    monitor = client.monitor(uuid.uuid4().hex)
+    consumer = cluster.consume(server.address, monitor.name, topic, "--segment", "country")
+    rate = _rate(consumer, lambda _: _counted(monitor.positions()) == MESSAGES)
+    assert client.get_monitor(monitor.name).status.predictions == MESSAGES
+    return rate

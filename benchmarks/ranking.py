@@ -29,17 +29,13 @@ def run():
 
 
 def _lists():
-    random = np.random.default_rng(0)
-    grades = random.choice(4, (LISTS, LENGTH), p=[0.85, 0.08, 0.05, 0.02]).astype(float)
-    scores = random.normal(grades, 1.5)
-    catalogue = np.array([f"item-{number}" for number in range(100_000)], object)
-    items = catalogue[(random.integers(0, 100_000, (LISTS, 1)) + np.arange(LENGTH) * 997) % 100_000]
+    items, grades, scores = data.lists(LISTS, LENGTH)
     trec_rate, ndcg = _pytrec_eval(items, scores, grades)
     torch_rate = _torchmetrics(scores[:2_000], grades[:2_000])
     yield Row("Peer: torchmetrics retrieval, on 2,000 of the lists", "", rate(torch_rate))
     variants = {
         "200 k lists of 20 named items, and a report": ({}, 2),
-        "The same, kept by list id for later clicks": ({"ids": data.uuids(LISTS)}, None),
+        "The same, kept by list id for later clicks": ({"ids": data.uuids(LISTS)}, 2),
     }
     for measure, (columns, target) in variants.items():
         with serving() as (_, client):

@@ -5,6 +5,7 @@ import torch
 from sklearn import metrics
 from torchmetrics.functional.classification import multilabel_auroc
 
+from benchmarks import data
 from benchmarks.harness import faster, median_time, serving
 
 
@@ -26,22 +27,8 @@ def _send_and_report(kind, **columns):
         return median_time(once), reports[-1]
 
 
-def tags(rows, classes):
-    """Scores and true sets, for classes that 1% to 30% of rows have."""
-    random = np.random.default_rng(0)
-    truth = random.random((rows, classes)) < np.geomspace(0.01, 0.3, classes)
-    return 1 / (1 + np.exp(2 - 3 * truth - random.normal(size=truth.shape))), truth
-
-
-def arrival_times(rows):
-    """Predicted and true minutes."""
-    random = np.random.default_rng(0)
-    truth = random.lognormal(3, 0.5, rows)
-    return truth * random.lognormal(0, 0.2, rows), truth
-
-
 def _multilabel(rows=2_000_000, classes=20):
-    scores, truth = tags(rows, classes)
+    scores, truth = data.tags(rows, classes)
     tensors, found = (torch.from_numpy(scores), torch.from_numpy(truth).long()), []
     peer = median_time(lambda: found.append(multilabel_auroc(*tensors, classes)), 3)
     columns = {f"tag {number}": column for number, column in enumerate(scores.T)}
@@ -53,7 +40,7 @@ def _multilabel(rows=2_000_000, classes=20):
 
 
 def _regression(rows=16_000_000):
-    (predicted, truth), expected = arrival_times(rows), {}
+    (predicted, truth), expected = data.arrival_times(rows), {}
 
     def of_scikit_learn():
         expected.update(
