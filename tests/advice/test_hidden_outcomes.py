@@ -125,6 +125,15 @@ def test_a_broken_top_score_is_not_taken_for_hiding(new_monitor, calibrated):
     assert monitor.report()["precision"] == approx(labels[scores >= 0.1].mean())
 
 
+def test_a_day_of_inverted_scores_does_not_end_all_blocking(new_monitor, calibrated, rng):
+    monitor = new_monitor(unobserved="flagged", threshold=0.1, costs=world.COSTS)
+    scores, labels = calibrated(100_000, world.CENTRE)
+    blocked = (scores >= 0.1) & (rng.random(100_000) > 0.05)
+    scores[:5_000] = 1 - scores[:5_000]
+    monitor.send(scores, np.where(blocked, np.nan, labels), predicted=blocked * 1)
+    assert world.cost(monitor.threshold().best.threshold) < 1.05 * world.LEAST_COST
+
+
 def test_a_small_hold_out_is_seldom_taken_for_a_gap(new_monitor, calibrated, rng):
     monitor, (scores, labels) = (
         new_monitor(unobserved="flagged", threshold=0.1),
