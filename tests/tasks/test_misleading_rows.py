@@ -181,6 +181,32 @@ def test_a_review_queue_has_the_precision_of_the_classes_that_it_reviews(declare
     assert {name: report[name] for name in expected} == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("reported", [0, 5])
+def test_a_queue_that_sends_only_its_flagged_rows_has_no_recall(declare, shared_client, reported):
+    (truth, scores), monitor = tags(), declare("multilabel")
+    sent = (scores >= 0.5).any(axis=1) | (reported > IDS)
+    monitor.send(class_scores=by_class(scores[sent]), labels=truth[sent])
+    report, precision = monitor.report(), metrics.precision_score(truth[:, 1], scores[:, 1] >= 0.5)
+    assert "unflagged rows seem to be missing" in report.reason("recall_micro")
+    assert report["precision[spam]"] == pytest.approx(precision)
+    with pytest.raises(fourfold.Error, match="seem to be missing"):
+        monitor.threshold(class_name="spam", cost_fp=1, cost_fn=1)
+    shared_client.apply_monitor(monitor.name, unobserved="none")
+    assert monitor.report()["recall_micro"] > 0.8
+
+
+def test_a_flag_on_every_row_is_no_queue_if_the_threshold_or_the_labels_explain_it(declare):
+    (truth, scores), lax, genres = (
+        tags(),
+        declare("multilabel", threshold=0.02),
+        declare("multilabel"),
+    )
+    lax.send(class_scores=by_class(scores), labels=truth)
+    one_each = scores == scores.max(axis=1, keepdims=True)
+    genres.send(class_scores=by_class(one_each * 1.0), labels=one_each | truth)
+    assert None not in (lax.report()["recall_micro"], genres.report()["recall_micro"])
+
+
 def test_a_table_of_labels_that_lacks_a_class_is_refused(declare):
     (truth, scores), monitor = tags(), declare("multilabel")
     with pytest.raises(fourfold.InvalidInput, match="no column for 'nude'"):

@@ -15,7 +15,7 @@ from fourfold_server.store_format import NEGATIVE, POSITIVE, UNLABELLED
 from fourfold_server.tally.decisions import Decisions
 from fourfold_server.tally.histogram import Histogram
 from fourfold_server.tally.label_sets import class_decisions
-from fourfold_server.tally.table import Floats
+from fourfold_server.tally.table import Floats, Table
 from fourfold_server.tally.tally import Tally
 
 # Of the coverage on one side over that on the other. Below it, a threshold can cost 5% too much.
@@ -27,6 +27,7 @@ _FEWEST_POSITIVES, _FEWEST_SAMPLED = 30, 5
 # second serves where even no difference at all would be odd.
 _CERTAIN, _CLEAR = 28.4, 10.8
 _DROP = 3  # How many times fewer positives make a cliff.
+_STRAY = 0.1  # The share of the unflagged rows to be expected that may reach a queue anyway.
 _FEWEST_SCORES = 2  # Distinct ones on each side of a cliff, or it may be the model's own step.
 _TAILS = 0.3 * 0.6 ** np.arange(14)  # Shares of the rows, down to 0.04%.
 
@@ -114,12 +115,33 @@ def sign_in_sets(tally: Tally, classes: Sequence[str]) -> Blind | None:
             covered(1),  # A flagged row that has no label is then likely a false positive.
         )
     if not len(uneven := np.flatnonzero(_is_uneven(passed, flagged))):
-        return None
+        return _only_flagged_sent(sets, empty, passed, flagged, covered(_OBSERVED))
     first = uneven[0]
     return Blind(
         f"{flagged.rate[first]:.0%} of the rows flagged for {classes[first]!r} have a label, but "
         f"{passed.rate[first]:.0%} of the others; {_AUDIT}, or {_STILL_DUE}; {_AS_THEY_COME}",
         covered(_OBSERVED),
+    )
+
+
+def _only_flagged_sent(
+    sets: Table, empty: float, passed: _Counts, flagged: _Counts, covered: frozenset[int]
+) -> Blind | None:
+    """The sign that a review queue is all there is: rows with no class occur, but all have a flag.
+
+    It is no sign where the classes are flagged so often that chance would leave no row without.
+    """
+    rows = sets.full("rows")
+    unflagged = rows[sets.full("tp") + sets.full("fp") == 0].sum()
+    by_chance = rows.sum() * np.nanprod(passed.hits / (passed.hits + flagged.hits))
+    expected = min(empty, by_chance)
+    if expected < _FEWEST_POSITIVES or unflagged > _STRAY * expected:
+        return None
+    return Blind(
+        f"{rows.sum() - unflagged:,.0f} of the {rows.sum():,.0f} labelled rows were flagged for "
+        f"some class, though {empty:,.0f} have none, so unflagged rows seem to be missing; send "
+        f"those too, and {_AUDIT}; {_AS_THEY_COME}",
+        covered,
     )
 
 
