@@ -198,6 +198,36 @@ def test_a_shadow_is_judged_on_the_hold_out_alone(client, calibrated, rng, unobs
     assert recall.candidate.value == approx(np.mean(other[held_out & (labels == 1)] >= 0.2))
 
 
+@pytest.mark.parametrize("declared", [0.2, 0.6])
+def test_a_champion_is_not_beaten_for_letting_its_hold_out_through(
+    client, calibrated, rng, declared
+):
+    client.apply_monitor("m", threshold=declared, unobserved="flagged", costs=world.COSTS)
+    scores, labels = calibrated(20_000, centre=-3)
+    held_out = rng.random(20_000) < 0.1
+    blocked = (scores >= 0.2) & ~held_out
+    rows = {"ids": range(20_000), "segments": {"holdout": held_out}}
+    champion = client.monitor("m", version=1)
+    twin = client.monitor("m", version=2, shadow=True, threshold=0.2)
+    champion.send(scores, np.where(blocked, np.nan, labels), predicted=blocked * 1, **rows)
+    twin.send(scores, **rows)
+    comparison = client.compare(*(m.select(where={"holdout": True}) for m in (champion, twin)))
+    assert comparison["roc_auc"].difference.value == 0
+    for name in ("recall", "precision", "expected_cost"):
+        if declared == 0.2:
+            assert comparison[name].difference.value == approx(0, abs=1e-12)
+        else:
+            assert "declare the monitor's `threshold`" in comparison[name].difference.undefined
+    if declared == 0.2:
+        recall = np.mean(scores[held_out & (labels == 1)] >= 0.2)
+        assert comparison["recall"].baseline.value == approx(recall)
+        assert "threshold of 0.2 would have blocked" in comparison.assumption
+        assert comparison.pairing.only_baseline_right == 0
+    # Within one version, the question is what blocking achieves.
+    acted = client.compare(*(champion.select(where={"holdout": side}) for side in (True, False)))
+    assert acted["recall"].baseline.value == 0
+
+
 def test_rows_counted_without_their_decision_are_not_estimated(new_monitor, calibrated):
     monitor = new_monitor(unobserved="flagged", silence=world.SILENCE)
     scores, labels = calibrated(500)

@@ -345,7 +345,7 @@ def sampled(random, truth, scores):
 def as_the_server_tests(ids, names, **settings):
     formulas = Formulas(completed(pb.Monitor(name="m", **settings)))
     options, metrics = declared_options(formulas.task), formulas.metrics_for(names)
-    comparison = PairedComparison(formulas.monitor, options, ids, metrics)
+    comparison = PairedComparison(formulas.monitor, (options, options), ids, metrics)
     return comparison.tests({name: formulas.find(name) for name in names})
 
 

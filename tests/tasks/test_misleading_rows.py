@@ -121,6 +121,23 @@ def test_a_new_class_leaves_the_rows_that_never_scored_it_alone(declare, shared_
         assert total[f"{name}[nude]"] == pytest.approx(own[f"{name}[nude]"])
 
 
+def test_a_new_class_does_not_make_a_version_look_worse(declare, shared_client):
+    (truth, scores), monitor = tags(), declare("multilabel")
+    old, new = (shared_client.monitor(monitor.name, version=version) for version in "12")
+    old.send(class_scores=by_class(scores[:, :2]), labels=truth[:, :2])
+    new.send(class_scores=by_class(scores), labels=truth)
+    comparison = shared_client.compare(
+        old, new, ["accuracy", "f1_macro", "f1[spam]", "accuracy[spam]"]
+    )
+    for name in ("accuracy", "f1_macro"):
+        assert "only one side has 'nude'" in comparison[name].difference.undefined
+    with pytest.raises(fourfold.Error, match="of 'nude' for version '1': no rows have scores"):
+        old.threshold(class_name="nude", cost_fp=1, cost_fn=1)
+    for name in ("f1[spam]", "accuracy[spam]"):
+        assert comparison[name].difference.HasField("value")
+        assert comparison[name].difference.value == 0
+
+
 def test_a_true_class_with_no_score_is_a_miss_and_moves_no_share_of_rows(declare):
     (truth, scores), monitor = tags(), declare("multilabel")
     monitor.send(class_scores=by_class(scores[:500]), labels=truth[:500])

@@ -1,6 +1,7 @@
 """Answers Compare: how metrics differ between two selections, with intervals and p-values."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -13,9 +14,13 @@ from fourfold_server.answers.paired import PairedComparison
 from fourfold_server.answers.slices import Reporter
 from fourfold_server.errors import Conflict, Invalid
 from fourfold_server.metrics import catalogue, scales
+from fourfold_server.metrics.advice import current_point
+from fourfold_server.metrics.confusion import ROWS
 from fourfold_server.metrics.difference import difference
 from fourfold_server.metrics.evaluation import Evaluation, MetricValue, resample
 from fourfold_server.metrics.resampling import cells
+from fourfold_server.names import listed
+from fourfold_server.query.plan import selected_version
 from fourfold_server.query.queries import Queries
 from fourfold_server.query.shared_ids import SharedIds
 from fourfold_server.store_format import GIVEN
@@ -40,13 +45,25 @@ _OTHER_SCALES = (
     "the two sides' scores lie on different scales, but one threshold decided both; "
     "log each version with a `threshold` of its own, or compare by roc_auc"
 )
+_HELD_OUT = (
+    " The {side} blocked none of these rows, as in a hold-out, so it is judged by what its "
+    "threshold of {threshold:g} would have blocked."
+)
+_UNKNOWN_THRESHOLD = (
+    "the {side} blocked none of these rows, as in a hold-out, and no threshold is known to explain "
+    "what it blocks elsewhere; declare the monitor's `threshold`, or compare by roc_auc"
+)
+_OTHER_CLASSES = (
+    "only one side has {classes}, which alone moves a figure over all classes; "
+    "compare one class at a time, as in f1[{shared}]"
+)
 _NO_SPREAD = "the rows of a selection are too few, or too much alike, to show how it varies"
 
 
 @np.errstate(all="ignore")
 def compare(queries: Queries, request: pb.CompareRequest) -> pb.CompareResponse:
     options.in_range("the number of metrics", len(request.metrics), 0, limits.COMPARED_METRICS)
-    baseline, candidate = _Side(queries, request.baseline), _Side(queries, request.candidate)
+    baseline, candidate = (_Side(queries, request, name) for name in ("baseline", "candidate"))
     ours, theirs = baseline.formulas.task, candidate.formulas.task
     if ours.is_settled and theirs.is_settled and type(ours) is not type(theirs):
         raise Conflict(f"a {ours.name} and a {theirs.name} monitor cannot be compared")
@@ -57,13 +74,15 @@ def compare(queries: Queries, request: pb.CompareRequest) -> pb.CompareResponse:
     if not names:
         offered = candidate.comparable()
         names = [name for name in baseline.comparable() if name in offered]
+    if baseline.version != candidate.version:
+        baseline.decide_hold_out()
+        candidate.decide_hold_out()
     out = pb.CompareResponse(baseline=baseline.header, candidate=candidate.header)
-    formulas, entries = baseline.formulas, dict[str, pb.Difference]()
-    if _share_a_threshold_across_scales(baseline, candidate):
-        unfair = [
-            name for name in names if _OF_DECISIONS.intersection(formulas.metrics_for([name]))
-        ]
-        entries = {name: _declined(name, baseline, candidate, _OTHER_SCALES) for name in unfair}
+    formulas = baseline.formulas
+    entries = {
+        name: _declined(name, baseline, candidate, why)
+        for name, why in _unfair(baseline, candidate, names)
+    }
     wanted = [name for name in names if name not in entries]
     of_labels = [n for n in wanted if any(m.needs_labels for m in formulas.metrics_for([n]))]
     samples = baseline.evaluation.sample, candidate.evaluation.sample
@@ -75,6 +94,9 @@ def compare(queries: Queries, request: pb.CompareRequest) -> pb.CompareResponse:
         entries |= _in_pairs(queries, request, baseline, candidate, group, needs_labels, out)
     rest = [name for name in names if name not in entries]
     out.assumption += _UNPAIRED * bool(rest and out.HasField("pairing")) + _UNCORRECTED
+    for side in (baseline, candidate):
+        if side.threshold is not None:
+            out.assumption += _HELD_OUT.format(side=side.name, threshold=side.threshold)
     entries |= _independent(baseline, candidate, rest, request.bootstrap)
     for name in names:
         entry = entries[name]
@@ -122,19 +144,87 @@ def _declined(name: str, baseline: "_Side", candidate: "_Side", why: str) -> pb.
 
 
 class _Side:
-    def __init__(self, queries: Queries, selection: pb.Selection) -> None:
+    """The baseline or the candidate, with its metrics."""
+
+    def __init__(self, queries: Queries, request: pb.CompareRequest, name: str) -> None:
+        selection: pb.Selection = getattr(request, name)
         result = queries.select(selection)
         if selection.version and selection.version not in result.versions:
             known = ", ".join(map(repr, result.versions[:20])) or "none"
             raise Invalid(f"the monitor has no version {selection.version!r}; it has {known}")
-        reporter = Reporter(queries, result.monitor, pb.GetReportRequest(selection=selection))
-        self.formulas, self.evaluation = reporter.formulas, reporter.evaluate(result, result.total)
-        self.header = slice_header(result.total, self.evaluation.sample)
+        self.name, self.version = name, selected_version(result.monitor, selection)
+        self.is_held_out = False
+        self.threshold: float | None = None  # What decides its rows anew, if they are held out.
+        self._queries, self._selection, self._result = queries, selection, result
+        self._evaluate()
+
+    def _evaluate(self) -> None:
+        request = pb.GetReportRequest(selection=self._selection, threshold=self.threshold)
+        self._reporter = Reporter(self._queries, self._result.monitor, request)
+        self.formulas = self._reporter.formulas
+        self.evaluation = self._reporter.evaluate(self._result, self._result.total)
+        self.header = slice_header(self._result.total, self.evaluation.sample)
+
+    def decide_hold_out(self) -> None:
+        """If a blocking version let all these rows through, judge it by its threshold instead.
+
+        Its logged decisions would give it a recall of 0, which any other version beats.
+        """
+        sample, tally = self.evaluation.sample, self._result.total.tally
+        if sample.options.observation.hiding_decision != 1 or tally.shadows:
+            return
+        made = tally.decisions.take(tally.decisions.sums.rows > 0)
+        were_passed = (made.decided == 0) & (made.decided_by == GIVEN)
+        self.is_held_out = bool(len(tally.histograms[0].edges) and were_passed.all())
+        if self.is_held_out and self._blocks_by_the_monitors_threshold():
+            self.threshold = self._result.monitor.threshold
+            self._evaluate()
+
+    def _blocks_by_the_monitors_threshold(self) -> bool:
+        """Whether that explains the version's decisions in all segments of the same period."""
+        everywhere = pb.Selection()
+        everywhere.CopyFrom(self._selection)
+        everywhere.ClearField("where")
+        everywhere.ClearField("where_not")
+        if self.version is not None:
+            everywhere.version = self.version
+        result = self._queries.select(everywhere)
+        sample = self._reporter.sample(result, result.total).all_rows
+        point = current_point(sample, None, None, result.threshold_number)
+        is_known = point is not None and bool(np.isfinite(point.threshold[0]))
+        return is_known and result.monitor.HasField("threshold")
+
+    def classes(self) -> set[str]:
+        """Where rows have sets of classes, those that these rows score or are labelled with."""
+        sample = self.evaluation.sample
+        if not (sample.options.has_label_sets and sample.tally.labelled):
+            return set()
+        occurs = sample.tally.scored_rows.sum(axis=1) + sample.confusion.support[ROWS]
+        return set(compress(sample.options.classes, occurs > 0))
 
     def comparable(self) -> list[str]:
         counts = {metric.name for metric in self.formulas.metrics if metric.is_count}
         names = [name for name in self.evaluation.of_slice() if name not in counts]
         return [*names, *self.formulas.composites]
+
+
+def _unfair(baseline: _Side, candidate: _Side, names: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """The metrics whose difference would not be the models' doing, each with the reason."""
+    of_decisions = _OTHER_SCALES if _share_a_threshold_across_scales(baseline, candidate) else ""
+    for side in (baseline, candidate):
+        if side.is_held_out and side.threshold is None:
+            of_decisions = _UNKNOWN_THRESHOLD.format(side=side.name)
+    ours, theirs, of_all_classes = baseline.classes(), candidate.classes(), ""
+    if ours != theirs and (shared := ours & theirs):
+        of_all_classes = _OTHER_CLASSES.format(
+            classes=listed(sorted(ours ^ theirs)), shared=min(shared)
+        )
+    for name in names:
+        metrics = baseline.formulas.metrics_for([name])
+        if of_decisions and _OF_DECISIONS.intersection(metrics):
+            yield name, of_decisions
+        elif of_all_classes and any(not m.per_class and m != catalogue.COVERAGE for m in metrics):
+            yield name, of_all_classes
 
 
 def _share_a_threshold_across_scales(*sides: _Side) -> bool:
@@ -143,7 +233,10 @@ def _share_a_threshold_across_scales(*sides: _Side) -> bool:
     return (
         len({side.formulas.monitor.name for side in sides}) == 1
         and len(one.histograms) == len(other.histograms) == 1
-        and all((tally.decisions.decided_by != GIVEN).any() for tally in (one, other))
+        and all(
+            side.threshold is not None or (tally.decisions.decided_by != GIVEN).any()
+            for side, tally in zip(sides, (one, other), strict=True)
+        )
         and scales.ranges_differ(one.histograms[0], other.histograms[0])
     )
 
@@ -175,7 +268,8 @@ def _paired(
     bootstrap: pb.Bootstrap | None,
 ) -> tuple[pb.Pairing, dict[str, pb.Difference]]:
     """The differences in those metrics that have a value on the shared ids and on all rows."""
-    formulas, chosen = baseline.formulas, baseline.evaluation.sample.options
+    formulas = baseline.formulas
+    chosen = baseline.evaluation.sample.options, candidate.evaluation.sample.options
     comparison = PairedComparison(formulas.monitor, chosen, ids, formulas.metrics_for(names))
     evaluations = baseline.evaluation, candidate.evaluation, *comparison.evaluations
     defined = {

@@ -46,10 +46,17 @@ class PairedComparison:
     """The metrics of two sides on their shared ids, and the tests of their differences."""
 
     def __init__(
-        self, monitor: pb.Monitor, options: MetricOptions, ids: SharedIds, metrics: Sequence[Metric]
+        self,
+        monitor: pb.Monitor,
+        options: tuple[MetricOptions, MetricOptions],
+        ids: SharedIds,
+        metrics: Sequence[Metric],
     ) -> None:
         self._stands_for, self._actual = ids.stands_for, ids.baseline["actual"]
-        self._sides = [_Side(monitor, options, rows) for rows in (ids.baseline, ids.candidate)]
+        self._sides = [
+            _Side(monitor, options[0], ids.baseline),
+            _Side(monitor, options[1], ids.candidate),
+        ]
         self.evaluations = [evaluate(side.sample, metrics) for side in self._sides]
 
     def message(self) -> pb.Pairing:
@@ -109,7 +116,7 @@ class _Side:
         self.has_decisions = "decided" in rows
         try:
             if self.has_decisions and self.sample.decisions is not self.sample.tally.decisions:
-                # The rows came before their threshold was declared, and are judged by it.
+                # The rows were held out, or came before the threshold that judges them.
                 histogram = self.sample.histograms[0]
                 threshold = in_force(histogram, options.declared_threshold)
                 flagged = histogram.sign * rows["values"][:, 0] >= threshold

@@ -40,6 +40,7 @@ def threshold(queries: Queries, request: pb.GetThresholdRequest) -> pb.GetThresh
     bootstrap = options.bootstrap_of(request.bootstrap) if request.HasField("bootstrap") else None
     by = tuple(request.by)
     result, version = of_one_version(queries, request.selection, by, request.pool_versions)
+    of_class = f" of {quoted(request.class_name)}" if request.class_name else ""
     result, request = of_named_class(result, request)
     chooser = _Chooser(result, request)
     goal, sample = chooser.goal, chooser.sample(result.total)
@@ -52,7 +53,7 @@ def threshold(queries: Queries, request: pb.GetThresholdRequest) -> pb.GetThresh
         shadows = version_findings(queries, request.selection, (), result) if empty else ()
         hint = "".join(f". {finding.text}" for finding in shadows)
         whose = f" for version {quoted(version)}" if version else ""
-        raise Conflict(f"there is no best threshold{whose}: {error}{hint}") from None
+        raise Conflict(f"there is no best threshold{of_class}{whose}: {error}{hint}") from None
 
     sign, is_whole = candidates.histogram.sign, not sample.blind
     out = pb.GetThresholdResponse(
