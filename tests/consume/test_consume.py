@@ -98,6 +98,26 @@ def test_every_kind_of_message(cluster, server, client):
     assert client.monitor("pets").report()["accuracy"] == 0.5
 
 
+def test_a_champion_and_its_shadows_each_read_the_whole_topic(cluster, server, client):
+    def start(field, version, *more):
+        options = ["--score", field, "--tag", f"version={version}", "--until-end", *more, *QUICK]
+        return cluster.consume(server.address, "m", "scored", *options)
+
+    cluster.write("scored", [{"id": n, "a": 0.1, "b": 0.2, "c": 0.3} for n in range(20)])
+    with start("a", 1) as a, start("b", 2, "--shadow") as b, start("c", 3, "--shadow") as c:
+        assert all("Counted 20 messages" in each.finish() for each in (a, b, c))
+    cluster.write("scored", [{"id": 20, "a": 0.1, "b": 0.2}])
+    with start("b", 2) as promoted, start("b", 4, "--shadow") as retrained:
+        assert "0 from 5, 1 from 5" in promoted.finish()
+        assert "Counted 1 messages" in retrained.finish()
+    assert [s.predictions for s in client.monitor("m").report(by="version").slices] == [
+        20,
+        21,
+        20,
+        1,
+    ]
+
+
 @pytest.fixture
 def mortal(tmp_path):
     with ServerProcess(tmp_path) as server, fourfold.Client(server.address) as client:

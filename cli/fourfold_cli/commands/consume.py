@@ -19,6 +19,7 @@ from fourfold_cli.output import Exit, printable
 
 FOR_LABELS = {"id", "label", "class-label", "list", "item", "relevance", "event", "time"}
 OF_PREDICTIONS = ("tags", "shadow", "replace", "positive", "threshold", "classes")
+OUTPUTS = ("score", "confidence", "class-score", "rank", "item", "predicted")
 # More objects than two polls make. Searching those for cycles would take a third of the time.
 COLLECT_AFTER = 200_000
 SOURCE_LENGTH = 100  # Leaves room in a source's name for its kind and its partition.
@@ -45,6 +46,17 @@ def _check_options(labels: bool, columns: dict[str, str], job: dict[str, Any]) -
             raise click.UsageError(f"--labels takes no --{min(others)}")
     elif "event" in roles or job["value"] or job["retract"]:
         raise click.UsageError("--event, --value and --retract need --labels")
+
+
+def _default_source(topic: str, columns: dict[str, str], shadow: bool) -> str:
+    """A shadow may read the served version's messages, and so needs positions of its own.
+
+    It is told by the field that it reads, since a new version in that field must not start over.
+    """
+    if not shadow:
+        return topic
+    roles = (role for kind in OUTPUTS for role in columns if role.partition(":")[0] == kind)
+    return f"{topic}.shadow.{columns.get(next(roles, 'score'), 'score')}"
 
 
 @contextmanager
@@ -85,7 +97,9 @@ def _export(address: str, collector: Any) -> None:
 @click.option("--kafka", "-X", "settings", **options.pairs(), help="A librdkafka setting.")
 @click.option("--kafka-config", type=options.FILE, help="A file of such settings, one a line.")
 @click.option(
-    "--source", metavar="NAME", help="Under which the monitor keeps positions. [default: the topic]"
+    "--source",
+    metavar="NAME",
+    help="Under which the monitor keeps positions. [default: the topic, or TOPIC.shadow.COLUMN]",
 )
 @click.option("--until-end", is_flag=True, help="Stop once the partitions have been read.")
 @click.option("--http", metavar="HOST:PORT", help="Export the lag and counts at /metrics.")
@@ -117,7 +131,8 @@ def consume(
     from fourfold_cli.sending import SendJob
 
     _check_options(labels, columns := columns | options.given(event=event), job)
-    if len(source := source or topic) > SOURCE_LENGTH:
+    source = source or _default_source(topic, columns, job["shadow"])
+    if len(source) > SOURCE_LENGTH:
         raise click.UsageError(f"give a --source of up to {SOURCE_LENGTH} characters")
     content = "labels" if labels else "predictions"
     settings = _read_settings(kafka_config) | settings

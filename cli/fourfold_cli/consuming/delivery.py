@@ -58,6 +58,8 @@ class Delivery:
                     self.outcomes["expired"] += first - position
                     lost = f"offsets {position} to {first - 1} of partition {partition}"
                     logger.warning("Kafka has deleted %s before they were read.", lost)
+        places = ", ".join(f"{p} from {self.positions.get(p, 0)}" for p in partitions)
+        logger.info("Reading %s, partitions: %s.", topic.name, places or "none")
         lasts = {p: witness.offset_of(held) for p, held in self._witnesses.items()}
         return {**self.positions, **{p: at for p, at in lasts.items() if at >= firsts.get(p, 0)}}
 

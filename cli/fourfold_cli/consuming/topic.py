@@ -147,8 +147,6 @@ class Topic:
             one.offset = starts.get(one.partition) or kafka.OFFSET_BEGINNING
         consumer.assign(partitions)
         self.assigned, self._unfinished = numbers, set(numbers)
-        places = ", ".join(f"{number} from {starts.get(number, 0)}" for number in numbers)
-        logger.info("Reading %s, partitions: %s.", self.name, places or "none")
 
     def _revoke(self, consumer: Any, partitions: list[TopicPartition]) -> None:
         self.assigned, self._unfinished = [], None
