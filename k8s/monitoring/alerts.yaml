@@ -280,3 +280,29 @@ spec:
           labels: {severity: critical}
           annotations:
             summary: "A replica's clock has jumped by {{ $value | humanizeDuration }}."
+
+    - name: fourfold-kafka
+      interval: 1m
+      rules:
+        # The lag is set against the consumers' own pace, so one rule fits a topic of any size.
+        - alert: FourfoldConsumerLagging
+          expr: |
+            sum without (instance, pod, partition) (
+              max without (instance, pod) (fourfold_consumer_lag_messages)
+            ) > sum without (instance, pod, outcome) (
+              increase(fourfold_consumer_messages_total[15m])
+            )
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.monitor }} is over 15 minutes behind the topic {{ $labels.topic }}."
+
+        # Consumers that have ended, or that cannot reach the brokers, export no lag.
+        - alert: FourfoldConsumerDown
+          expr: |
+            max without (instance, pod) (last_over_time(fourfold_consumer_server_up[7d]))
+            unless max without (instance, pod, partition) (fourfold_consumer_lag_messages)
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: "No consumer reads the topic {{ $labels.topic }} for {{ $labels.monitor }}."

@@ -326,3 +326,29 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, pod: ahead}
             exp_annotations: {summary: A replica's clock has jumped by 9d 0h 0m 0s.}
+
+  - name: consumers fall behind, stall and end
+    interval: 1m
+    input_series:
+      - {series: 'fourfold_consumer_lag_messages{monitor="m",topic="busy",partition="0"}', values: 9000x60}
+      - {series: 'fourfold_consumer_messages_total{monitor="m",topic="busy",outcome="counted"}', values: 0+60000x60}
+      - {series: 'fourfold_consumer_lag_messages{monitor="m",topic="idle",partition="0"}', values: '0x60'}
+      - {series: 'fourfold_consumer_messages_total{monitor="m",topic="idle",outcome="counted"}', values: 7x60}
+      - {series: 'fourfold_consumer_lag_messages{monitor="m",topic="stuck",partition="0"}', values: 0x9 1+1x50}
+      - {series: 'fourfold_consumer_messages_total{monitor="m",topic="stuck",outcome="counted"}', values: 0+1x9 9x50}
+      - {series: 'fourfold_consumer_server_up{monitor="m",topic="gone",pod="a"}', values: 1x10}
+      - {series: 'fourfold_consumer_lag_messages{monitor="m",topic="gone",pod="a",partition="0"}', values: '0x10'}
+      - {series: 'fourfold_consumer_server_up{monitor="m",topic="idle",pod="replaced"}', values: 1x10}
+    alert_rule_test:
+      - {eval_time: 20m, alertname: FourfoldConsumerLagging}
+      - {eval_time: 20m, alertname: FourfoldConsumerDown}
+      - eval_time: 45m
+        alertname: FourfoldConsumerLagging
+        exp_alerts:
+          - exp_labels: {severity: warning, monitor: m, topic: stuck}
+            exp_annotations: {summary: m is over 15 minutes behind the topic stuck.}
+      - eval_time: 45m
+        alertname: FourfoldConsumerDown
+        exp_alerts:
+          - exp_labels: {severity: warning, monitor: m, topic: gone}
+            exp_annotations: {summary: No consumer reads the topic gone for m.}
