@@ -223,6 +223,30 @@ def test_a_file_that_has_grown_counts_only_its_new_rows(fourfold, name):
         assert fourfold.total(name)["predictions"] == total
 
 
+@pytest.mark.parametrize(
+    "content", [log(60), log(90), log(120).replace(f"{99**-0.5}", "0.5")], ids=len
+)
+def test_a_file_that_was_shortened_or_edited_is_refused(fourfold, name, content):
+    fourfold("send", name, file := fourfold.file(log(80)))
+    file.write_text(log(100))
+    fourfold("send", name, file)
+    file.write_text(content)
+    assert "shortened or edited" in fourfold.error("send", name, fourfold.file(log(1)), file)
+    assert fourfold.total(name)["predictions"] == 100
+    fourfold("send", name, file, "--again")
+    assert fourfold.total(name)["predictions"] == 99 + content.count("\n")
+
+
+def test_rows_that_were_removed_from_a_grown_file_come_back_in_a_file_of_their_own(fourfold, name):
+    fourfold("send", name, file := fourfold.file(log(60)))
+    fourfold("remove", name, "--since", "1h", "--yes")
+    file.write_text(log(70))
+    assert "a file of their own" in fourfold("send", name, file).stderr
+    assert fourfold.total(name)["predictions"] == 10
+    fourfold("send", name, fourfold.file(log(60)))
+    assert fourfold.total(name)["predictions"] == 70
+
+
 def test_another_file_may_start_alike_by_chance(fourfold, name):
     start = "predicted,label\n0,0\n1,1\n"
     fourfold("send", name, monday := fourfold.file(start))

@@ -1,8 +1,8 @@
 """Recognises a file that has grown since it was sent, so that only its new rows count.
 
 Each text file of predictions is a source on the server, named by its size, its digest, the row that
-its upload started after and a hash of its path. Its position is `BEGUN` from the start of that
-upload, and from the end, `DONE` plus the number of its last row.
+its upload started after, and hashes of its first lines and of its path. Its position is `BEGUN`
+from the start of that upload, and from the end, `DONE` plus the number of its last row.
 """
 
 import json
@@ -24,6 +24,7 @@ from fourfold_cli.files.formats import BLOCK_BYTES, TextFile
 BEGUN, DONE = 1, 2
 # Rows that compress to fewer bytes than this, as a few of 0,0 and 1,1 do, can start any file.
 _TELLING_BYTES = 64
+_OPENING_LINES = 50  # If a file still begins with so many, it has been edited and not replaced.
 
 
 class Earlier(NamedTuple):
@@ -44,8 +45,10 @@ class History:
     ) -> None:
         self._name = xxhash.xxh32_hexdigest(os.fsencode(Path(path).resolve()))
         self._monitor, self._text = monitor, text
-        head = [line.rstrip() for line in islice(text.lines(), 2)]
-        family = xxhash.xxh3_64_hexdigest(json.dumps([how, head], sort_keys=True).encode())
+        lines = [line.rstrip() for line in islice(text.lines(), _OPENING_LINES)]
+        family = xxhash.xxh3_64_hexdigest(json.dumps([how, lines[:2]], sort_keys=True).encode())
+        self._opening = "\n".join(lines).encode()
+        self._ending = f"/{xxhash.xxh32_hexdigest(self._opening)}/{self._name}"
         self._prefix = f"file/{family}/"
         self._source = f"{self._prefix}{text.size}/{digest}/"
         self._positions = monitor.positions(self._prefix)
@@ -68,17 +71,28 @@ class History:
                     digest.update(block)
                     done += len(block)
                 names = sent.get((size, digest.hexdigest()))
-                if names and (self._name in names or self._is_telling(size)):
+                if names and (self._name in names or _is_telling(self._start(size))):
                     found = size, max(names.values())
         if found is None:
             return None
         size, position = found
         return Earlier(size, position - DONE if position >= DONE else None, self._is_cut(size))
 
-    def _is_telling(self, size: int) -> bool:
+    def is_edited(self) -> bool:
+        """Whether it begins like a file that was sent from its path, and is not that file grown."""
+        sizes = [
+            int(source.removeprefix(self._prefix).partition("/")[0])
+            for source, position in self._positions.items()
+            if source.endswith(self._ending) and position >= DONE
+        ]
+        if not sizes or self.own_start() is not None or not _is_telling(self._opening):
+            return False
+        earlier = self.earlier()
+        return earlier is None or earlier.size < max(sizes)
+
+    def _start(self, size: int) -> bytes:
         with self._text.raw() as stream:
-            _header, _, rows = stream.read(min(size, BLOCK_BYTES)).partition(b"\n")
-        return len(zlib.compress(rows)) >= _TELLING_BYTES
+            return bytes(stream.read(min(size, BLOCK_BYTES)))
 
     def _is_cut(self, size: int) -> bool:
         with self._text.raw() as stream:
@@ -89,14 +103,20 @@ class History:
         return not {before[-1:], after[:1]} & {b"\r", b"\n"}
 
     def begin(self, after: int) -> None:
-        self._move(f"{self._source}{after}/{self._name}", 0, BEGUN)
+        self._move(f"{self._source}{after}{self._ending}", 0, BEGUN)
 
     def end(self, after: int, last_row: int) -> None:
-        self._move(f"{self._source}{after}/{self._name}", BEGUN, DONE + last_row)
+        self._move(f"{self._source}{after}{self._ending}", BEGUN, DONE + last_row)
 
     def _move(self, source: str, start: int, end: int) -> None:
         with suppress(PositionMoved):  # An earlier run has done so.
             self._monitor.commit({source: (start, end)}).skip()
+
+
+def _is_telling(start: bytes) -> bool:
+    """Whether the rows are too varied for another file to begin with them by chance."""
+    _header, _, rows = start.partition(b"\n")
+    return len(zlib.compress(rows)) >= _TELLING_BYTES
 
 
 def shortened(text: TextFile, size: int, scratch: Path) -> TextFile:

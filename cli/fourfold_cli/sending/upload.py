@@ -61,6 +61,7 @@ def send_files(client: Client, job: SendJob, paths: Sequence[str]) -> Exit:
                 content = f"{source.digest}{part.constants}"
                 files.append(_check(job, existing, source, place * ROWS_PER_FILE, copies[content]))
                 copies[content] += 1
+                _refuse_if_edited(client, job, files[-1])
         total = sum(file.reader.source.rows for file in files)
         with _advice_on_failure(job), _progress(total) as advance:
             sender = _Sender(client, job, existing, Path(folder), advance)
@@ -95,6 +96,24 @@ def _check(job: SendJob, existing: pb.Monitor, source: Source, base: int, copy: 
     names.add_predicted(reader)
     classes = classes_to_declare(job, reader, names, is_new=not existing.kind)
     return File(reader, names, classes, base, copy)
+
+
+def _history(client: Client, job: SendJob, file: File) -> History | None:
+    """What has been sent of a text file of predictions, unless all of it is to count anyway."""
+    source = file.reader.source
+    if not source.text or job.ranked or job.labels_only or job.again or job.replace:
+        return None
+    how = [job.columns, job.tags, job.timezone, source.part.constants, file.copy]
+    return History(client.monitor(job.monitor), source.text, source.digest, source.part.path, how)
+
+
+def _refuse_if_edited(client: Client, job: SendJob, file: File) -> None:
+    history = None if "id" in file.reader.positions else _history(client, job, file)
+    if history and history.is_edited():
+        raise Unreadable(
+            "it has been shortened or edited since it was sent, and has no ids, so rows would "
+            "count twice; send only the new or mended rows, or add --again to count them all"
+        )
 
 
 def _scores_are_pairs(reader: Reader) -> bool:
@@ -136,12 +155,9 @@ class _Sender:
     def send_rows(self, file: File) -> int:
         """Returns the number of the file's last row that was sent."""
         job, source = self._job, file.reader.source
-        history, after = None, 0
+        history, after = _history(self._client, job, file), 0
         has_ids = "id" in file.reader.positions
-        if source.text and not (job.labels_only or job.again or job.replace):
-            how = [job.columns, job.tags, job.timezone, source.part.constants, file.copy]
-            monitor = self._client.monitor(job.monitor)
-            history = History(monitor, source.text, source.digest, source.part.path, how)
+        if history:
             after = self._rows_sent_before(file, history)
             history.begin(after)
         last_row = after
@@ -189,7 +205,8 @@ class _Sender:
         if last_row and "id" not in file.reader.positions:
             self.notes.append(
                 f"{file.reader.source.part} has grown since it was sent, so its rows up to row "
-                f"{last_row} were left out. To count those again, add --again."
+                f"{last_row} were left out, even any that have been removed since. To bring "
+                "those back, send them in a file of their own."
             )
         return last_row
 
