@@ -65,6 +65,6 @@ def chosen_class(task: Task, class_name: str) -> int:
     if not class_name:
         raise Invalid(
             f"{quoted(task.settings.name)} is a {task.name} monitor; name the class to set "
-            f"against the rest (`class_name`), one of {listed(task.settings.classes)}"
+            f"against the rest (`class_name` or --class), one of {listed(task.settings.classes)}"
         )
     return task.class_number(class_name)
