@@ -63,6 +63,16 @@ class Removal:
             text += f" before {self.end:%Y-%m-%d %H:%M} UTC"
         return f"removed {text}" if self.removed else f"would remove {text}, once confirmed"
 
+    @property
+    def is_widened(self) -> bool:
+        """Whether the range reaches beyond the one that was asked for, to whole time buckets."""
+        asked, answer = self._requests[0].selection, self._answers[-1]
+        return (
+            asked.HasField("last")
+            or (asked.HasField("since") and asked.since != answer.start)
+            or (asked.HasField("until") and asked.until != answer.end)
+        )
+
     def confirm(self) -> Self:
         """Removes the rows. Raises `Refused` if that would now take more than was shown."""
         for place, (request, shown) in enumerate(zip(self._requests, self._answers, strict=True)):

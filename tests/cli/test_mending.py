@@ -14,6 +14,9 @@ def test_a_day_is_removed_and_comes_back_from_the_same_file(fourfold, name):
     rows = ["--since", f"{date}T10:00", "--until", f"{date}T11:00"]
     shown = fourfold("remove", name, *rows, exit=1)
     assert f"would remove 2 predictions of {name}, from {date} 00:00 to" in shown.stdout
+    assert "wider than you asked" in shown.stdout
+    whole_day = ["--since", date, "--until", time.strftime("%Y-%m-%d", time.gmtime(day + DAY))]
+    assert "wider" not in fourfold("remove", name, *whole_day, exit=1).stdout
     assert "add --yes" in shown.stderr and fourfold.total(name)["predictions"] == 3
     assert "Removed 2 predictions" in fourfold("remove", name, *rows, "--yes").stdout
 

@@ -207,3 +207,8 @@ def test_check_names_the_version_that_fails_and_says_why_it_cannot_pass(fourfold
     gate = "--gate", "roc_auc>=0.6", "--where", "version!=v2"
     assert "labels are still due" in " ".join(fourfold("check", name, *gate, exit=3).stdout.split())
     assert fourfold.metrics(name, "--early", *gate)["roc_auc"] == auc(rows[rows.version == "v1"])
+
+
+def test_a_report_says_once_why_outcomes_are_hidden(fourfold, name):
+    fourfold("send", name, fourfold.file("score,label\n" + "0.9,1\n0.8,0\n0.1,\n" * 100))
+    assert " ".join(fourfold("report", name).stdout.split()).count("of flagged rows have") == 1

@@ -24,7 +24,8 @@ def describe_removal(monitor: str, removal: Removal) -> str:
     start = f"{removal.start:%Y-%m-%d %H:%M}" if removal.start else "its first row"
     return (
         f"This would remove {what} of {monitor}, from {start} to {removal.end:%Y-%m-%d %H:%M} UTC."
-        " The range is widened to whole minutes, hours or days, as the rows are kept."
+        + " That is wider than you asked, as rows are kept by the minute, hour or day."
+        * removal.is_widened
     )
 
 

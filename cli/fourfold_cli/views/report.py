@@ -168,10 +168,15 @@ class ReportView:
         )
 
     def findings(self) -> RenderableType | None:
-        sentences = [finding.text for finding in self.response.findings]
-        sentences += reasons(
-            [gate for gate in self.response.total.gates if not gate.value.undefined]
-        )
+        total = self.response.total
+        shown = {Slice(total).value(name).undefined for name in self.names if total.predictions}
+        sentences = [
+            finding.text
+            for finding in self.response.findings
+            if finding.code != "outcomes_hidden"
+            or not any(reason and reason in finding.text for reason in shown)
+        ]
+        sentences += reasons([gate for gate in total.gates if not gate.value.undefined])
         if unmatched := self.response.status.unmatched_labels:
             sentences.append(
                 f"The monitor holds {terminal.plural(unmatched, 'label')} with no prediction."
