@@ -118,6 +118,23 @@ def test_a_champion_and_its_shadows_each_read_the_whole_topic(cluster, server, c
     ]
 
 
+def test_a_removed_day_is_replayed_without_ids(cluster, server, client):
+    def run(*options, exit=0):
+        with cluster.consume(server.address, "m", "days", "--time", "at", *options, *QUICK) as one:
+            return one.finish(exit)
+
+    times = ["2024-03-03T23:59:59", "2024-03-04", "2024-03-04T23:59:59", "2024-03-05"]
+    rows = [{"wrong": 0.1, "right": 0.9, "label": 1, "at": at} for at in times]
+    cluster.write("days", [*rows, b"{broken", {"at": "2024-03-05"}])
+    run("--score", "wrong", "--until-end", exit=1)
+    client.monitor("m").remove(since="2024-03-04", until="2024-03-05", confirm=True)
+    for counted in (2, 0):
+        output = run("--score", "right", "--replay", "2024-03-04", "2024-03-05")
+        assert f"Counted {counted} messages in m; 0 were bad" in output
+    report = client.monitor("m").report(every="1d")
+    assert [(day.predictions, day["recall"]) for day in report.slices] == [(1, 0), (2, 1), (1, 0)]
+
+
 @pytest.fixture
 def mortal(tmp_path):
     with ServerProcess(tmp_path) as server, fourfold.Client(server.address) as client:
@@ -176,6 +193,8 @@ def test_lag_and_positions_that_the_topic_no_longer_has(cluster, mortal):
         ("--topic absent", "topic 'absent'"),
         ("--topic t -X enable.auto.commit=true", "sets enable.auto.commit itself"),
         ("--topic t -X sasl.mechanizm=PLAIN", "sasl.mechanizm"),
+        ("--topic t --replay 2d 1d", "is not a time"),
+        ("--topic t --replay 2024-03-05 2024-03-04", "earlier time first"),
         ("--topic t --labels --score p", "--labels takes no --score"),
         ("--topic t --kafka-config {file} --timeout 0.5", "SSL"),
     ],

@@ -9,7 +9,7 @@ import pytest
 from fourfold import InvalidInput
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_cli.consuming.consumer import Consumer
-from fourfold_cli.consuming.messages import MessageReader
+from fourfold_cli.consuming.messages import MessageReader, Period
 from fourfold_cli.consuming.topic import Polled
 from fourfold_cli.sending import SendJob
 from fourfold_server.limits import SPANS
@@ -56,6 +56,21 @@ def test_odd_messages(shared_client, kind):
         assert report.labelled > 20
         outcomes.append({metric: report[metric] for metric in report})
     assert outcomes[0] == pytest.approx(outcomes[1])
+
+
+@pytest.mark.parametrize("kind", JOBS)
+def test_two_periods_divide_the_odd_messages_between_them(kind):
+    values, job = list(messages(kind)), SendJob("m", False, JOBS[kind])
+    offsets = np.arange(len(values))
+    everything = Polled(offsets * 0, offsets, offsets + 1.7e9, values, {})
+    whole, *halves = (
+        MessageReader(job, pb.Monitor(), period).read(everything)
+        for period in (None, Period(-np.inf, 1.7e9 + 30), Period(1.7e9 + 30, np.inf))
+    )
+    assert sum(half.left_out for half in halves) == len(values)
+    assert halves[0].bad | halves[1].bad == whole.bad
+    rows = [number for half in halves if half.call for number in half.call.numbers]
+    assert sorted(rows) == sorted(whole.call.numbers)
 
 
 def polled(values, start=0):

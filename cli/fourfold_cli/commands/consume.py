@@ -13,6 +13,7 @@ from typing import Any
 import click
 
 from fourfold import Client
+from fourfold.values import to_unix_seconds
 from fourfold_cli import options
 from fourfold_cli.commands import send
 from fourfold_cli.output import Exit, printable
@@ -22,7 +23,7 @@ OF_PREDICTIONS = ("tags", "shadow", "replace", "positive", "threshold", "classes
 OUTPUTS = ("score", "confidence", "class-score", "rank", "item", "predicted")
 # More objects than two polls make. Searching those for cycles would take a third of the time.
 COLLECT_AFTER = 200_000
-SOURCE_LENGTH = 100  # Leaves room in a source's name for its kind and its partition.
+SOURCE_LENGTH = 100  # Leaves room in a source's name for its kind, period and partition.
 
 
 def _read_settings(path: Path | None) -> dict[str, str]:
@@ -102,6 +103,12 @@ def _export(address: str, collector: Any) -> None:
     help="Under which the monitor keeps positions. [default: the topic, or TOPIC.shadow.COLUMN]",
 )
 @click.option("--until-end", is_flag=True, help="Stop once the partitions have been read.")
+@click.option(
+    "--replay",
+    nargs=2,
+    metavar="SINCE UNTIL",
+    help="Count the messages between two times again, once their rows have been removed, and stop.",
+)
 @click.option("--http", metavar="HOST:PORT", help="Export the lag and counts at /metrics.")
 @options.connection
 def consume(
@@ -115,6 +122,7 @@ def consume(
     kafka_config: Path | None,
     source: str | None,
     until_end: bool,
+    replay: tuple[str, str] | None,
     http: str | None,
     **job: Any,
 ) -> None:
@@ -127,6 +135,7 @@ def consume(
         raise click.ClickException("consume needs an extra: pip install 'fourfold[kafka]'")
     from fourfold_cli.consuming.consumer import Consumer
     from fourfold_cli.consuming.gauges import Gauges
+    from fourfold_cli.consuming.messages import Period
     from fourfold_cli.consuming.topic import FIXED_SETTINGS
     from fourfold_cli.sending import SendJob
 
@@ -134,6 +143,10 @@ def consume(
     source = source or _default_source(topic, columns, job["shadow"])
     if len(source) > SOURCE_LENGTH:
         raise click.UsageError(f"give a --source of up to {SOURCE_LENGTH} characters")
+    if period := replay and Period(*map(to_unix_seconds, replay)):
+        if not period.since < period.until:
+            raise click.UsageError("--replay takes the earlier time first")
+        source, until_end = f"{source}.{period.since:.0f}-{period.until:.0f}", True
     content = "labels" if labels else "predictions"
     settings = _read_settings(kafka_config) | settings
     settings |= {"bootstrap.servers": brokers} if brokers else {}
@@ -146,7 +159,7 @@ def consume(
     sending = SendJob(labels_only=labels, columns=columns, **job)
     context = click.get_current_context()
     context.with_resource(_logging())
-    consumer = Consumer(client, sending, f"kafka/{content}/{source}")
+    consumer = Consumer(client, sending, f"kafka/{content}/{source}", period)
     if http:
         _export(http, Gauges(consumer, sending.monitor, topic, settings))
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from fourfold import Client
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_cli.consuming.delivery import Delivery
-from fourfold_cli.consuming.messages import MessageReader
+from fourfold_cli.consuming.messages import MessageReader, Period
 from fourfold_cli.consuming.topic import Restart, Topic
 from fourfold_cli.consuming.waiting import Stopped, Waiter
 from fourfold_cli.sending import calls
@@ -25,7 +25,9 @@ _RESTART_SECONDS = 1.0
 class Consumer:
     """Counts a topic's messages in a monitor, until `stop` is set."""
 
-    def __init__(self, client: Client, job: SendJob, source: str) -> None:
+    def __init__(
+        self, client: Client, job: SendJob, source: str, period: Period | None = None
+    ) -> None:
         self.waiter = Waiter()
         described = self.waiter.call(lambda: calls.describe(client, job.monitor))
         existing, job = described.monitor if described else pb.Monitor(), job.for_monitor(described)
@@ -38,7 +40,7 @@ class Consumer:
             shadow=job.shadow,
         )
         self.stop = self.waiter.stop
-        self._reader = MessageReader(job, existing)
+        self._reader = MessageReader(job, existing, period)
         self.delivery = Delivery(monitor, source, self._reader, self.waiter)
         self._topic: Topic | None = None
         self._sending: Future[None] | None = None

@@ -87,7 +87,7 @@ class Delivery:
                 if not (parsed.call and _names_no_class(parsed.call, error)):
                     raise
                 bad = dict.fromkeys(parsed.call.numbers.tolist(), "it names no class")
-                parsed = Parsed(parsed.polled, None, bad | parsed.bad)
+                parsed = parsed._replace(call=None, bad=bad | parsed.bad)
 
     def _deliver_in_halves(self, polled: Polled) -> None:
         if count := len(polled.values):
@@ -158,7 +158,7 @@ class Delivery:
             logger.warning(
                 "Bad message in partition %d at offset %d: %s", *where, printable(reason)
             )
-        self.outcomes.update(counted=len(polled.values) - len(bad), bad=len(bad))
+        self.outcomes.update(counted=len(polled.values) - parsed.left_out - len(bad), bad=len(bad))
 
 
 def _by_partition(positions: Mapping[str, int], prefix: str) -> dict[int, int]:

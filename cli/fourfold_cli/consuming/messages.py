@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_cli.consuming.topic import Polled
@@ -32,11 +33,25 @@ class Parsed(NamedTuple):
     polled: Polled
     call: calls.Call | None
     bad: dict[int, str]
+    left_out: int = 0
+    """How many lie outside the period that is replayed."""
+
+
+class Period(NamedTuple):
+    """In Unix seconds, without its end."""
+
+    since: float
+    until: float
+
+    def holds(self, times: NDArray[np.float64]) -> NDArray[np.bool_]:
+        return (self.since <= times) & (times < self.until)
 
 
 class MessageReader:
-    def __init__(self, job: SendJob, existing: pb.Monitor) -> None:
-        self._job, self._existing = job, existing
+    """With a `period`, it leaves out the messages of other times, even bad ones."""
+
+    def __init__(self, job: SendJob, existing: pb.Monitor, period: Period | None = None) -> None:
+        self._job, self._existing, self._period = job, existing, period
         self._spelling = job.spelling(existing)
         self._has_lists = job.ranked and not job.labels_only
         self._required, self._optional = _roles(job)
@@ -62,13 +77,19 @@ class MessageReader:
                 del values[role]
         if self._has_lists:
             numbers, values = _as_lines(numbers, values, self._fields, rejections)
-        call = self._call(polled, numbers, values, rejections) if len(numbers) else None
-        bad = dict(reversed(rejections.first))
-        return Parsed(polled, call if call and len(call.numbers) else None, bad)
+        rows = self._rows(polled, numbers, values, rejections) if len(numbers) else None
+        wanted = np.ones(len(polled.values), bool)
+        if self._period:
+            wanted = self._period.holds(_times(polled, rows))
+            rows = rows and rows.only(wanted[rows.numbers])
+        call = self._call(rows, rejections) if rows and len(rows.numbers) else None
+        bad = {place: reason for place, reason in reversed(rejections.first) if wanted[place]}
+        left_out = int(np.count_nonzero(~wanted))
+        return Parsed(polled, call if call and len(call.numbers) else None, bad, left_out)
 
-    def _call(
+    def _rows(
         self, polled: Polled, numbers: Any, values: dict[str, list[Any]], rejections: Rejections
-    ) -> calls.Call:
+    ) -> ParsedRows:
         job, spelling = self._job, self._spelling
         mark = "," if job.decimal == "comma" else "."
         converter = Converter(
@@ -90,16 +111,28 @@ class MessageReader:
             readable &= ~missing
         if "time" not in values:
             columns = columns.append_column("time", pa.array(polled.times[numbers]))
-        rows = ParsedRows(columns, numbers, readable)
+        return ParsedRows(columns, numbers, readable)
+
+    def _call(self, rows: ParsedRows, rejections: Rejections) -> calls.Call:
         if not self._has_lists:
-            return calls.of_rows(job, self._existing, rows, rejections)
-        return calls.of_lists(job, lists.group(pa.table(lists.lines_of(rows, numbers)), rejections))
+            return calls.of_rows(self._job, self._existing, rows, rejections)
+        lines = pa.table(lists.lines_of(rows, rows.numbers))
+        return calls.of_lists(self._job, lists.group(lines, rejections))
 
     def _warn_of_unseen(self, values: dict[str, list[Any]]) -> None:
         for role, name in self._fields.items():
             if name in self._unseen and values[role].count(None) == len(values[role]):
                 logger.warning("None of the first messages has a field %r.", name)
         self._unseen = set()
+
+
+def _times(polled: Polled, rows: ParsedRows | None) -> NDArray[np.float64]:
+    """The time of each message's row, or its timestamp if that cannot be read."""
+    times = polled.times.copy()
+    if rows:
+        own = rows.columns["time"].to_numpy(zero_copy_only=False)
+        times[rows.numbers] = np.where(np.isnan(own), times[rows.numbers], own)
+    return times
 
 
 def _roles(job: SendJob) -> tuple[dict[str, str], list[str]]:
