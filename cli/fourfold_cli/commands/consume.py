@@ -23,7 +23,7 @@ OF_PREDICTIONS = ("tags", "shadow", "replace", "positive", "threshold", "classes
 OUTPUTS = ("score", "confidence", "class-score", "rank", "item", "predicted")
 # More objects than two polls make. Searching those for cycles would take a third of the time.
 COLLECT_AFTER = 200_000
-SOURCE_LENGTH = 100  # Leaves room in a source's name for its kind, period and partition.
+SOURCE_LENGTH = 100  # Leaves room in a source's name for its kind and its partition.
 
 
 def _read_settings(path: Path | None) -> dict[str, str]:
@@ -141,12 +141,12 @@ def consume(
 
     _check_options(labels, columns := columns | options.given(event=event), job)
     source = source or _default_source(topic, columns, job["shadow"])
-    if len(source) > SOURCE_LENGTH:
-        raise click.UsageError(f"give a --source of up to {SOURCE_LENGTH} characters")
     if period := replay and Period(*map(to_unix_seconds, replay)):
         if not period.since < period.until:
             raise click.UsageError("--replay takes the earlier time first")
         source, until_end = f"{source}.{period.since:.0f}-{period.until:.0f}", True
+    if len(source) > SOURCE_LENGTH:
+        raise click.UsageError(f"the source {source!r} is too long; give a shorter --source")
     content = "labels" if labels else "predictions"
     settings = _read_settings(kafka_config) | settings
     settings |= {"bootstrap.servers": brokers} if brokers else {}
