@@ -28,6 +28,7 @@ from fourfold_cli.main import main
 from fourfold_cli.sending import SendJob
 from support import ServerProcess, free_port, program, wait_until
 
+K8S = Path(__file__).parents[2] / "k8s"
 MONDAY = datetime(2024, 3, 4, 12, tzinfo=UTC)
 UUID = "123e4567-e89b-12d3-a456-426614174000"
 
@@ -170,6 +171,10 @@ def test_lag_and_positions_that_the_topic_no_longer_has(cluster, mortal):
         assert [client.monitor(name).report().predictions for name in ("same", "other")] == [3, 2]
         assert "give a new --source" in ahead.finish(exit=2)
         wait_until(lambda: client.monitor("behind").positions()["kafka/predictions/long/0"] == 10)
+        for series in re.findall(
+            r"fourfold_consumer_\w+", (K8S / "monitoring/alerts.yaml").read_text()
+        ):
+            assert f"{series}{{" in scraped()
         (last,) = re.findall(r"deleted offsets 1 to (\d+) of partition 0", behind.output)
         status = client.get_monitor("behind").status
         assert (status.dropped, status.predictions) == (int(last), 9 - int(last))
@@ -208,9 +213,7 @@ def test_a_mistake_is_named(cluster, shared_server, tmp_path, options, cause):
 
 
 def test_the_manifest_is_valid_and_has_the_commands_own_options():
-    text = subprocess.check_output(
-        [program("kustomize"), "build", Path(__file__).parents[2] / "k8s/kafka"]
-    )
+    text = subprocess.check_output([program("kustomize"), "build", K8S / "kafka"])
     (deployment,) = (each for each in yaml.safe_load_all(text) if each["kind"] == "Deployment")
     kubernetes_validate.validate(deployment, "1.30", strict=True)
     (container,) = deployment["spec"]["template"]["spec"]["containers"]

@@ -88,6 +88,7 @@ def test_every_series_in_the_rules_is_exported(ask):
         "segment_gate_breached",
         "mature_predictions",
     )
+    names = {name for name in names if "_consumer_" not in name}  # tests/consume/ has these.
     for name in names - {f"fourfold_{name}" for name in absent}:
         assert ask(name), name
 
