@@ -28,6 +28,7 @@ from fourfold_cli.main import main
 from fourfold_cli.sending import SendJob
 from support import ServerProcess, free_port, program, wait_until
 
+K8S = Path(__file__).parents[2] / "k8s"
 MONDAY = datetime(2024, 3, 4, 12, tzinfo=UTC)
 UUID = "123e4567-e89b-12d3-a456-426614174000"
 
@@ -98,6 +99,43 @@ def test_every_kind_of_message(cluster, server, client):
     assert client.monitor("pets").report()["accuracy"] == 0.5
 
 
+def test_a_champion_and_its_shadows_each_read_the_whole_topic(cluster, server, client):
+    def start(field, version, *more):
+        options = ["--score", field, "--tag", f"version={version}", "--until-end", *more, *QUICK]
+        return cluster.consume(server.address, "m", "scored", *options)
+
+    cluster.write("scored", [{"id": n, "a": 0.1, "b": 0.2, "c": 0.3} for n in range(20)])
+    with start("a", 1) as a, start("b", 2, "--shadow") as b, start("c", 3, "--shadow") as c:
+        assert all("Counted 20 messages" in each.finish() for each in (a, b, c))
+    cluster.write("scored", [{"id": 20, "a": 0.1, "b": 0.2}])
+    with start("b", 2) as promoted, start("b", 4, "--shadow") as retrained:
+        assert "0 from 5, 1 from 5" in promoted.finish()
+        assert "Counted 1 messages" in retrained.finish()
+    assert [s.predictions for s in client.monitor("m").report(by="version").slices] == [
+        20,
+        21,
+        20,
+        1,
+    ]
+
+
+def test_a_removed_day_is_replayed_without_ids(cluster, server, client):
+    def run(*options, exit=0):
+        with cluster.consume(server.address, "m", "days", "--time", "at", *options, *QUICK) as one:
+            return one.finish(exit)
+
+    times = ["2024-03-03T23:59:59", "2024-03-04", "2024-03-04T23:59:59", "2024-03-05"]
+    rows = [{"wrong": 0.1, "right": 0.9, "label": 1, "at": at} for at in times]
+    cluster.write("days", [*rows, b"{broken", {"at": "2024-03-05"}])
+    run("--score", "wrong", "--until-end", exit=1)
+    client.monitor("m").remove(since="2024-03-04", until="2024-03-05", confirm=True)
+    for counted in (2, 0):
+        output = run("--score", "right", "--replay", "2024-03-04", "2024-03-05")
+        assert f"Counted {counted} messages in m; 0 were bad" in output
+    report = client.monitor("m").report(every="1d")
+    assert [(day.predictions, day["recall"]) for day in report.slices] == [(1, 0), (2, 1), (1, 0)]
+
+
 @pytest.fixture
 def mortal(tmp_path):
     with ServerProcess(tmp_path) as server, fourfold.Client(server.address) as client:
@@ -133,6 +171,10 @@ def test_lag_and_positions_that_the_topic_no_longer_has(cluster, mortal):
         assert [client.monitor(name).report().predictions for name in ("same", "other")] == [3, 2]
         assert "give a new --source" in ahead.finish(exit=2)
         wait_until(lambda: client.monitor("behind").positions()["kafka/predictions/long/0"] == 10)
+        for series in re.findall(
+            r"fourfold_consumer_\w+", (K8S / "monitoring/alerts.yaml").read_text()
+        ):
+            assert f"{series}{{" in scraped()
         (last,) = re.findall(r"deleted offsets 1 to (\d+) of partition 0", behind.output)
         status = client.get_monitor("behind").status
         assert (status.dropped, status.predictions) == (int(last), 9 - int(last))
@@ -156,6 +198,8 @@ def test_lag_and_positions_that_the_topic_no_longer_has(cluster, mortal):
         ("--topic absent", "topic 'absent'"),
         ("--topic t -X enable.auto.commit=true", "sets enable.auto.commit itself"),
         ("--topic t -X sasl.mechanizm=PLAIN", "sasl.mechanizm"),
+        ("--topic t --replay 2d 1d", "is not a time"),
+        ("--topic t --replay 2024-03-05 2024-03-04", "earlier time first"),
         ("--topic t --labels --score p", "--labels takes no --score"),
         ("--topic t --kafka-config {file} --timeout 0.5", "SSL"),
     ],
@@ -169,9 +213,7 @@ def test_a_mistake_is_named(cluster, shared_server, tmp_path, options, cause):
 
 
 def test_the_manifest_is_valid_and_has_the_commands_own_options():
-    text = subprocess.check_output(
-        [program("kustomize"), "build", Path(__file__).parents[2] / "k8s/kafka"]
-    )
+    text = subprocess.check_output([program("kustomize"), "build", K8S / "kafka"])
     (deployment,) = (each for each in yaml.safe_load_all(text) if each["kind"] == "Deployment")
     kubernetes_validate.validate(deployment, "1.30", strict=True)
     (container,) = deployment["spec"]["template"]["spec"]["containers"]
