@@ -31,6 +31,7 @@ from fourfold_server.tally.table import (
 from fourfold_server.tasks.task import IdRecords, Labelling, Predictions, Task, owned_by
 
 _VERSION_BITS = 15  # As many as a segment's number has.
+_USUAL_VERSIONS = 4  # However many a monitor has had, an id seldom has records of more.
 
 
 class Joined(NamedTuple):
@@ -51,9 +52,9 @@ def join(context: Context, task: Task, predictions: Predictions, labels: Table) 
     rows = rows.replace(hash=None, owner=owners[: len(rows)])
     labels = labels.replace(hash=None, owner=owners[len(rows) :])
     count, results = len(keys.high), []
-    parts = min(
-        max(-(-count // task.ids_at_a_time), index.parts_for(context.monitor, count)), count
-    )
+    records = count * min(max(len(context.versions.names) - 1, 1), _USUAL_VERSIONS)
+    for_memory = -(-records // task.ids_at_a_time)
+    parts = min(max(for_memory, index.parts_for(context.monitor, count)), count)
     # Each part takes every so many keys, so that its run is spread evenly over all hashes.
     for part in range(parts):
         own_rows, own_labels = (owned_by(table, part, parts) for table in (rows, labels))
