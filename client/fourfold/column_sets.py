@@ -181,13 +181,11 @@ def _packed(numbers: memoryview) -> Encoder:
         swapped.byteswap()
         numbers = memoryview(swapped)
 
-    def encode(start: int, stop: int) -> wire.Parts:
-        piece = numbers[start:stop]
-        if not piece.contiguous:  # A matrix's column. Copied now, while earlier pieces travel.
-            piece = sys.modules["numpy"].ascontiguousarray(piece).data
-        return [piece.cast("B")] if start < stop else []
-
-    return encode
+    if numbers.contiguous:
+        return lambda start, stop: [numbers[start:stop].cast("B")] if start < stop else []
+    # A matrix's column. Each piece is copied in its turn, while earlier ones travel.
+    column = sys.modules["numpy"].asarray(numbers)
+    return lambda start, stop: [column[start:stop].copy().tobytes()]
 
 
 def _constant(value: list[str]) -> Encoder:

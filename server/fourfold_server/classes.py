@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +31,11 @@ def class_finder(
     >>> [class_finder(["0", "1"], any_yes_or_no=True)(name) for name in ("1.0", "No", "2")]
     [1, 0, None]
     """
+    return _class_finder(tuple(classes[:]), any_yes_or_no)
+
+
+@lru_cache(maxsize=64)  # Every batch needs one, and there may be a thousand classes.
+def _class_finder(classes: tuple[str, ...], any_yes_or_no: bool) -> Callable[[str], int | None]:
     exact = {name: number for number, name in enumerate(classes) if name}
     loose: dict[str, int | None] = {}
     for name, number in exact.items():

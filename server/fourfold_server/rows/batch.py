@@ -171,12 +171,13 @@ def _read_class_scores(columns: Sequence[pb.ClassScores], batch: Batch) -> None:
     _check_names("class", batch.scored_classes, limits.CLASSES)
     # Merged first, since making an array costs as much as merging a thousand scores.
     merged, rows = pb.ClassScores(), len(columns[0].scores)
-    for column in columns:
-        if len(column.scores) != rows:
+    scores = merged.scores
+    for count, column in enumerate(columns, 1):
+        merged.MergeFrom(column)
+        if len(scores) != count * rows:
             first, other = (f"class {c.name} has {len(c.scores)}" for c in (columns[0], column))
             raise Invalid(f"columns differ in length: {first}, {other}")
-        merged.MergeFrom(column)
-    batch.class_scores = np.asarray(merged.scores).reshape(len(columns), rows)
+    batch.class_scores = np.asarray(scores).reshape(len(columns), rows)
 
 
 def _text(name: str, column: pb.TextColumn) -> TextColumn:

@@ -53,7 +53,7 @@ def bin_numbers(scores: Floats, coarseness: int) -> Array:
     # Up to a half, a score's place is its bits. From there to 1, it rises as the bits of
     # `1 - score` fall. Past 1 it rises with the bits again, after a gap that keeps 1 apart.
     numbers: Array = bits >> coarseness
-    if len(upper := np.flatnonzero(bits > _HALF)):
+    if len(upper := (bits > _HALF).nonzero()[0]):
         bits, from_one = bits.take(upper), (1.0 - scores.take(upper)).view(np.int64)
         if bits.max() <= _ONE:
             numbers[upper] = (2 * _HALF - from_one) >> coarseness

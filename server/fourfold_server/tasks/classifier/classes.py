@@ -15,7 +15,7 @@ from fourfold_server.tasks.task import Task
 
 def with_classes(settings: pb.Monitor, names: Iterable[str]) -> pb.Monitor:
     """The settings with those of these classes that they lack, or the same object if none."""
-    known = set(settings.classes)
+    known = set(settings.classes[:])
     if not (unknown := [name for name in names if name not in known]):
         return settings
     find = class_finder(settings.classes)

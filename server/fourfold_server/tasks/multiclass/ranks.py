@@ -22,7 +22,8 @@ def ranks_of_labels(scores: Floats, actual: Array, classes: Sequence[str]) -> Ar
     >>> ranks_of_labels(scores, np.array([0, 0]), "abc").tolist()
     [3, 2]
     """
-    own = scores[np.arange(len(scores)), actual][:, None]
+    places = actual.astype(np.intp) * len(scores) + np.arange(len(scores))
+    own = scores.ravel(order="F").take(places)[:, None]
     ranks = (scores >= own).sum(axis=1, dtype=np.int16)  # 0 where `own` is NaN.
     if np.count_nonzero(equal := scores == own) > np.count_nonzero(ranks):
         in_order = sorted(range(len(classes)), key=lambda number: _sort_key(classes[number]))
