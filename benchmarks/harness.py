@@ -1,7 +1,10 @@
 """A server to measure, ways to time it, and rows for the table."""
 
+import io
 import re
 import statistics
+import subprocess
+import tarfile
 import tempfile
 import threading
 import time
@@ -13,6 +16,8 @@ from typing import NamedTuple
 from tests import support
 
 import fourfold
+
+RELEASED = "e037263"  # The commit of release 0.1.0.
 
 
 class Row(NamedTuple):
@@ -71,14 +76,27 @@ def peak_megabytes(server):
 
 
 @contextmanager
-def serving(*arguments):
+def serving(*arguments, environment=None):
     """A fresh server in its own process, with default settings, and a client of it."""
     with (
         tempfile.TemporaryDirectory() as folder,
-        support.ServerProcess(folder, *arguments) as server,
+        support.ServerProcess(folder, *arguments, environment=environment) as server,
         fourfold.Client(server.address, timeout=300) as client,
     ):
         yield server, client
+
+
+@contextmanager
+def serving_released():
+    """The same, of release 0.1.0."""
+    archive = subprocess.run(["git", "archive", RELEASED], capture_output=True, check=True).stdout
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        tarfile.open(fileobj=io.BytesIO(archive)) as files,
+    ):
+        files.extractall(folder, filter="data")
+        with serving(environment={"PYTHONPATH": f"{folder}/client:{folder}/server"}) as both:
+            yield both
 
 
 @contextmanager

@@ -38,7 +38,10 @@ def wait_until_idle(server):
 
 
 def scrape(server):
-    with urllib.request.urlopen(f"{server.http_url}/metrics") as response:
+    """All the gauges, however long they take."""
+    patient = {"X-Prometheus-Scrape-Timeout-Seconds": "600"}
+    request = urllib.request.Request(f"{server.http_url}/metrics", headers=patient)
+    with urllib.request.urlopen(request) as response:
         return response.read()
 
 

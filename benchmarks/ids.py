@@ -3,13 +3,10 @@
 Every clock of ours runs until the merges that its rows set off have finished.
 """
 
-import io
 import statistics
-import subprocess
-import tarfile
 import tempfile
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +24,7 @@ from benchmarks.harness import (
     peak_megabytes,
     rate,
     serving,
+    serving_released,
     timed,
     verdict,
 )
@@ -35,7 +33,7 @@ from fourfold_server.store.ids import merging
 
 HELD = 20_000_000
 STEP = 5_000_000  # Ids are made so many at a time, off the clock and with no merge under way.
-RELEASED, RELEASED_HELD = "e037263", 5_000_000
+RELEASED_HELD = 5_000_000
 
 
 class Rates(NamedTuple):
@@ -137,22 +135,6 @@ def rocksdb_rates():
         )
 
 
-@contextmanager
-def released_server():
-    archive = subprocess.run(["git", "archive", RELEASED], capture_output=True, check=True).stdout
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        tarfile.open(fileobj=io.BytesIO(archive)) as files,
-    ):
-        files.extractall(folder, filter="data")
-        environment = {"PYTHONPATH": f"{folder}/client:{folder}/server"}
-        with (
-            support.ServerProcess(folder, environment=environment) as server,
-            fourfold.Client(server.address, timeout=300) as client,
-        ):
-            yield client
-
-
 def footprint(name, written, size):
     yield Row(
         f"{name}: written for an id",
@@ -221,7 +203,7 @@ def run():
         yield faster(f"PostgreSQL: {name}, {held}", our_rate, "SQLite", their_rate, 0.5)
     yield from footprint("PostgreSQL", *sizes)
 
-    with released_server() as client:
+    with serving_released() as (_, client):
         ids = data.uuids_at(np.arange(RELEASED_HELD))
         client.monitor("joined").send(data.fraud(RELEASED_HELD)[0], ids=ids)
         before = small_commits(client, RELEASED_HELD, RELEASED_HELD)
