@@ -30,6 +30,9 @@ TABLES = {
     # The counts of one time bucket and a few segments.
     "blocks": """(monitor BIGINT, shard BIGINT, bucket BIGINT, id BIGINT, entries BIGINT NOT NULL,
         counts {bytes} NOT NULL, PRIMARY KEY (monitor, shard, bucket, id))""",
+    # Copies of the blocks in a range of buckets, as `store/bundles.py` describes.
+    "bundles": """(monitor BIGINT, start BIGINT, stop BIGINT NOT NULL, summed BIGINT NOT NULL,
+        fingerprint BIGINT NOT NULL, counts {bytes} NOT NULL, PRIMARY KEY (monitor, start))""",
     # The sorted runs of ids. A page's key begins with its monitor's space.
     "id_spaces": "(space BIGINT PRIMARY KEY, monitor BIGINT NOT NULL)",
     "id_pages": "(key {row_key} PRIMARY KEY, data {bytes} NOT NULL)",

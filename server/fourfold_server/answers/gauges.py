@@ -91,10 +91,13 @@ class _Windows:
         self._queries, self._monitor, self._reporters = queries, monitor, _Reporters(queries)
         self._totals: list[_Rows] = []
         self._idle: list[list[_Rows]] = []  # For each total, the versions that are not live.
-        for window in monitor.gauges.windows:
-            source = _Source(queries, self._reporters, self._last(window_seconds(window)))
+        windows = monitor.gauges.windows
+        selections = [self._last(window_seconds(window)) for window in windows]
+        results = queries.select_each(selections, lagged=True)
+        for window, selection, result in zip(windows, selections, results, strict=True):
+            source = _Source(queries, self._reporters, selection, result)
             labels = {"monitor": monitor.name, "window": window}
-            self._totals.append(_Rows(source, source.result.total, labels))
+            self._totals.append(_Rows(source, result.total, labels))
 
     def _last(self, seconds: int | None) -> pb.Selection:
         last = Duration(seconds=seconds) if seconds else None
@@ -165,7 +168,9 @@ class _Windows:
 
     def _divided(self, total: "_Rows", key: str) -> list["_Rows"]:
         """The total's segments, the largest first."""
-        source = _Source(self._queries, self._reporters, total.source.selection, [key])
+        selection = total.source.selection
+        result = self._queries.select(selection, [key], lagged=True)
+        source = _Source(self._queries, self._reporters, selection, result, [key])
         labels = {**total.labels, "segment_key": key}
         return [
             _Rows(source, rows, labels | {"segment": rows.segments[key]}, "segment_")
@@ -217,10 +222,10 @@ class _Source:
         queries: Queries,
         reporters: _Reporters,
         selection: pb.Selection,
+        result: Result,
         by: Sequence[str] = (),
     ) -> None:
-        self.queries, self.selection, self._by = queries, selection, by
-        self.result = queries.select(selection, by, lagged=True)
+        self.queries, self.selection, self.result, self._by = queries, selection, result, by
         self.reporter = reporters.of(self.result)
         self.gatekeeper = Gatekeeper(
             queries, self.reporter, selection, self.result, for_gauges=True

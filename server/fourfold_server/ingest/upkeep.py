@@ -11,7 +11,7 @@ from fourfold_server.fault_log import FaultLog
 from fourfold_server.ingest.history import expire_history
 from fourfold_server.ingest.merger import Merger
 from fourfold_server.state import StoredMonitor
-from fourfold_server.store import deleted, monitors, producers
+from fourfold_server.store import bundles, deleted, monitors, producers
 from fourfold_server.store.compaction import fold, fold_entries, merge, net_erased_pairs
 from fourfold_server.store.database import Database, Raced
 from fourfold_server.store.ids import merging
@@ -29,6 +29,9 @@ class Upkeep:
         self._database, self._clock = database, clock
         self._faults = FaultLog(__name__)
         self._rolled_up: dict[int, Buckets] = {}
+        self._unbundled: set[int] = (
+            set()
+        )  # Monitors whose blocks were folded into in the last round.
         self._merger = Merger(database, clock)
         self._working = threading.Lock()
         self._wake = threading.Event()
@@ -61,12 +64,13 @@ class Upkeep:
             everyone = monitors.load_all(transaction)
             gone = deleted.monitor_ids(transaction)
         for monitor in everyone:
-            self._tend(monitor)
+            self._tend(monitor, wait)
             if wait:
                 self._merger.finish(monitor.settings.name)
             elif monitor.state.sweeping or merging.due(monitor):
                 self._merger.look_at(monitor.settings.name)
         self._rolled_up = {m.id: self._rolled_up[m.id] for m in everyone if m.id in self._rolled_up}
+        self._unbundled &= self._rolled_up.keys()
         for monitor_id in gone:
             for _ in deleted.clear(self._database, monitor_id):
                 if self._closing:
@@ -82,7 +86,7 @@ class Upkeep:
             with self._logged("the store"):
                 self.run(wait=False)
 
-    def _tend(self, monitor: StoredMonitor) -> None:
+    def _tend(self, monitor: StoredMonitor, wait: bool) -> None:
         name, buckets = monitor.settings.name, monitor.state.rolled_up(self._clock.read())
         self._repeat(_expire, name)
         if monitor.settings.HasField("history_retention") or monitor.state.history_from:
@@ -93,6 +97,11 @@ class Upkeep:
             self._repeat(merge, name)
         if monitor.state.erased_pairs:
             self._repeat(net_erased_pairs, name)
+        if folded and not (wait or new_hour):  # A flood of rows would outdate bundles at once.
+            self._unbundled.add(monitor.id)
+        elif wait or new_hour or monitor.id in self._unbundled:
+            self._unbundled.discard(monitor.id)
+            self._repeat(bundles.renew, name)
         if new_hour:
             self._repeat(_forget_producers, name)
             self._rolled_up[monitor.id] = buckets

@@ -1,6 +1,6 @@
 """Reads the cells that a plan asks for, weighed and marked with their slices."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
 
@@ -9,19 +9,16 @@ import numpy as np
 from fourfold_server.errors import Invalid
 from fourfold_server.names import listed, quoted
 from fourfold_server.query.plan import Plan
-from fourfold_server.state import StoredMonitor
+from fourfold_server.query.snapshot import Snapshot
 from fourfold_server.store import counts as stored
 from fourfold_server.store import segments
-from fourfold_server.store.database import Transaction
+from fourfold_server.store.bundles import Bundle
 from fourfold_server.store.segments import OVERFLOW_MARK, OVERFLOW_VALUE
 from fourfold_server.store_format import (
     CELL,
     LOST_SHARD,
     MIXED_SHARD,
-    POOLED_SHARD,
-    UNSEGMENTED_SHARD,
 )
-from fourfold_server.tally import pairs
 from fourfold_server.tally.counts import Counts, in_chunks, total
 from fourfold_server.tally.table import Array, Table
 
@@ -31,8 +28,9 @@ _LEFT_OUT = -1
 class Cells:
     """The stored counts of one plan's rows. A cell is one time bucket of one segment."""
 
-    def __init__(self, transaction: Transaction, monitor: StoredMonitor, plan: Plan) -> None:
-        self._transaction, self._monitor, self._plan = transaction, monitor, plan
+    def __init__(self, snapshot: Snapshot, plan: Plan) -> None:
+        self._snapshot, self._plan = snapshot, plan
+        self._transaction, self._monitor = snapshot.transaction, snapshot.monitor
         # Each distinct combination of the `by` keys' values, numbered in order of first use. As
         # segments are only ever added, the numbers stay valid in a cached sum.
         self.combinations: list[tuple[str, ...]] = [()]
@@ -74,12 +72,13 @@ class Cells:
 
     def everything(self) -> Iterator[Counts]:
         """Counts that add up to all of the plan's rows."""
-        return self._prepared(self._stored(self._plan.start, self._plan.end), self._plan)
+        plan = self._plan
+        return self._prepared(self._stored(plan.start, plan.end, self._is_taken_alike), plan)
 
     def since(self, position: int, earlier: Plan) -> Iterator[Counts]:
         """What to add to the sum for an earlier plan, whose end and silence may lag behind."""
         plan = self._plan
-        yield from self._prepared(self._journal(position), earlier)
+        yield from self._prepared(self._snapshot.journal(position, plan.of_lost_rows), earlier)
         start, end = max(plan.start, earlier.silent_before), min(earlier.end, plan.silent_before)
         if start < end:
             before, after = (replace(each, start=start, end=end) for each in (earlier, plan))
@@ -94,25 +93,29 @@ class Cells:
         """The plan's share of counts that were read elsewhere."""
         return self._prepare(counts, self._plan)
 
-    def _journal(self, after: int) -> Iterator[Counts]:
-        monitor = self._monitor
-        commits = stored.read_journal(self._transaction, monitor.id, after, monitor.state.journaled)
-        if self._plan.of_lost_rows:
-            return (counts.only({"lost"}) for counts in commits)
-        return (counts.without({*pairs.PARTS, "lost"}) for counts in commits)
+    def _is_taken_alike(self, bundle: Bundle) -> bool:
+        """Whether the plan takes all of a bundle's buckets, and makes no difference among them."""
+        plan = self._plan
+        if plan.periods or plan.decay or bundle.start < plan.silent_before < bundle.stop:
+            return False
+        return bundle.is_sum_within(plan.start, plan.end)
 
-    def _stored(self, start: int, end: int) -> Iterable[Counts]:
+    def _stored(
+        self, start: int, end: int, may_be_summed: Callable[[Bundle], bool] = lambda _: False
+    ) -> Iterable[Counts]:
+        """The counts of a range, and perhaps of other buckets."""
         if start >= end:
             return ()
-        shards = [LOST_SHARD] if self._plan.of_lost_rows else [POOLED_SHARD, UNSEGMENTED_SHARD]
+        snapshot, of_lost_rows = self._snapshot, self._plan.of_lost_rows
         if self._combination_of is not None:
             chosen = np.flatnonzero(self._combination_of != _LEFT_OUT)
             shards = [MIXED_SHARD, *np.unique(stored.shards(self._monitor, chosen)).tolist()]
-        blocks = (
-            stored.read_shard(self._transaction, self._monitor.id, shard, start, end)
-            for shard in shards
-        )
-        return chain(chain.from_iterable(blocks), self._journal(self._monitor.state.folded))
+            blocks = snapshot.blocks(shards, start, end)
+        elif of_lost_rows:
+            blocks = snapshot.blocks([LOST_SHARD], start, end)
+        else:
+            blocks = snapshot.of_all_segments(start, end, may_be_summed)
+        return chain(blocks, snapshot.journal(self._monitor.state.folded, of_lost_rows))
 
     def _prepared(self, terms: Iterable[Counts], plan: Plan) -> Iterator[Counts]:
         return (self._prepare(chunk, plan) for chunk in in_chunks(terms))

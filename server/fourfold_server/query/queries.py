@@ -4,7 +4,8 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Generic, TypeVar
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from cachetools import LRUCache
 
@@ -28,13 +29,14 @@ from fourfold_server.query.segment_scores import SegmentScores
 from fourfold_server.query.serving import Served, serving_plan
 from fourfold_server.query.shared_ids import SharedIds, read_shared_ids
 from fourfold_server.query.slicing import WHOLE, Place, Slicer, with_mature_rows
+from fourfold_server.query.snapshot import Snapshot
 from fourfold_server.query.status import status
 from fourfold_server.query.sums import RunningSum
 from fourfold_server.query.versioned import Versioned
 from fourfold_server.state import StoredMonitor
 from fourfold_server.store import monitors, segments
 from fourfold_server.store.counts import leads_on_from
-from fourfold_server.store.database import Database, Transaction
+from fourfold_server.store.database import Database
 from fourfold_server.tally.buckets import Buckets
 from fourfold_server.tally.counts import Counts
 from fourfold_server.tally.tally import Tally
@@ -57,20 +59,21 @@ class _Summed(Generic[S]):
     sums: S
 
 
-@dataclass(frozen=True)
-class _Entry:
+class _Entry(NamedTuple):
     """A place in the cache, and what it held before the store was read, so not ahead of that."""
 
     key: Hashable
     cached: _Summed[Any] | None
 
 
+_Entries = Mapping[tuple[str, str], _Entry]  # By which rows are summed, and whether by version.
+
+
 @dataclass(frozen=True)
 class _Read:
     """What all the sums of one query share."""
 
-    transaction: Transaction
-    monitor: StoredMonitor
+    snapshot: Snapshot
     now: float
     has_many_versions: bool
     lagged: bool
@@ -133,57 +136,63 @@ class Queries:
         Slices by the version key hold shadow predictions too, unless `served_only` is set. With
         `lagged`, the mature rows are not part of the range, but a range as long that ends earlier.
         """
-        slicing = tuple(by), every, served_only and bool(by)
-        of_total = self._entries(selection, lagged)
-        # Without a filter, these are the sums of the same query for no version in particular.
-        unversioned = without_segments(selection, lambda _: True)
-        of_served = self._entries(unversioned, lagged, *["served"] * bool(selection.where))
-        of_slices = self._entries(selection, lagged, slicing) if by or every else None
+        return self.select_each([selection], by, every, served_only, lagged)[0]
+
+    def select_each(
+        self,
+        selections: Sequence[pb.Selection],
+        by: Sequence[str] = (),
+        every: Every | None = None,
+        served_only: bool = False,
+        lagged: bool = False,
+    ) -> list[Result]:
+        """As `select`, for several selections of one monitor, from one reading of the store."""
+        slicing = (tuple(by), every, served_only and bool(by)) if by or every else None
+        cached = [self._cached(selection, lagged, slicing) for selection in selections]
+        results = []
         with self._database.read() as transaction:
-            monitor, now = monitors.load(transaction, selection.monitor), self._clock()
-            read = _Read(
-                transaction, monitor, now, self._versioned.has_many(transaction, monitor), lagged
+            monitor = monitors.load(transaction, selections[0].monitor)
+            settings, has_many = monitor.settings, self._versioned.has_many(transaction, monitor)
+            read = _Read(Snapshot(transaction, monitor), self._clock(), has_many, lagged)
+            result = partial(
+                Result,
+                monitor=settings,
+                status=status(monitor.state),
+                segment_keys=segments.keys(transaction, monitor),
+                threshold_number=monitor.threshold_number,
+                versions=segments.versions(transaction, monitor).names[1:],
+                has_many_versions=has_many,
             )
-            served = total = self._slices(read, selection, of_total)[WHOLE]
-            slices = {}
-            if of_slices:
-                slices = self._slices(read, selection, of_slices, total, by, every, served_only)
-            settings = monitor.settings
-            is_part = read.has_many_versions and selected_version(settings, selection) is not None
-            if is_part and may_hide_outcomes(task_of(settings)):
-                wider = without_segments(selection, lambda key: key != version_key(settings))
-                served = self._slices(read, wider, of_served)[WHOLE]
-            keys = _segment_keys(transaction, monitor)
-            versions = segments.versions(transaction, monitor).names[1:]
-        return Result(
-            monitor=settings,
-            status=status(monitor.state),
-            segment_keys=keys,
-            threshold_number=monitor.threshold_number,
-            versions=versions,
-            has_many_versions=read.has_many_versions,
-            total=total,
-            served=served,
-            slices=sorted(slices.values(), key=lambda each: (each.start, *each.segments.values())),
-        )
+            for selection, (of_total, of_served, of_slices) in zip(selections, cached, strict=True):
+                served = total = self._slices(read, selection, of_total)[WHOLE]
+                slices = {}
+                if slicing:
+                    slices = self._slices(read, selection, of_slices, total, by, every, served_only)
+                is_part = has_many and selected_version(settings, selection) is not None
+                if is_part and may_hide_outcomes(task_of(settings)):
+                    wider = without_segments(selection, lambda key: key != version_key(settings))
+                    served = self._slices(read, wider, of_served)[WHOLE]
+                ordered = sorted(slices.values(), key=lambda s: (s.start, *s.segments.values()))
+                results.append(result(total=total, served=served, slices=ordered))
+        return results
 
     def _slices(
         self,
         read: _Read,
         selection: pb.Selection,
-        entries: Mapping[tuple[str, str], _Entry],
+        entries: _Entries,
         total: SlicedTally | None = None,  # Absent if that is what is wanted.
         by: Sequence[str] = (),
         every: Every | None = None,
         served_only: bool = False,
     ) -> dict[Place, SlicedTally]:
-        monitor, now = read.monitor, read.now
+        monitor, now = read.snapshot.monitor, read.now
         plan = make_plan(monitor, selection, by, every, now, served_only)
         may_mix = read.has_many_versions and selected_version(monitor.settings, selection) is None
 
         def sliced(plan: Plan, rows: str, whole: SlicedTally | None) -> dict[Place, SlicedTally]:
             slicer = Slicer(monitor, plan, now)
-            tallies = self._tallies(read.transaction, monitor, plan, entries[rows, "total"])
+            tallies = self._tallies(read.snapshot, plan, entries[rows, "total"])
             # A slice's rows may all have been taken back.
             slices = {
                 at: slicer.slice(at, each) for at, each in tallies.items() if each.predictions
@@ -198,7 +207,7 @@ class Queries:
                 return slices
             if_too_many = whole.clash if whole else _UNCHECKED
             entry = entries[rows, "versions"]
-            return self._with_scales(read.transaction, monitor, plan, entry, slices, if_too_many)
+            return self._with_scales(read.snapshot, plan, entry, slices, if_too_many)
 
         everything = sliced(plan, "all", total)
         older = None if selection.early else mature_part(plan, monitor, now)
@@ -218,7 +227,7 @@ class Queries:
         with self._database.read() as transaction:
             monitor = monitors.load(transaction, name)
             plan = lost_rows_plan(make_plan(monitor, selection, (), None, self._clock()))
-            return self._sum(transaction, monitor, plan, entry, LostRows())[0]
+            return self._sum(Snapshot(transaction, monitor), plan, entry, LostRows())[0]
 
     def segment_scores(
         self, selection: pb.Selection, keys: Sequence[str], coarseness: int
@@ -230,7 +239,7 @@ class Queries:
             plan = replace(make_plan(monitor, selection, (), None, now), by=tuple(keys), decay=None)
             plan = (not selection.early and mature_part(plan, monitor, now)) or plan
             empty = SegmentScores(coarseness)
-            return self._sum(transaction, monitor, plan, entry, empty, only="scores")
+            return self._sum(Snapshot(transaction, monitor), plan, entry, empty, only="scores")
 
     def version_in_service(self, selection: pb.Selection) -> str | None:
         """The version that served most of the selection's latest rows; on a tie, the later seen.
@@ -245,27 +254,26 @@ class Queries:
                 return None
             whole = make_plan(monitor, selection, (), None, now)
             plan = serving_plan(whole, version_key(monitor.settings))
-            served, combinations = self._sum(transaction, monitor, plan, entry, Served())
+            served, combinations = self._sum(Snapshot(transaction, monitor), plan, entry, Served())
             seen = {name: i for i, name in enumerate(segments.versions(transaction, monitor).names)}
         leaders = [combinations[number][0] for number in served.leaders(monitor.state.buckets(now))]
         return max(leaders, key=lambda name: seen.get(name, -1), default=None)
 
     def _with_scales(
         self,
-        transaction: Transaction,
-        monitor: StoredMonitor,
+        snapshot: Snapshot,
         plan: Plan,
         entry: _Entry,
         slices: dict[Place, SlicedTally],
         if_too_many: str,
     ) -> dict[Place, SlicedTally]:
         """The plan's slices, each with its versions' scores and any clash among them."""
-        scored = plan.shape.scored_classes
+        monitor, scored = snapshot.monitor, plan.shape.scored_classes
         if not (classes := monitor.settings.classes[scored.start : scored.stop]):
             return slices
         finer = replace(plan, by=(*plan.by, version_key(monitor.settings)))
         try:
-            tallies = self._tallies(transaction, monitor, finer, entry, only="scores")
+            tallies = self._tallies(snapshot, finer, entry, only="scores")
         except OverLimit:
             return {place: replace(rows, clash=if_too_many) for place, rows in slices.items()}
         parts: defaultdict[Place, dict[str, Tally]] = defaultdict(dict)
@@ -276,9 +284,19 @@ class Queries:
             for at, rows in slices.items()
         }
 
-    def _entries(
-        self, selection: pb.Selection, lagged: bool, *purpose: Hashable
-    ) -> dict[tuple[str, str], _Entry]:
+    def _cached(
+        self, selection: pb.Selection, lagged: bool, slicing: Hashable
+    ) -> tuple[_Entries, _Entries, _Entries]:
+        """The entries that a query may need: of its total, its served rows and its slices."""
+        of_served: _Entries = {}
+        if selection.where or selection.HasField("version"):
+            # Without a filter, these are the sums of the same query for no version in particular.
+            unversioned = without_segments(selection, lambda _: True)
+            of_served = self._entries(unversioned, lagged, *["served"] * bool(selection.where))
+        of_slices = self._entries(selection, lagged, slicing) if slicing else {}
+        return self._entries(selection, lagged), of_served, of_slices
+
+    def _entries(self, selection: pb.Selection, lagged: bool, *purpose: Hashable) -> _Entries:
         return {
             (rows, sums): self._entry(selection, rows, lagged and rows == "mature", sums, *purpose)
             for rows in ("all", "mature")
@@ -292,14 +310,13 @@ class Queries:
 
     def _tallies(
         self,
-        transaction: Transaction,
-        monitor: StoredMonitor,
+        snapshot: Snapshot,
         plan: Plan,
         entry: _Entry,
         only: str | None = None,
     ) -> Mapping[Place, Tally]:
         empty = RunningSum(plan.shape)
-        sums, combinations = self._sum(transaction, monitor, plan, entry, empty, only)
+        sums, combinations = self._sum(snapshot, plan, entry, empty, only)
         return {(period, combinations[i]): tally for (period, i), tally in sums.tallies.items()}
 
     def shared_ids(
@@ -311,20 +328,19 @@ class Queries:
 
     def _sum(
         self,
-        transaction: Transaction,
-        monitor: StoredMonitor,
+        snapshot: Snapshot,
         plan: Plan,
         entry: _Entry,
         empty: S,
         only: str | None = None,  # The one part of the counts that is wanted.
     ) -> tuple[S, list[tuple[str, ...]]]:
         """The plan's sum, caught up from a cached one if possible, and its segment values."""
-        cells, cached = Cells(transaction, monitor, plan), entry.cached
+        monitor, cells, cached = snapshot.monitor, Cells(snapshot, plan), entry.cached
         sums: S
         if (
             cached
             and _only_edges_moved(cached.plan, plan, monitor)
-            and leads_on_from(transaction, monitor, cached.position)
+            and leads_on_from(snapshot.transaction, monitor, cached.position)
         ):
             sums, terms = cached.sums, cells.since(cached.position, cached.plan)
         else:
@@ -345,8 +361,3 @@ def _only_edges_moved(earlier: Plan, plan: Plan, monitor: StoredMonitor) -> bool
     return replace(earlier, silent_before=plan.silent_before, end=plan.end) == plan and all(
         old == new or buckets.start(old) == old < new for old, new in edges
     )
-
-
-def _segment_keys(transaction: Transaction, monitor: StoredMonitor) -> tuple[str, ...]:
-    combinations = segments.load(transaction, monitor.id)
-    return tuple(sorted({key for pairs in combinations for key, _ in pairs if key}))

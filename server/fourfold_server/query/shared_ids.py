@@ -10,6 +10,7 @@ from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.cancellation import stop_if_abandoned
 from fourfold_server.query.cells import Cells
 from fourfold_server.query.plan import Plan, make_plan, mature_part, selected_version
+from fourfold_server.query.snapshot import Snapshot
 from fourfold_server.state import StoredMonitor
 from fourfold_server.store import counts as stored
 from fourfold_server.store import monitors
@@ -60,7 +61,7 @@ def read_shared_ids(
         plans.append((mature and not selection.early and mature_part(plan, monitor, now)) or plan)
     if len({selected_version(monitor.settings, each) for each in (baseline, candidate)}) == 1:
         return None
-    sides, sample = [Cells(transaction, monitor, plan) for plan in plans], PairSample()
+    sides, sample = [Cells(Snapshot(transaction, monitor), plan) for plan in plans], PairSample()
     for counts in in_chunks(_stored_pairs(transaction, monitor, plans)):
         stop_if_abandoned()
         own = [cells.own(counts.only({"pairs"}))["pairs"] for cells in sides]

@@ -16,8 +16,8 @@ from fourfold_server.cancellation import stop_if_abandoned
 from fourfold_server.errors import OverLimit
 from fourfold_server.removals import Removal
 from fourfold_server.state import StoredMonitor
+from fourfold_server.store import bundles, segments
 from fourfold_server.store import counts as stored
-from fourfold_server.store import segments
 from fourfold_server.store.counts import Block
 from fourfold_server.store.database import Transaction
 from fourfold_server.store_format import LOST_SHARD, PAIRS_SHARD, POOLED_SHARD, UNSEGMENTED_SHARD
@@ -102,6 +102,7 @@ class Cut:
         for row, entries, left, _ in self._commits.values():
             if left is not None:
                 stored.rewrite_commit(transaction, monitor, row, entries, left)
+        bundles.delete_within(transaction, monitor.id, *self._removal[:2])
         stored.note_rewrite(monitor.state)
         if self._removal.has_every_segment:
             monitor.state.leave_out_of_span(*self._removal[:2])

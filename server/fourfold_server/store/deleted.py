@@ -17,7 +17,7 @@ def monitor_ids(transaction: Transaction) -> list[int]:
 
 def clear(database: Database, monitor: int) -> Iterator[None]:
     """Yields between transactions. Rows on damaged pages cannot be removed, and stay unused."""
-    for table in (*MONITOR_TABLES, "id_pages", "deleted"):
+    for table in (*MONITOR_TABLES, "bundles", "id_pages", "deleted"):
         with suppress(DamagedData):
             while _clear_some(database, monitor, table):
                 yield

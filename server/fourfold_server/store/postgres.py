@@ -57,6 +57,7 @@ class _Transaction(Transaction):
         "tables": "SELECT tablename::text FROM pg_tables WHERE schemaname = current_schema()",
         "as_is": "ALTER TABLE journal ALTER counts SET STORAGE EXTERNAL;"
         "ALTER TABLE blocks ALTER counts SET STORAGE EXTERNAL;"
+        "ALTER TABLE IF EXISTS bundles ALTER counts SET STORAGE EXTERNAL;"
         "ALTER TABLE IF EXISTS id_pages ALTER data SET STORAGE EXTERNAL,"
         " SET (toast_tuple_target = 8160, autovacuum_vacuum_scale_factor = 0.05)",
         "impatient": "SET LOCAL lock_timeout = '50ms'",

@@ -7,7 +7,8 @@ from fourfold_server.errors import DamagedData, StartupError, Unavailable
 from fourfold_server.store.database import Database, Transaction
 from fourfold_server.store.migrations.steps import MIGRATIONS, migrate
 
-# The tables in which each row is one monitor's, and is found by its id.
+# The tables in which each row is one monitor's, and is found by its id. Bundles are left out,
+# as they can be made anew.
 MONITOR_TABLES = ("segment_log", "producers", "positions", "journal", "blocks")
 
 

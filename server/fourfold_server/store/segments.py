@@ -49,6 +49,7 @@ class _Log:
         self.combinations: list[Combination] = [(), (OVERFLOW_MARK,)]
         self.numbers: dict[Combination, int] = {}
         self.values: set[tuple[str, str]] = set()  # Each with its key.
+        self.first_with: dict[str, int] = {}  # By key, the first number that has it.
         self.spellings: dict[tuple[str, str], str] = {}  # The first, by key and `plain` value.
         self.length_at = {0: FIRST_SEGMENT}  # Of `combinations`, at each position.
         self.last_used: dict[int, int] = {}  # The period of each number's latest row.
@@ -63,6 +64,7 @@ class _Log:
             self.combinations.append(combination)
             for key, value in set(combination) - self.values:
                 self.values.add((key, value))
+                self.first_with.setdefault(key, self.numbers[combination])
                 self.spellings.setdefault((key, plain(value)), value)
         for number, period in json.loads(used):
             if number in self.last_used:
@@ -87,6 +89,7 @@ class _Log:
             return Versions(seen, self._rank[:length], self._overflowed[:length])
 
 
+_NO_VERSIONS = _Log().versions("", FIRST_SEGMENT)
 _LOGS = LRUCache[int, _Log](_CACHE_BYTES, lambda log: min(log.size + 1, _CACHE_BYTES))
 _LOGS_LOCK = Lock()
 
@@ -145,9 +148,19 @@ def speller(transaction: Transaction, monitor: StoredMonitor) -> Callable[[str, 
 
 
 def versions(transaction: Transaction, monitor: StoredMonitor) -> Versions:
-    has_any = monitor.state.segment_combinations
-    log, length = _read(transaction, monitor.id) if has_any else (_Log(), FIRST_SEGMENT)
+    if not monitor.state.segment_combinations:
+        return _NO_VERSIONS
+    log, length = _read(transaction, monitor.id)
     return log.versions(version_key(monitor.settings), length)
+
+
+def keys(transaction: Transaction, monitor: StoredMonitor) -> tuple[str, ...]:
+    """The keys of the monitor's segments, sorted."""
+    if not monitor.state.segment_combinations:
+        return ()
+    log, length = _read(transaction, monitor.id)
+    with log.lock:
+        return tuple(sorted(key for key, first in log.first_with.items() if key and first < length))
 
 
 def matching(

@@ -21,7 +21,7 @@ from fourfold_server.store_format import FIRST_SEGMENT, ID_BYTES, SEGMENT_PERIOD
 from fourfold_server.tally.table import Array
 from fourfold_server.tasks.registry import task_of
 
-_NEW_TABLES = ("id_spaces", "id_pages", "segment_log", "positions")
+_NEW_TABLES = ("id_spaces", "id_pages", "segment_log", "positions", "bundles")
 TABLES = {name: sql for name, sql in store_format.TABLES.items() if name not in _NEW_TABLES} | {
     "segments": "(monitor BIGINT PRIMARY KEY, combinations TEXT NOT NULL)",
     "ids": "(hash {bytes} PRIMARY KEY, record {bytes} NOT NULL)",
