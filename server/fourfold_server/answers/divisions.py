@@ -1,27 +1,32 @@
 """What a total's metrics and findings need to know of the segments that it divides into."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from fourfold.v1 import metrics_pb2 as pb
-from fourfold_server.answers.slices import Reporter
+from fourfold_server.answers.slices import Evaluated, Reporter
 from fourfold_server.metrics import findings
+from fourfold_server.metrics.confusion import ROWS
 from fourfold_server.metrics.estimate import Z95, widening
 from fourfold_server.metrics.evaluation import Evaluation, Term
-from fourfold_server.metrics.findings import AUCS, Segment
+from fourfold_server.metrics.findings import AUCS, Segment, auc_of
 from fourfold_server.metrics.memo import remembered
 from fourfold_server.metrics.metric import Metric
-from fourfold_server.metrics.sample import Segments
+from fourfold_server.metrics.sample import Sample, Segments
+from fourfold_server.metrics.scores import Strata
 from fourfold_server.metrics.screening import shortfalls
+from fourfold_server.metrics.stack import Together
 from fourfold_server.query.queries import Queries
-from fourfold_server.query.result import Result, SlicedTally
+from fourfold_server.query.result import Result
 from fourfold_server.query.segment_scores import SegmentScores
 from fourfold_server.store.segments import OVERFLOW_VALUE
 from fourfold_server.tally.bins import fitting_coarseness
 from fourfold_server.tally.table import Floats, factorize
 from fourfold_server.tasks.settings import version_key
 
+_NO_GROUPS = frozenset({"", OVERFLOW_VALUE})  # As a segment's values.
 _SCREENING_BINS = 64  # They give an AUC to about 0.01, which the exact one then corrects.
 _SCREENED_HISTOGRAMS = 50_000  # Segments times classes. Past this, only `by` finds weak segments.
 _SUSPECTS = 5  # As many as a finding names.
@@ -32,7 +37,7 @@ def segment_name(segments: Mapping[str, str]) -> str:
 
 
 class Division:
-    """Collects a little of each segment, so that only one segment's sums are held at a time."""
+    """Collects a little of each segment, so that only a few segments' sums are held at a time."""
 
     def __init__(self, reporter: Reporter) -> None:
         self._reporter, self.segments = reporter, Segments()
@@ -46,30 +51,61 @@ class Division:
     @classmethod
     def of(cls, reporter: Reporter, result: Result) -> "Division":
         division = cls(reporter)
-        for rows in result.slices:
-            division.add(rows, reporter.evaluate(result, rows, only=division.needs))
+        for evaluated in reporter.evaluate_slices(result, result.slices, division.needs):
+            division.add(evaluated)
         return division
 
-    def add(self, rows: SlicedTally, evaluation: Evaluation) -> None:
-        self.by_name[segment_name(rows.segments)] = Segment.of(evaluation)
-        self.segments.strata += evaluation.sample.as_strata()
-        is_group = not {"", OVERFLOW_VALUE}.intersection(rows.segments.values())
+    def add(self, evaluated: Evaluated) -> None:
+        slices, together, evaluations = evaluated
+        for rows, segment in zip(slices, _segments(together, evaluations), strict=True):
+            self.by_name[segment_name(rows.segments)] = segment
+        self.segments.strata += _strata(together)
+        groups = [
+            evaluation
+            for rows, evaluation in zip(slices, evaluations, strict=True)
+            if _NO_GROUPS.isdisjoint(rows.segments.values())
+        ]
         for rate in self._rates:
-            known = self.segments.rates.setdefault(rate.name, [])
-            known += [_rate(rate, evaluation)] if is_group else []
+            self.segments.rates.setdefault(rate.name, []).extend(_rate(rate, e) for e in groups)
 
 
-def _rate(metric: Metric, evaluation: Evaluation) -> Floats | str:
+def _segments(together: Together, evaluations: Sequence[Evaluation]) -> list[Segment]:
+    aucs = {evaluation.sample: auc_of(evaluation) for evaluation in evaluations}
+    rows = together.each(_rarer_rows, [sample for sample, auc in aucs.items() if auc.interval])
+    return [Segment(auc, rows.get(sample, 0)) for sample, auc in aucs.items()]
+
+
+def _rarer_rows(sample: Sample) -> Floats:
+    return np.sort(sample.truth.support[ROWS])[..., -2]
+
+
+def _strata(together: Together) -> list[list[float] | str]:
+    """Each sample's part in a stratified AUC, or why it has no value, if it has such an AUC."""
+    lacking = {
+        s: s.clash or (s.blind and s.blind.reason)
+        for s in together.samples
+        if s.options.positive_class and len(s.tally.histograms[0].edges)
+    }
+    found = together.each(_stratum, [sample for sample, why in lacking.items() if not why])
+    return [why or found[sample] for sample, why in lacking.items()]
+
+
+def _stratum(sample: Sample) -> Floats:
+    return np.array(Strata.of(sample.scores)).T
+
+
+def _rate(metric: Metric, evaluation: Evaluation) -> list[list[float]] | str:
     sample = evaluation.sample
     if metric.needs_labels and sample.blind:
         return sample.blind.reason
-    return np.array(
+    return [
         [
-            [each.value, *(each.interval or [None] * 2), evaluation.support({Term(metric, k): 1})]
-            for k, each in enumerate(evaluation.by_metric[metric])
-        ],
-        float,
-    )
+            math.nan if each.value is None else each.value,
+            *(each.interval or (math.nan, math.nan)),
+            each.rows or evaluation.support({Term(metric, number): 1}),
+        ]
+        for number, each in enumerate(evaluation.by_metric[metric])
+    ]
 
 
 def suspects(
@@ -91,7 +127,8 @@ def suspects(
         narrow = pb.Selection(where={key: value})
         narrow.MergeFrom(selection)
         own = queries.select(narrow)
-        found[segment_name({key: value})] = Segment.of(reporter.evaluate(own, own.total, only=AUCS))
+        ((_, together, evaluations),) = reporter.evaluate_slices(own, [own.total], AUCS)
+        (found[segment_name({key: value})],) = _segments(together, evaluations)
     return found, seen
 
 

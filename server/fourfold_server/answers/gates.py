@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 from fourfold.v1 import metrics_pb2 as pb
@@ -77,12 +78,13 @@ class Gatekeeper:
         versions = version_key(monitor)
         if self._result.has_many_versions and selected_version(monitor, self._selection) is None:
             keys = list(dict.fromkeys([versions, *keys]))
-        metrics = self._formulas.metrics_for(gate.metric for gate in self._of_slices)
+        names, spans = [gate.metric for gate in self._of_slices], not self._for_gauges
         for key in keys:
             divided = self._divided(key)
-            for rows in divided.slices if len(divided.slices) > 1 else ():
-                sample = self._reporter.sample(divided, rows)
-                evaluation = evaluate(sample, metrics, spans=not self._for_gauges)
+            slices = divided.slices if len(divided.slices) > 1 else []
+            turns = self._reporter.evaluate_slices(divided, slices, names, spans)
+            evaluations = chain.from_iterable(turn.evaluations for turn in turns)
+            for rows, evaluation in zip(slices, evaluations, strict=True):
                 for each in self.of_slice(rows, evaluation):
                     if each.result.verdict == pb.VERDICT_FAIL and (
                         key != versions or is_live(rows.segments[key])

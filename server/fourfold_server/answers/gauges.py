@@ -23,8 +23,9 @@ from fourfold_server.answers.versions import of_one_version
 from fourfold_server.errors import OverLimit
 from fourfold_server.metrics import confusion
 from fourfold_server.metrics.estimate import Undefined
-from fourfold_server.metrics.evaluation import Evaluation, evaluate
+from fourfold_server.metrics.evaluation import Evaluation, evaluate, evaluate_each
 from fourfold_server.metrics.sample import Sample
+from fourfold_server.metrics.stack import in_turns
 from fourfold_server.query.queries import Queries
 from fourfold_server.query.result import Result, SlicedTally
 from fourfold_server.tasks.settings import version_key, window_seconds
@@ -106,6 +107,7 @@ class _Windows:
     def blocks(self, of_monitor: Block) -> Iterator[Block]:
         """The series that the monitor should have, by falling importance."""
         totals, asked = self._totals, self._monitor.gauges.segments
+        _evaluate_together(totals)
         for total in totals:
             yield from self._gates(total)
         yield of_monitor
@@ -190,6 +192,16 @@ class _Windows:
             [view for name, view in by_name.items() if name in live],
             [by_name[name] for name in idle[::-1][:_IDLE_VERSIONS]],
         )
+
+
+def _evaluate_together(views: Sequence["_Rows"]) -> None:
+    """Evaluate views of the same settings, faster than each would be on its own."""
+    metrics, remaining = views[0].source.reporter.formulas.metrics, iter(views)
+    for together in in_turns(view.sample for view in views):
+        for evaluation, view in zip(
+            evaluate_each(together, metrics, False), remaining, strict=False
+        ):
+            view.evaluation = evaluation
 
 
 def _interleaved(groups: Sequence[Sequence[T]]) -> list[T]:

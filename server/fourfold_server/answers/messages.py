@@ -33,15 +33,17 @@ def put_rows(
 
 
 def slice_header(rows: SlicedTally, sample: Sample) -> pb.Slice:
-    """Which rows these are and how many, with no metrics yet."""
-    out = pb.Slice(
-        segments=rows.segments,
-        predictions=rows.tally.predictions,
-        labelled=rows.tally.labelled,
-        mature=rows.mature,
-    )
-    put_rows(out, rows, sample)
+    put_header(out := pb.Slice(), rows, sample)
     return out
+
+
+def put_header(out: pb.Slice, rows: SlicedTally, sample: Sample) -> None:
+    """Say which rows a slice has, and how many."""
+    for key, value in rows.segments.items():
+        out.segments[key] = value
+    out.predictions, out.labelled = rows.tally.predictions, rows.tally.labelled
+    out.mature = rows.mature
+    put_rows(out, rows, sample)
 
 
 def finite(fields: Mapping[str, float]) -> dict[str, Any]:

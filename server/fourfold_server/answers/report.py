@@ -45,20 +45,19 @@ def report(queries: Queries, request: pb.GetReportRequest) -> pb.GetReportRespon
 
     gatekeeper = Gatekeeper(queries, reporter, request.selection, result, every)
 
-    # One slice's sums are held at a time. Findings are taken before any resampling, so that a
+    # A few slices' sums are held at a time. Findings are taken before any resampling, so that a
     # seed cannot change them.
     division = Division(reporter)
     may_hold_shadows = bool(result.versions) and version_key(monitor) in by
     slices_divide_total = not every and not may_hold_shadows
-    for rows in result.slices:
-        evaluation = reporter.evaluate(
-            result, rows, only=brief and [*brief, *division.needs * slices_divide_total]
-        )
+    needed = brief and [*brief, *division.needs * slices_divide_total]
+    for evaluated in reporter.evaluate_slices(result, result.slices, needed):
         if slices_divide_total:
-            division.add(rows, evaluation)
-        response.slices.append(reporter.message(rows, evaluation, bootstrap, brief))
-        if not brief:
-            _put_gates(response.slices[-1], gatekeeper.of_slice(rows, evaluation))
+            division.add(evaluated)
+        for rows, evaluation in zip(evaluated.slices, evaluated.evaluations, strict=True):
+            reporter.put_slice(out := response.slices.add(), rows, evaluation, bootstrap, brief)
+            if not brief:
+                _put_gates(out, gatekeeper.of_slice(rows, evaluation))
     if by and not slices_divide_total:
         division = Division.of(reporter, queries.select(request.selection, by, served_only=True))
     total = reporter.evaluate(result, result.total, division.segments)
@@ -70,7 +69,7 @@ def report(queries: Queries, request: pb.GetReportRequest) -> pb.GetReportRespon
     defined = {name for name, metric in total.of_slice().items() if metric.value is not None}
     response.usual_metrics.extend(name for name in task.usual_metrics.split() if name in defined)
     response.panels.extend(task.panels.split())
-    response.total.CopyFrom(reporter.message(result.total, total, bootstrap))
+    reporter.put_slice(response.total, result.total, total, bootstrap)
     failing = sorted(gatekeeper.failing_segments(), key=lambda each: -each.result.support)
     _put_gates(response.total, gatekeeper.of_total(total, bool(by)) + failing[:_FAILURES_LISTED])
     found = (

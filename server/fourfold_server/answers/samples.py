@@ -17,7 +17,7 @@ def sample_of(
     segments: Segments | None = None,
 ) -> Sample:
     """The mature rows with what their labels can show, and all rows for what needs no labels."""
-    options = replace(options, has_had_labels=result.status.HasField("last_label_time"))
+    options = with_status(options, result)
     mature, due, all_rows = rows.for_labels, "", None
     served = None if rows is result.served else result.served.for_labels.tally
     outcomes = outcomes_of(mature.tally, options.observation, served, mature.clash)
@@ -30,6 +30,13 @@ def sample_of(
             "due; select older rows, or pass `early` to use the labels so far"
         )
     return Sample(mature.tally, options, reference, segments, mature.clash, outcomes, all_rows, due)
+
+
+def with_status(options: MetricOptions, result: Result) -> MetricOptions:
+    has_had = result.status.HasField("last_label_time")
+    return (
+        options if options.has_had_labels == has_had else replace(options, has_had_labels=has_had)
+    )
 
 
 def label_delay(result: Result) -> str:

@@ -1,22 +1,24 @@
 """From the tally of one slice to its message."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.answers import checks, options
 from fourfold_server.answers.formulas import Formulas
-from fourfold_server.answers.messages import slice_header
+from fourfold_server.answers.messages import put_header
 from fourfold_server.answers.references import References
-from fourfold_server.answers.samples import sample_of
+from fourfold_server.answers.samples import sample_of, with_status
 from fourfold_server.cancellation import stop_if_abandoned
 from fourfold_server.errors import Invalid
 from fourfold_server.metrics.estimate import Undefined
-from fourfold_server.metrics.evaluation import Evaluation, evaluate, resample
+from fourfold_server.metrics.evaluation import Evaluation, evaluate, evaluate_each, resample
 from fourfold_server.metrics.grouped import Weighting
 from fourfold_server.metrics.resampling import Bootstrap
 from fourfold_server.metrics.sample import MetricOptions, Sample, Segments
+from fourfold_server.metrics.stack import Together, in_turns
 from fourfold_server.names import quoted
 from fourfold_server.query.queries import Queries
 from fourfold_server.query.result import Result, SlicedTally
@@ -29,6 +31,14 @@ _WEIGHTINGS = {
     pb.GROUP_WEIGHTING_POSITIVES: Weighting.POSITIVES,
     pb.GROUP_WEIGHTING_EQUAL: Weighting.EQUAL,
 }
+
+
+class Evaluated(NamedTuple):
+    """Some slices, their samples, and an evaluation of each."""
+
+    slices: Sequence[SlicedTally]
+    together: Together
+    evaluations: list[Evaluation]
 
 
 class Reporter:
@@ -47,6 +57,7 @@ class Reporter:
         self._references = References(queries, monitor, request)
 
     def sample(self, result: Result, rows: SlicedTally, segments: Segments | None = None) -> Sample:
+        self.options = with_status(self.options, result)  # Once, and not for each slice.
         return sample_of(result, rows, self.options, self._references.of(rows.segments), segments)
 
     def evaluate(
@@ -60,23 +71,41 @@ class Reporter:
         metrics = self.formulas.metrics_for(only) if only else self.formulas.metrics
         return evaluate(self.sample(result, rows, segments), metrics)
 
-    def message(
+    def evaluate_slices(
         self,
+        result: Result,
+        slices: Sequence[SlicedTally],
+        only: Sequence[str] = (),
+        spans: bool = True,
+    ) -> Iterator[Evaluated]:
+        """As `evaluate`, for as many of the slices at a time as fit in a little memory."""
+        metrics = self.formulas.metrics_for(only) if only else self.formulas.metrics
+        start = 0
+        for together in in_turns(self.sample(result, rows) for rows in slices):
+            own, start = (
+                slices[start : start + len(together.samples)],
+                start + len(together.samples),
+            )
+            yield Evaluated(own, together, evaluate_each(together, metrics, spans))
+
+    def put_slice(
+        self,
+        out: pb.Slice,
         rows: SlicedTally,
         evaluation: Evaluation,
         bootstrap: Bootstrap | None = None,
         only: Sequence[str] = (),
-    ) -> pb.Slice:
-        """The slice as it is sent, but for its gates. With `only`, it holds just those names."""
+    ) -> None:
+        """Fill in a slice, but for its gates. With `only`, it holds just those names."""
         stop_if_abandoned()
         if bootstrap:
             resample(evaluation, bootstrap, list(evaluation.by_metric))
-        out, sample = slice_header(rows, evaluation.sample), evaluation.sample
+        put_header(out, rows, sample := evaluation.sample)
         metrics = out.metrics
         if only:
             for name in only:
                 put_value(metrics[name], self.formulas.value(name, evaluation))
-            return out
+            return
         for name, value in evaluation.of_slice().items():
             put_value(metrics[name], value)
         for name in self.formulas.composites:
@@ -88,7 +117,6 @@ class Reporter:
                 put_value(metrics[name], each[number])
         with suppress(Undefined):
             self.task.put_details(out, sample)
-        return out
 
 
 def _options(task: Task, request: pb.GetReportRequest) -> MetricOptions:

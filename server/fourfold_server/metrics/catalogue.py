@@ -17,6 +17,7 @@ from fourfold_server.metrics.metric import (
     Metric,
     cost_metric,
     count_metric,
+    stackable,
 )
 from fourfold_server.metrics.sample import Sample
 from fourfold_server.store_format import NEGATIVE, POSITIVE
@@ -33,7 +34,7 @@ def _of_decisions(compute: Callable[[Confusion], Estimate]) -> Compute:
 
 
 def _each_class(metric: Callable[[scores.Scores], Estimate]) -> Compute:
-    return lambda s: estimate.stacked([metric(one) for one in s.class_scores])
+    return lambda s: metric(s.class_scores)
 
 
 def _accuracy(s: Sample) -> Estimate:
@@ -78,14 +79,9 @@ def _abstain_rate(s: Sample) -> Estimate:
     return confusion.abstain_rate(s.confusion)
 
 
-def is_evenly_scored(s: Sample) -> bool:
-    """Whether every row that has scores has one for each class."""
-    return len(set(s.tally.scored_rows.sum(axis=1).tolist())) <= 1
-
-
 def require_scored_positives(s: Sample) -> None:
     """Raises `Undefined` where leaving a class unscored would raise an average over the classes."""
-    if is_evenly_scored(s):
+    if s.is_evenly_scored:
         return
     positives, scored = s.truth.support[ROWS], s.tally.scored_rows[:, POSITIVE]
     for number in np.flatnonzero(positives > 2 * scored):
@@ -97,15 +93,15 @@ def require_scored_positives(s: Sample) -> None:
 
 
 def _scored(s: Sample) -> Estimate:
-    if is_evenly_scored(s):
+    if s.is_evenly_scored:
         raise NotApplicable("every row that has scores has one for each class")
     return Estimate(s.tally.scored_rows[:, [NEGATIVE, POSITIVE]].sum(axis=1))
 
 
-def _of_whole_rows(s: Sample) -> list[calibration.Probabilities]:
+def _of_whole_rows(s: Sample) -> calibration.Probabilities:
     """The probabilities, if each row has one for its true class. A class left out has none."""
     classes = s.probabilities
-    if not is_evenly_scored(s):
+    if not s.is_evenly_scored:
         rows = s.tally.scored_rows
         labelled, own = rows[:, NEGATIVE] + rows[:, POSITIVE], rows[:, POSITIVE].sum()
         have_same_rows = set(labelled.tolist()) <= {0, own}
@@ -147,7 +143,7 @@ def _flag_rate_shift(s: Sample) -> Estimate:
 
 # The name and meaning on one line, and how it is computed on the next.
 # fmt: off
-DECISIONS = (
+DECISIONS = stackable(
     Metric("accuracy", "The share of labelled rows that were decided rightly.",
            _accuracy),
     Metric("error_rate", "The share of labelled rows that were decided wrongly.",
@@ -193,7 +189,7 @@ DECISIONS = (
                  lambda s: Estimate(s.truth.support[WEIGHT]), per_class=True, among=Among.NONE),
 )
 
-CLASS_SCORES = (
+CLASS_SCORES = stackable(
     Metric("roc_auc", "The ROC-AUC of the class against the rest.",
            _each_class(scores.roc_auc), per_class=True),
     Metric("gini", "The Gini coefficient of the class against the rest.",
@@ -206,11 +202,11 @@ CLASS_SCORES = (
                  _scored, per_class=True, among=Among.NONE),
 )
 
-CALIBRATION = (
+CALIBRATION = stackable(
     Metric("log_loss", "The mean negative natural log of the probability given to the true class.",
            lambda s: calibration.log_loss(_of_whole_rows(s)), direction=LOWER, range=NOT_NEGATIVE),
     Metric("brier", "The mean squared error of the probability; multi-class, summed over classes.",
-           lambda s: calibration.brier(_of_whole_rows(s), is_evenly_scored(s)),
+           lambda s: calibration.brier(_of_whole_rows(s), s.is_evenly_scored),
            direction=LOWER, range=NOT_NEGATIVE, joins_classes=True),
     Metric("ece", "Expected calibration error in ten even bands; multi-class, the classes' mean.",
            lambda s: calibration.ece(s.probabilities), direction=LOWER, joins_classes=True),

@@ -144,20 +144,22 @@ def mean_f1(c: Confusion, by_support: bool) -> Estimate:
     def interval() -> Span:
         """By the delta method, from how far one more row in each cell would move the mean."""
         assert each.interval and c.mistakes
-        total, scores = weights.sum(), np.fmax(each.value, 0)
+        total, scores = weights.sum(axis=-1, keepdims=True), np.fmax(each.value, 0)
         size, _, rows = c.support + c.tp + c.fp  # F1's denominator.
         shares = weights / total
-        slope = np.divide(shares, size, out=np.zeros(len(size)), where=size > 0)
-        as_actual = (scores - mean.value) * by_support / total
+        slope = np.divide(shares, size, out=np.zeros(size.shape), where=size > 0)
+        as_actual = (scores - mean.value[..., None]) * by_support / total
         actual, decided, mistakes = c.mistakes
         loss = slope * scores
-        right, wrong = as_actual + 2 * (slope - loss), (as_actual - loss)[actual] - loss[decided]
-        variance = dot(c.tp[WEIGHT_SQUARED], right**2) + dot(mistakes[WEIGHT_SQUARED], wrong**2)
+        right = as_actual + 2 * (slope - loss)
+        wrong = (as_actual - loss)[..., actual] - loss[..., decided]
+        missed = sum_by_class(actual, mistakes[WEIGHT_SQUARED] * wrong**2, size.shape[-1])
+        variance = dot(c.tp[WEIGHT_SQUARED], right**2) + missed.sum(axis=-1)
         low, high = matched_wilson(mean.value, variance)
         if not by_support:  # The classes' small biases add up where there are many.
             high += dot(shares, 1 / np.maximum(rows, 1)) / _F1_BIAS_DIVISOR
         # That sees no doubt in a class that is always right or always wrong, however few its rows.
-        down, up = np.fmax.reduce(shares * np.abs(np.array(each.interval()) - scores), axis=1)
+        down, up = np.fmax.reduce(shares * np.abs(np.array(each.interval()) - scores), axis=-1)
         # Nor in a sample without a mistake.
         counts = c.support.sum(axis=-1)
         low = np.fmin(low, wilson(1.0, counts[WEIGHT] ** 2 / counts[WEIGHT_SQUARED])[0])

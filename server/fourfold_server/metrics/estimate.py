@@ -96,7 +96,7 @@ def _modified(share: Number, rows: Number) -> Span:
     (low, high), yes, no = wilson(share, rows), share * rows, rows - share * rows
     if (np.fmin(yes, no) < _FEW_ROWS[-1]).any():
         low = low * np.interp(yes, _FEW_ROWS, _NEARER_ZERO)
-        high = 1 - (1 - high) * np.interp(no, _FEW_ROWS, _NEARER_ZERO)
+        high = high + (1 - high) * (1 - np.interp(no, _FEW_ROWS, _NEARER_ZERO))
     return low, high
 
 

@@ -1,7 +1,7 @@
 """Computes metrics on a sample of rows, as plain finite numbers with their intervals."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -24,6 +24,7 @@ from fourfold_server.metrics.metric import ANY_NUMBER, Among, Compute, Metric
 from fourfold_server.metrics.resampling import Bootstrap, cells, reach
 from fourfold_server.metrics.sample import Merged, Resampled, Sample
 from fourfold_server.metrics.scores import SHARED_ROWS
+from fourfold_server.metrics.stack import Stack, Together
 from fourfold_server.tally.table import Floats
 
 Interval = tuple[float, float]
@@ -39,6 +40,7 @@ class MetricValue(NamedTuple):
     applies: bool = True
     mature_only: bool = False  # It leaves out rows whose labels are still due.
     anchors: Interval | None = None  # As in `Estimate`.
+    rows: float | None = None  # How many it rests on, if that has been worked out.
 
     def widened(self, factor: float) -> Interval:
         """The interval with each end so many times as far out. Without one, the value twice.
@@ -60,6 +62,8 @@ class Term(NamedTuple):
 
 
 Formula = Mapping[Term, float]  # A weighted sum.
+# By function, because some metrics are others under another name.
+_Known = dict[Compute, list[MetricValue]]
 
 
 @dataclass
@@ -90,6 +94,8 @@ class Evaluation:
         """The fewest rows that any of the terms rests on."""
 
         def rows(term: Term) -> float:
+            if (known := self[term].rows) is not None:
+                return known
             with suppress(Undefined):
                 if count := term.metric.compute(_rows_for(term.metric, self.sample)).rows:
                     return _floats(np.float64(count()))[term.of_class or 0]
@@ -140,19 +146,56 @@ class Evaluation:
 
 def evaluate(sample: Sample, metrics: Iterable[Metric], spans: bool = True) -> Evaluation:
     """These metrics and, with `spans`, their bounds and default intervals."""
-    evaluation = Evaluation(sample)
-    # By function, because some metrics are others under another name.
-    known: dict[bool, dict[Compute, list[MetricValue]]] = {}
+    return evaluate_each(Together([sample]), list(metrics), spans)[0]
+
+
+def evaluate_each(
+    together: Together, metrics: Sequence[Metric], spans: bool = True
+) -> list[Evaluation]:
+    """As `evaluate`, for each of some samples."""
+    known: dict[bool, list[_Known]] = {}
+    for kind in {metric.needs_labels for metric in metrics}:
+        samples = [s if kind else s.all_rows for s in together.samples]
+        known[kind] = [
+            remembered(s.tally, (evaluate, spans, kind), s.cache_key, dict) for s in samples
+        ]
+        own = {metric.compute: metric for metric in metrics if metric.needs_labels == kind}
+        pairs = zip(samples, known[kind], strict=True)
+        if lacking := {s: each for s, each in pairs if not own.keys() <= each.keys()}:
+            _complete(lacking, together.stack_of(lacking), own.values(), spans)
+    return [
+        Evaluation(sample, {m: known[m.needs_labels][place][m.compute] for m in metrics})
+        for place, sample in enumerate(together.samples)
+    ]
+
+
+def _complete(
+    known: Mapping[Sample, _Known], stack: Stack | None, metrics: Iterable[Metric], spans: bool
+) -> None:
+    """Add the metrics that each sample lacks."""
+    restricted = any(sample.blind or sample.due for sample in known)
     for metric in metrics:
-        rows, kind = _rows_for(metric, sample), metric.needs_labels
-        if kind not in known:
-            known[kind] = remembered(rows.tally, (evaluate, spans, kind), rows.cache_key, dict)
-        if metric.compute not in known[kind]:
-            stop_if_abandoned()
-            values = _evaluate_one(metric, rows, spans)
-            known[kind][metric.compute] = _as_labels_allow(values, metric, rows) if kind else values
-        evaluation.by_metric[metric] = known[kind][metric.compute]
-    return evaluation
+        stop_if_abandoned()
+        found = _evaluate_stack(metric, stack, spans) if stack and metric.stacks else {}
+        for sample, own in known.items():
+            if metric.compute not in own:
+                values = found.get(sample) or _evaluate_one(metric, sample, spans)
+                if restricted and metric.needs_labels:
+                    values = _as_labels_allow(values, metric, sample)
+                own[metric.compute] = values
+
+
+def _evaluate_stack(metric: Metric, stack: Stack, spans: bool) -> dict[Sample, list[MetricValue]]:
+    """Each member's values, or nothing if some member has to be told why it has none."""
+    try:
+        estimate = metric.compute(stack)
+    except Undefined:
+        return {}
+    if not spans:
+        estimate = Estimate(estimate.value, estimate.undefined)
+    values = metric_values(estimate, metric.range, with_rows=True)
+    each = len(values) // len(stack.members)
+    return {member: values[i * each : (i + 1) * each] for i, member in enumerate(stack.members)}
 
 
 def _rows_for(metric: Metric, sample: Sample) -> Sample:
@@ -200,7 +243,9 @@ def _as_labels_allow(
     return [allowed(*pair)._replace(mature_only=bool(sample.due)) for pair in enumerate(values)]
 
 
-def metric_values(estimate: Estimate, limits: Interval = ANY_NUMBER) -> list[MetricValue]:
+def metric_values(
+    estimate: Estimate, limits: Interval = ANY_NUMBER, with_rows: bool = False
+) -> list[MetricValue]:
     """An estimate as a `MetricValue` for each class, kept within limits despite rounding.
 
     >>> metric_values(Estimate(np.array([1.0000001, np.nan])), limits=(0.0, 1.0))[0].value
@@ -208,20 +253,25 @@ def metric_values(estimate: Estimate, limits: Interval = ANY_NUMBER) -> list[Met
     """
     values, (least, most) = _floats(estimate.value), limits
     any_defined = any(map(math.isfinite, values))
-    intervals = _pairs(estimate.interval()) if estimate.interval and any_defined else None
-    bounds = _pairs(estimate.bounds()) if estimate.bounds and any_defined else None
-    anchors = _pairs(estimate.anchors()) if estimate.anchors and intervals else None
-    results = []
-    for i, value in enumerate(values):
+    nothing = [None] * len(values)
+    intervals, bounds, anchors = (
+        _pairs(span()) if span and any_defined else nothing
+        for span in (estimate.interval, estimate.bounds, estimate.anchors)
+    )
+    rows = _floats(estimate.rows()) if with_rows and estimate.rows else nothing
+    results, why = [], estimate.undefined
+    for value, interval, bound, anchor, count in zip(
+        values, intervals, bounds, anchors, rows, strict=True
+    ):
         if not math.isfinite(value):
-            results.append(MetricValue(None, undefined=estimate.undefined))
+            results.append(MetricValue(None, None, None, why, True, False, None, count))
             continue
         if not least <= value <= most:
             value = min(max(value, least), most)
-        interval = _around(value, intervals[i], limits) if intervals else None
-        bound = _around(value, bounds[i], limits) if bounds else None
-        anchor = anchors[i] if anchors and interval else None
-        results.append(MetricValue(value, interval, bound, anchors=anchor))
+        interval = interval and _around(value, interval, limits)
+        bound = bound and _around(value, bound, limits)
+        anchor = interval and anchor
+        results.append(MetricValue(value, interval, bound, "", True, False, anchor, count))
     return results
 
 

@@ -47,11 +47,6 @@ class Segment(NamedTuple):
     auc: MetricValue
     rarer_rows: float  # Of its second commonest class.
 
-    @classmethod
-    def of(cls, evaluation: Evaluation) -> "Segment":
-        auc = auc_of(evaluation)
-        return cls(auc, np.sort(evaluation.sample.truth.support[ROWS])[-2] if auc.interval else 0)
-
 
 class Figures(NamedTuple):
     """What a check is given."""

@@ -55,6 +55,7 @@ class Metric:
     only_at_cutoffs: bool = False  # Another metric has its plain name.
     resamples: bool = True  # If not, it has an interval of its own that a bootstrap cannot better.
     is_smooth: bool = True  # Unlike a quantile, whose error the jackknife cannot tell.
+    stacks: bool = False  # It reads only what a `Stack` has, and keeps its axis of slices.
 
     @property
     def gauge(self) -> str:
@@ -67,6 +68,11 @@ class Metric:
         name, description = f"{self.name}@{cutoff}", f"{self.description} In the top {cutoff}."
         compute = self.at_cutoffs(cutoff)
         return replace(self, name=name, description=description, compute=compute, at_cutoffs=None)
+
+
+def stackable(*metrics: Metric) -> tuple[Metric, ...]:
+    """These metrics, marked as fit to be computed for many slices at once."""
+    return tuple(replace(metric, stacks=True) for metric in metrics)
 
 
 count_metric = partial(Metric, direction=Direction.NEITHER, range=NOT_NEGATIVE, is_count=True)

@@ -18,7 +18,7 @@ from fourfold_server.metrics.grouped import GroupedAuc, Weighting, grouped_auc
 from fourfold_server.metrics.label_bias import Blind
 from fourfold_server.metrics.memo import remembered
 from fourfold_server.metrics.outcomes import Observation, Outcomes
-from fourfold_server.metrics.scores import Scores, Stratum
+from fourfold_server.metrics.scores import Scores, Strata
 from fourfold_server.tally.decisions import Decisions
 from fourfold_server.tally.histogram import Histogram
 from fourfold_server.tally.label_sets import class_decisions
@@ -57,9 +57,11 @@ class MetricOptions:
 class Segments:
     """What a total's metrics need to know of its segments. A text says why one lacks it."""
 
-    strata: list[Stratum | str] = field(default_factory=list)
+    strata: list[list[float] | str] = field(
+        default_factory=list
+    )  # Each has the fields of `Strata`.
     # By metric, and for each class: the rate, the ends of its interval, and its rows.
-    rates: dict[str, list[Floats | str]] = field(default_factory=dict)
+    rates: dict[str, list[list[list[float]] | str]] = field(default_factory=dict)
 
 
 class Sample:
@@ -97,7 +99,8 @@ class Sample:
         if isinstance(reference, Sample):
             sides = reference, reference.all_rows
             reference = [(weakref.ref(side.tally), side.cache_key) for side in sides]
-        segments = object() if self._segments else None
+        has_segments = self._segments and (self._segments.strata or self._segments.rates)
+        segments = object() if has_segments else None
         return self.options, self.clash, self.outcomes.blind, self.due, reference, segments
 
     @cached_property
@@ -172,26 +175,26 @@ class Sample:
         return histogram
 
     @cached_property
-    def class_scores(self) -> list[Scores]:
-        return [Scores.of(histogram) for histogram in self.histograms]
+    def is_evenly_scored(self) -> bool:
+        """Whether every row that has scores has one for each class."""
+        if len(self.tally.histograms) <= 1:
+            return True
+        return len(set(self.tally.scored_rows.sum(axis=1).tolist())) == 1
 
-    @property
+    @cached_property
+    def class_scores(self) -> Scores:
+        return Scores.of_each(self.histograms, (len(self.histograms),))
+
+    @cached_property
     def scores(self) -> Scores:
         """Those of the positive class."""
-        return self.class_scores[0]
-
-    def as_strata(self) -> list[Stratum | str]:
-        """These rows as one segment of a stratified AUC, or as the reason why it has no value.
-
-        Empty if they have no such AUC.
-        """
-        scored = self.options.positive_class and len(self.tally.histograms[0].edges)
-        lacking = self.clash or (self.blind and self.blind.reason)
-        return [lacking or Stratum.of(self.scores)] if scored else []
+        return Scores.of(self.histograms[0])
 
     @property
-    def strata(self) -> list[Stratum]:
-        return _of_every_segment(self._segments.strata) if self._segments else []
+    def strata(self) -> Strata | None:
+        if not (self._segments and self._segments.strata):
+            return None
+        return Strata(*np.array(_of_every_segment(self._segments.strata)).T)
 
     def segment_rates(self, metric: str) -> Floats:
         """Indexed [segment, class], and then as in `Segments.rates`."""
@@ -202,8 +205,8 @@ class Sample:
         return np.array(_of_every_segment(self._segments.rates[metric]))
 
     @cached_property
-    def probabilities(self) -> list[Probabilities]:
-        return [Probabilities(histogram) for histogram in self.histograms]
+    def probabilities(self) -> Probabilities:
+        return Probabilities(self.histograms, (len(self.histograms),))
 
     @property
     def costs(self) -> Costs:

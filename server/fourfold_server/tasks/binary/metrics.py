@@ -15,14 +15,15 @@ from fourfold_server.metrics.metric import (
     Direction,
     Metric,
     count_metric,
+    stackable,
 )
 from fourfold_server.metrics.sample import Sample
 
 
 def _stratified_auc(s: Sample) -> Estimate:
-    if not s.strata:
+    if (strata := s.strata) is None:
         raise NotApplicable("it is given for the total of a report by segment, of rows with scores")
-    return scores.stratified_auc(s.strata)
+    return scores.stratified_auc(strata)
 
 
 def _ratio(rate: str, meaning: str, needs_labels: bool = True) -> Metric:
@@ -52,7 +53,7 @@ def _of_groups(name: str) -> Compute:
 _ranking = partial(Metric, among=Among.EACH_CLASS)
 
 # fmt: off
-_SCORES = (
+_SCORES = stackable(
     _ranking("roc_auc", "The chance that a positive outscores a negative; a tie counts half.",
              lambda s: scores.roc_auc(s.scores)),
     _ranking("gini", "Twice the ROC-AUC, less one.",

@@ -13,8 +13,9 @@ from fourfold_server.metrics.sample import Sample
 from fourfold_server.tasks.multiclass.ranks import DEFAULT_TOP_K, top_k_accuracy
 
 
-def _class_weights(s: Sample, by_support: bool) -> list[Number]:
-    return [c.positive_weight if by_support else c.positive_weight > 0 for c in s.class_scores]
+def _class_weights(s: Sample, by_support: bool) -> Number:
+    support = s.class_scores.positive_weight
+    return support if by_support else support > 0
 
 
 def _mean_auc(s: Sample, by_support: bool) -> Estimate:
@@ -24,7 +25,7 @@ def _mean_auc(s: Sample, by_support: bool) -> Estimate:
 
 def _mean_average_precision(s: Sample, by_support: bool) -> Estimate:
     catalogue.require_scored_positives(s)
-    parts = [scores.average_precision(one) for one in s.class_scores]
+    parts = scores.average_precision(s.class_scores)
     return scores.mean(parts, _class_weights(s, by_support), "no row with scores has a label")
 
 
@@ -48,7 +49,7 @@ def _cheapest_cost(s: Sample) -> Estimate:
     return costs.total(cheapest, prices)
 
 
-_over_classes = partial(Metric, joins_classes=True)
+_over_classes = partial(Metric, joins_classes=True, stacks=True)
 
 # fmt: off
 _SCORES = (

@@ -71,16 +71,16 @@ def _rows_with_a_class(s: Sample) -> Number:
 def of_scores(metric: Callable[[Scores], Estimate], s: Sample) -> Estimate:
     """The plain mean over the classes for which a metric of scores is defined."""
     require_scored_positives(s)
-    parts = [metric(one) for one in s.class_scores]
-    mean = scores.mean(parts, [np.float64(1)] * len(parts), parts[0].undefined)
+    parts = metric(s.class_scores)
+    mean = scores.mean(parts, np.ones(parts.value.shape), parts.undefined)
 
     def interval() -> Span:
-        defined = stacked([part for part in parts if np.isfinite(part.value)])
-        assert defined.interval
-        lows, highs = defined.interval()
+        assert parts.interval
+        defined = np.isfinite(parts.value)
+        lows, highs = (end[defined] for end in parts.interval())
         spans = np.nan_to_num(lows, nan=0).clip(0, 1), np.nan_to_num(highs, nan=1).clip(0, 1)
-        shares = np.full(len(lows), 1 / len(lows))
-        return _interval_of_sum(s, defined.value, spans, shares, metric is not scores.roc_auc)
+        shares, is_biased = np.full(len(lows), 1 / len(lows)), metric is not scores.roc_auc
+        return _interval_of_sum(s, parts.value[defined], spans, shares, is_biased)
 
     return mean._replace(interval=interval, rows=lambda: _rows_with_a_class(s))
 
