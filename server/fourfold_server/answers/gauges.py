@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from itertools import chain, islice, zip_longest
 from typing import NamedTuple, TypeVar
 
@@ -24,6 +24,7 @@ from fourfold_server.errors import OverLimit
 from fourfold_server.metrics import confusion
 from fourfold_server.metrics.estimate import Undefined
 from fourfold_server.metrics.evaluation import Evaluation, evaluate, evaluate_each
+from fourfold_server.metrics.metric import Metric
 from fourfold_server.metrics.sample import Sample
 from fourfold_server.metrics.stack import in_turns
 from fourfold_server.query.queries import Queries
@@ -49,28 +50,44 @@ class Series(NamedTuple):
     value: float
 
 
+_series = partial(tuple.__new__, Series)  # From a tuple, in a third of the time.
 Block = list[Series]  # Kept or cut whole: a sum over some of the classes would mislead.
 
 
-@np.errstate(all="ignore")
-def gauges(queries: Queries, summary: pb.MonitorSummary) -> list[Series]:
-    """All of a monitor's series that fit its `max_series`, and whether any were cut."""
-    monitor, labels = summary.monitor, {"monitor": summary.monitor.name}
-    kept, cut = [Series("monitor_up", labels, 1)], True
+class Gauges:
+    """A monitor's series. Its windows are summed at once, and the rest is left until `series`."""
 
-    def fit(blocks: Iterable[Block]) -> bool:
-        for block in blocks:
-            if len(kept) + len(block) >= monitor.gauges.max_series:
-                return False
-            kept.extend(block)
-        return True
+    @np.errstate(all="ignore")
+    def __init__(self, queries: Queries, summary: pb.MonitorSummary) -> None:
+        self._summary, self._windows = summary, None
+        with suppress(OverLimit):  # More segment values than a query takes.
+            self._windows = _Windows(queries, summary.monitor)
 
-    with suppress(OverLimit):  # More segment values than a query takes.
-        windows = _Windows(queries, monitor)
-        cut = not fit(windows.blocks(status(summary)))
-        if not cut:
-            fit(windows.spare_blocks())
-    return [*kept, Series("gauges_cut", labels, cut)]
+    @staticmethod
+    @np.errstate(all="ignore")
+    def evaluate_together(several: Iterable["Gauges"]) -> None:
+        """Do for several monitors at once what `series` would do for each."""
+        _evaluate_together([t for each in several if each._windows for t in each._windows.totals])
+
+    @np.errstate(all="ignore")
+    def series(self) -> list[Series]:
+        """All that fit the monitor's `max_series`, and whether any were cut."""
+        monitor, labels = self._summary.monitor, {"monitor": self._summary.monitor.name}
+        kept, cut, most = [Series("monitor_up", labels, 1)], True, monitor.gauges.max_series
+
+        def fit(blocks: Iterable[Block]) -> bool:
+            for block in blocks:
+                if len(kept) + len(block) >= most:
+                    return False
+                kept.extend(block)
+            return True
+
+        with suppress(OverLimit):
+            if windows := self._windows:
+                cut = not fit(windows.blocks(status(self._summary)))
+                if not cut:
+                    fit(windows.spare_blocks())
+        return [*kept, Series("gauges_cut", labels, cut)]
 
 
 def status(summary: pb.MonitorSummary) -> Block:
@@ -90,7 +107,7 @@ class _Windows:
 
     def __init__(self, queries: Queries, monitor: pb.Monitor) -> None:
         self._queries, self._monitor, self._reporters = queries, monitor, _Reporters(queries)
-        self._totals: list[_Rows] = []
+        self.totals: list[_Rows] = []
         self._idle: list[list[_Rows]] = []  # For each total, the versions that are not live.
         windows = monitor.gauges.windows
         selections = [self._last(window_seconds(window)) for window in windows]
@@ -98,7 +115,7 @@ class _Windows:
         for window, selection, result in zip(windows, selections, results, strict=True):
             source = _Source(queries, self._reporters, selection, result)
             labels = {"monitor": monitor.name, "window": window}
-            self._totals.append(_Rows(source, result.total, labels))
+            self.totals.append(_Rows(source, result.total, labels))
 
     def _last(self, seconds: int | None) -> pb.Selection:
         last = Duration(seconds=seconds) if seconds else None
@@ -106,12 +123,13 @@ class _Windows:
 
     def blocks(self, of_monitor: Block) -> Iterator[Block]:
         """The series that the monitor should have, by falling importance."""
-        totals, asked = self._totals, self._monitor.gauges.segments
+        totals, asked = self.totals, self._monitor.gauges.segments
         _evaluate_together(totals)
         for total in totals:
             yield from self._gates(total)
         yield of_monitor
-        yield from ([series] for total in totals for series in total.metrics())
+        for total in totals:
+            yield from [[series] for series in total.metrics()]
         yield from _interleaved([total.classes() for total in totals])
 
         divisions = []
@@ -140,6 +158,8 @@ class _Windows:
         """A window's verdicts, and what is breached. A short window is judged often in a day."""
         gatekeeper, seconds = total.source.gatekeeper, window_seconds(total.labels["window"])
         looks = max(_DAY / (seconds or _DAY), 1)
+        if not total.source.reporter.gates:
+            return
         judged = gatekeeper.of_total(total.evaluation)
         breached = {written(e.result.gate) for e in judged if gatekeeper.is_breached(e, looks)}
         failing = list(gatekeeper.failing_segments(self._serves_lately))
@@ -194,13 +214,18 @@ class _Windows:
         )
 
 
-def _evaluate_together(views: Sequence["_Rows"]) -> None:
-    """Evaluate views of the same settings, faster than each would be on its own."""
-    metrics, remaining = views[0].source.reporter.formulas.metrics, iter(views)
-    for together in in_turns(view.sample for view in views):
-        for evaluation, view in zip(
-            evaluate_each(together, metrics, False), remaining, strict=False
-        ):
+def _evaluate_together(views: Iterable["_Rows"]) -> None:
+    """Evaluate those that are not yet, faster than each would be on its own."""
+    alike = defaultdict(list)
+    for view in views:
+        if "evaluation" not in vars(view):
+            reporter = view.source.reporter
+            alike[len(reporter.options.classes), *reporter.formulas.metrics].append(view)
+    for members in alike.values():
+        metrics = members[0].source.reporter.formulas.metrics
+        turns = in_turns(view.sample for view in members)
+        evaluations = chain.from_iterable(evaluate_each(turn, metrics, False) for turn in turns)
+        for view, evaluation in zip(members, evaluations, strict=True):
             view.evaluation = evaluation
 
 
@@ -211,6 +236,16 @@ def _interleaved(groups: Sequence[Sequence[T]]) -> list[T]:
     ['a', 'x', 'b', 'c']
     """
     return [item for items in zip_longest(*groups) for item in items if item is not None]
+
+
+@lru_cache(maxsize=64)
+def _gauge_names(prefix: str, *metrics: Metric) -> dict[str, tuple[str, str]]:
+    """By a metric's name, that of its gauge and any cutoff."""
+    by_depth = {metric.name for metric in metrics if metric.at_cutoffs}
+    return {
+        m.name: (prefix + m.gauge, m.name.partition("@")[2] or "all" * (m.name in by_depth))
+        for m in metrics
+    }
 
 
 class _Reporters:
@@ -298,14 +333,14 @@ class _Rows:
             value = self._formulas.value(name, self.evaluation).value
             yield from self.one("composite", value, name=name)
 
-    def _of_catalogue(self) -> Iterator[Series]:
-        by_depth = {m.name for m in self._formulas.metrics if m.at_cutoffs}
-        gauges = {m.name: m.gauge for m in self._formulas.metrics}
-        for name, metric in self.evaluation.of_slice().items():
-            cutoff = name.partition("@")[2] or ("all" if name in by_depth else "")
-            if metric.value is not None:
-                labels = self.labels | {"cutoff": cutoff} if cutoff else self.labels
-                yield Series(self._prefix + gauges[name], labels, metric.value)
+    def _of_catalogue(self) -> Block:
+        names, labels = _gauge_names(self._prefix, *self._formulas.metrics), self.labels
+        return [
+            _series((gauge, labels | {"cutoff": cutoff} if cutoff else labels, metric.value))
+            for name, metric in self.evaluation.of_slice().items()
+            if metric.value is not None
+            for gauge, cutoff in [names[name]]
+        ]
 
     def one(self, name: str, value: float | None, /, **labels: str) -> Block:
         return [] if value is None else [Series(self._prefix + name, self.labels | labels, value)]
@@ -385,11 +420,12 @@ class _Rows:
         labels = [{**self.labels, "class": name} for name in names]
         return [
             [
-                Series(f"{self._prefix}class_{metric}", of_class, each.value)
+                _series((gauge, of_class, each.value))
                 for of_class, each in zip(labels, of_classes[metric], strict=True)
                 if each.value is not None
             ]
             for metric in sorted(of_classes, key=lambda metric: metric not in _FIRST_OF_CLASSES)
+            for gauge in [f"{self._prefix}class_{metric}"]
         ]
 
     def confusion(self) -> Block:

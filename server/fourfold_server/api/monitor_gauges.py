@@ -1,19 +1,22 @@
 """Computes every monitor's gauges for a scrape, so that a slow or broken one costs only itself.
 
-Quick monitors are computed for each scrape. One that has proved slow is computed afterwards, on a
-thread apart, and a scrape that cannot wait for it takes its previous gauges and says their age.
+Quick monitors are computed for each scrape, and small ones several at a time. One that has proved
+slow is computed afterwards, on a thread apart, and a scrape that cannot wait for it takes its
+previous gauges and says their age.
 """
 
 import asyncio
 import math
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import groupby
 
 from fourfold.v1 import metrics_pb2 as pb
-from fourfold_server.answers.gauges import Series, gauges, status
+from fourfold_server.answers.gauges import Gauges, Series, status
 from fourfold_server.cancellation import Abandoned, caller_gone
 from fourfold_server.errors import NotFound
 from fourfold_server.fault_log import FaultLog
@@ -25,10 +28,13 @@ _SLOW_SECONDS = 0.5
 _OLDEST_SECONDS = 300  # Prometheus itself takes a sample as current for this long.
 _QUICK_THREADS = 4  # One works at a time. The others take over from one that turns out slow.
 _QUICK_SECONDS = 1.0  # The longest that one monitor may hold up the others.
+# A monitor that has no more than these takes only milliseconds.
+_SMALL_ROWS, _SMALL_CLASSES, _SMALL_SEGMENTS = 20_000, 10, 10
+_SMALL_AT_ONCE = 32
 _SLOW_GRACE_SECONDS = 0.1  # Enough for a slow monitor whose answers are still cached.
 
 
-@dataclass
+@dataclass(eq=False)
 class _Monitor:
     """What the scrapes so far have left of one monitor. Times are those of `time.monotonic`."""
 
@@ -37,6 +43,17 @@ class _Monitor:
     as_of: float = -math.inf
     is_slow: bool = False
     computing: asyncio.Future[None] | None = None
+
+
+@dataclass
+class _Found:
+    """What one computation has made of a monitor so far."""
+
+    series: list[Series] | None = None
+    seconds: float = 0.0
+
+
+_Asked = tuple[_Monitor, pb.MonitorSummary]
 
 
 class MonitorGauges:
@@ -67,15 +84,18 @@ class MonitorGauges:
         quick = [(m, summary) for m, summary in monitors if not m.is_slow]
         # The stalest first, so that a scrape that runs out of time does not always miss the same.
         quick.sort(key=lambda pair: (pair[0].as_of, len(pair[0].settings.classes)))
-        for monitor, summary in quick:
+        for turn in _turns(quick):
             # Another scrape may be computing it, from a moment too early or in time for this one.
-            while monitor.as_of < asked and (left := deadline - time.monotonic()) > 0:
-                computing = self._compute(monitor, summary, self._quick)
-                await asyncio.wait([computing], timeout=min(_QUICK_SECONDS, left))
-                if not computing.done():
-                    monitor.is_slow = True
+            while (due := [(m, summary) for m, summary in turn if m.as_of < asked]) and (
+                left := deadline - time.monotonic()
+            ) > 0:
+                computing = self._compute(due, self._quick)
+                await asyncio.wait(computing, timeout=min(_QUICK_SECONDS, left))
+                if late := [m for m, _ in due if m.computing and not m.computing.done()]:
+                    for monitor in late:
+                        monitor.is_slow |= monitor.as_of < asked
                     break
-        if started := [self._compute(monitor, summary, self._slow) for monitor, summary in slow]:
+        if started := [job for pair in slow for job in self._compute([pair], self._slow)]:
             await asyncio.wait(started, timeout=_SLOW_GRACE_SECONDS)
         needed = quick + [(m, summary) for m, summary in slow if m.as_of < asked - _OLDEST_SECONDS]
         if awaited := [monitor.computing for monitor, _ in needed if monitor.computing]:
@@ -89,24 +109,62 @@ class MonitorGauges:
         return known
 
     def _compute(
-        self, monitor: _Monitor, summary: pb.MonitorSummary, threads: ThreadPoolExecutor
-    ) -> asyncio.Future[None]:
-        def compute() -> None:
-            caller_gone.set(self._closed)
-            as_of, started, series = time.monotonic(), time.thread_time(), None
-            try:
-                series = gauges(self._queries, summary)
-            except (NotFound, Abandoned):
-                series = []  # Deleted a moment ago, or the server is stopping.
-            except Exception as error:
-                name = quoted(summary.monitor.name)
-                self._faults.report(f"could not compute the gauges of {name}", error)
-            monitor.series, monitor.as_of = series, as_of
-            monitor.is_slow = time.thread_time() - started > _SLOW_SECONDS
+        self, turn: Sequence[_Asked], threads: ThreadPoolExecutor
+    ) -> set[asyncio.Future[None]]:
+        """Start on those monitors that are not being computed. Returns the work on them all."""
+        if idle := [pair for pair in turn if not pair[0].computing or pair[0].computing.done()]:
+            computing = asyncio.wrap_future(threads.submit(self._compute_now, idle))
+            for monitor, _ in idle:
+                monitor.computing = computing
+        return {monitor.computing for monitor, _ in turn if monitor.computing}
 
-        if monitor.computing is None or monitor.computing.done():
-            monitor.computing = asyncio.wrap_future(threads.submit(compute))
-        return monitor.computing
+    def _compute_now(self, turn: Sequence[_Asked]) -> None:
+        caller_gone.set(self._closed)
+        as_of, summed = time.monotonic(), {}
+        found = {monitor: _Found() for monitor, _ in turn}
+        for monitor, summary in turn:
+            with self._on_its_own(summary, found[monitor]):
+                summed[monitor] = Gauges(self._queries, summary)
+        if len(summed) > 1:
+            with suppress(Exception):  # The monitor at fault will meet it again on its own.
+                Gauges.evaluate_together(summed.values())
+        for monitor, summary in turn:
+            own = found[monitor]
+            if monitor in summed:
+                with self._on_its_own(summary, own):
+                    own.series = summed.pop(monitor).series()
+            monitor.series, monitor.as_of = own.series, as_of
+            monitor.is_slow = own.seconds > _SLOW_SECONDS
+
+    @contextmanager
+    def _on_its_own(self, summary: pb.MonitorSummary, found: _Found) -> Iterator[None]:
+        """Charge the block's time to one monitor, and keep any fault from the others."""
+        started = time.thread_time()
+        try:
+            yield
+        except (NotFound, Abandoned):
+            found.series = []  # Deleted a moment ago, or the server is stopping.
+        except Exception as error:
+            name = quoted(summary.monitor.name)
+            self._faults.report(f"could not compute the gauges of {name}", error)
+        found.seconds += time.thread_time() - started
+
+
+def _turns(monitors: Sequence[_Asked]) -> Iterator[list[_Asked]]:
+    """The monitors in their order. Small ones that follow each other share a turn."""
+    for is_small, run in groupby(monitors, lambda pair: _is_small(pair[1])):
+        members, size = list(run), _SMALL_AT_ONCE if is_small else 1
+        yield from (members[start : start + size] for start in range(0, len(members), size))
+
+
+def _is_small(summary: pb.MonitorSummary) -> bool:
+    """Whether it is sure to be quick. Segments, a reference or a gate can make any monitor slow."""
+    monitor, counted = summary.monitor, summary.status
+    if monitor.gates or monitor.gauges.segments or monitor.HasField("reference"):
+        return False
+    has_few_rows = counted.accepted <= _SMALL_ROWS
+    has_few_segments = counted.segment_combinations <= _SMALL_SEGMENTS
+    return has_few_rows and has_few_segments and len(monitor.classes) <= _SMALL_CLASSES
 
 
 def _series(monitor: _Monitor, summary: pb.MonitorSummary, asked: float) -> list[Series]:

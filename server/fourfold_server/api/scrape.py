@@ -4,9 +4,8 @@ import asyncio
 import gzip
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache
 
 from aiohttp import web
 
@@ -78,20 +77,18 @@ def _timeout(request: web.Request) -> float:
     return _DEFAULT_TIMEOUT_SECONDS
 
 
-def _exposition(series: Iterable[Series]) -> bytes:
+def _exposition(series: Sequence[Series]) -> bytes:
     """The series in Prometheus's text format.
 
     prometheus_client could write it, but checks every label, at five times the cost.
     """
-
-    @cache
-    def written(*pairs: tuple[str, str]) -> str:
-        text = ",".join(f'{name}="{value.translate(_ESCAPES)}"' for name, value in pairs)
-        return text and f"{{{text}}}"
-
+    written: dict[int, str] = {}  # By `id`, since many series share one object.
     families = defaultdict(list)
     for name, labels, value in series:
-        families[name].append(f"fourfold_{name}{written(*labels.items())} {float(value)}\n")
+        if (text := written.get(id(labels))) is None:
+            pairs = ",".join([f'{k}="{v.translate(_ESCAPES)}"' for k, v in labels.items()])
+            text = written[id(labels)] = pairs and f"{{{pairs}}}"
+        families[name].append(f"fourfold_{name}{text} {float(value)!r}\n")
     return "".join(_header(name) + "".join(lines) for name, lines in families.items()).encode()
 
 

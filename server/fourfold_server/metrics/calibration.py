@@ -68,7 +68,7 @@ class Probabilities:
         limits = self.limits
         if of_held and not isinstance(self.held, slice):
             limits = self.held.searchsorted(limits)
-        return np.reshape(_sums_between(values, limits), values.shape[:-1] + self.shape)
+        return _sums_between(values, limits).reshape(*values.shape[:-1], *self.shape)
 
 
 # The loss of a row that gave this chance to what came true.
@@ -102,8 +102,9 @@ def log_loss(p: Probabilities) -> Estimate:
     """The mean negative log of the probability that was given to the true class."""
 
     def surprise(chances: Floats) -> Floats:
-        clipped = chances.clip(_CLIP, 1 - _CLIP)
-        return np.negative(np.log(clipped, out=clipped), out=clipped)
+        clipped: Floats = chances.clip(_CLIP, 1 - _CLIP)
+        np.log(clipped, out=clipped)
+        return -clipped
 
     # With a histogram for every class, each row is some histogram's positive.
     return _mean_loss(p, surprise, of_negatives=p.shape[-1] == 1)

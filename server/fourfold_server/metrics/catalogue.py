@@ -212,7 +212,7 @@ CALIBRATION = stackable(
            lambda s: calibration.ece(s.probabilities), direction=LOWER, joins_classes=True),
 )
 
-COSTS = (
+COSTS = stackable(
     cost_metric("cost", "The total cost of the decisions on labelled rows.",
                 lambda s: costs.total(costs=s.costs, decisions=s.decisions), is_count=True),
     cost_metric("expected_cost", "The mean cost of a labelled row.",
@@ -224,9 +224,10 @@ COVERAGE = Metric("coverage", "The share of rows with a label, or of lists with 
 ABSTAIN_RATE = Metric("abstain_rate", "The share of all rows whose decision is no class.",
                       _abstain_rate, NEITHER, needs_labels=False)
 PSI = Metric("psi", "Population stability index of the scores; with several classes, the largest.",
-             _largest_psi, LOWER, NOT_NEGATIVE, needs_labels=False)
+             _largest_psi, LOWER, NOT_NEGATIVE, needs_labels=False, stacks=True)
 CLASS_PSI = Metric("psi", "Population stability index of the class's scores.",
-                   _class_psi, LOWER, NOT_NEGATIVE, needs_labels=False, per_class=True)
+                   _class_psi, LOWER, NOT_NEGATIVE, needs_labels=False, per_class=True, stacks=True)
 FLAG_RATE_SHIFT = _class_rate("flag_rate_shift", "The flag rate minus that of the reference.",
-                              _flag_rate_shift, NEITHER, SIGNED_UNIT, needs_labels=False)
+                              _flag_rate_shift, NEITHER, SIGNED_UNIT, needs_labels=False,
+                              stacks=True)
 # fmt: on

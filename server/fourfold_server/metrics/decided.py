@@ -37,11 +37,11 @@ def at_threshold(histogram: Histogram, threshold: float) -> Decisions:
 def stand_as_made(tally: Tally) -> bool:
     """False if some decisions rest on 0.5 for scores outside [0, 1], or run backwards."""
     by = tally.decisions.decided_by
-    if (by == GIVEN).all():
+    if not (deciders := set(by[by != GIVEN].tolist())):
         return True
     histogram = tally.histograms[0]
-    by_default = (abs(by) == DEFAULT_THRESHOLD).any()
-    runs_backwards = (by * histogram.sign < 0).any()
+    by_default = DEFAULT_THRESHOLD in map(abs, deciders)
+    runs_backwards = any(number * histogram.sign < 0 for number in deciders)
     return not runs_backwards and (not by_default or histogram.as_sent.holds_probabilities)
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -52,6 +53,10 @@ class MetricValue(NamedTuple):
         point = self.value, self.value
         (low, high), (start, end) = self.interval or point, self.anchors or point
         return start + factor * (low - start), end + factor * (high - end)
+
+
+# From all its fields, in a third of the time. A report may have a hundred thousand.
+_quickly = partial(tuple.__new__, MetricValue)
 
 
 class Term(NamedTuple):
@@ -163,8 +168,9 @@ def evaluate_each(
         pairs = zip(samples, known[kind], strict=True)
         if lacking := {s: each for s, each in pairs if not own.keys() <= each.keys()}:
             _complete(lacking, together.stack_of(lacking), own.values(), spans)
+    sources = [(metric, known[metric.needs_labels], metric.compute) for metric in metrics]
     return [
-        Evaluation(sample, {m: known[m.needs_labels][place][m.compute] for m in metrics})
+        Evaluation(sample, {metric: each[place][compute] for metric, each, compute in sources})
         for place, sample in enumerate(together.samples)
     ]
 
@@ -173,29 +179,38 @@ def _complete(
     known: Mapping[Sample, _Known], stack: Stack | None, metrics: Iterable[Metric], spans: bool
 ) -> None:
     """Add the metrics that each sample lacks."""
-    restricted = any(sample.blind or sample.due for sample in known)
+    members = stack.members if stack else []
+    restricted = {sample for sample in known if sample.blind or sample.due}
     for metric in metrics:
         stop_if_abandoned()
-        found = _evaluate_stack(metric, stack, spans) if stack and metric.stacks else {}
+        found = _evaluate_stack(metric, stack, spans) if stack and metric.stacks else []
+        stacked, compute = dict(zip(members, found, strict=False)), metric.compute
         for sample, own in known.items():
-            if metric.compute not in own:
-                values = found.get(sample) or _evaluate_one(metric, sample, spans)
-                if restricted and metric.needs_labels:
+            if compute not in own:
+                values = stacked.get(sample) or _evaluate_one(metric, sample, spans)
+                if metric.needs_labels and sample in restricted:
                     values = _as_labels_allow(values, metric, sample)
-                own[metric.compute] = values
+                own[compute] = values
 
 
-def _evaluate_stack(metric: Metric, stack: Stack, spans: bool) -> dict[Sample, list[MetricValue]]:
-    """Each member's values, or nothing if some member has to be told why it has none."""
+def _evaluate_stack(metric: Metric, stack: Stack, spans: bool) -> list[list[MetricValue]]:
+    """Each member's values, or nothing if they must be taken one by one."""
     try:
         estimate = metric.compute(stack)
+    except NotApplicable as error:
+        return [_absent(metric, stack, error)] * len(stack.members)
     except Undefined:
-        return {}
+        return []
     if not spans:
         estimate = Estimate(estimate.value, estimate.undefined)
     values = metric_values(estimate, metric.range, with_rows=True)
     each = len(values) // len(stack.members)
-    return {member: values[i * each : (i + 1) * each] for i, member in enumerate(stack.members)}
+    return [values[start : start + each] for start in range(0, len(values), each)]
+
+
+def _absent(metric: Metric, sample: Sample, error: Undefined) -> list[MetricValue]:
+    absent = MetricValue(None, None, None, str(error), not isinstance(error, NotApplicable))
+    return [absent] * (len(sample.options.classes) if metric.per_class else 1)
 
 
 def _rows_for(metric: Metric, sample: Sample) -> Sample:
@@ -208,8 +223,7 @@ def _evaluate_one(metric: Metric, sample: Sample, spans: bool) -> list[MetricVal
     try:
         estimate = metric.compute(sample)
     except Undefined as error:
-        absent = MetricValue(None, None, None, str(error), not isinstance(error, NotApplicable))
-        return [absent] * (len(sample.options.classes) if metric.per_class else 1)
+        return _absent(metric, sample, error)
     if not spans:
         estimate = Estimate(estimate.value, estimate.undefined)
     elif estimate.interval and metric.among is not Among.NONE and sample.alternatives:
@@ -271,7 +285,7 @@ def metric_values(
         interval = interval and _around(value, interval, limits)
         bound = bound and _around(value, bound, limits)
         anchor = interval and anchor
-        results.append(MetricValue(value, interval, bound, "", True, False, anchor, count))
+        results.append(_quickly((value, interval, bound, "", True, False, anchor, count)))
     return results
 
 

@@ -52,7 +52,9 @@ def outcomes_of(
     tally: Tally, observation: Observation, served: Tally | None, clash: str
 ) -> Outcomes:
     """`served` are the served rows that these are part of or shadows of, unless they are those."""
-    if observation.is_trusted or not tally.labelled:
+    is_complete = tally.labelled == tally.predictions and observation.silent_class is None
+    is_plain = is_complete and observation.hiding_decision is None
+    if observation.is_trusted or is_plain or not tally.labelled:
         return Outcomes()
     own = remembered(
         tally, outcomes_of, (observation, clash), lambda: _judged(tally, observation, clash)
@@ -63,8 +65,7 @@ def outcomes_of(
         hides = tally.shadows and served.labelled < served.predictions
         return Outcomes(blind=_OF_SHADOWS) if hides else own
     # A part may be too small to show the sign that the whole does.
-    is_complete = tally.labelled == tally.predictions and observation.silent_class is None
-    if own.blind or is_complete:
+    if own.blind:
         return own
     whole = outcomes_of(served, observation, None, clash).blind
     return Outcomes(blind=Blind(whole.reason) if whole and tally.shadows else whole)

@@ -93,14 +93,17 @@ class Sample:
         return self._all_rows or self
 
     @property
+    def has_segments(self) -> bool:
+        return bool(self._segments and (self._segments.strata or self._segments.rates))
+
+    @property
     def cache_key(self) -> tuple[object, ...]:
         """All that metrics depend on besides the tally."""
         reference: object = self._reference
         if isinstance(reference, Sample):
             sides = reference, reference.all_rows
             reference = [(weakref.ref(side.tally), side.cache_key) for side in sides]
-        has_segments = self._segments and (self._segments.strata or self._segments.rates)
-        segments = object() if has_segments else None
+        segments = object() if self.has_segments else None
         return self.options, self.clash, self.outcomes.blind, self.due, reference, segments
 
     @cached_property

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from itertools import chain
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -20,20 +21,54 @@ from fourfold_server.tally.table import Floats, Sums
 
 _NUMBERS_AT_ONCE = 1 << 18  # Bins and cells. More would not stay in the processor's cache.
 _SLICES_AT_ONCE = 256
+_APART = Undefined, "the slices must be taken one by one"
 
 
 class Stack(Sample):
-    """Samples of the same options, as one whose arrays have a first axis of slices.
+    """Samples of as many classes and the same beta, as one whose arrays have an axis of slices.
 
-    It has their decisions and scores, and no tally. A part that any of them lacks is `Undefined`.
+    It has their decisions and scores, and no tally. A part is `NotApplicable` if it is so for each
+    of them. Any other `Undefined` means only that they must be taken one by one.
     """
 
     def __init__(self, members: Sequence[Sample]) -> None:
         self.members, self.options, self._segments = members, members[0].options, None
+        self._lacking: dict[str, tuple[type[Undefined], str]] = {}
+
+    def _of_each(self, part: str) -> list[Any]:
+        if part not in self._lacking:
+            found, reasons = [], set()
+            for member in self.members:
+                try:
+                    found.append(getattr(member, part))
+                except Undefined as error:
+                    reasons.add((type(error), str(error)))
+            if not reasons:
+                return found
+            self._lacking[part] = _APART if found or len(reasons) > 1 else reasons.pop()
+        kind, reason = self._lacking[part]
+        raise kind(reason)
+
+    def _unstacked(self, part: str) -> NoReturn:
+        self._of_each(part)
+        self._lacking[part] = _APART
+        raise Undefined
+
+    @property
+    def costs(self) -> NoReturn:
+        self._unstacked("costs")
+
+    @property
+    def groups(self) -> NoReturn:
+        self._unstacked("groups")
+
+    @property
+    def reference(self) -> NoReturn:
+        self._unstacked("reference")
 
     @cached_property
     def decisions(self) -> Decisions:
-        each, classes = [member.decisions for member in self.members], len(self.options.classes)
+        each, classes = self._of_each("decisions"), len(self.options.classes)
         actual = np.concatenate([one.actual for one in each])
         cell = (actual - NO_CLASS) * classes + np.concatenate([one.decided for one in each])
         cells = np.bincount(cell).nonzero()[0]
@@ -58,13 +93,13 @@ class Stack(Sample):
 
     @cached_property
     def is_evenly_scored(self) -> bool:
-        if not all(member.is_evenly_scored for member in self.members):
-            raise Undefined("a slice's classes differ in their rows")
+        if not all(self._of_each("is_evenly_scored")):
+            raise Undefined
         return True
 
     @cached_property
     def histograms(self) -> tuple[Histogram, ...]:
-        return tuple(histogram for member in self.members for histogram in member.histograms)
+        return tuple(chain.from_iterable(self._of_each("histograms")))
 
     @cached_property
     def class_scores(self) -> Scores:
@@ -84,7 +119,7 @@ class Stack(Sample):
 
 
 class Together:
-    """Some samples of the same options, which are stacked where that is possible."""
+    """Samples of as many classes and the same beta, which are stacked where that is possible."""
 
     def __init__(self, samples: Sequence[Sample]) -> None:
         self.samples = samples
@@ -116,7 +151,9 @@ class Together:
 def _can_be_stacked(sample: Sample) -> bool:
     """Whether each of its rows has one decided class, and its outcome as it came."""
     options, decided = sample.options, sample.tally.decisions.decided
-    if options.has_label_sets or sample.outcomes.estimates or sample.clash or not options.classes:
+    if options.has_label_sets or not options.classes:
+        return False
+    if sample.outcomes.estimates or sample.clash or sample.has_segments:
         return False
     return min(decided.tolist(), default=-1) >= 0
 

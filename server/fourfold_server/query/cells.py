@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
 from fourfold_server.errors import Invalid
 from fourfold_server.names import listed, quoted
-from fourfold_server.query.plan import Plan
+from fourfold_server.query.plan import FOREVER, Plan
 from fourfold_server.query.snapshot import Snapshot
 from fourfold_server.store import counts as stored
 from fourfold_server.store import segments
@@ -16,6 +17,7 @@ from fourfold_server.store.bundles import Bundle
 from fourfold_server.store.segments import OVERFLOW_MARK, OVERFLOW_VALUE
 from fourfold_server.store_format import (
     CELL,
+    FIRST_SEGMENT,
     LOST_SHARD,
     MIXED_SHARD,
 )
@@ -23,52 +25,61 @@ from fourfold_server.tally.counts import Counts, in_chunks, total
 from fourfold_server.tally.table import Array, Table
 
 _LEFT_OUT = -1
+_COMBINATION_BYTES = 100
+
+
+class Numbering(NamedTuple):
+    """Each distinct combination of a plan's `by` keys' values, numbered in order of first use.
+
+    As segments are only ever added, the numbers stay valid in a cached sum.
+    """
+
+    combinations: list[tuple[str, ...]]
+    of_segment: Array | None  # None if the plan takes all segments as one.
+
+    @property
+    def size(self) -> int:
+        return _COMBINATION_BYTES * len(self.combinations)
+
+
+def _numbering(snapshot: Snapshot, plan: Plan, earlier: Numbering | None) -> Numbering:
+    transaction, monitor = snapshot.transaction, snapshot.monitor
+    if not (asked := [*plan.by, *(key for key, _ in (*plan.where, *plan.where_not))]):
+        return Numbering([()], None)
+    keys, state = segments.keys(transaction, monitor), monitor.state
+    all_keys_are_known = state.predictions > 0 and not state.overflowed
+    if (unknown := [key for key in asked if key not in keys]) and all_keys_are_known:
+        has = f"its keys are {listed(keys)}" if keys else "its rows have none"
+        raise Invalid(f"the monitor has no segment key {quoted(unknown[0])}; {has}")
+    stored_pairs = segments.load(transaction, monitor.id)
+    of_earlier = () if earlier is None or earlier.of_segment is None else earlier.of_segment
+    if earlier and len(of_earlier) == FIRST_SEGMENT + len(stored_pairs):
+        return earlier
+    overflow = dict.fromkeys(asked, OVERFLOW_VALUE)
+    known = [overflow | dict(p) if OVERFLOW_MARK in p else dict(p) for p in stored_pairs]
+    numbers: dict[tuple[str, ...], int] = {}
+    spell = segments.speller(transaction, monitor)
+    where = [(key, spell(key, value)) for key, value in plan.where]
+    where_not = {(key, spell(key, value)) for key, value in plan.where_not}
+    excluding = {key for key, _ in where_not}
+    # By segment number: first the rows with no segment, then the overflow, then the known.
+    of_segment = [
+        numbers.setdefault(tuple(pairs.get(key, "") for key in plan.by), len(numbers))
+        if all(pairs.get(key, "") == value for key, value in where)
+        and not any((key, pairs.get(key, "")) in where_not for key in excluding)
+        else _LEFT_OUT
+        for pairs in ({}, overflow, *known)
+    ]
+    return Numbering(list(numbers), np.array(of_segment, np.int16))
 
 
 class Cells:
     """The stored counts of one plan's rows. A cell is one time bucket of one segment."""
 
-    def __init__(self, snapshot: Snapshot, plan: Plan) -> None:
-        self._snapshot, self._plan = snapshot, plan
-        self._transaction, self._monitor = snapshot.transaction, snapshot.monitor
-        # Each distinct combination of the `by` keys' values, numbered in order of first use. As
-        # segments are only ever added, the numbers stay valid in a cached sum.
-        self.combinations: list[tuple[str, ...]] = [()]
-        self._combination_of: Array | None = None
-        if plan.where or plan.where_not or plan.by:
-            self._number_combinations()
-
-    def _number_combinations(self) -> None:
-        plan = self._plan
-        known = [dict(pairs) for pairs in segments.load(self._transaction, self._monitor.id)]
-        keys = {key for pairs in known for key in pairs if key}
-        asked = [*plan.by, *(key for key, _ in (*plan.where, *plan.where_not))]
-        if (unknown := [key for key in asked if key not in keys]) and self._all_keys_are_known:
-            has = f"its keys are {listed(sorted(keys))}" if keys else "its rows have none"
-            raise Invalid(f"the monitor has no segment key {quoted(unknown[0])}; {has}")
-        overflow = dict.fromkeys(asked, OVERFLOW_VALUE)
-        known = [overflow | pairs if OVERFLOW_MARK in pairs.items() else pairs for pairs in known]
-        numbers: dict[tuple[str, ...], int] = {}
-        spell = segments.speller(self._transaction, self._monitor)
-        where = [(key, spell(key, value)) for key, value in plan.where]
-        where_not = {(key, spell(key, value)) for key, value in plan.where_not}
-        excluding = {key for key, _ in where_not}
-        # By segment number: first the rows with no segment, then the overflow, then the known.
-        self._combination_of = np.array(
-            [
-                numbers.setdefault(tuple(pairs.get(key, "") for key in plan.by), len(numbers))
-                if all(pairs.get(key, "") == value for key, value in where)
-                and not any((key, pairs.get(key, "")) in where_not for key in excluding)
-                else _LEFT_OUT
-                for pairs in ({}, overflow, *known)
-            ],
-            np.int16,
-        )
-        self.combinations = list(numbers)
-
-    @property
-    def _all_keys_are_known(self) -> bool:
-        return self._monitor.state.predictions > 0 and not self._monitor.state.overflowed
+    def __init__(self, snapshot: Snapshot, plan: Plan, earlier: Numbering | None = None) -> None:
+        self._snapshot, self._plan, self._monitor = snapshot, plan, snapshot.monitor
+        self.numbering = _numbering(snapshot, plan, earlier)
+        self._combination_of = self.numbering.of_segment
 
     def everything(self) -> Iterator[Counts]:
         """Counts that add up to all of the plan's rows."""
@@ -122,8 +133,11 @@ class Cells:
 
     def _prepare(self, counts: Counts, plan: Plan) -> Counts:
         """Keep the plan's cells, apply silence and decay, and key each by its slice."""
-        counts = counts.where(lambda t: (t["bucket"] >= plan.start) & (t["bucket"] < plan.end))
-        if not plan.shadows:
+        if plan.start:
+            counts = counts.where(lambda t: t["bucket"] >= plan.start)
+        if plan.end < FOREVER:
+            counts = counts.where(lambda t: t["bucket"] < plan.end)
+        if not plan.shadows and any("shadow" in table for table in counts.parts.values()):
             counts = counts.where(lambda t: t["shadow"] == 0)
         if (combination_of := self._combination_of) is not None:
             counts = counts.map(lambda t: t.replace(combination=combination_of[t["segment"]]))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -158,8 +159,8 @@ def make_plan(
             settings.max_bins,
             settings.lower_is_positive,
         ),
-        start=0 if since is None else int(buckets.start(_minute(since // 60))),
-        end=FOREVER if until is None else int(buckets.end(_minute(-(-until // 60)) - 1)),
+        start=0 if since is None else edges(buckets, _minute(since // 60))[0],
+        end=FOREVER if until is None else edges(buckets, _minute(-(-until // 60)) - 1)[1],
         where=tuple(sorted(where.items())),
         where_not=frozenset((key.name, v) for key in selection.where_not for v in key.values),
         by=tuple(dict.fromkeys(by)),
@@ -171,6 +172,12 @@ def make_plan(
         silent_before=0 if silent is None else aged_before(now, settings.silence.after.seconds),
         hiding_decision=HIDING_DECISIONS.get(settings.unobserved),
     )
+
+
+@lru_cache(maxsize=4_096)  # NumPy takes long over a single number.
+def edges(buckets: Buckets, minute: int) -> tuple[int, int]:
+    """The start and the end of a minute's bucket."""
+    return int(buckets.start(minute)), int(buckets.end(minute))
 
 
 def silent_class(task: Task) -> int | None:

@@ -4,7 +4,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from cachetools import LRUCache
@@ -13,7 +13,7 @@ from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.cancellation import stop_if_abandoned
 from fourfold_server.errors import OverLimit
 from fourfold_server.metrics.scales import clash
-from fourfold_server.query.cells import Cells
+from fourfold_server.query.cells import Cells, Numbering
 from fourfold_server.query.lost import LostRows, lost_rows_plan
 from fourfold_server.query.plan import (
     Every,
@@ -57,6 +57,11 @@ class _Summed(Generic[S]):
     plan: Plan
     position: int  # In the journal.
     sums: S
+    numbering: Numbering
+
+    @cached_property
+    def size(self) -> int:
+        return self.sums.size + self.numbering.size
 
 
 class _Entry(NamedTuple):
@@ -84,7 +89,7 @@ class Queries:
 
     def __init__(self, database: Database, clock: Callable[[], float]) -> None:
         self._database, self._clock = database, clock
-        self._cache = LRUCache[Hashable, _Summed[Any]](_CACHE_BYTES, lambda kept: kept.sums.size)
+        self._cache = LRUCache[Hashable, _Summed[Any]](_CACHE_BYTES, lambda kept: kept.size)
         self._cache_lock = threading.Lock()
         self._versioned = Versioned()
 
@@ -335,27 +340,35 @@ class Queries:
         only: str | None = None,  # The one part of the counts that is wanted.
     ) -> tuple[S, list[tuple[str, ...]]]:
         """The plan's sum, caught up from a cached one if possible, and its segment values."""
-        monitor, cells, cached = snapshot.monitor, Cells(snapshot, plan), entry.cached
+        monitor, cached = snapshot.monitor, entry.cached
         sums: S
         if (
             cached
             and _only_edges_moved(cached.plan, plan, monitor)
             and leads_on_from(snapshot.transaction, monitor, cached.position)
         ):
+            cells = Cells(snapshot, plan, cached.numbering)
             sums, terms = cached.sums, cells.since(cached.position, cached.plan)
         else:
+            cells = Cells(snapshot, plan)
             sums, terms = empty, cells.everything()
         for counts in terms:
             stop_if_abandoned()
             sums = sums.plus(Counts(**{only: counts[only]}) if only else counts)
-        if sums.size < _CACHE_BYTES:
+        summed = _Summed(plan, position := monitor.state.journaled, sums, cells.numbering)
+        is_kept = (
+            cached and cached.sums is sums and (cached.plan, cached.position) == (plan, position)
+        )
+        if not is_kept and summed.size < _CACHE_BYTES:
             with self._cache_lock:
-                self._cache[entry.key] = _Summed(plan, monitor.state.journaled, sums)
-        return sums, cells.combinations
+                self._cache[entry.key] = summed
+        return sums, cells.numbering.combinations
 
 
 def _only_edges_moved(earlier: Plan, plan: Plan, monitor: StoredMonitor) -> bool:
     """Whether the plan has at most moved its edges forward, from where buckets still have edges."""
+    if earlier == plan:
+        return True
     buckets = Buckets.at(monitor.state.clock)
     edges = [(earlier.silent_before, plan.silent_before), (earlier.end, plan.end)]
     return replace(earlier, silent_before=plan.silent_before, end=plan.end) == plan and all(

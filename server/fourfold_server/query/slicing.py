@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import lru_cache
 
-from fourfold_server.query.plan import FOREVER, Plan, mature_before
+from fourfold_server.query.plan import FOREVER, Plan, Shape, edges, mature_before
 from fourfold_server.query.result import SlicedTally
 from fourfold_server.query.sums import RunningSum
 from fourfold_server.state import StoredMonitor
@@ -13,6 +14,11 @@ Place = tuple[int, tuple[str, ...]]  # Of a slice: its period, and its segment v
 WHOLE: Place = (0, ())
 
 
+@lru_cache(maxsize=64)  # The same tally each time, so that its metrics are remembered.
+def _empty_tally(shape: Shape) -> Tally:
+    return RunningSum(shape).empty_tally()
+
+
 class Slicer:
     def __init__(self, monitor: StoredMonitor, plan: Plan, now: float) -> None:
         state = monitor.state
@@ -20,9 +26,9 @@ class Slicer:
         self._plan, self._mature_before = plan, mature_before(monitor.settings, now)
         self._start, self._end = plan.start or None, plan.end if plan.end < FOREVER else None
         if state.first_bucket is not None and state.last_bucket is not None:
-            self._start = self._start or min(int(buckets.start(state.first_bucket)), plan.end)
+            self._start = self._start or min(edges(buckets, state.first_bucket)[0], plan.end)
             if self._end is None:
-                self._end = max(int(buckets.end(state.last_bucket)), plan.start)
+                self._end = max(edges(buckets, state.last_bucket)[1], plan.start)
 
     def slice(self, place: Place, tally: Tally | None = None) -> SlicedTally:
         """The rows of one place. Without a tally, it has none."""
@@ -31,7 +37,7 @@ class Slicer:
         if plan.periods:
             start, end = minutes = max(period, plan.start), min(plan.periods.end(period), plan.end)
         return SlicedTally(
-            tally or RunningSum(plan.shape).empty_tally(),
+            tally or _empty_tally(plan.shape),
             segments=dict(zip(plan.by, values, strict=False)),
             start=None if start is None else 60 * start,
             end=None if end is None else 60 * end,

@@ -65,7 +65,7 @@ _SCORES = stackable(
     Metric("roc_auc_stratified", "The mean ROC-AUC of a report's segments, weighted by their size.",
            _stratified_auc, of_segments=True),
 )
-_ESTIMATES = (
+_ESTIMATES = stackable(
     Metric("estimated_roc_auc", "An estimate of ROC-AUC, if scores mean what they did.",
            lambda s: drift.estimated_roc_auc(s.calibration_bands), needs_labels=False),
     Metric("estimated_precision", "An estimate of precision, if scores mean what they did.",
@@ -73,12 +73,12 @@ _ESTIMATES = (
     Metric("estimated_recall", "An estimate of recall, if scores mean what they did.",
            _at_flag_rate(drift.estimated_recall), needs_labels=False),
 )
-_PARITY = (
+_PARITY = stackable(
     _ratio("flag_rate", "flag rate", needs_labels=False),
     _ratio("recall", "recall"),
     _ratio("false_positive_rate", "false positive rate"),
 )
-_GROUPS = (
+_GROUPS = stackable(
     Metric("gauc", "Grouped AUC: the mean ROC-AUC within groups that have both classes.",
            lambda s: s.groups.estimate(s.options.group_weighting)),
     count_metric("gauc_groups_used", "The sampled groups that have both classes.",
