@@ -92,7 +92,7 @@ def _put_range(out: pb.Range, ends: tuple[float, float], sign: int) -> None:
 @np.errstate(all="ignore")
 def best_threshold(result: Result, rows: SlicedTally) -> pb.SliceThreshold | None:
     """The least-cost threshold by the declared costs, with no saving. None without costs."""
-    if options.outcome_costs(result.monitor.costs) is None:
+    if not (result.monitor.HasField("costs") and options.outcome_costs(result.monitor.costs)):
         return None
     chooser = _Chooser(result, pb.GetThresholdRequest(), with_savings=False)
     sample = chooser.sample(rows)

@@ -42,6 +42,7 @@ class _Monitor:
     series: list[Series] | None = None  # None if they could not be computed.
     as_of: float = -math.inf
     is_slow: bool = False
+    is_at_work: bool = False  # A thread is busy with this very monitor, and not with another.
     computing: asyncio.Future[None] | None = None
 
 
@@ -85,22 +86,34 @@ class MonitorGauges:
         # The stalest first, so that a scrape that runs out of time does not always miss the same.
         quick.sort(key=lambda pair: (pair[0].as_of, len(pair[0].settings.classes)))
         for turn in _turns(quick):
-            # Another scrape may be computing it, from a moment too early or in time for this one.
-            while (due := [(m, summary) for m, summary in turn if m.as_of < asked]) and (
-                left := deadline - time.monotonic()
-            ) > 0:
-                computing = self._compute(due, self._quick)
-                await asyncio.wait(computing, timeout=min(_QUICK_SECONDS, left))
-                if late := [m for m, _ in due if m.computing and not m.computing.done()]:
-                    for monitor in late:
-                        monitor.is_slow |= monitor.as_of < asked
-                    break
+            for held_up in await self._take_turn(turn, asked, deadline):
+                await self._take_turn([held_up], asked, deadline)
         if started := [job for pair in slow for job in self._compute([pair], self._slow)]:
             await asyncio.wait(started, timeout=_SLOW_GRACE_SECONDS)
         needed = quick + [(m, summary) for m, summary in slow if m.as_of < asked - _OLDEST_SECONDS]
         if awaited := [monitor.computing for monitor, _ in needed if monitor.computing]:
             await asyncio.wait(awaited, timeout=max(deadline - time.monotonic(), 0))
         return [each for pair in monitors for each in _series(*pair, asked)]
+
+    async def _take_turn(self, turn: list[_Asked], asked: float, deadline: float) -> list[_Asked]:
+        """Wait a while for some quick monitors. Returns those that a slow one has held up."""
+        # Another scrape may be computing them, from a moment too early or in time for this one.
+        while due := [(monitor, summary) for monitor, summary in turn if monitor.as_of < asked]:
+            if (left := deadline - time.monotonic()) <= 0:
+                break
+            computing = self._compute(due, self._quick)
+            _, late = await asyncio.wait(computing, timeout=min(_QUICK_SECONDS, left))
+            if not late:
+                continue
+            held_up = []
+            for monitor, summary in (pair for pair in due if pair[0].as_of < asked):
+                if monitor.is_at_work or len(turn) == 1:
+                    monitor.is_slow = True
+                else:
+                    monitor.computing = None
+                    held_up.append((monitor, summary))
+            return held_up
+        return []
 
     def _monitor(self, settings: pb.Monitor) -> _Monitor:
         known = self._monitors.get(settings.name)
@@ -123,31 +136,33 @@ class MonitorGauges:
         as_of, summed = time.monotonic(), {}
         found = {monitor: _Found() for monitor, _ in turn}
         for monitor, summary in turn:
-            with self._on_its_own(summary, found[monitor]):
+            with self._on_its_own(monitor, found[monitor]):
                 summed[monitor] = Gauges(self._queries, summary)
         if len(summed) > 1:
             with suppress(Exception):  # The monitor at fault will meet it again on its own.
                 Gauges.evaluate_together(summed.values())
-        for monitor, summary in turn:
+        for monitor, _ in turn:
             own = found[monitor]
             if monitor in summed:
-                with self._on_its_own(summary, own):
+                with self._on_its_own(monitor, own):
                     own.series = summed.pop(monitor).series()
-            monitor.series, monitor.as_of = own.series, as_of
-            monitor.is_slow = own.seconds > _SLOW_SECONDS
+            if as_of >= monitor.as_of:  # Otherwise it was held up, and another thread took over.
+                monitor.series, monitor.as_of = own.series, as_of
+                monitor.is_slow = own.seconds > _SLOW_SECONDS
 
     @contextmanager
-    def _on_its_own(self, summary: pb.MonitorSummary, found: _Found) -> Iterator[None]:
+    def _on_its_own(self, monitor: _Monitor, found: _Found) -> Iterator[None]:
         """Charge the block's time to one monitor, and keep any fault from the others."""
-        started = time.thread_time()
+        started, monitor.is_at_work = time.thread_time(), True
         try:
             yield
         except (NotFound, Abandoned):
             found.series = []  # Deleted a moment ago, or the server is stopping.
         except Exception as error:
-            name = quoted(summary.monitor.name)
+            name = quoted(monitor.settings.name)
             self._faults.report(f"could not compute the gauges of {name}", error)
         found.seconds += time.thread_time() - started
+        monitor.is_at_work = False
 
 
 def _turns(monitors: Sequence[_Asked]) -> Iterator[list[_Asked]]:
