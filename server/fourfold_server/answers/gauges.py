@@ -54,40 +54,44 @@ _series = partial(tuple.__new__, Series)  # From a tuple, in a third of the time
 Block = list[Series]  # Kept or cut whole: a sum over some of the classes would mislead.
 
 
-class Gauges:
-    """A monitor's series. Its windows are summed at once, and the rest is left until `series`."""
+@np.errstate(all="ignore")
+def gauges(
+    queries: Queries, summary: pb.MonitorSummary, windows: "Windows | None" = None
+) -> list[Series]:
+    """All of a monitor's series that fit its `max_series`, and whether any were cut."""
+    monitor, labels = summary.monitor, {"monitor": summary.monitor.name}
+    kept, cut, most = [Series("monitor_up", labels, 1)], True, monitor.gauges.max_series
 
-    @np.errstate(all="ignore")
-    def __init__(self, queries: Queries, summary: pb.MonitorSummary) -> None:
-        self._summary, self._windows = summary, None
-        with suppress(OverLimit):  # More segment values than a query takes.
-            self._windows = _Windows(queries, summary.monitor)
+    def fit(blocks: Iterable[Block]) -> bool:
+        for block in blocks:
+            if len(kept) + len(block) >= most:
+                return False
+            kept.extend(block)
+        return True
 
-    @staticmethod
-    @np.errstate(all="ignore")
-    def evaluate_together(several: Iterable["Gauges"]) -> None:
-        """Do for several monitors at once what `series` would do for each."""
-        _evaluate_together([t for each in several if each._windows for t in each._windows.totals])
+    with suppress(OverLimit):  # More segment values than a query takes.
+        windows = windows or windows_of(queries, [monitor])[0]
+        cut = not fit(windows.blocks(status(summary)))
+        if not cut:
+            fit(windows.spare_blocks())
+    return [*kept, Series("gauges_cut", labels, cut)]
 
-    @np.errstate(all="ignore")
-    def series(self) -> list[Series]:
-        """All that fit the monitor's `max_series`, and whether any were cut."""
-        monitor, labels = self._summary.monitor, {"monitor": self._summary.monitor.name}
-        kept, cut, most = [Series("monitor_up", labels, 1)], True, monitor.gauges.max_series
 
-        def fit(blocks: Iterable[Block]) -> bool:
-            for block in blocks:
-                if len(kept) + len(block) >= most:
-                    return False
-                kept.extend(block)
-            return True
+@np.errstate(all="ignore")
+def windows_of(queries: Queries, monitors: Sequence[pb.Monitor]) -> list["Windows"]:
+    """Each monitor's windows, with their totals summed and evaluated together."""
+    selections = [[_last(m, window_seconds(w)) for w in m.gauges.windows] for m in monitors]
+    results = iter(queries.select_each([*chain.from_iterable(selections)], lagged=True))
+    windows = [
+        Windows(queries, monitor, [(selection, next(results)) for selection in own])
+        for monitor, own in zip(monitors, selections, strict=True)
+    ]
+    _evaluate_together(total for each in windows for total in each.totals)
+    return windows
 
-        with suppress(OverLimit):
-            if windows := self._windows:
-                cut = not fit(windows.blocks(status(self._summary)))
-                if not cut:
-                    fit(windows.spare_blocks())
-        return [*kept, Series("gauges_cut", labels, cut)]
+
+def _last(monitor: pb.Monitor, seconds: int | None) -> pb.Selection:
+    return pb.Selection(monitor=monitor.name, last=Duration(seconds=seconds) if seconds else None)
 
 
 def status(summary: pb.MonitorSummary) -> Block:
@@ -102,29 +106,23 @@ def status(summary: pb.MonitorSummary) -> Block:
     return block
 
 
-class _Windows:
+class Windows:
     """A monitor's windows, and their segments. Series past the budget are never evaluated."""
 
-    def __init__(self, queries: Queries, monitor: pb.Monitor) -> None:
+    def __init__(
+        self, queries: Queries, monitor: pb.Monitor, totals: Sequence[tuple[pb.Selection, Result]]
+    ) -> None:
         self._queries, self._monitor, self._reporters = queries, monitor, _Reporters(queries)
         self.totals: list[_Rows] = []
         self._idle: list[list[_Rows]] = []  # For each total, the versions that are not live.
-        windows = monitor.gauges.windows
-        selections = [self._last(window_seconds(window)) for window in windows]
-        results = queries.select_each(selections, lagged=True)
-        for window, selection, result in zip(windows, selections, results, strict=True):
+        for window, (selection, result) in zip(monitor.gauges.windows, totals, strict=True):
             source = _Source(queries, self._reporters, selection, result)
             labels = {"monitor": monitor.name, "window": window}
             self.totals.append(_Rows(source, result.total, labels))
 
-    def _last(self, seconds: int | None) -> pb.Selection:
-        last = Duration(seconds=seconds) if seconds else None
-        return pb.Selection(monitor=self._monitor.name, last=last)
-
     def blocks(self, of_monitor: Block) -> Iterator[Block]:
         """The series that the monitor should have, by falling importance."""
         totals, asked = self.totals, self._monitor.gauges.segments
-        _evaluate_together(totals)
         for total in totals:
             yield from self._gates(total)
         yield of_monitor
@@ -177,14 +175,14 @@ class _Windows:
             yield [Series("segment_gate_breached", labels, 1)]
 
     def _serves_lately(self, version: str) -> bool:
-        latest = self._queries.version_in_service(self._last(None))
+        latest = self._queries.version_in_service(_last(self._monitor, None))
         return version == latest or version in self._active(_DAY, served_only=True)
 
     def _active(self, seconds: int, served_only: bool = False) -> set[str]:
         """The versions that have rows in so many of the last seconds, mature or not."""
         key = version_key(self._monitor)
         result = self._queries.select(
-            self._last(seconds), [key], None, served_only, lagged=not served_only
+            _last(self._monitor, seconds), [key], None, served_only, lagged=not served_only
         )
         return {rows.segments[key] for rows in result.slices}
 
@@ -215,12 +213,11 @@ class _Windows:
 
 
 def _evaluate_together(views: Iterable["_Rows"]) -> None:
-    """Evaluate those that are not yet, faster than each would be on its own."""
+    """Give each its `evaluation`, faster than it would come by that on its own."""
     alike = defaultdict(list)
     for view in views:
-        if "evaluation" not in vars(view):
-            reporter = view.source.reporter
-            alike[len(reporter.options.classes), *reporter.formulas.metrics].append(view)
+        reporter = view.source.reporter
+        alike[len(reporter.options.classes), *reporter.formulas.metrics].append(view)
     for members in alike.values():
         metrics = members[0].source.reporter.formulas.metrics
         turns = in_turns(view.sample for view in members)

@@ -11,12 +11,12 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, zip_longest
 
 from fourfold.v1 import metrics_pb2 as pb
-from fourfold_server.answers.gauges import Gauges, Series, status
+from fourfold_server.answers.gauges import Series, Windows, gauges, status, windows_of
 from fourfold_server.cancellation import Abandoned, caller_gone
 from fourfold_server.errors import NotFound
 from fourfold_server.fault_log import FaultLog
@@ -34,7 +34,7 @@ _SMALL_AT_ONCE = 32
 _SLOW_GRACE_SECONDS = 0.1  # Enough for a slow monitor whose answers are still cached.
 
 
-@dataclass(eq=False)
+@dataclass
 class _Monitor:
     """What the scrapes so far have left of one monitor. Times are those of `time.monotonic`."""
 
@@ -44,14 +44,6 @@ class _Monitor:
     is_slow: bool = False
     is_at_work: bool = False  # A thread is busy with this very monitor, and not with another.
     computing: asyncio.Future[None] | None = None
-
-
-@dataclass
-class _Found:
-    """What one computation has made of a monitor so far."""
-
-    series: list[Series] | None = None
-    seconds: float = 0.0
 
 
 _Asked = tuple[_Monitor, pb.MonitorSummary]
@@ -133,36 +125,23 @@ class MonitorGauges:
 
     def _compute_now(self, turn: Sequence[_Asked]) -> None:
         caller_gone.set(self._closed)
-        as_of, summed = time.monotonic(), {}
-        found = {monitor: _Found() for monitor, _ in turn}
-        for monitor, summary in turn:
-            with self._on_its_own(monitor, found[monitor]):
-                summed[monitor] = Gauges(self._queries, summary)
-        if len(summed) > 1:
+        as_of, together = time.monotonic(), list[Windows]()
+        if len(turn) > 1:
             with suppress(Exception):  # The monitor at fault will meet it again on its own.
-                Gauges.evaluate_together(summed.values())
-        for monitor, _ in turn:
-            own = found[monitor]
-            if monitor in summed:
-                with self._on_its_own(monitor, own):
-                    own.series = summed.pop(monitor).series()
+                together = windows_of(self._queries, [summary.monitor for _, summary in turn])
+        for (monitor, summary), windows in zip_longest(turn, together):
+            monitor.is_at_work, started, series = True, time.thread_time(), None
+            try:
+                series = gauges(self._queries, summary, windows)
+            except (NotFound, Abandoned):
+                series = []  # Deleted a moment ago, or the server is stopping.
+            except Exception as error:
+                name = quoted(summary.monitor.name)
+                self._faults.report(f"could not compute the gauges of {name}", error)
             if as_of >= monitor.as_of:  # Otherwise it was held up, and another thread took over.
-                monitor.series, monitor.as_of = own.series, as_of
-                monitor.is_slow = own.seconds > _SLOW_SECONDS
-
-    @contextmanager
-    def _on_its_own(self, monitor: _Monitor, found: _Found) -> Iterator[None]:
-        """Charge the block's time to one monitor, and keep any fault from the others."""
-        started, monitor.is_at_work = time.thread_time(), True
-        try:
-            yield
-        except (NotFound, Abandoned):
-            found.series = []  # Deleted a moment ago, or the server is stopping.
-        except Exception as error:
-            name = quoted(monitor.settings.name)
-            self._faults.report(f"could not compute the gauges of {name}", error)
-        found.seconds += time.thread_time() - started
-        monitor.is_at_work = False
+                monitor.series, monitor.as_of = series, as_of
+                monitor.is_slow = time.thread_time() - started > _SLOW_SECONDS
+            monitor.is_at_work = False
 
 
 def _turns(monitors: Sequence[_Asked]) -> Iterator[list[_Asked]]:

@@ -77,18 +77,18 @@ class Cells:
     """The stored counts of one plan's rows. A cell is one time bucket of one segment."""
 
     def __init__(self, snapshot: Snapshot, plan: Plan, earlier: Numbering | None = None) -> None:
-        self._snapshot, self._plan, self._monitor = snapshot, plan, snapshot.monitor
+        self._snapshot, self.plan, self._monitor = snapshot, plan, snapshot.monitor
         self.numbering = _numbering(snapshot, plan, earlier)
         self._combination_of = self.numbering.of_segment
 
     def everything(self) -> Iterator[Counts]:
         """Counts that add up to all of the plan's rows."""
-        plan = self._plan
+        plan = self.plan
         return self._prepared(self._stored(plan.start, plan.end, self._is_taken_alike), plan)
 
     def since(self, position: int, earlier: Plan) -> Iterator[Counts]:
         """What to add to the sum for an earlier plan, whose end and silence may lag behind."""
-        plan = self._plan
+        plan = self.plan
         yield from self._prepared(self._snapshot.journal(position, plan.of_lost_rows), earlier)
         start, end = max(plan.start, earlier.silent_before), min(earlier.end, plan.silent_before)
         if start < end:
@@ -102,11 +102,11 @@ class Cells:
 
     def own(self, counts: Counts) -> Counts:
         """The plan's share of counts that were read elsewhere."""
-        return self._prepare(counts, self._plan)
+        return self._prepare(counts, self.plan)
 
     def _is_taken_alike(self, bundle: Bundle) -> bool:
         """Whether the plan takes all of a bundle's buckets, and makes no difference among them."""
-        plan = self._plan
+        plan = self.plan
         if plan.periods or plan.decay or bundle.start < plan.silent_before < bundle.stop:
             return False
         return bundle.is_sum_within(plan.start, plan.end)
@@ -117,7 +117,7 @@ class Cells:
         """The counts of a range, and perhaps of other buckets."""
         if start >= end:
             return ()
-        snapshot, of_lost_rows = self._snapshot, self._plan.of_lost_rows
+        snapshot, of_lost_rows = self._snapshot, self.plan.of_lost_rows
         if self._combination_of is not None:
             chosen = np.flatnonzero(self._combination_of != _LEFT_OUT)
             shards = [MIXED_SHARD, *np.unique(stored.shards(self._monitor, chosen)).tolist()]

@@ -29,6 +29,7 @@ from fourfold_server.query.segment_scores import SegmentScores
 from fourfold_server.query.serving import Served, serving_plan
 from fourfold_server.query.shared_ids import SharedIds, read_shared_ids
 from fourfold_server.query.slicing import WHOLE, Place, Slicer, with_mature_rows
+from fourfold_server.query.small_sums import sums_of
 from fourfold_server.query.snapshot import Snapshot
 from fourfold_server.query.status import status
 from fourfold_server.query.sums import RunningSum
@@ -36,7 +37,7 @@ from fourfold_server.query.versioned import Versioned
 from fourfold_server.state import StoredMonitor
 from fourfold_server.store import monitors, segments
 from fourfold_server.store.counts import leads_on_from
-from fourfold_server.store.database import Database
+from fourfold_server.store.database import Database, Transaction
 from fourfold_server.tally.buckets import Buckets
 from fourfold_server.tally.counts import Counts
 from fourfold_server.tally.tally import Tally
@@ -71,17 +72,33 @@ class _Entry(NamedTuple):
     cached: _Summed[Any] | None
 
 
-_Entries = Mapping[tuple[str, str], _Entry]  # By which rows are summed, and whether by version.
+_Entries = dict[tuple[str, str], _Entry]  # By which rows are summed, and whether by version.
+
+
+class _Cached(NamedTuple):
+    """The entries that the answer for one selection may need."""
+
+    of_total: _Entries
+    of_served: _Entries
+    of_slices: _Entries
 
 
 @dataclass(frozen=True)
 class _Read:
-    """What all the sums of one query share."""
+    """What all the sums of one monitor share, in one transaction."""
 
     snapshot: Snapshot
     now: float
     has_many_versions: bool
     lagged: bool
+    result: Callable[..., Result]  # It lacks only the tallies.
+
+
+class _Query(NamedTuple):
+    read: _Read
+    selection: pb.Selection
+    plans: tuple[Plan, Plan | None]  # Of all its rows, and of the mature ones if those differ.
+    entries: _Entries
 
 
 class Queries:
@@ -151,48 +168,81 @@ class Queries:
         served_only: bool = False,
         lagged: bool = False,
     ) -> list[Result]:
-        """As `select`, for several selections of one monitor, from one reading of the store."""
+        """As `select`, for several selections, from one reading of the store."""
         slicing = (tuple(by), every, served_only and bool(by)) if by or every else None
         cached = [self._cached(selection, lagged, slicing) for selection in selections]
-        results = []
         with self._database.read() as transaction:
-            monitor = monitors.load(transaction, selections[0].monitor)
-            settings, has_many = monitor.settings, self._versioned.has_many(transaction, monitor)
-            read = _Read(Snapshot(transaction, monitor), self._clock(), has_many, lagged)
-            result = partial(
-                Result,
-                monitor=settings,
-                status=status(monitor.state),
-                segment_keys=segments.keys(transaction, monitor),
-                threshold_number=monitor.threshold_number,
-                versions=segments.versions(transaction, monitor).names[1:],
-                has_many_versions=has_many,
-            )
-            for selection, (of_total, of_served, of_slices) in zip(selections, cached, strict=True):
-                served = total = self._slices(read, selection, of_total)[WHOLE]
-                slices = {}
-                if slicing:
-                    slices = self._slices(read, selection, of_slices, total, by, every, served_only)
-                is_part = has_many and selected_version(settings, selection) is not None
-                if is_part and may_hide_outcomes(task_of(settings)):
-                    wider = without_segments(selection, lambda key: key != version_key(settings))
-                    served = self._slices(read, wider, of_served)[WHOLE]
-                ordered = sorted(slices.values(), key=lambda s: (s.start, *s.segments.values()))
-                results.append(result(total=total, served=served, slices=ordered))
-        return results
+            names = dict.fromkeys(selection.monitor for selection in selections)
+            reads = {name: self._read(transaction, name, lagged) for name in names}
+            totals = [
+                _Query(read, selection, _plans(read, selection), entries.of_total)
+                for selection, entries in zip(selections, cached, strict=True)
+                for read in [reads[selection.monitor]]
+            ]
+            if len(totals) > 1:
+                self._sum_together(totals)
+            return [
+                self._result(total, entries, by, every, served_only)
+                for total, entries in zip(totals, cached, strict=True)
+            ]
 
-    def _slices(
+    def _read(self, transaction: Transaction, name: str, lagged: bool) -> _Read:
+        monitor = monitors.load(transaction, name)
+        has_many = self._versioned.has_many(transaction, monitor)
+        result = partial(
+            Result,
+            monitor=monitor.settings,
+            status=status(monitor.state),
+            segment_keys=segments.keys(transaction, monitor),
+            threshold_number=monitor.threshold_number,
+            versions=segments.versions(transaction, monitor).names[1:],
+            has_many_versions=has_many,
+        )
+        return _Read(Snapshot(transaction, monitor), self._clock(), has_many, lagged, result)
+
+    def _sum_together(self, totals: Sequence[_Query]) -> None:
+        """Give their sums to those of the queries that have none to catch up from."""
+        lacking = [
+            (query, place, Cells(query.read.snapshot, plan))
+            for query in totals
+            for rows, plan in zip(("all", "mature"), query.plans, strict=True)
+            for place in [(rows, "total")]
+            if plan and not _can_catch_up(query.entries[place].cached, plan, query.read.snapshot)
+        ]
+        sums = sums_of((cells.plan.shape, cells.everything()) for *_, cells in lacking)
+        for (query, place, cells), each in zip(lacking, sums, strict=True):
+            position = query.read.snapshot.monitor.state.journaled
+            summed = _Summed(cells.plan, position, each, cells.numbering)
+            query.entries[place] = _Entry(key := query.entries[place].key, summed)
+            self._keep(key, summed)
+
+    def _result(
         self,
-        read: _Read,
-        selection: pb.Selection,
-        entries: _Entries,
-        total: SlicedTally | None = None,  # Absent if that is what is wanted.
-        by: Sequence[str] = (),
-        every: Every | None = None,
-        served_only: bool = False,
-    ) -> dict[Place, SlicedTally]:
+        of_total: _Query,
+        entries: _Cached,
+        by: Sequence[str],
+        every: Every | None,
+        served_only: bool,
+    ) -> Result:
+        read, selection, _, _ = of_total
+        settings, slices = read.snapshot.monitor.settings, {}
+        served = total = self._slices(of_total)[WHOLE]
+        if by or every:
+            plans = _plans(read, selection, by, every, served_only)
+            slices = self._slices(_Query(read, selection, plans, entries.of_slices), total)
+        is_part = read.has_many_versions and selected_version(settings, selection) is not None
+        if is_part and may_hide_outcomes(task_of(settings)):
+            wider = without_segments(selection, lambda key: key != version_key(settings))
+            served = self._slices(_Query(read, wider, _plans(read, wider), entries.of_served))[
+                WHOLE
+            ]
+        ordered = sorted(slices.values(), key=lambda each: (each.start, *each.segments.values()))
+        return read.result(total=total, served=served, slices=ordered)
+
+    def _slices(self, query: _Query, total: SlicedTally | None = None) -> dict[Place, SlicedTally]:
+        """The query's slices of a total. Without one, it is the total that is wanted."""
+        read, selection, (plan, older), entries = query
         monitor, now = read.snapshot.monitor, read.now
-        plan = make_plan(monitor, selection, by, every, now, served_only)
         may_mix = read.has_many_versions and selected_version(monitor.settings, selection) is None
 
         def sliced(plan: Plan, rows: str, whole: SlicedTally | None) -> dict[Place, SlicedTally]:
@@ -204,7 +254,7 @@ class Queries:
             }
             if whole is None:
                 slices = slices or {WHOLE: slicer.slice(WHOLE)}
-            elif version_key(monitor.settings) in by or not (
+            elif version_key(monitor.settings) in plan.by or not (
                 len(whole.by_version) > 1 or whole.clash
             ):
                 return slices
@@ -215,11 +265,6 @@ class Queries:
             return self._with_scales(read.snapshot, plan, entry, slices, if_too_many)
 
         everything = sliced(plan, "all", total)
-        older = None if selection.early else mature_part(plan, monitor, now)
-        if read.lagged and monitor.settings.label_delay.seconds:
-            earlier = pb.Selection(mature=True)
-            earlier.MergeFrom(selection)
-            older = make_plan(monitor, earlier, by, every, now, served_only)
         if older is None:
             return everything
         mature = sliced(older, "mature", total and total.for_labels)
@@ -289,24 +334,24 @@ class Queries:
             for at, rows in slices.items()
         }
 
-    def _cached(
-        self, selection: pb.Selection, lagged: bool, slicing: Hashable
-    ) -> tuple[_Entries, _Entries, _Entries]:
-        """The entries that a query may need: of its total, its served rows and its slices."""
+    def _cached(self, selection: pb.Selection, lagged: bool, slicing: Hashable) -> _Cached:
         of_served: _Entries = {}
         if selection.where or selection.HasField("version"):
             # Without a filter, these are the sums of the same query for no version in particular.
             unversioned = without_segments(selection, lambda _: True)
             of_served = self._entries(unversioned, lagged, *["served"] * bool(selection.where))
         of_slices = self._entries(selection, lagged, slicing) if slicing else {}
-        return self._entries(selection, lagged), of_served, of_slices
+        return _Cached(self._entries(selection, lagged), of_served, of_slices)
 
     def _entries(self, selection: pb.Selection, lagged: bool, *purpose: Hashable) -> _Entries:
-        return {
-            (rows, sums): self._entry(selection, rows, lagged and rows == "mature", sums, *purpose)
+        written = selection.SerializeToString(deterministic=True)
+        keys = {
+            (rows, sums): (written, rows, lagged and rows == "mature", sums, *purpose)
             for rows in ("all", "mature")
             for sums in ("total", "versions")
         }
+        with self._cache_lock:
+            return {place: _Entry(key, self._cache.get(key)) for place, key in keys.items()}
 
     def _entry(self, selection: pb.Selection, *purpose: Hashable) -> _Entry:
         key = selection.SerializeToString(deterministic=True), *purpose
@@ -342,11 +387,7 @@ class Queries:
         """The plan's sum, caught up from a cached one if possible, and its segment values."""
         monitor, cached = snapshot.monitor, entry.cached
         sums: S
-        if (
-            cached
-            and _only_edges_moved(cached.plan, plan, monitor)
-            and leads_on_from(snapshot.transaction, monitor, cached.position)
-        ):
+        if cached and _can_catch_up(cached, plan, snapshot):
             cells = Cells(snapshot, plan, cached.numbering)
             sums, terms = cached.sums, cells.since(cached.position, cached.plan)
         else:
@@ -355,14 +396,41 @@ class Queries:
         for counts in terms:
             stop_if_abandoned()
             sums = sums.plus(Counts(**{only: counts[only]}) if only else counts)
-        summed = _Summed(plan, position := monitor.state.journaled, sums, cells.numbering)
-        is_kept = (
+        position = monitor.state.journaled
+        if not (
             cached and cached.sums is sums and (cached.plan, cached.position) == (plan, position)
-        )
-        if not is_kept and summed.size < _CACHE_BYTES:
-            with self._cache_lock:
-                self._cache[entry.key] = summed
+        ):
+            self._keep(entry.key, _Summed(plan, position, sums, cells.numbering))
         return sums, cells.numbering.combinations
+
+    def _keep(self, key: Hashable, summed: _Summed[Any]) -> None:
+        if summed.size < _CACHE_BYTES:
+            with self._cache_lock:
+                self._cache[key] = summed
+
+
+def _plans(
+    read: _Read,
+    selection: pb.Selection,
+    by: Sequence[str] = (),
+    every: Every | None = None,
+    served_only: bool = False,
+) -> tuple[Plan, Plan | None]:
+    monitor, now = read.snapshot.monitor, read.now
+    plan = make_plan(monitor, selection, by, every, now, served_only)
+    if read.lagged and monitor.settings.label_delay.seconds:
+        earlier = pb.Selection(mature=True)
+        earlier.MergeFrom(selection)
+        return plan, make_plan(monitor, earlier, by, every, now, served_only)
+    return plan, None if selection.early else mature_part(plan, monitor, now)
+
+
+def _can_catch_up(cached: _Summed[Any] | None, plan: Plan, snapshot: Snapshot) -> bool:
+    return (
+        cached is not None
+        and _only_edges_moved(cached.plan, plan, snapshot.monitor)
+        and leads_on_from(snapshot.transaction, snapshot.monitor, cached.position)
+    )
 
 
 def _only_edges_moved(earlier: Plan, plan: Plan, monitor: StoredMonitor) -> bool:
