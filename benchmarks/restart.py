@@ -3,8 +3,8 @@
 Each side fills a store of its own with the same rows. They are then restarted in turn.
 """
 
-import statistics
 import time
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ PEER = "release 0.1.0"
 RESTARTS = 3
 SMALL_MONITORS, SMALL_ROWS = 1_000, 300
 WINDOWS = 3
+FILED_AFTER_SECONDS = 600  # Until then, a few rows stay in the journal, as the one batch they were.
 
 
 class Times(NamedTuple):
@@ -36,34 +37,47 @@ def _fill_small(monitor, number):
 
 
 def _restart(server, monitors):
-    def whole_scrape():
-        text = scrape(server)
+    ready, seconds = timed(server.start), []
+    for _ in ("cold", "warm"):
+        started, text = time.perf_counter(), scrape(server)
+        seconds.append(time.perf_counter() - started)
         for gauge in (b"predictions", b"accuracy", b"log_loss"):
             assert text.count(b"\nfourfold_%b{" % gauge) == WINDOWS * monitors
         assert b"\nfourfold_gauges_age_seconds{" not in text
-
-    times = Times(timed(server.start), timed(whole_scrape), timed(whole_scrape))
     server.stop()
-    return times
+    return Times(ready, *seconds)
 
 
-def _side_by_side(case, monitors, fill_one):
+@contextmanager
+def _filled(monitors, fill_one):
+    """Our server and the peer's, both stopped."""
     with serving() as ours, serving_released() as theirs:
         for server, client in (ours, theirs):
             for number in range(monitors):
                 fill_one(client.monitor(f"shop-{number}"), number)
             wait_until_idle(server)
             server.stop()
-        rounds = [[_restart(side, monitors) for side, _ in (ours, theirs)] for _ in range(RESTARTS)]
-    our, their = (
-        Times(*map(statistics.median, zip(*side, strict=True)))
-        for side in zip(*rounds, strict=True)
-    )
-    yield faster(f"The first scrape of {case}", our.cold, PEER, their.cold, 4, duration)
-    yield faster("The next scrape", our.warm, PEER, their.warm, None, duration)
-    yield faster("From the launch to ready", our.ready, PEER, their.ready, None, duration)
+        yield ours[0], theirs[0]
+
+
+def _side_by_side(case, servers, monitors):
+    rounds = [[_restart(server, monitors) for server in servers] for _ in range(RESTARTS)]
+    ours, theirs = (Times(*side) for side in np.median(rounds, axis=0))
+    yield faster(f"The first scrape of {case}", ours.cold, PEER, theirs.cold, 4, duration)
+    yield faster("The next scrape", ours.warm, PEER, theirs.warm, None, duration)
+    yield faster("From the launch to ready", ours.ready, PEER, theirs.ready, None, duration)
 
 
 def run():
-    yield from _side_by_side(f"{MONITORS} busy monitors", MONITORS, _fill_busy)
-    yield from _side_by_side(f"{SMALL_MONITORS:,} small monitors", SMALL_MONITORS, _fill_small)
+    small = f"{SMALL_MONITORS:,} small monitors"
+    with _filled(SMALL_MONITORS, _fill_small) as of_small:
+        filed_by = time.monotonic() + FILED_AFTER_SECONDS
+        yield from _side_by_side(f"{small}, just filled", of_small, SMALL_MONITORS)
+        with _filled(MONITORS, _fill_busy) as of_busy:
+            yield from _side_by_side(f"{MONITORS} busy monitors", of_busy, MONITORS)
+        time.sleep(max(filed_by - time.monotonic(), 0))
+        for server in of_small:
+            server.start()
+            wait_until_idle(server)
+            server.stop()
+        yield from _side_by_side(f"{small}, filed away", of_small, SMALL_MONITORS)

@@ -17,6 +17,7 @@ from itertools import groupby, zip_longest
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.answers.gauges import Series, Windows, gauges, status, windows_of
+from fourfold_server.api.exposition import Lines, lines_of
 from fourfold_server.cancellation import Abandoned, caller_gone
 from fourfold_server.errors import NotFound
 from fourfold_server.fault_log import FaultLog
@@ -30,7 +31,7 @@ _QUICK_THREADS = 4  # One works at a time. The others take over from one that tu
 _QUICK_SECONDS = 1.0  # The longest that one monitor may hold up the others.
 # A monitor that has no more than these takes only milliseconds.
 _SMALL_ROWS, _SMALL_CLASSES, _SMALL_SEGMENTS = 20_000, 10, 10
-_SMALL_AT_ONCE = 32
+_SMALL_AT_ONCE = 64
 _SLOW_GRACE_SECONDS = 0.1  # Enough for a slow monitor whose answers are still cached.
 
 
@@ -39,7 +40,7 @@ class _Monitor:
     """What the scrapes so far have left of one monitor. Times are those of `time.monotonic`."""
 
     settings: pb.Monitor
-    series: list[Series] | None = None  # None if they could not be computed.
+    lines: Lines | None = None  # None if they could not be computed.
     as_of: float = -math.inf
     is_slow: bool = False
     is_at_work: bool = False  # A thread is busy with this very monitor, and not with another.
@@ -67,9 +68,7 @@ class MonitorGauges:
         for name in self._monitors.keys() - set(names):
             del self._monitors[name]
 
-    async def collect(
-        self, summaries: Sequence[pb.MonitorSummary], deadline: float
-    ) -> list[Series]:
+    async def collect(self, summaries: Sequence[pb.MonitorSummary], deadline: float) -> list[Lines]:
         """The monitors' series, by a time of `time.monotonic`."""
         asked = time.monotonic()
         monitors = [(self._monitor(summary.monitor), summary) for summary in summaries]
@@ -85,7 +84,7 @@ class MonitorGauges:
         needed = quick + [(m, summary) for m, summary in slow if m.as_of < asked - _OLDEST_SECONDS]
         if awaited := [monitor.computing for monitor, _ in needed if monitor.computing]:
             await asyncio.wait(awaited, timeout=max(deadline - time.monotonic(), 0))
-        return [each for pair in monitors for each in _series(*pair, asked)]
+        return [_lines(*pair, asked) for pair in monitors]
 
     async def _take_turn(self, turn: list[_Asked], asked: float, deadline: float) -> list[_Asked]:
         """Wait a while for some quick monitors. Returns those that a slow one has held up."""
@@ -130,16 +129,16 @@ class MonitorGauges:
             with suppress(Exception):  # The monitor at fault will meet it again on its own.
                 together = windows_of(self._queries, [summary.monitor for _, summary in turn])
         for (monitor, summary), windows in zip_longest(turn, together):
-            monitor.is_at_work, started, series = True, time.thread_time(), None
+            monitor.is_at_work, started, lines = True, time.thread_time(), None
             try:
-                series = gauges(self._queries, summary, windows)
+                lines = lines_of(gauges(self._queries, summary, windows))
             except (NotFound, Abandoned):
-                series = []  # Deleted a moment ago, or the server is stopping.
+                lines = {}  # Deleted a moment ago, or the server is stopping.
             except Exception as error:
                 name = quoted(summary.monitor.name)
                 self._faults.report(f"could not compute the gauges of {name}", error)
             if as_of >= monitor.as_of:  # Otherwise it was held up, and another thread took over.
-                monitor.series, monitor.as_of = series, as_of
+                monitor.lines, monitor.as_of = lines, as_of
                 monitor.is_slow = time.thread_time() - started > _SLOW_SECONDS
             monitor.is_at_work = False
 
@@ -161,14 +160,12 @@ def _is_small(summary: pb.MonitorSummary) -> bool:
     return has_few_rows and has_few_segments and len(monitor.classes) <= _SMALL_CLASSES
 
 
-def _series(monitor: _Monitor, summary: pb.MonitorSummary, asked: float) -> list[Series]:
+def _lines(monitor: _Monitor, summary: pb.MonitorSummary, asked: float) -> Lines:
     """A monitor's latest series, with their age if they were computed before this scrape."""
     labels, age = {"monitor": summary.monitor.name}, asked - monitor.as_of
-    if monitor.series is None or age > _OLDEST_SECONDS:
-        return [Series("monitor_up", labels, 0), *status(summary)]
-    if age <= 0 or not monitor.series:
-        return monitor.series
+    if monitor.lines is None or age > _OLDEST_SECONDS:
+        return lines_of([Series("monitor_up", labels, 0), *status(summary)])
+    if age <= 0 or not monitor.lines:
+        return monitor.lines
     # Its counters are cheap, and alerts take them for current.
-    current = {each.name: each for each in status(summary)}
-    kept = [each for each in monitor.series if each.name not in current]
-    return [*kept, *current.values(), Series("gauges_age_seconds", labels, age)]
+    return monitor.lines | lines_of([*status(summary), Series("gauges_age_seconds", labels, age)])

@@ -2,6 +2,7 @@
 
 import asyncio
 import ctypes
+import gc
 import logging
 import platform
 import signal
@@ -104,6 +105,7 @@ def serve(settings: Settings) -> None:
 
 
 def _tune_process() -> None:
+    gc.freeze()  # What has been imported stays, so the garbage collector can pass it over.
     # The default of 5 ms would be added to an ack each time that a query holds the GIL.
     sys.setswitchinterval(0.0005)
     if platform.libc_ver()[0] == "glibc":

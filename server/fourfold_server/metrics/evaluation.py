@@ -180,17 +180,23 @@ def _complete(
 ) -> None:
     """Add the metrics that each sample lacks."""
     members = stack.members if stack else []
-    restricted = {sample for sample in known if sample.blind or sample.due}
+    stacked = set(members)
+    samples = [*members, *(sample for sample in known if sample not in stacked)]
+    of_samples = [known[sample] for sample in samples]
+    is_restricted = any(sample.blind or sample.due for sample in samples)
     for metric in metrics:
         stop_if_abandoned()
+        compute = metric.compute
         found = _evaluate_stack(metric, stack, spans) if stack and metric.stacks else []
-        stacked, compute = dict(zip(members, found, strict=False)), metric.compute
-        for sample, own in known.items():
-            if compute not in own:
-                values = stacked.get(sample) or _evaluate_one(metric, sample, spans)
-                if metric.needs_labels and sample in restricted:
-                    values = _as_labels_allow(values, metric, sample)
-                own[compute] = values
+        found += [
+            [] if compute in own else _evaluate_one(metric, sample, spans)
+            for sample, own in zip(samples[len(found) :], of_samples[len(found) :], strict=True)
+        ]
+        if is_restricted and metric.needs_labels:
+            pairs = zip(found, samples, strict=True)
+            found = [values and _as_labels_allow(values, metric, s) for values, s in pairs]
+        for own, values in zip(of_samples, found, strict=True):
+            own.setdefault(compute, values)
 
 
 def _evaluate_stack(metric: Metric, stack: Stack, spans: bool) -> list[list[MetricValue]]:
@@ -265,7 +271,15 @@ def metric_values(
     >>> metric_values(Estimate(np.array([1.0000001, np.nan])), limits=(0.0, 1.0))[0].value
     1.0
     """
-    values, (least, most) = _floats(estimate.value), limits
+    values = _within(estimate.value, limits)
+    if not (estimate.interval or estimate.bounds or estimate.rows):
+        none = MetricValue(None, undefined=estimate.undefined)
+        return [
+            _quickly((value, None, None, "", True, False, None, None))
+            if math.isfinite(value)
+            else none
+            for value in values
+        ]
     any_defined = any(map(math.isfinite, values))
     nothing = [None] * len(values)
     intervals, bounds, anchors = (
@@ -280,8 +294,6 @@ def metric_values(
         if not math.isfinite(value):
             results.append(MetricValue(None, None, None, why, True, False, None, count))
             continue
-        if not least <= value <= most:
-            value = min(max(value, least), most)
         interval = interval and _around(value, interval, limits)
         bound = bound and _around(value, bound, limits)
         anchor = interval and anchor
@@ -340,6 +352,17 @@ def _can_resample(metric: Metric, evaluation: Evaluation) -> bool:
     if not metric.resamples or (metric.is_count and not metric.is_cost):
         return False
     return any(result.value is not None for result in evaluation.by_metric[metric])
+
+
+def _within(numbers: Number, limits: Interval) -> list[float]:
+    """The numbers kept within limits, but for those that are not finite."""
+    least, most = limits
+    return [
+        value
+        if least <= value <= most or not math.isfinite(value)
+        else min(max(value, least), most)
+        for value in _floats(numbers)
+    ]
 
 
 def _floats(numbers: Number) -> list[float]:

@@ -123,7 +123,10 @@ class Sample:
 
     @cached_property
     def decisions(self) -> Decisions:
-        if self.options.threshold is not None or not decided.stand_as_made(self.tally):
+        if self.options.threshold is None and decided.stand_as_made(self.tally):
+            if self.completed is self.tally:
+                return self.tally.decisions
+        else:
             self._require_one_scale()
         if self.options.threshold is not None:
             return decided.at_threshold(self.completed.histograms[0], self.options.threshold)
