@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from fourfold_server.store_format import ABSTAINED, NO_CLASS
-from fourfold_server.tally.table import Array, Sums, Table
+from fourfold_server.tally.table import EMPTY, Array, Sums, Table
+
+_NO_KEYS, _NO_SUMS = np.zeros(0, np.intp), Sums.of(EMPTY)
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +25,8 @@ class Decisions:
 
     @classmethod
     def of(cls, entries: Table, classes: int) -> "Decisions":
+        if not entries:
+            return cls(classes, _NO_KEYS, _NO_KEYS, _NO_KEYS, _NO_SUMS)
         entries = entries.take(entries.full("rows") > 0)
         keys = (entries.full(key).astype(np.intp) for key in ("actual", "decided", "decided_by"))
         actual, decided, decided_by = keys

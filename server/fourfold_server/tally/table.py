@@ -103,7 +103,8 @@ class Table:
     def __init__(self, size: int, /, **columns: ArrayLike | None) -> None:
         self.size = size
         self.columns = {name: np.asarray(v) for name, v in columns.items() if v is not None}
-        self.columns.setdefault("rows", np.ones((), np.int8))
+        if "rows" not in self.columns:
+            self.columns["rows"] = np.ones((), np.int8)
 
     def __len__(self) -> int:
         return self.size
