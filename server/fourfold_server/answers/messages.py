@@ -60,7 +60,10 @@ def point_messages(
     if costs and are_whole:
         columns["cost"] = points.cost(costs).tolist()
     rows = zip(*columns.values(), strict=True)
-    messages = [pb.Point(**finite(dict(zip(columns, row, strict=True)))) for row in rows]
+    messages = []
+    for row in rows:
+        fields = dict(zip(columns, row, strict=True))
+        messages.append(pb.Point(**(fields if math.isfinite(sum(row)) else finite(fields))))
     if points.or_reviewed:
         (out,), (wider,) = messages, point_messages(points.or_reviewed, sign)
         out.review.positives, out.review.negatives = wider.tp - out.tp, wider.fp - out.fp

@@ -15,6 +15,7 @@ from fourfold_server.answers.samples import label_delay
 from fourfold_server.answers.slices import Reporter
 from fourfold_server.answers.versions import version_findings
 from fourfold_server.errors import OverLimit
+from fourfold_server.garbage import full_collections_put_off
 from fourfold_server.metrics.findings import Finding, Segment, auc_of, find, some
 from fourfold_server.metrics.resampling import cells
 from fourfold_server.metrics.sample import Sample
@@ -27,6 +28,7 @@ _FAILURES_LISTED = 100  # Of gates in segments, those that rest on the most rows
 
 
 @np.errstate(all="ignore")
+@full_collections_put_off()
 def report(queries: Queries, request: pb.GetReportRequest) -> pb.GetReportResponse:
     by, every = tuple(request.by), options.every_of(request)
     result = queries.select(request.selection, by, every)

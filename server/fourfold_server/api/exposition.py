@@ -15,7 +15,7 @@ _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
 
 def lines_of(series: Sequence[Series]) -> Lines:
-    """The series as text, without their headers.
+    r"""The series as text, without their headers.
 
     >>> lines_of([Series("monitor_up", {"monitor": "m"}, 1)])
     {'monitor_up': 'fourfold_monitor_up{monitor="m"} 1.0\\\\n'}

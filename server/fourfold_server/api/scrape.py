@@ -1,11 +1,9 @@
 """GET /metrics: the gauges of every monitor that the caller may read, and this replica's health."""
 
 import asyncio
-import gc
 import gzip
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 from aiohttp import web
 
@@ -15,12 +13,12 @@ from fourfold_server.api.exposition import Lines, exposition, lines_of
 from fourfold_server.api.monitor_gauges import MonitorGauges
 from fourfold_server.api.service import Service
 from fourfold_server.errors import DamagedData, Unavailable
+from fourfold_server.garbage import full_collections_put_off
 
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _TIMEOUT_HEADER = "X-Prometheus-Scrape-Timeout-Seconds"
 _DEFAULT_TIMEOUT_SECONDS = 10.0  # Prometheus's own default.
 _COMPUTING_SHARE = 0.7  # Of the timeout. The rest is for writing and sending the answer.
-_NEVER = 1 << 30
 
 
 class Scrapes:
@@ -34,7 +32,7 @@ class Scrapes:
         await asyncio.to_thread(self._gauges.close)
 
     async def answer(self, request: web.Request, caller: Caller) -> web.Response:
-        with _without_full_collections():
+        with full_collections_put_off():
             return await self._answer(request, caller)
 
     async def _answer(self, request: web.Request, caller: Caller) -> web.Response:
@@ -79,19 +77,3 @@ def _timeout(request: web.Request) -> float:
         if 0 < (seconds := float(request.headers.get(_TIMEOUT_HEADER, ""))) < 3_600:
             return seconds
     return _DEFAULT_TIMEOUT_SECONDS
-
-
-@contextmanager
-def _without_full_collections() -> Iterator[None]:
-    """Put off the garbage collector's passes over all objects.
-
-    A scrape can fill the caches with a million, and they would be gone through again and again as
-    they grow. That took as long as the gauges themselves.
-    """
-    young, middle, old = gc.get_threshold()
-    gc.set_threshold(young, middle, _NEVER)
-    try:
-        yield
-    finally:
-        if old != _NEVER:  # Otherwise it is for an earlier scrape to restore.
-            gc.set_threshold(young, middle, old)
