@@ -18,7 +18,7 @@ def lines_of(series: Sequence[Series]) -> Lines:
     r"""The series as text, without their headers.
 
     >>> lines_of([Series("monitor_up", {"monitor": "m"}, 1)])
-    {'monitor_up': 'fourfold_monitor_up{monitor="m"} 1.0\\\\n'}
+    {'monitor_up': 'fourfold_monitor_up{monitor="m"} 1.0\n'}
     """
     written: dict[int, str] = {}  # By `id`, since many series share one object.
     families = defaultdict(list)
