@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from itertools import chain, islice, zip_longest
 from typing import NamedTuple, TypeVar
 
@@ -39,6 +39,7 @@ _VERDICTS = {
     pb.VERDICT_TOO_LITTLE_DATA: "too_little_data",
 }
 _FIRST_OF_CLASSES = ("recall", "precision", "support", "f1")
+_MAY_BE_ABSENT = {field.name for field in pb.MonitorStatus.DESCRIPTOR.fields if field.has_presence}
 _HOUR, _DAY = 3_600, 86_400
 _BREACHES = 20  # Of segments, for each window. More would only repeat the same page.
 _IDLE_VERSIONS = 3  # Enough to set a new version beside those that it replaced.
@@ -50,21 +51,25 @@ class Series(NamedTuple):
     value: float
 
 
-_series = partial(tuple.__new__, Series)  # From a tuple, in a third of the time.
-Block = list[Series]  # Kept or cut whole: a sum over some of the classes would mislead.
+# A `Series`, or a plain tuple where there are many, since that is made and read twice as fast.
+AnySeries = tuple[str, dict[str, str], float]
+Block = list[AnySeries]  # Kept or cut whole: a sum over some of the classes would mislead.
+
+
+class _Loose(Block):
+    """Series that may be cut anywhere."""
 
 
 @np.errstate(all="ignore")
-def gauges(
-    queries: Queries, summary: pb.MonitorSummary, windows: "Windows | None" = None
-) -> list[Series]:
+def gauges(queries: Queries, summary: pb.MonitorSummary, windows: "Windows | None" = None) -> Block:
     """All of a monitor's series that fit its `max_series`, and whether any were cut."""
     monitor, labels = summary.monitor, {"monitor": summary.monitor.name}
-    kept, cut, most = [Series("monitor_up", labels, 1)], True, monitor.gauges.max_series
+    kept, cut, most = Block([Series("monitor_up", labels, 1)]), True, monitor.gauges.max_series
 
     def fit(blocks: Iterable[Block]) -> bool:
         for block in blocks:
-            if len(kept) + len(block) >= most:
+            if len(block) > (room := most - len(kept) - 1):
+                kept.extend(block[: max(room, 0)] if isinstance(block, _Loose) else ())
                 return False
             kept.extend(block)
         return True
@@ -96,13 +101,13 @@ def _last(monitor: pb.Monitor, seconds: int | None) -> pb.Selection:
 
 def status(summary: pb.MonitorSummary) -> Block:
     labels, message = {"monitor": summary.monitor.name}, summary.status
-    block = [Series("label_delay_seconds", labels, summary.monitor.label_delay.seconds)]
+    block: Block = [("label_delay_seconds", labels, summary.monitor.label_delay.seconds)]
     for name, (field, _) in STATUS.items():
-        if message.DESCRIPTOR.fields_by_name[field].has_presence and not message.HasField(field):  # type: ignore[arg-type]
+        if field in _MAY_BE_ABSENT and not message.HasField(field):  # type: ignore[arg-type]
             continue
         value = getattr(message, field)
         seconds = value.ToMilliseconds() / 1000 if isinstance(value, Timestamp) else value
-        block.append(Series(name, labels, seconds))
+        block.append((name, labels, seconds))
     return block
 
 
@@ -124,10 +129,9 @@ class Windows:
         """The series that the monitor should have, by falling importance."""
         totals, asked = self.totals, self._monitor.gauges.segments
         for total in totals:
-            yield from self._gates(total)
+            yield from self._gates(total) if total.source.reporter.gates else ()
         yield of_monitor
-        for total in totals:
-            yield from [[series] for series in total.metrics()]
+        yield from (_Loose(total.metrics()) for total in totals)
         yield from _interleaved([total.classes() for total in totals])
 
         divisions = []
@@ -156,8 +160,6 @@ class Windows:
         """A window's verdicts, and what is breached. A short window is judged often in a day."""
         gatekeeper, seconds = total.source.gatekeeper, window_seconds(total.labels["window"])
         looks = max(_DAY / (seconds or _DAY), 1)
-        if not total.source.reporter.gates:
-            return
         judged = gatekeeper.of_total(total.evaluation)
         breached = {written(e.result.gate) for e in judged if gatekeeper.is_breached(e, looks)}
         failing = list(gatekeeper.failing_segments(self._serves_lately))
@@ -271,9 +273,10 @@ class _Source:
     ) -> None:
         self.queries, self.selection, self.result, self._by = queries, selection, result, by
         self.reporter = reporters.of(self.result)
-        self.gatekeeper = Gatekeeper(
-            queries, self.reporter, selection, self.result, for_gauges=True
-        )
+
+    @cached_property
+    def gatekeeper(self) -> Gatekeeper:
+        return Gatekeeper(self.queries, self.reporter, self.selection, self.result, for_gauges=True)
 
     def thresholds(
         self, rows: SlicedTally, of_class: int | None = None
@@ -325,7 +328,7 @@ class _Rows:
     def evaluation(self) -> Evaluation:
         return evaluate(self.sample, self._formulas.metrics, spans=False)
 
-    def _composites(self) -> Iterator[Series]:
+    def _composites(self) -> Iterator[AnySeries]:
         for name in self._formulas.composites:
             value = self._formulas.value(name, self.evaluation).value
             yield from self.one("composite", value, name=name)
@@ -333,7 +336,7 @@ class _Rows:
     def _of_catalogue(self) -> Block:
         names, labels = _gauge_names(self._prefix, *self._formulas.metrics), self.labels
         return [
-            _series((gauge, labels | {"cutoff": cutoff} if cutoff else labels, metric.value))
+            (gauge, labels | {"cutoff": cutoff} if cutoff else labels, metric.value)
             for name, metric in self.evaluation.of_slice().items()
             if metric.value is not None
             for gauge, cutoff in [names[name]]
@@ -414,15 +417,15 @@ class _Rows:
 
     def classes(self) -> list[Block]:
         of_classes, names = self.evaluation.of_classes(), self.sample.options.classes
-        labels = [{**self.labels, "class": name} for name in names]
+        labels, prefix = [{**self.labels, "class": name} for name in names], f"{self._prefix}class_"
         return [
             [
-                _series((gauge, of_class, each.value))
+                (gauge, of_class, each.value)
                 for of_class, each in zip(labels, of_classes[metric], strict=True)
                 if each.value is not None
             ]
-            for metric in sorted(of_classes, key=lambda metric: metric not in _FIRST_OF_CLASSES)
-            for gauge in [f"{self._prefix}class_{metric}"]
+            for metric in sorted(of_classes, key=_FIRST_OF_CLASSES.__contains__, reverse=True)
+            for gauge in [prefix + metric]
         ]
 
     def confusion(self) -> Block:

@@ -5,29 +5,36 @@ prometheus_client could write it, but checks every label, at many times the cost
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from fourfold_server.answers.gauge_names import MEANINGS
-from fourfold_server.answers.gauges import Series
+from fourfold_server.answers.gauges import AnySeries
 
 Lines = dict[str, str]  # By the name of their series.
 
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
 
-def lines_of(series: Sequence[Series]) -> Lines:
+def lines_of(series: Sequence[AnySeries]) -> Lines:
     r"""The series as text, without their headers.
 
-    >>> lines_of([Series("monitor_up", {"monitor": "m"}, 1)])
+    >>> lines_of([("monitor_up", {"monitor": "m"}, 1)])
     {'monitor_up': 'fourfold_monitor_up{monitor="m"} 1.0\n'}
     """
     written: dict[int, str] = {}  # By `id`, since many series share one object.
     families = defaultdict(list)
     for name, labels, value in series:
         if (text := written.get(id(labels))) is None:
-            pairs = ",".join([f'{k}="{v.translate(_ESCAPES)}"' for k, v in labels.items()])
+            pairs = ",".join(map(_label, labels.items()))
             text = written[id(labels)] = pairs and f"{{{pairs}}}"
         families[name].append(f"fourfold_{name}{text} {float(value)!r}\n")
     return {name: "".join(lines) for name, lines in families.items()}
+
+
+@lru_cache(maxsize=1_024)
+def _label(pair: tuple[str, str]) -> str:
+    name, value = pair
+    return f'{name}="{value.translate(_ESCAPES)}"'
 
 
 def exposition(parts: Iterable[Lines]) -> bytes:

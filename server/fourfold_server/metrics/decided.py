@@ -36,8 +36,7 @@ def at_threshold(histogram: Histogram, threshold: float) -> Decisions:
 
 def stand_as_made(tally: Tally) -> bool:
     """False if some decisions rest on 0.5 for scores outside [0, 1], or run backwards."""
-    by = tally.decisions.decided_by
-    if not (deciders := set(by[by != GIVEN].tolist())):
+    if not (deciders := set(tally.decisions.decided_by.tolist()) - {GIVEN}):
         return True
     histogram = tally.histograms[0]
     by_default = DEFAULT_THRESHOLD in map(abs, deciders)
