@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import chain, islice, zip_longest
 from typing import NamedTuple, TypeVar
 
@@ -23,8 +23,10 @@ from fourfold_server.answers.versions import of_one_version
 from fourfold_server.errors import OverLimit
 from fourfold_server.metrics import confusion
 from fourfold_server.metrics.estimate import Undefined
-from fourfold_server.metrics.evaluation import Evaluation, evaluate
+from fourfold_server.metrics.evaluation import Evaluation, evaluate, evaluate_each
+from fourfold_server.metrics.metric import Metric
 from fourfold_server.metrics.sample import Sample
+from fourfold_server.metrics.stack import in_turns
 from fourfold_server.query.queries import Queries
 from fourfold_server.query.result import Result, SlicedTally
 from fourfold_server.tasks.settings import version_key, window_seconds
@@ -37,6 +39,7 @@ _VERDICTS = {
     pb.VERDICT_TOO_LITTLE_DATA: "too_little_data",
 }
 _FIRST_OF_CLASSES = ("recall", "precision", "support", "f1")
+_MAY_BE_ABSENT = {field.name for field in pb.MonitorStatus.DESCRIPTOR.fields if field.has_presence}
 _HOUR, _DAY = 3_600, 86_400
 _BREACHES = 20  # Of segments, for each window. More would only repeat the same page.
 _IDLE_VERSIONS = 3  # Enough to set a new version beside those that it replaced.
@@ -48,65 +51,87 @@ class Series(NamedTuple):
     value: float
 
 
-Block = list[Series]  # Kept or cut whole: a sum over some of the classes would mislead.
+# A `Series`, or a plain tuple where there are many, since that is made and read twice as fast.
+AnySeries = tuple[str, dict[str, str], float]
+Block = list[AnySeries]  # Kept or cut whole: a sum over some of the classes would mislead.
+
+
+class _Loose(Block):
+    """Series that may be cut anywhere."""
 
 
 @np.errstate(all="ignore")
-def gauges(queries: Queries, summary: pb.MonitorSummary) -> list[Series]:
+def gauges(queries: Queries, summary: pb.MonitorSummary, windows: "Windows | None" = None) -> Block:
     """All of a monitor's series that fit its `max_series`, and whether any were cut."""
     monitor, labels = summary.monitor, {"monitor": summary.monitor.name}
-    kept, cut = [Series("monitor_up", labels, 1)], True
+    kept, cut, most = Block([Series("monitor_up", labels, 1)]), True, monitor.gauges.max_series
 
     def fit(blocks: Iterable[Block]) -> bool:
         for block in blocks:
-            if len(kept) + len(block) >= monitor.gauges.max_series:
+            if len(block) > (room := most - len(kept) - 1):
+                kept.extend(block[: max(room, 0)] if isinstance(block, _Loose) else ())
                 return False
             kept.extend(block)
         return True
 
     with suppress(OverLimit):  # More segment values than a query takes.
-        windows = _Windows(queries, monitor)
+        windows = windows or windows_of(queries, [monitor])[0]
         cut = not fit(windows.blocks(status(summary)))
         if not cut:
             fit(windows.spare_blocks())
     return [*kept, Series("gauges_cut", labels, cut)]
 
 
+@np.errstate(all="ignore")
+def windows_of(queries: Queries, monitors: Sequence[pb.Monitor]) -> list["Windows"]:
+    """Each monitor's windows, with their totals summed and evaluated together."""
+    selections = [[_last(m, window_seconds(w)) for w in m.gauges.windows] for m in monitors]
+    results = iter(queries.select_each([*chain.from_iterable(selections)], lagged=True))
+    windows = [
+        Windows(queries, monitor, [(selection, next(results)) for selection in own])
+        for monitor, own in zip(monitors, selections, strict=True)
+    ]
+    _evaluate_together(total for each in windows for total in each.totals)
+    return windows
+
+
+def _last(monitor: pb.Monitor, seconds: int | None) -> pb.Selection:
+    return pb.Selection(monitor=monitor.name, last=Duration(seconds=seconds) if seconds else None)
+
+
 def status(summary: pb.MonitorSummary) -> Block:
     labels, message = {"monitor": summary.monitor.name}, summary.status
-    block = [Series("label_delay_seconds", labels, summary.monitor.label_delay.seconds)]
+    block: Block = [("label_delay_seconds", labels, summary.monitor.label_delay.seconds)]
     for name, (field, _) in STATUS.items():
-        if message.DESCRIPTOR.fields_by_name[field].has_presence and not message.HasField(field):  # type: ignore[arg-type]
+        if field in _MAY_BE_ABSENT and not message.HasField(field):  # type: ignore[arg-type]
             continue
         value = getattr(message, field)
         seconds = value.ToMilliseconds() / 1000 if isinstance(value, Timestamp) else value
-        block.append(Series(name, labels, seconds))
+        block.append((name, labels, seconds))
     return block
 
 
-class _Windows:
+class Windows:
     """A monitor's windows, and their segments. Series past the budget are never evaluated."""
 
-    def __init__(self, queries: Queries, monitor: pb.Monitor) -> None:
+    def __init__(
+        self, queries: Queries, monitor: pb.Monitor, totals: Sequence[tuple[pb.Selection, Result]]
+    ) -> None:
         self._queries, self._monitor, self._reporters = queries, monitor, _Reporters(queries)
-        self._totals: list[_Rows] = []
+        self.totals: list[_Rows] = []
         self._idle: list[list[_Rows]] = []  # For each total, the versions that are not live.
-        for window in monitor.gauges.windows:
-            source = _Source(queries, self._reporters, self._last(window_seconds(window)))
+        for window, (selection, result) in zip(monitor.gauges.windows, totals, strict=True):
+            source = _Source(queries, self._reporters, selection, result)
             labels = {"monitor": monitor.name, "window": window}
-            self._totals.append(_Rows(source, source.result.total, labels))
-
-    def _last(self, seconds: int | None) -> pb.Selection:
-        last = Duration(seconds=seconds) if seconds else None
-        return pb.Selection(monitor=self._monitor.name, last=last)
+            self.totals.append(_Rows(source, result.total, labels))
 
     def blocks(self, of_monitor: Block) -> Iterator[Block]:
         """The series that the monitor should have, by falling importance."""
-        totals, asked = self._totals, self._monitor.gauges.segments
+        totals, asked = self.totals, self._monitor.gauges.segments
         for total in totals:
-            yield from self._gates(total)
+            yield from self._gates(total) if total.source.reporter.gates else ()
         yield of_monitor
-        yield from ([series] for total in totals for series in total.metrics())
+        yield from (_Loose(total.metrics()) for total in totals)
         yield from _interleaved([total.classes() for total in totals])
 
         divisions = []
@@ -152,20 +177,22 @@ class _Windows:
             yield [Series("segment_gate_breached", labels, 1)]
 
     def _serves_lately(self, version: str) -> bool:
-        latest = self._queries.version_in_service(self._last(None))
+        latest = self._queries.version_in_service(_last(self._monitor, None))
         return version == latest or version in self._active(_DAY, served_only=True)
 
     def _active(self, seconds: int, served_only: bool = False) -> set[str]:
         """The versions that have rows in so many of the last seconds, mature or not."""
         key = version_key(self._monitor)
         result = self._queries.select(
-            self._last(seconds), [key], None, served_only, lagged=not served_only
+            _last(self._monitor, seconds), [key], None, served_only, lagged=not served_only
         )
         return {rows.segments[key] for rows in result.slices}
 
     def _divided(self, total: "_Rows", key: str) -> list["_Rows"]:
         """The total's segments, the largest first."""
-        source = _Source(self._queries, self._reporters, total.source.selection, [key])
+        selection = total.source.selection
+        result = self._queries.select(selection, [key], lagged=True)
+        source = _Source(self._queries, self._reporters, selection, result, [key])
         labels = {**total.labels, "segment_key": key}
         return [
             _Rows(source, rows, labels | {"segment": rows.segments[key]}, "segment_")
@@ -187,6 +214,20 @@ class _Windows:
         )
 
 
+def _evaluate_together(views: Iterable["_Rows"]) -> None:
+    """Give each its `evaluation`, faster than it would come by that on its own."""
+    alike = defaultdict(list)
+    for view in views:
+        reporter = view.source.reporter
+        alike[len(reporter.options.classes), *reporter.formulas.metrics].append(view)
+    for members in alike.values():
+        metrics = members[0].source.reporter.formulas.metrics
+        turns = in_turns(view.sample for view in members)
+        evaluations = chain.from_iterable(evaluate_each(turn, metrics, False) for turn in turns)
+        for view, evaluation in zip(members, evaluations, strict=True):
+            view.evaluation = evaluation
+
+
 def _interleaved(groups: Sequence[Sequence[T]]) -> list[T]:
     """The first of each group, then the second of each, and so on.
 
@@ -194,6 +235,16 @@ def _interleaved(groups: Sequence[Sequence[T]]) -> list[T]:
     ['a', 'x', 'b', 'c']
     """
     return [item for items in zip_longest(*groups) for item in items if item is not None]
+
+
+@lru_cache(maxsize=64)
+def _gauge_names(prefix: str, *metrics: Metric) -> dict[str, tuple[str, str]]:
+    """By a metric's name, that of its gauge and any cutoff."""
+    by_depth = {metric.name for metric in metrics if metric.at_cutoffs}
+    return {
+        m.name: (prefix + m.gauge, m.name.partition("@")[2] or "all" * (m.name in by_depth))
+        for m in metrics
+    }
 
 
 class _Reporters:
@@ -217,14 +268,15 @@ class _Source:
         queries: Queries,
         reporters: _Reporters,
         selection: pb.Selection,
+        result: Result,
         by: Sequence[str] = (),
     ) -> None:
-        self.queries, self.selection, self._by = queries, selection, by
-        self.result = queries.select(selection, by, lagged=True)
+        self.queries, self.selection, self.result, self._by = queries, selection, result, by
         self.reporter = reporters.of(self.result)
-        self.gatekeeper = Gatekeeper(
-            queries, self.reporter, selection, self.result, for_gauges=True
-        )
+
+    @cached_property
+    def gatekeeper(self) -> Gatekeeper:
+        return Gatekeeper(self.queries, self.reporter, self.selection, self.result, for_gauges=True)
 
     def thresholds(
         self, rows: SlicedTally, of_class: int | None = None
@@ -276,19 +328,19 @@ class _Rows:
     def evaluation(self) -> Evaluation:
         return evaluate(self.sample, self._formulas.metrics, spans=False)
 
-    def _composites(self) -> Iterator[Series]:
+    def _composites(self) -> Iterator[AnySeries]:
         for name in self._formulas.composites:
             value = self._formulas.value(name, self.evaluation).value
             yield from self.one("composite", value, name=name)
 
-    def _of_catalogue(self) -> Iterator[Series]:
-        by_depth = {m.name for m in self._formulas.metrics if m.at_cutoffs}
-        gauges = {m.name: m.gauge for m in self._formulas.metrics}
-        for name, metric in self.evaluation.of_slice().items():
-            cutoff = name.partition("@")[2] or ("all" if name in by_depth else "")
-            if metric.value is not None:
-                labels = self.labels | {"cutoff": cutoff} if cutoff else self.labels
-                yield Series(self._prefix + gauges[name], labels, metric.value)
+    def _of_catalogue(self) -> Block:
+        names, labels = _gauge_names(self._prefix, *self._formulas.metrics), self.labels
+        return [
+            (gauge, labels | {"cutoff": cutoff} if cutoff else labels, metric.value)
+            for name, metric in self.evaluation.of_slice().items()
+            if metric.value is not None
+            for gauge, cutoff in [names[name]]
+        ]
 
     def one(self, name: str, value: float | None, /, **labels: str) -> Block:
         return [] if value is None else [Series(self._prefix + name, self.labels | labels, value)]
@@ -365,14 +417,15 @@ class _Rows:
 
     def classes(self) -> list[Block]:
         of_classes, names = self.evaluation.of_classes(), self.sample.options.classes
-        labels = [{**self.labels, "class": name} for name in names]
+        labels, prefix = [{**self.labels, "class": name} for name in names], f"{self._prefix}class_"
         return [
             [
-                Series(f"{self._prefix}class_{metric}", of_class, each.value)
+                (gauge, of_class, each.value)
                 for of_class, each in zip(labels, of_classes[metric], strict=True)
                 if each.value is not None
             ]
-            for metric in sorted(of_classes, key=lambda metric: metric not in _FIRST_OF_CLASSES)
+            for metric in sorted(of_classes, key=_FIRST_OF_CLASSES.__contains__, reverse=True)
+            for gauge in [prefix + metric]
         ]
 
     def confusion(self) -> Block:

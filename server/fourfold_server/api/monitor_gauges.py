@@ -1,19 +1,23 @@
 """Computes every monitor's gauges for a scrape, so that a slow or broken one costs only itself.
 
-Quick monitors are computed for each scrape. One that has proved slow is computed afterwards, on a
-thread apart, and a scrape that cannot wait for it takes its previous gauges and says their age.
+Quick monitors are computed for each scrape, and small ones several at a time. One that has proved
+slow is computed afterwards, on a thread apart, and a scrape that cannot wait for it takes its
+previous gauges and says their age.
 """
 
 import asyncio
 import math
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import groupby, zip_longest
 
 from fourfold.v1 import metrics_pb2 as pb
-from fourfold_server.answers.gauges import Series, gauges, status
+from fourfold_server.answers.gauges import Series, Windows, gauges, status, windows_of
+from fourfold_server.api.exposition import Lines, lines_of
 from fourfold_server.cancellation import Abandoned, caller_gone
 from fourfold_server.errors import NotFound
 from fourfold_server.fault_log import FaultLog
@@ -25,6 +29,9 @@ _SLOW_SECONDS = 0.5
 _OLDEST_SECONDS = 300  # Prometheus itself takes a sample as current for this long.
 _QUICK_THREADS = 4  # One works at a time. The others take over from one that turns out slow.
 _QUICK_SECONDS = 1.0  # The longest that one monitor may hold up the others.
+# A monitor that has no more than these takes only milliseconds.
+_SMALL_ROWS, _SMALL_CLASSES, _SMALL_SEGMENTS = 20_000, 10, 10
+_SMALL_AT_ONCE = 64
 _SLOW_GRACE_SECONDS = 0.1  # Enough for a slow monitor whose answers are still cached.
 
 
@@ -33,10 +40,14 @@ class _Monitor:
     """What the scrapes so far have left of one monitor. Times are those of `time.monotonic`."""
 
     settings: pb.Monitor
-    series: list[Series] | None = None  # None if they could not be computed.
+    lines: Lines | None = None  # None if they could not be computed.
     as_of: float = -math.inf
     is_slow: bool = False
+    is_at_work: bool = False  # A thread is busy with this very monitor, and not with another.
     computing: asyncio.Future[None] | None = None
+
+
+_Asked = tuple[_Monitor, pb.MonitorSummary]
 
 
 class MonitorGauges:
@@ -57,9 +68,7 @@ class MonitorGauges:
         for name in self._monitors.keys() - set(names):
             del self._monitors[name]
 
-    async def collect(
-        self, summaries: Sequence[pb.MonitorSummary], deadline: float
-    ) -> list[Series]:
+    async def collect(self, summaries: Sequence[pb.MonitorSummary], deadline: float) -> list[Lines]:
         """The monitors' series, by a time of `time.monotonic`."""
         asked = time.monotonic()
         monitors = [(self._monitor(summary.monitor), summary) for summary in summaries]
@@ -67,20 +76,35 @@ class MonitorGauges:
         quick = [(m, summary) for m, summary in monitors if not m.is_slow]
         # The stalest first, so that a scrape that runs out of time does not always miss the same.
         quick.sort(key=lambda pair: (pair[0].as_of, len(pair[0].settings.classes)))
-        for monitor, summary in quick:
-            # Another scrape may be computing it, from a moment too early or in time for this one.
-            while monitor.as_of < asked and (left := deadline - time.monotonic()) > 0:
-                computing = self._compute(monitor, summary, self._quick)
-                await asyncio.wait([computing], timeout=min(_QUICK_SECONDS, left))
-                if not computing.done():
-                    monitor.is_slow = True
-                    break
-        if started := [self._compute(monitor, summary, self._slow) for monitor, summary in slow]:
+        for turn in _turns(quick):
+            for held_up in await self._take_turn(turn, asked, deadline):
+                await self._take_turn([held_up], asked, deadline)
+        if started := [job for pair in slow for job in self._compute([pair], self._slow)]:
             await asyncio.wait(started, timeout=_SLOW_GRACE_SECONDS)
         needed = quick + [(m, summary) for m, summary in slow if m.as_of < asked - _OLDEST_SECONDS]
         if awaited := [monitor.computing for monitor, _ in needed if monitor.computing]:
             await asyncio.wait(awaited, timeout=max(deadline - time.monotonic(), 0))
-        return [each for pair in monitors for each in _series(*pair, asked)]
+        return [_lines(*pair, asked) for pair in monitors]
+
+    async def _take_turn(self, turn: list[_Asked], asked: float, deadline: float) -> list[_Asked]:
+        """Wait a while for some quick monitors. Returns those that a slow one has held up."""
+        # Another scrape may be computing them, from a moment too early or in time for this one.
+        while due := [(monitor, summary) for monitor, summary in turn if monitor.as_of < asked]:
+            if (left := deadline - time.monotonic()) <= 0:
+                break
+            computing = self._compute(due, self._quick)
+            _, late = await asyncio.wait(computing, timeout=min(_QUICK_SECONDS, left))
+            if not late:
+                continue
+            held_up = []
+            for monitor, summary in (pair for pair in due if pair[0].as_of < asked):
+                if monitor.is_at_work or len(turn) == 1:
+                    monitor.is_slow = True
+                else:
+                    monitor.computing = None
+                    held_up.append((monitor, summary))
+            return held_up
+        return []
 
     def _monitor(self, settings: pb.Monitor) -> _Monitor:
         known = self._monitors.get(settings.name)
@@ -89,34 +113,59 @@ class MonitorGauges:
         return known
 
     def _compute(
-        self, monitor: _Monitor, summary: pb.MonitorSummary, threads: ThreadPoolExecutor
-    ) -> asyncio.Future[None]:
-        def compute() -> None:
-            caller_gone.set(self._closed)
-            as_of, started, series = time.monotonic(), time.thread_time(), None
+        self, turn: Sequence[_Asked], threads: ThreadPoolExecutor
+    ) -> set[asyncio.Future[None]]:
+        """Start on those monitors that are not being computed. Returns the work on them all."""
+        if idle := [pair for pair in turn if not pair[0].computing or pair[0].computing.done()]:
+            computing = asyncio.wrap_future(threads.submit(self._compute_now, idle))
+            for monitor, _ in idle:
+                monitor.computing = computing
+        return {monitor.computing for monitor, _ in turn if monitor.computing}
+
+    def _compute_now(self, turn: Sequence[_Asked]) -> None:
+        caller_gone.set(self._closed)
+        as_of, together = time.monotonic(), list[Windows]()
+        if len(turn) > 1:
+            with suppress(Exception):  # The monitor at fault will meet it again on its own.
+                together = windows_of(self._queries, [summary.monitor for _, summary in turn])
+        for (monitor, summary), windows in zip_longest(turn, together):
+            monitor.is_at_work, started, lines = True, time.thread_time(), None
             try:
-                series = gauges(self._queries, summary)
+                lines = lines_of(gauges(self._queries, summary, windows))
             except (NotFound, Abandoned):
-                series = []  # Deleted a moment ago, or the server is stopping.
+                lines = {}  # Deleted a moment ago, or the server is stopping.
             except Exception as error:
                 name = quoted(summary.monitor.name)
                 self._faults.report(f"could not compute the gauges of {name}", error)
-            monitor.series, monitor.as_of = series, as_of
-            monitor.is_slow = time.thread_time() - started > _SLOW_SECONDS
-
-        if monitor.computing is None or monitor.computing.done():
-            monitor.computing = asyncio.wrap_future(threads.submit(compute))
-        return monitor.computing
+            if as_of >= monitor.as_of:  # Otherwise it was held up, and another thread took over.
+                monitor.lines, monitor.as_of = lines, as_of
+                monitor.is_slow = time.thread_time() - started > _SLOW_SECONDS
+            monitor.is_at_work = False
 
 
-def _series(monitor: _Monitor, summary: pb.MonitorSummary, asked: float) -> list[Series]:
+def _turns(monitors: Sequence[_Asked]) -> Iterator[list[_Asked]]:
+    """The monitors in their order. Small ones that follow each other share a turn."""
+    for is_small, run in groupby(monitors, lambda pair: _is_small(pair[1])):
+        members, size = list(run), _SMALL_AT_ONCE if is_small else 1
+        yield from (members[start : start + size] for start in range(0, len(members), size))
+
+
+def _is_small(summary: pb.MonitorSummary) -> bool:
+    """Whether it is sure to be quick. Segments, a reference or a gate can make any monitor slow."""
+    monitor, counted = summary.monitor, summary.status
+    if monitor.gates or monitor.gauges.segments or monitor.HasField("reference"):
+        return False
+    has_few_rows = counted.accepted <= _SMALL_ROWS
+    has_few_segments = counted.segment_combinations <= _SMALL_SEGMENTS
+    return has_few_rows and has_few_segments and len(monitor.classes) <= _SMALL_CLASSES
+
+
+def _lines(monitor: _Monitor, summary: pb.MonitorSummary, asked: float) -> Lines:
     """A monitor's latest series, with their age if they were computed before this scrape."""
     labels, age = {"monitor": summary.monitor.name}, asked - monitor.as_of
-    if monitor.series is None or age > _OLDEST_SECONDS:
-        return [Series("monitor_up", labels, 0), *status(summary)]
-    if age <= 0 or not monitor.series:
-        return monitor.series
+    if monitor.lines is None or age > _OLDEST_SECONDS:
+        return lines_of([Series("monitor_up", labels, 0), *status(summary)])
+    if age <= 0 or not monitor.lines:
+        return monitor.lines
     # Its counters are cheap, and alerts take them for current.
-    current = {each.name: each for each in status(summary)}
-    kept = [each for each in monitor.series if each.name not in current]
-    return [*kept, *current.values(), Series("gauges_age_seconds", labels, age)]
+    return monitor.lines | lines_of([*status(summary), Series("gauges_age_seconds", labels, age)])

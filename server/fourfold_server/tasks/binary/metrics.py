@@ -15,14 +15,15 @@ from fourfold_server.metrics.metric import (
     Direction,
     Metric,
     count_metric,
+    stackable,
 )
 from fourfold_server.metrics.sample import Sample
 
 
 def _stratified_auc(s: Sample) -> Estimate:
-    if not s.strata:
+    if (strata := s.strata) is None:
         raise NotApplicable("it is given for the total of a report by segment, of rows with scores")
-    return scores.stratified_auc(s.strata)
+    return scores.stratified_auc(strata)
 
 
 def _ratio(rate: str, meaning: str, needs_labels: bool = True) -> Metric:
@@ -52,7 +53,7 @@ def _of_groups(name: str) -> Compute:
 _ranking = partial(Metric, among=Among.EACH_CLASS)
 
 # fmt: off
-_SCORES = (
+_SCORES = stackable(
     _ranking("roc_auc", "The chance that a positive outscores a negative; a tie counts half.",
              lambda s: scores.roc_auc(s.scores)),
     _ranking("gini", "Twice the ROC-AUC, less one.",
@@ -64,7 +65,7 @@ _SCORES = (
     Metric("roc_auc_stratified", "The mean ROC-AUC of a report's segments, weighted by their size.",
            _stratified_auc, of_segments=True),
 )
-_ESTIMATES = (
+_ESTIMATES = stackable(
     Metric("estimated_roc_auc", "An estimate of ROC-AUC, if scores mean what they did.",
            lambda s: drift.estimated_roc_auc(s.calibration_bands), needs_labels=False),
     Metric("estimated_precision", "An estimate of precision, if scores mean what they did.",
@@ -72,12 +73,12 @@ _ESTIMATES = (
     Metric("estimated_recall", "An estimate of recall, if scores mean what they did.",
            _at_flag_rate(drift.estimated_recall), needs_labels=False),
 )
-_PARITY = (
+_PARITY = stackable(
     _ratio("flag_rate", "flag rate", needs_labels=False),
     _ratio("recall", "recall"),
     _ratio("false_positive_rate", "false positive rate"),
 )
-_GROUPS = (
+_GROUPS = stackable(
     Metric("gauc", "Grouped AUC: the mean ROC-AUC within groups that have both classes.",
            lambda s: s.groups.estimate(s.options.group_weighting)),
     count_metric("gauc_groups_used", "The sampled groups that have both classes.",
