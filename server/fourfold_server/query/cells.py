@@ -21,7 +21,7 @@ from fourfold_server.store_format import (
     LOST_SHARD,
     MIXED_SHARD,
 )
-from fourfold_server.tally.counts import Counts, in_chunks, total
+from fourfold_server.tally.counts import Counts, chunk_entries, in_chunks, total
 from fourfold_server.tally.table import Array, Table
 
 _LEFT_OUT = -1
@@ -129,7 +129,10 @@ class Cells:
         return chain(blocks, snapshot.journal(self._monitor.state.folded, of_lost_rows))
 
     def _prepared(self, terms: Iterable[Counts], plan: Plan) -> Iterator[Counts]:
-        return (self._prepare(chunk, plan) for chunk in in_chunks(terms))
+        bins = (
+            len(self.numbering.combinations) * len(plan.shape.scored_classes) * plan.shape.max_bins
+        )
+        return (self._prepare(chunk, plan) for chunk in in_chunks(terms, chunk_entries(bins)))
 
     def _prepare(self, counts: Counts, plan: Plan) -> Counts:
         """Keep the plan's cells, apply silence and decay, and key each by its slice."""
@@ -140,7 +143,7 @@ class Cells:
         if not plan.shadows and any("shadow" in table for table in counts.parts.values()):
             counts = counts.where(lambda t: t["shadow"] == 0)
         if (combination_of := self._combination_of) is not None:
-            counts = counts.map(lambda t: t.replace(combination=combination_of[t["segment"]]))
+            counts = counts.map(lambda t: t.replace(combination=combination_of.take(t["segment"])))
             counts = counts.where(lambda t: t["combination"] != _LEFT_OUT)
         if plan.shadows and "shadow" in (decisions := counts["decisions"]):
             shadows = decisions.take(decisions["shadow"] != 0)

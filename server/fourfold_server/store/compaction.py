@@ -26,14 +26,18 @@ from fourfold_server.store_format import (
 )
 from fourfold_server.tally import pairs
 from fourfold_server.tally.buckets import Buckets
-from fourfold_server.tally.counts import CHUNK_ENTRIES, Counts, total
+from fourfold_server.tally.counts import (
+    CHUNK_ENTRIES,
+    MOST_CHUNK_BYTES,
+    Counts,
+    chunk_entries,
+    total,
+)
 from fourfold_server.tasks.registry import task_of
 
 # The journal is folded once it has this many commits, or a chunk's entries, or is this old.
 _FOLD_COMMITS = 1_000
 _FOLD_SECONDS = 600
-_ROWS_PER_BIN = 6  # With fewer, binning makes a cell little smaller.
-_MOST_FOLDED_ENTRIES, _MOST_FOLDED_BYTES = 10 * CHUNK_ENTRIES, 96 << 20
 # This much of the folded journal stays, so that cached sums can catch up from it.
 _KEPT_COMMITS = 5_000
 _KEPT_ENTRIES = 2 * CHUNK_ENTRIES
@@ -72,8 +76,7 @@ def fold_entries(monitor: StoredMonitor) -> int:
     """The entries to fold at once: if memory allows, enough to bin the scores of every segment."""
     settings = monitor.settings
     bins = len(task_of(settings).scored_classes) * settings.max_bins
-    wanted = _ROWS_PER_BIN * bins * monitor.state.segment_combinations
-    return min(max(wanted, CHUNK_ENTRIES), _MOST_FOLDED_ENTRIES)
+    return chunk_entries(bins * monitor.state.segment_combinations)
 
 
 def _read_first(
@@ -82,7 +85,7 @@ def _read_first(
     """As many of these commits as are folded at once, and their counts."""
     ends, most = np.cumsum([row.entries for row in commits]), fold_entries(monitor)
     terms, taken, entries, size, after = list[Counts](), 0, 0, 0, monitor.state.folded
-    while taken < len(commits) and entries < most and size < _MOST_FOLDED_BYTES:
+    while taken < len(commits) and entries < most and size < MOST_CHUNK_BYTES:
         taken = min(int(np.searchsorted(ends, entries + CHUNK_ENTRIES)) + 1, len(commits))
         read = [*stored.read_journal(transaction, monitor.id, after, commits[taken - 1].position)]
         terms, size = terms + read, size + sum(counts.nbytes for counts in read)

@@ -15,6 +15,9 @@ from fourfold_server.tally.table import EMPTY, Array, Numbering, Table, concaten
 
 # Past about this many entries, counts are worked on a part at a time.
 CHUNK_ENTRIES = 1_000_000
+# Parts are larger where there are many cells, since scores are binned fastest when each cell has
+# several times as many as bins.
+_ENTRIES_PER_BIN, _MOST_CHUNK_ENTRIES, MOST_CHUNK_BYTES = 6, 12 * CHUNK_ENTRIES, 128 << 20
 
 
 class Counts:
@@ -118,15 +121,21 @@ def total(terms: Sequence[Counts]) -> Counts:
     return Counts(**{name: concatenate([term[name] for term in terms]) for name in names})
 
 
-def in_chunks(terms: Iterable[Counts]) -> Iterator[Counts]:
+def chunk_entries(bins: int) -> int:
+    """The entries to work on at once, if they are to fill so many bins over all their cells."""
+    return min(max(_ENTRIES_PER_BIN * bins, CHUNK_ENTRIES), _MOST_CHUNK_ENTRIES)
+
+
+def in_chunks(terms: Iterable[Counts], most: int = CHUNK_ENTRIES) -> Iterator[Counts]:
     """The same sum as fewer, larger terms, holding only one in memory at a time."""
     chunk: list[Counts] = []
-    entries = 0
+    entries = size = 0
     for term in terms:
         chunk.append(term)
         entries += len(term)
-        if entries >= CHUNK_ENTRIES:
-            chunk, entries = [total(chunk)], 0  # Lets go of the terms before their sum is used.
+        size += term.nbytes if most > CHUNK_ENTRIES else 0
+        if entries >= most or size >= MOST_CHUNK_BYTES:
+            chunk, entries, size = [total(chunk)], 0, 0  # Lets go of the terms before their sum.
             yield chunk.pop()
     if entries:
         yield total(chunk)
