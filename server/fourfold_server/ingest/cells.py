@@ -14,7 +14,7 @@ from fourfold_server.store import segments
 from fourfold_server.store.database import Transaction
 from fourfold_server.store.segments import OVERFLOW_VALUE
 from fourfold_server.store_format import OVERFLOW, SEGMENT_PERIOD_SECONDS, UNSEGMENTED
-from fourfold_server.tally.table import Array, Table, first_rows
+from fourfold_server.tally.table import Array, Table, first_rows, looked_up
 from fourfold_server.tasks.settings import version_key
 
 _FIXED = {(): UNSEGMENTED, (segments.OVERFLOW_MARK,): OVERFLOW}
@@ -102,7 +102,7 @@ def segment_numbers(
     registered = _register(combinations, distinct.full("period").tolist(), transaction, monitor)
     number_of_slot = np.zeros(slots, np.int16)
     number_of_slot[index[firsts]] = registered
-    numbers[counted if len(rows) < batches.size else slice(None)] = number_of_slot.take(index)
+    numbers[counted if len(rows) < batches.size else slice(None)] = looked_up(number_of_slot, index)
     if _NO_ROOM in registered:
         batches.reject(numbers == _NO_ROOM, lambda _: _TOO_MANY_VERSIONS)
     return numbers

@@ -22,7 +22,7 @@ from fourfold_server.store_format import (
     MIXED_SHARD,
 )
 from fourfold_server.tally.counts import Counts, chunk_entries, in_chunks, total
-from fourfold_server.tally.table import Array, Table
+from fourfold_server.tally.table import Array, Table, looked_up
 
 _LEFT_OUT = -1
 _COMBINATION_BYTES = 100
@@ -143,7 +143,9 @@ class Cells:
         if not plan.shadows and any("shadow" in table for table in counts.parts.values()):
             counts = counts.where(lambda t: t["shadow"] == 0)
         if (combination_of := self._combination_of) is not None:
-            counts = counts.map(lambda t: t.replace(combination=combination_of.take(t["segment"])))
+            counts = counts.map(
+                lambda t: t.replace(combination=looked_up(combination_of, t["segment"]))
+            )
             counts = counts.where(lambda t: t["combination"] != _LEFT_OUT)
         if plan.shadows and "shadow" in (decisions := counts["decisions"]):
             shadows = decisions.take(decisions["shadow"] != 0)

@@ -25,7 +25,7 @@ from fourfold_server.query.plan import (
     without_segments,
 )
 from fourfold_server.query.result import Result, SlicedTally
-from fourfold_server.query.segment_scores import SegmentScores
+from fourfold_server.query.segment_scores import SCREENING_BINS, SegmentScores
 from fourfold_server.query.serving import Served, serving_plan
 from fourfold_server.query.shared_ids import SharedIds, read_shared_ids
 from fourfold_server.query.slicing import WHOLE, Place, Slicer, with_mature_rows
@@ -288,6 +288,7 @@ class Queries:
             monitor, now = monitors.load(transaction, selection.monitor), self._clock()
             plan = replace(make_plan(monitor, selection, (), None, now), by=tuple(keys), decay=None)
             plan = (not selection.early and mature_part(plan, monitor, now)) or plan
+            plan = replace(plan, shape=replace(plan.shape, max_bins=SCREENING_BINS))
             empty = SegmentScores(coarseness)
             return self._sum(Snapshot(transaction, monitor), plan, entry, empty, only="scores")
 

@@ -117,6 +117,7 @@ class _SummedBins(NamedTuple):
     cells: Array
     sizes: Array  # For each cell, the number of its entries.
     lengths: Array  # For each cell, the number of its bins.
+    is_first: Array  # Of its bin.
     numbers: Array
     outcomes: Array
     sums: Sums
@@ -125,24 +126,22 @@ class _SummedBins(NamedTuple):
         if chosen.all():
             return self
         kept = np.flatnonzero(chosen.repeat(self.sizes))
-        of_cells = (each[chosen] for each in (self.cells, self.sizes, self.lengths))
-        cells, sizes, lengths = of_cells
-        numbers, outcomes = self.numbers.take(kept), self.outcomes.take(kept)
-        sums = self.sums.map(lambda array: array.take(kept))
-        return _SummedBins(cells, sizes, lengths, numbers, outcomes, sums)
+        return _SummedBins(
+            *(self.cells[chosen], self.sizes[chosen], self.lengths[chosen]),
+            *(self.is_first[kept], self.numbers[kept], self.outcomes[kept]),
+            self.sums.map(lambda array: array[kept]),
+        )
 
     def fitted(self, counted_at: int, least: Array, max_bins: int) -> BinnedCells:
         """Merge neighbours until each cell fits. `numbers` are at the coarseness `counted_at`."""
         coarseness, numbers = np.maximum(least[self.cells], counted_at), self.numbers
-        lengths, firsts = self.lengths, None
+        is_first, lengths = self.is_first, self.lengths
         while (is_over := (lengths > max_bins) & (coarseness < bins.COARSEST)).any():
             coarseness += is_over
             numbers = numbers & (-1 << coarseness - counted_at).repeat(self.sizes)
-            firsts, lengths = _bins_of(numbers, self.sizes)
-        if firsts is None:
-            firsts, _ = _bins_of(numbers, self.sizes)
-        slots = np.arange(len(firsts)).repeat(np.diff(firsts, append=len(numbers)))
-        slots += self.outcomes * len(firsts)
+            is_first, lengths = _bins_of(numbers, self.sizes)
+        firsts = np.flatnonzero(is_first)
+        slots = np.cumsum(is_first) + (self.outcomes * len(firsts) - 1)
         lines = max(int(self.outcomes.max()), UNLABELLED) + 1
         sums = Table(len(slots), **self.sums.arrays).sums(slots, lines * len(firsts))
         sums = sums.map(lambda array: array.reshape(lines, -1))
@@ -151,11 +150,10 @@ class _SummedBins(NamedTuple):
 
 
 def _bins_of(numbers: Array, sizes: Array) -> tuple[Array, Array]:
-    """The first entry of each bin, and the number of bins in each cell."""
-    is_first, ends = starts_of_runs(numbers), sizes.cumsum()
-    is_first[ends[:-1]] = True
-    firsts = np.flatnonzero(is_first)
-    return firsts, np.diff(np.searchsorted(firsts, ends), prepend=0)
+    """Which entries are the first of their bins, and the number of bins in each cell."""
+    is_first, starts = starts_of_runs(numbers), sizes.cumsum() - sizes
+    is_first[starts] = True
+    return is_first, np.add.reduceat(is_first.view(np.uint8), starts, dtype=np.int32)
 
 
 def _summed(
@@ -194,12 +192,13 @@ def _summed(
     for keys, sums in _sums_by_key(entries, packed, slots, width * lines):
         places = keys // lines
         first, last = int(places[0]) // width, int(places[-1]) // width
-        sizes = np.diff(np.searchsorted(places, np.arange(first, last + 2) * width))
+        sizes = np.diff(places.searchsorted(np.arange(first, last + 2, dtype=places.dtype) * width))
         occupied, sizes = first + np.flatnonzero(sizes), sizes[sizes > 0]
         numbers = places + (low - occupied * width).repeat(sizes)
         numbers = numbers if distinct is None else distinct.take(numbers)
-        own_outcomes = (keys - places * lines + first_outcome).astype(np.intp, copy=False)
-        yield _SummedBins(occupied, sizes, _bins_of(numbers, sizes)[1], numbers, own_outcomes, sums)
+        is_first, lengths = _bins_of(numbers, sizes)
+        own_outcomes = keys - places * lines + first_outcome
+        yield _SummedBins(occupied, sizes, lengths, is_first, numbers, own_outcomes, sums)
 
 
 def _sums_by_key(
@@ -217,16 +216,15 @@ def _sums_by_key(
         keys = keys.take(order)
     else:
         keys.sort()
-    cuts = np.searchsorted(keys, keys[:: 4 * CACHE_ROWS] // per_cell * per_cell)
+    cuts = np.searchsorted(keys, keys[:: 2 * CACHE_ROWS] // per_cell * per_cell)
     for start, end in pairwise([*np.unique(cuts).tolist(), len(keys)]):
-        firsts = np.flatnonzero(starts_of_runs(piece := keys[start:end]))
-        counts = np.diff(firsts, append=len(piece))
+        firsts = np.flatnonzero(is_first := starts_of_runs(piece := keys[start:end]))
         if order is None:
+            counts = np.diff(firsts, append=len(piece))
             sums = Sums({name: counts * float(entries[name]) for name in entries.measures})
         else:
             measures = Table(len(entries), **{name: entries[name] for name in entries.measures})
-            runs = np.arange(len(firsts)).repeat(counts)
-            sums = measures.take(order[start:end]).sums(runs, len(firsts))
+            sums = measures.take(order[start:end]).sums(np.cumsum(is_first) - 1, len(firsts))
         if len(used := sums.nonzero()) == len(firsts):
             yield piece.take(firsts), sums
         elif len(used):

@@ -282,7 +282,7 @@ class Numbering:
         """The table's rows whose slots are chosen by a mask, and their numbering."""
         if not (self.sizes * ~chosen).any():
             return table, self
-        rows = np.flatnonzero(chosen.take(self.index))
+        rows = np.flatnonzero(looked_up(chosen, self.index))
         return table.take(rows), replace(self, index=self.index.take(rows))
 
 
@@ -307,6 +307,16 @@ def _added_up(index: Array, values: Array, slots: int) -> Array:
         added = values[part].astype(float, copy=False) if values.ndim else values
         np.add.at(sums, index[part].astype(np.intp, copy=False), added)
     return sums
+
+
+def looked_up(values: Array, index: Array) -> Array:
+    """As `values[index]`, but with no copy of a long index in wider integers."""
+    if index.size <= CACHE_ROWS:
+        return np.asarray(values.take(index))
+    found = np.empty(len(index), values.dtype)
+    for start in range(0, len(index), CACHE_ROWS):
+        found[start : start + CACHE_ROWS] = values.take(index[start : start + CACHE_ROWS])
+    return found
 
 
 def widened(vectors: Floats, width: int, padding: float) -> Floats:
@@ -414,7 +424,7 @@ def first_rows(index: Array, slots: int) -> Array:
     head = min(len(index), _HEAD_ROWS * slots)
     first[index[:head][::-1]] = np.arange(head - 1, -1, -1)  # The last assignment wins.
     if head < len(index) and (first < 0).any():
-        later = np.flatnonzero((first < 0).take(index))[::-1]
+        later = np.flatnonzero(looked_up(first < 0, index))[::-1]
         first[index[later]] = later
     return first
 
