@@ -206,15 +206,16 @@ def test_a_slow_monitor_costs_only_itself(server, client, monkeypatch):
         return Scrape(server, {"X-Prometheus-Scrape-Timeout-Seconds": "3"})
 
     monkeypatch.setattr(gauges, "best_threshold", slow_for_one)
-    for name in ("a slow one", "quick"):
+    for name in ("a quick one", "a slow one", "quick"):  # They share a turn, in this order.
         client.monitor(name).send([0.1, 0.9], [0, 1])
     try:
         for rows in (2, 3):  # It has no gauges to fall back on, and says so.
             found = scrape()
-            assert found.value("predictions", monitor="quick", window="all") == rows
+            for name in ("a quick one", "quick"):
+                assert found.value("predictions", monitor=name, window="all") == rows
+                client.monitor(name).send([0.5])
             assert found.value("monitor_up", monitor="a slow one") == 0
             assert found.value("rows_accepted_total", monitor="a slow one") == 2
-            client.monitor("quick").send([0.5])
     finally:
         go_on.set()
     support.wait_until(lambda: scrape().value("monitor_up", monitor="a slow one"))

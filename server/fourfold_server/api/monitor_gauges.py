@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from enum import Enum, auto
 from itertools import groupby, zip_longest
 
 from fourfold.v1 import metrics_pb2 as pb
@@ -35,6 +36,12 @@ _SMALL_AT_ONCE = 64
 _SLOW_GRACE_SECONDS = 0.1  # Enough for a slow monitor whose answers are still cached.
 
 
+class _Stage(Enum):
+    IDLE = auto()
+    BEHIND_OTHERS = auto()  # In a turn that it shares.
+    ON_ITS_OWN = auto()
+
+
 @dataclass
 class _Monitor:
     """What the scrapes so far have left of one monitor. Times are those of `time.monotonic`."""
@@ -43,8 +50,8 @@ class _Monitor:
     lines: Lines | None = None  # None if they could not be computed.
     as_of: float = -math.inf
     is_slow: bool = False
-    is_at_work: bool = False  # A thread is busy with this very monitor, and not with another.
-    computing: asyncio.Future[None] | None = None
+    stage: _Stage = _Stage.IDLE
+    computing: asyncio.Future[None] | None = None  # Its latest turn, which may go on for others.
 
 
 _Asked = tuple[_Monitor, pb.MonitorSummary]
@@ -82,7 +89,7 @@ class MonitorGauges:
         if started := [job for pair in slow for job in self._compute([pair], self._slow)]:
             await asyncio.wait(started, timeout=_SLOW_GRACE_SECONDS)
         needed = quick + [(m, summary) for m, summary in slow if m.as_of < asked - _OLDEST_SECONDS]
-        if awaited := [monitor.computing for monitor, _ in needed if monitor.computing]:
+        if awaited := _under_way(needed):
             await asyncio.wait(awaited, timeout=max(deadline - time.monotonic(), 0))
         return [_lines(*pair, asked) for pair in monitors]
 
@@ -96,13 +103,11 @@ class MonitorGauges:
             _, late = await asyncio.wait(computing, timeout=min(_QUICK_SECONDS, left))
             if not late:
                 continue
-            held_up = []
-            for monitor, summary in (pair for pair in due if pair[0].as_of < asked):
-                if monitor.is_at_work or len(turn) == 1:
-                    monitor.is_slow = True
-                else:
-                    monitor.computing = None
-                    held_up.append((monitor, summary))
+            held_up = [pair for pair in due if pair[0].stage is _Stage.BEHIND_OTHERS]
+            for monitor, _ in due:
+                monitor.is_slow |= monitor.stage is _Stage.ON_ITS_OWN
+            for monitor, _ in held_up:
+                monitor.stage = _Stage.IDLE
             return held_up
         return []
 
@@ -116,11 +121,14 @@ class MonitorGauges:
         self, turn: Sequence[_Asked], threads: ThreadPoolExecutor
     ) -> set[asyncio.Future[None]]:
         """Start on those monitors that are not being computed. Returns the work on them all."""
-        if idle := [pair for pair in turn if not pair[0].computing or pair[0].computing.done()]:
-            computing = asyncio.wrap_future(threads.submit(self._compute_now, idle))
+        under_way = _under_way(turn)
+        if idle := [pair for pair in turn if pair[0].stage is _Stage.IDLE]:
+            for monitor, _ in idle:
+                monitor.stage = _Stage.BEHIND_OTHERS if len(idle) > 1 else _Stage.ON_ITS_OWN
+            under_way.add(computing := asyncio.wrap_future(threads.submit(self._compute_now, idle)))
             for monitor, _ in idle:
                 monitor.computing = computing
-        return {monitor.computing for monitor, _ in turn if monitor.computing}
+        return under_way
 
     def _compute_now(self, turn: Sequence[_Asked]) -> None:
         caller_gone.set(self._closed)
@@ -129,7 +137,7 @@ class MonitorGauges:
             with suppress(Exception):  # The monitor at fault will meet it again on its own.
                 together = windows_of(self._queries, [summary.monitor for _, summary in turn])
         for (monitor, summary), windows in zip_longest(turn, together):
-            monitor.is_at_work, started, lines = True, time.thread_time(), None
+            monitor.stage, started, lines = _Stage.ON_ITS_OWN, time.thread_time(), None
             try:
                 lines = lines_of(gauges(self._queries, summary, windows))
             except (NotFound, Abandoned):
@@ -140,7 +148,11 @@ class MonitorGauges:
             if as_of >= monitor.as_of:  # Otherwise it was held up, and another thread took over.
                 monitor.lines, monitor.as_of = lines, as_of
                 monitor.is_slow = time.thread_time() - started > _SLOW_SECONDS
-            monitor.is_at_work = False
+            monitor.stage = _Stage.IDLE
+
+
+def _under_way(monitors: Sequence[_Asked]) -> set[asyncio.Future[None]]:
+    return {m.computing for m, _ in monitors if m.computing and m.stage is not _Stage.IDLE}
 
 
 def _turns(monitors: Sequence[_Asked]) -> Iterator[list[_Asked]]:
