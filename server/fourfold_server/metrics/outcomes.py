@@ -53,7 +53,8 @@ def outcomes_of(
 ) -> Outcomes:
     """`served` are the served rows that these are part of or shadows of, unless they are those."""
     is_complete = tally.labelled == tally.predictions and observation.silent_class is None
-    is_plain = is_complete and observation.hiding_decision is None
+    # Complete labels show no bias, but sets of classes may still show that rows were never sent.
+    is_plain = is_complete and observation.hiding_decision is None and not observation.label_sets
     if observation.is_trusted or is_plain or not tally.labelled:
         return Outcomes()
     own = remembered(
@@ -65,7 +66,7 @@ def outcomes_of(
         hides = tally.shadows and served.labelled < served.predictions
         return Outcomes(blind=_OF_SHADOWS) if hides else own
     # A part may be too small to show the sign that the whole does.
-    if own.blind:
+    if own.blind or is_complete:
         return own
     whole = outcomes_of(served, observation, None, clash).blind
     return Outcomes(blind=Blind(whole.reason) if whole and tally.shadows else whole)
