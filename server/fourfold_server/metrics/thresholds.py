@@ -63,17 +63,9 @@ class Candidates:
     def _choose(self, points: Points, goal: Goal) -> Choice:
         if self._observed and goal.costs:
             slack = _CHANCE_ROWS * _dearest_row(self._observed.histogram, goal.costs)
-            goal = replace(goal, slack=np.inf if self._top_is_broken(goal.costs, slack) else slack)
+            is_broken = _top_is_broken(self.points, goal.costs, slack)
+            goal = replace(goal, slack=np.inf if is_broken else slack)
         return choose(points, goal)
-
-    def _top_is_broken(self, costs: Costs, slack: float) -> bool:
-        """Whether flagging observed rows clearly loses at the top scores, and gains below them.
-
-        Risk then does not rise with the score, so the observed rows alone cannot rule out a point.
-        """
-        assert self.points.observed
-        to_best = self.points.observed.cost(costs)[: self.points.cost(costs).argmin() + 1]
-        return bool(to_best.max() > max(to_best[0], to_best[-1]) + slack)
 
     def _adjusted(self, points: Points) -> Points:
         if self._all_rows:
@@ -205,6 +197,17 @@ class Candidates:
         thinned = points_of(sums)
         for draw in bootstrap.draws(3 * len(starts)):
             yield thinned, points_of(draw.of(sums))
+
+
+def _top_is_broken(points: Points, costs: Costs, slack: float) -> bool:
+    """Whether flagging observed rows clearly loses at the top scores, and gains below them.
+
+    Risk then does not rise with the score, so the observed rows alone cannot rule out a point.
+    """
+    if not points.observed:
+        return False
+    to_best = points.observed.cost(costs)[: points.cost(costs).argmin() + 1]
+    return bool(to_best.max() > max(to_best[0], to_best[-1]) + slack)
 
 
 def _dearest_row(histogram: Histogram, costs: Costs) -> float:
