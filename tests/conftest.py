@@ -79,7 +79,10 @@ def shared_client(shared_server):
 def reference_data():
     """Public predictions with published results, which are not part of the repository."""
     if "FOURFOLD_REFERENCE_DATA" not in os.environ:
-        pytest.skip("FOURFOLD_REFERENCE_DATA is not set")
+        pytest.skip(
+            "set FOURFOLD_REFERENCE_DATA to a folder of published predictions;"
+            " the end of docs/architecture.md names them"
+        )
     return Path(os.environ["FOURFOLD_REFERENCE_DATA"])
 
 

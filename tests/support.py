@@ -19,6 +19,20 @@ from fourfold.v1.metrics_pb2_grpc import MetricsServiceStub
 
 FOURFOLD = str(Path(sys.executable).with_name("fourfold"))
 
+_CONDA = "micromamba create --prefix ./.tools/conda --channel conda-forge buf grpcurl kustomize"
+# How to get each program that Debian has no package of the same name for.
+_WAYS_TO_INSTALL = {
+    **dict.fromkeys(["buf", "grpcurl", "kustomize"], _CONDA),
+    **dict.fromkeys(["gunicorn", "uvicorn", "uwsgi"], "pip install '.[test]'"),
+    "go": "apt install golang-go",
+    "initdb": "apt install postgresql",
+    "node": "apt install nodejs",
+    "prlimit": "apt install util-linux",
+    "promtool": "apt install prometheus",
+    "protoc": "apt install protobuf-compiler libprotobuf-dev",
+    "python3.12": "make $PWD/.tools/python-3.12.2",
+}
+
 
 def unique_name():
     return f"m{uuid.uuid4().hex[:12]}"
@@ -34,7 +48,9 @@ def program(name, *folders):
     """A program's path. Without it the test is skipped, or in CI fails."""
     path = shutil.which(name, path=os.pathsep.join([os.environ["PATH"], *folders]))
     if path is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+        command = _WAYS_TO_INSTALL.get(Path(name).name, f"apt install {name}")
+        reason = f"{name} is not installed; get it with `{command}`"
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
     return path
 
 

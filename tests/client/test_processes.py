@@ -197,7 +197,7 @@ def test_a_process_that_is_out_of_threads(run):
 @pytest.mark.install
 def test_exit_on_a_python_that_starts_no_thread_then(run, tmp_path):
     root = Path(__file__).parents[2]
-    interpreter = support.program(str(root / ".tools/python-3.12.2/bin/python"))
+    interpreter = support.program(str(root / ".tools/python-3.12.2/bin/python3.12"))
     subprocess.run([interpreter, "-m", "venv", "--without-pip", tmp_path], check=True)
     python = tmp_path / "bin" / "python"
     pip = [sys.executable, "-m", "pip", "--python", python, "--disable-pip-version-check"]

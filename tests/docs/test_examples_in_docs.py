@@ -53,7 +53,7 @@ def as_shell(language, code):
 def test_the_readme_sets_up(tmp_path):
     """In this checkout, where the set-up has been done; CI begins with it from nothing."""
     if Path(sys.prefix) != ROOT / ".venv":
-        pytest.skip("not run by make test")
+        pytest.skip("it needs this checkout's own .venv; run it with `make test`")
     (_, commands), *_ = blocks("README.md")
     one_test = "tests/tally/test_histogram.py -k damaged -p no:cacheprovider"
     printed = run(f"cd {ROOT}\n{commands}", tmp_path, PYTEST_ADDOPTS=one_test)

@@ -65,7 +65,7 @@ def test_localhost_is_served_on_both_families_or_not_at_all(tmp_path, monkeypatc
     try:
         other = socket.create_server(("::1", 0), family=socket.AF_INET6)
     except OSError:
-        pytest.skip("there is no IPv6")
+        pytest.skip("this machine cannot listen on ::1; turn on IPv6 for its loopback interface")
     resolve, port = socket.getaddrinfo, other.getsockname()[1]
 
     def both(host, *arguments, **options):
