@@ -1,5 +1,6 @@
 """Removing rows and erasing ids, against scikit-learn and against a monitor that never saw them."""
 
+import subprocess
 import time
 from contextlib import closing
 
@@ -226,6 +227,27 @@ def test_erasing_an_id_leaves_none_of_its_records(server, client, store, clock, 
     report, left = monitor.report(), np.arange(5_000) % 10 > 0
     assert (report.labelled, report.status.unmatched_labels) == (4_500, 500)
     assert report["roc_auc"] == pytest.approx(roc_auc_score(month.labels[left], month.scores[left]))
+
+
+@pytest.mark.parametrize("store", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("batch_rows", [50, 5_000])
+def test_an_erased_id_is_in_none_of_the_files_of_sqlite(server, client, store, batch_rows):
+    monitor, ids = client.monitor("m"), np.array([f"tx-{n}" for n in range(20 * batch_rows)])
+    for some in np.split(ids, 20):  # Enough runs for merges, which free the pages of earlier ones.
+        monitor.send(np.full(batch_rows, 0.5), ids=some)
+        monitor.send_labels(some, np.ones(batch_rows, int))
+    server.run_upkeep()
+    erased = ids[:: len(ids) // 500]
+    hashes = salted(hash_ids(erased), stored(store, "m")[0]).view("V12").tolist()
+
+    def found():
+        files = subprocess.check_output(["cat", store, f"{store}-wal"])  # Here, close() would unlock.
+        return sum(each in files for each in hashes)
+
+    assert found() == 500
+    monitor.remove(ids=erased, confirm=True)
+    server.run_upkeep()
+    assert found() == 0
 
 
 def test_erasing_long_lists_leaves_their_neighbours_whole(client):

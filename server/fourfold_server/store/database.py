@@ -64,6 +64,13 @@ class Transaction(ABC):
         rows = self.all(sql, *parameters)
         return rows[0] if rows else None
 
+    def shred(self, sql: str, *parameters: object) -> int:
+        """Run a DELETE and, if the database can, overwrite the room that it frees."""
+        return self.run(sql, *parameters)
+
+    def purge_log(self) -> None:  # noqa: B027
+        """Have the database empty its log of earlier versions soon after the commit, if it can."""
+
 
 class Database(ABC):
     """Transactions commit when they end. They fail with `Unavailable` or `DamagedData`."""

@@ -36,7 +36,7 @@ def _clear_some(database: Database, monitor: int, table: str) -> bool:
             return False
         some = "SELECT key FROM id_pages WHERE key BETWEEN ? AND ? LIMIT ?"
         sql = f"DELETE FROM id_pages WHERE key IN ({some})"
-        if transaction.run(sql, *keys_of_space(*row), _PAGES_AT_A_TIME):
+        if transaction.shred(sql, *keys_of_space(*row), _PAGES_AT_A_TIME):
             return True
         transaction.run("DELETE FROM id_spaces WHERE monitor = ?", monitor)
         return False

@@ -34,6 +34,7 @@ class _Transaction(Transaction):
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
+        self.purges_log = False
 
     def run(self, sql: str, *parameters: object) -> int:
         return self.each(sql, *parameters).rowcount
@@ -46,6 +47,17 @@ class _Transaction(Transaction):
 
     def each(self, sql: str, *parameters: object) -> sqlite3.Cursor:
         return self._connection.execute(sql.format_map(self.dialect), parameters)
+
+    def shred(self, sql: str, *parameters: object) -> int:
+        # Only for this statement: it would double what the journal of counts writes.
+        self.run("PRAGMA secure_delete = ON")
+        try:
+            return self.run(sql, *parameters)
+        finally:
+            self.run("PRAGMA secure_delete = FAST")
+
+    def purge_log(self) -> None:
+        self.purges_log = True
 
     def joined(self, rows: str, *parameters: object) -> bytes:
         if sqlite3.sqlite_version_info < (3, 37):  # Its group_concat stops at the first zero byte.
@@ -78,6 +90,8 @@ class Sqlite(Database):
         self._writer: sqlite3.Connection | None = None
         self._writing = threading.Lock()
         self._resources = ExitStack()
+        self._log = Path(f"{self._path}-wal")
+        self._is_purge_due = self._log.exists()  # A server may have been killed before its purge.
         if read_only:
             return
         if not self._path.parent.is_dir():
@@ -129,16 +143,21 @@ class Sqlite(Database):
                 self._writer = writer
             self._writer.execute("BEGIN IMMEDIATE")
             with self._writer:
-                yield _Transaction(self._writer)
+                yield (transaction := _Transaction(self._writer))
+                self._is_purge_due |= transaction.purges_log
 
     def is_synchronous(self) -> None:
         return None
 
     def tidy(self) -> None:
-        # While readers overlap, the log never gets its chance to start over.
-        log = Path(f"{self._path}-wal")
         with self._writing, _failures():
-            if self._writer and log.exists() and log.stat().st_size > _LOG_BYTES:
+            if not (self._writer and self._log.exists()):
+                return
+            if self._is_purge_due:
+                [(is_busy, *_)] = self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+                self._is_purge_due = bool(is_busy)
+            elif self._log.stat().st_size > _LOG_BYTES:
+                # While readers overlap, the log never gets its chance to start over.
                 self._writer.execute("PRAGMA wal_checkpoint(RESTART)").fetchall()
 
     def reclaim(self, size: int) -> None:

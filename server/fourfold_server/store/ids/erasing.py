@@ -30,6 +30,7 @@ _PART_BYTES = 16 << 20  # Of tails in memory at once.
 def erase(transaction: Transaction, monitor: StoredMonitor, keys: Keys) -> None:
     """Erase distinct, sorted keys. The caller holds the monitor's lock."""
     index, bits = monitor.state.ids, filter_bits(keys)
+    transaction.purge_log()
     for place, run in enumerate(index.runs):
         assert index.space is not None
         page = places(keys, run.pages)

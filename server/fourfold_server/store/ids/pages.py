@@ -74,7 +74,7 @@ class Pages:
     def rewrite(self, pages: Array, sizes: Array, data: bytes) -> None:
         """Replace these pages with others, which lie end to end in `data` and have these sizes."""
         keys, stops = (self._first_key + pages).tolist(), np.cumsum(sizes).tolist()
-        self._transaction.run(
+        self._transaction.shred(
             "DELETE FROM id_pages WHERE key IN (SELECT n.value FROM {numbers} AS n)",
             json.dumps(keys),
         )
@@ -85,6 +85,6 @@ class Pages:
         )
 
     def delete(self, stop: int) -> None:
-        """Delete the pages before this one."""
+        """Delete the pages before this one, leaving no copy that an erasure could not reach."""
         sql = "DELETE FROM id_pages WHERE key >= ? AND key < ?"
-        self._transaction.run(sql, self._first_key, self._first_key + stop)
+        self._transaction.shred(sql, self._first_key, self._first_key + stop)
