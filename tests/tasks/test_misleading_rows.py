@@ -58,12 +58,24 @@ def test_a_breached_gate_still_pages_after_a_wild_label(server, client):
     assert [each.value for each in Scrape(server).find("gate_breached", window="1h")] == [1] * 4
 
 
-def test_a_quantile_that_many_errors_share_passes_a_gate_at_that_error(declare):
-    random, monitor = np.random.default_rng(0), declare("regression", max_bins=512)
-    errors = np.where(random.random(2_000) < 0.15, 5, random.uniform(0, 5, 2_000))
-    monitor.send(20 + errors, np.full(2_000, 20.0))
-    assert monitor.check("absolute_error_p90<=5").verdict == "pass"
-    assert monitor.check("absolute_error_p90<=4.99").verdict == "fail"
+@pytest.mark.parametrize(("shared_error", "exact_verdict"), [(5, "pass"), (5.001, "fail")])
+def test_a_binned_quantile_has_no_verdict_on_a_limit_between_its_bounds(
+    server, client, shared_error, exact_verdict
+):
+    random, gate = np.random.default_rng(0), "absolute_error_p90<=5"
+    errors = np.where(random.random(2_000) < 0.15, shared_error, random.uniform(0, 5, 2_000))
+    exact, binned = client.monitor("exact"), client.monitor("binned")
+    for monitor, max_bins in [(exact, 2_048), (binned, 512)]:
+        client.apply_monitor(monitor.name, kind="regression", max_bins=max_bins, gates=[gate])
+        monitor.send(20 + errors, np.full(2_000, 20.0))
+    assert exact.check(gate).verdict == exact_verdict
+    assert (check := binned.check()).verdict == "too_little_data"
+    (result,) = check.gates
+    assert "from 5 to 5.03125" in result.reason and "`max_bins`" in result.reason
+    assert binned.check("absolute_error_p90<=5.04").verdict == "pass"
+    assert binned.check("absolute_error_p90<=4.99").verdict == "fail"
+    gauge = Scrape(server).value("gate", monitor="binned", window="all", verdict="too_little_data")
+    assert gauge == 1
 
 
 def test_labels_that_come_sooner_for_small_predictions_are_declined(declare, shared_client):

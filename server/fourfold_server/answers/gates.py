@@ -143,6 +143,10 @@ class Gatekeeper:
             out.reason = metric.undefined
         elif support < least:
             out.reason = f"it rests on {support:,.0f} rows, and needs {least:,}"
+        elif any(not term.metric.is_smooth for term in formula) and (
+            reason := self._too_close_to_tell(gate, evaluation.sample)
+        ):
+            out.reason = reason
         elif _is_outside(gate, metric.value, metric.value):
             out.verdict = pb.VERDICT_FAIL
         else:
@@ -152,6 +156,17 @@ class Gatekeeper:
                 out.reason = self._losses.too_many(rows, support if needs_labels else None, silent)
             out.verdict = out.verdict if out.reason else pb.VERDICT_PASS
         return Judged(out, evaluation.sample)
+
+    def _too_close_to_tell(self, gate: pb.Gate, sample: Sample) -> str:
+        """Why a binned quantile has no verdict, if the gate's limit lies between its bounds."""
+        evaluation = evaluate(sample, self._formulas.metrics_for([gate.metric]))
+        low, high = self._formulas.value(gate.metric, evaluation).bounds or (0, 0)
+        if _is_outside(gate, low, low) == _is_outside(gate, high, high):
+            return ""
+        return (
+            f"its bins only show that it lies from {low:.7g} to {high:.7g}; "
+            "move the limit out of that range, or raise `max_bins`"
+        )
 
 
 def worst(judged: Iterable[Judged]) -> pb.Verdict.ValueType:

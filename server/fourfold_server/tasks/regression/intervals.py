@@ -139,7 +139,7 @@ def quantile(histogram: Histogram, share: float) -> Estimate:
 
     If exactly that share lies at or below one error, it is halfway to the next, as a median is.
     In bins, it is the lower bound: an error that many rows share, such as a whole number, must not
-    be reported as more than it is, or it would fail a limit that it keeps.
+    be reported as more than it is. Gates go by both bounds.
     The interval runs between the quantiles at the ends of Wilson's interval (Woodruff, 1952).
     """
     weight, squared = (
@@ -160,9 +160,8 @@ def quantile(histogram: Histogram, share: float) -> Estimate:
             return np.nan, np.nan
         # Weights may depend on the error, so the variance of the share is taken on each side.
         below = np.cumsum(squared[used])[bins_at(share)[0]]
-        variance = ((1 - share) ** 2 * below + share**2 * (squared.sum() - below)) / running[
-            -1
-        ] ** 2
+        above = squared.sum() - below
+        variance = ((1 - share) ** 2 * below + share**2 * above) / running[-1] ** 2
         least, most = wilson(share, min(rows, share * (1 - share) / variance))
         return lows[bins_at(least - 0.5 / rows)[0]], highs[bins_at(most + 0.5 / rows)[1]]
 
