@@ -60,6 +60,16 @@ def rows_of(**fields):
     return st.lists(st.builds(SimpleNamespace, **common, **fields), min_size=1, max_size=6)
 
 
+def label_rule(labels):
+    """A rule that sends some of these labels on their own."""
+
+    @rule(rows=st.lists(st.tuples(ids, label_times, labels), min_size=1, max_size=6))
+    def label(self, rows):
+        self.send_labels(rows)
+
+    return label
+
+
 class Id:
     """What is known of one id. Its rows go on pointing here after it has expired."""
 
@@ -421,9 +431,7 @@ class Binary(Classifier):
         }
         self.send_rows("predictions", rows, shadow, replace, **columns)
 
-    @rule(rows=st.lists(st.tuples(ids, label_times, st.integers(0, 1)), min_size=1, max_size=6))
-    def label(self, rows):
-        self.send_labels(rows)
+    label = label_rule(st.integers(0, 1))
 
     def is_mature(self, record):
         bucket = {10 * MINUTE: MINUTE, 6 * HOUR: HOUR, 10 * DAY: DAY}[self.silence]
@@ -618,11 +626,7 @@ class Multilabel(Truths):
         }
         self.send_rows("predictions", rows, shadow, replace, **columns)
 
-    @rule(
-        rows=st.lists(st.tuples(ids, label_times, st.sampled_from(LABELS)), min_size=1, max_size=6)
-    )
-    def label(self, rows):
-        self.send_labels(rows)
+    label = label_rule(st.sampled_from(LABELS))
 
     def compare(self, part, records):
         rows = [record for record in records if record.of.is_labelled]
@@ -676,11 +680,7 @@ class Regression(Truths):
         }
         self.send_rows("predictions", rows, shadow, replace, **columns)
 
-    @rule(
-        rows=st.lists(st.tuples(ids, label_times, st.sampled_from(LABELS)), min_size=1, max_size=6)
-    )
-    def label(self, rows):
-        self.send_labels(rows)
+    label = label_rule(st.sampled_from(LABELS))
 
     def compare(self, part, records):
         rows = [record for record in records if record.of.is_labelled]
@@ -740,11 +740,9 @@ class Lists(History):
         self.judge([(id_, None, "v", 2)], retract=False)
 
     def take_inline_label(self, row):
-        if not all(map(row.graded.get, row.content)):  # Zeros stay for as long as their list.
-            row.of.grades["zeros"].append(((), 0, row.version))
-        for item, grade in row.graded.items():
-            if item in row.content and item not in row.of.retracted:
-                row.of.grades[item].append(((), grade, row.version))
+        for item in row.content:
+            if item not in row.of.retracted:
+                row.of.grades[item].append(((), row.graded.get(item, 0), row.version))
 
     def take_label(self, known, time, retract, item, grade):
         order = (self.now, math.inf) if time is None else (time, retract)

@@ -29,6 +29,16 @@ def test_judged_only_equals_trec_eval_and_can_change_at_any_time(shared_client):
     assert monitor.report()["coverage"] == 4 / 7
 
 
+def test_a_list_that_brought_zeros_is_unjudged_once_all_its_items_are_retracted(shared_client):
+    shared_client.apply_monitor(name := support.unique_name(), ranking={"judged_only": True})
+    monitor = shared_client.monitor(name)
+    monitor.send_lists([["u", "v"]] * 2, relevance=[[1, 0], [1, 0]], ids=["kept", "retracted"])
+    for item, labelled, mrr in [("u", 2, 0.5), ("v", 1, 1)]:
+        monitor.send_judgements(["retracted"], [item], retract=True)
+        report = monitor.report()
+        assert (report.labelled, report["mrr"]) == (labelled, mrr)
+
+
 def test_pairs_leave_out_the_lists_that_were_never_judged(shared_client):
     name = support.unique_name()
     shared_client.apply_monitor(name, ranking={"judged_only": True})

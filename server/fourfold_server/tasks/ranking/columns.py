@@ -35,9 +35,8 @@ LIST_COLUMNS = (
 
 # A judgement that an item is not relevant is kept as this grade, since 0 stands for a retraction.
 NOT_RELEVANT = float(np.finfo(float).tiny)
-_OTHER_ITEMS = (
-    0  # No item has this hash. One judgement of it stands for the zeros that a list brings.
-)
+# No item has this hash. One judgement of it stands for the zeros of a list that has no id.
+_OTHER_ITEMS = 0
 
 
 def highest_grade(ranking: pb.Ranking) -> float:
@@ -70,10 +69,12 @@ def read_lists(ranking: pb.Ranking, batches: Batches) -> Predictions:
         # NaN is an item that is not judged: no comparison below holds for it.
         highest = highest_grade(ranking)
         reject(relevance > highest, lambda _: f"a relevance is above {highest:g}")
-        grades = Table(items.size, row=owner, item=names, grade=relevance, retract=False).take(
-            relevance > 0
+        is_zero, may_be_retracted = (relevance <= 0) & items.has("relevance"), items.has("ids")
+        grade = np.maximum(relevance, NOT_RELEVANT) if may_be_retracted.any() else relevance
+        grades = Table(items.size, row=owner, item=names, grade=grade, retract=False).take(
+            (relevance > 0) | is_zero & may_be_retracted
         )
-        has_zeros = np.flatnonzero(np.bincount(owner[(relevance <= 0) & items.has("relevance")]))
+        has_zeros = np.flatnonzero(np.bincount(owner[is_zero & ~may_be_retracted]))
         zeros = Table(
             len(has_zeros), row=has_zeros, item=_OTHER_ITEMS, grade=NOT_RELEVANT, retract=False
         )
