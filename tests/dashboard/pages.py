@@ -1,5 +1,7 @@
 """Finding things on the page."""
 
+from itertools import combinations
+
 from playwright.sync_api import expect
 
 
@@ -27,3 +29,16 @@ def overflowing(elements):
     script = "all => all.filter(e => e.scrollWidth > e.clientWidth + 1).map(e => e.textContent)"
     assert elements.count()
     return elements.evaluate_all(script)
+
+
+def overlapping_labels(where):
+    """The pairs of texts in a panel's chart that run into each other."""
+    drawn(where)
+    script = "all => all.map(e => [e.textContent, e.getBoundingClientRect().toJSON()])"
+    labels = where.locator(".chart text").evaluate_all(script)
+    return [
+        (first, second)
+        for (first, a), (second, b) in combinations(labels, 2)
+        if min(a["right"], b["right"]) > max(a["left"], b["left"])
+        and min(a["bottom"], b["bottom"]) > max(a["top"], b["top"])
+    ]

@@ -92,6 +92,14 @@ def test_every_cost_in_force_is_in_view(page, demo):
     assert expect_best(costs={"fp": 1, "fn": 50}) != with_declared
 
 
+def test_one_class_of_several_has_no_saving_without_a_cost_matrix_either(page, visit):
+    class_scores = {"a": [0.5] * 100, "b": [0.3] * 100, "c": [0.2] * 100}
+    visit({}, "&class=a", class_scores=class_scores, labels=["a"] * 10 + ["b", "c"] * 45)
+    expect(page.locator(".advice")).to_contain_text("flag nothing")
+    expect(page.locator(".advice")).to_contain_text("No saving is given")
+    expect(page.locator(".advice")).not_to_contain_text("should save")
+
+
 def test_one_class_starts_from_the_cost_matrix(page, demo):
     page.goto(f"{demo.url}#monitor=tickets&class=security")
     expect(field(page, "Cost of a false negative")).to_have_value("20")

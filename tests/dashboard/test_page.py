@@ -14,7 +14,7 @@ from sklearn.metrics import f1_score, ndcg_score, roc_auc_score
 
 import fourfold
 import support
-from dashboard.pages import card, drawn, overflowing, panel, tile
+from dashboard.pages import card, drawn, overflowing, overlapping_labels, panel, tile
 from fourfold_server import LocalServer
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -275,15 +275,29 @@ def test_a_gate_that_needs_no_labels_does_not_wait_for_them(page, visit, shared_
     expect(panel(page, "Findings")).to_contain_text("fails in the latest rows")
 
 
-def test_a_gate_across_segments_leads_to_the_rates_that_it_compares(page, visit):
+def test_a_gate_across_segments_leads_to_its_line_and_the_rates_that_it_compares(page, visit):
     settings = {"gauges": {"segments": ["age"]}, "gates": ["flag_rate_ratio[0]>=0.8"]}
-    scores, ages = [0.1] * 60 + [0.9] * 20, ["old"] * 40 + ["young"] * 40
-    visit(settings, scores=scores, segments={"age": ages})
-    gate = panel(page, "Gates").get_by_role("link")
+    scores, ages = [0.1] * 140 + [0.9] * 20, (["old"] * 40 + ["young"] * 40) * 2
+    times = time.time() - 3_600 * np.repeat([12, 0], 80)
+    visit(settings, scores=scores, segments={"age": ages}, times=times)
+    gate = panel(page, "Gates").get_by_role("link").first
     expect(gate).to_have_text("flag_rate_ratio[0] ≥ 0.8 across age")
     gate.click()
-    expect(panel(page, "Segments").get_by_role("row", name="young")).to_contain_text("0.500")
-    expect(page.get_by_label("Metric", exact=True)).to_have_value("flag_rate[0]")
+    expect(panel(page, "Segments").get_by_role("row", name="young")).to_contain_text("0.750")
+    expect(panel(page, "Over time").locator(".legend")).to_contain_text("across age")
+    ratio, limit, _ = drawn(panel(page, "Over time"))["data"]
+    assert (ratio["y"], limit["y"]) == ([1, None, 0.5], [0.8, 0.8])
+
+
+def test_the_labels_of_charts_keep_apart_on_a_phone(page, visit):
+    page.set_viewport_size({"width": 340, "height": 700})
+    random, since = np.random.default_rng(0), time.time() // 86_400 * 86_400 - 86_400
+    labels = random.random(500) < 0.3
+    scores = 1 - 1e-5 * random.random(500) ** (1 + labels)  # Their ticks have many digits.
+    view = f"&since={datetime.fromtimestamp(since, UTC).date()}"
+    visit({}, view, scores=scores, labels=labels)
+    for title in ("Threshold explorer", "Over time"):
+        assert overlapping_labels(panel(page, title)) == []
 
 
 def test_mature_rows_do_not_hide_that_traffic_has_stopped(page, server, client):

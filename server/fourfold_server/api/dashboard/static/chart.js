@@ -36,7 +36,7 @@ export const intervalBars = (values, colorName) => ({
   width: 0,
 });
 
-/** `draw` takes a function that gives {traces, x, y, layout}, to call again for a new theme. */
+/** `draw` takes a function from a width to {traces, x, y, layout}. A new theme calls it again. */
 export function chart(label, signal) {
   const element = h("div.chart", { role: "img", "aria-label": label });
   let describe, drawn;
@@ -46,7 +46,7 @@ export function chart(label, signal) {
     const library = await plotly();
     const { clientWidth: width, clientHeight: height } = element;
     if (!width || signal.aborted) return;
-    const figure = describe();
+    const figure = describe(width);
     const layout = { ...themed(figure), width, height };
     const wanted = JSON.stringify([figure.traces, layout]);
     if (wanted === drawn) return;

@@ -3,7 +3,7 @@
 import { call } from "./api.js";
 import { h } from "./dom.js";
 import * as format from "./format.js";
-import { about, inOneSegment, margin } from "./metrics.js";
+import { about, margin } from "./metrics.js";
 import { metricName, metricValue, verdictBadge } from "./widgets.js";
 
 export const fails = ({ verdict }) => verdict === "VERDICT_FAIL";
@@ -70,7 +70,7 @@ export function keysToShow(result) {
   const { gate, segments, isLatest } = result;
   const [[by, value] = [null, null]] = Object.entries(segments);
   const segment = acrossKey(result) ? null : value;
-  return { metric: inOneSegment(gate.metric), by, segment, ...(isLatest && { rows: "latest" }) };
+  return { metric: gate.metric, by, segment, ...(isLatest && { rows: "latest" }) };
 }
 
 /** One GateResult as an item of a list. It may have the `versions` in which it fails. */

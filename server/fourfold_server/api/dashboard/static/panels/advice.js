@@ -7,7 +7,7 @@ import { table } from "../widgets.js";
 export const bestName = ({ infeasible }) => (infeasible ? "nearest" : "best");
 
 /** "flag nothing" or "flag everything", where a point's threshold only stands for that. */
-export function extreme(point, { curve, unobserved }) {
+function extreme(point, { curve, unobserved }) {
   // Rows that are not yet mature may score above all the others.
   const isTop = !unobserved && point.threshold === curve[0].threshold && !point.tp && !point.fp;
   if (point.flag_rate === 0 || isTop) return "flag nothing";

@@ -40,7 +40,7 @@ export function stretches(points, key, limit) {
 }
 
 /** `allowed` has a {label, runs} for each limit. */
-export function costFigure({ answer, points, scale, allowed }, chosen) {
+export function costFigure({ answer, points, scale, allowed }, chosen, width) {
   const at = ({ threshold }) => scale.share(threshold);
   const range = costRange(answer, chosen);
   const trace = (some, style) => ({
@@ -81,7 +81,11 @@ export function costFigure({ answer, points, scale, allowed }, chosen) {
       trace(points, { mode: "lines", line: line("accent", { shape }) }),
       ...marks.map((mark) => (mark[0].threshold === undefined ? level(mark) : dot(mark))),
     ],
-    x: { title: "threshold (uneven scale; drag it)", tickangle: 0, ...scale.layout },
+    x: {
+      title: "threshold (uneven scale; drag it)",
+      tickangle: 0,
+      ...scale.layout(width - MARGIN.l - MARGIN.r),
+    },
     y: { title: "total cost", range },
     layout: { margin: { ...MARGIN, autoexpand: false }, ...shading(allowed, scale) },
   };

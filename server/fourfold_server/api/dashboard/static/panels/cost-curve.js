@@ -42,7 +42,7 @@ export function costCurve(signal, { onMove, onRelease }) {
     slider.ariaValueNow = point.threshold;
     slider.ariaValueText = `${handle.dataset.label}, cost ${format.count(point.cost)}`;
     const drawn = { answer, points, scale, allowed };
-    plot.draw(() => costFigure(drawn, point));
+    plot.draw((width) => costFigure(drawn, point, width));
   }
 
   function moveTo(index) {

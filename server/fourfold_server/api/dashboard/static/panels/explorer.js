@@ -56,7 +56,8 @@ export function explorerPanel(signal, monitor) {
     const { typed, chosen, limits } = answers;
     answer = answers.whole;
     const version = versionNote(answer, { monitor, segments: view.segments });
-    const noSaving = monitor.cost_matrix && OTHER_CLASSES;
+    // A choice of class beside a confusion matrix: each row goes to one of several classes.
+    const noSaving = view.className && view.report.panels.includes("confusion") && OTHER_CLASSES;
     show(advice, version && [h("span.version", version), " "], advise(answer, noSaving));
     show(notes, basis(answer), h("p.note", declared().note));
     curve.element.hidden = answer.best.cost === undefined;

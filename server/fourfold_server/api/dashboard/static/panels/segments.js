@@ -6,7 +6,7 @@ import { plainOptions, select } from "../controls.js";
 import { h, show } from "../dom.js";
 import * as format from "../format.js";
 import { gatesOn } from "../gates.js";
-import { valueOf, worstFirst } from "../metrics.js";
+import { inOneSegment, valueOf, worstFirst } from "../metrics.js";
 import { metricDetail, metricName, metricValue, panel, table, verdictBadge } from "../widgets.js";
 
 const MOST_ROWS = 100;
@@ -16,12 +16,12 @@ export function segmentsPanel(_signal, monitor) {
   const choice = select("By", (by) => ({ by, segment: null }));
   const card = panel("Segments, worst first", { controls: choice.element });
 
-  async function update({ selection, segments, metric }, signal) {
+  async function update(view, signal) {
+    const { selection, segments, segmentKey: key } = view;
+    const metric = inOneSegment(view.metric);
     const keys = segments.map(({ name }) => name);
     card.element.hidden = !keys.length;
     if (!keys.length) return;
-    const key =
-      address.get("by") ?? keys.find((k) => !Object.hasOwn(selection.where, k)) ?? keys[0];
     choice.update(plainOptions(keys), key);
 
     const gates = gatesOn(monitor, metric);

@@ -2,6 +2,7 @@
 // positives are rare or one score is far out, so this one gives room to where things change.
 
 const TICKS = 5;
+const DIGIT_PIXELS = 7;
 // What a step's room depends on. Rank keeps apart the points between which nothing else moves.
 const WEIGHTS = { recall: 1, cost: 1, false_positive_rate: 0.25, rank: 0.25 };
 const OFF_THE_CHART = 0.25; // The share of that room that a step gets there.
@@ -27,10 +28,19 @@ export function thresholdAxis(points, ceiling) {
   const near = (at) =>
     roundest(...[-0.2, 0.2].map((side) => interpolate(shares, thresholds, at + side / TICKS)));
   const ticks = [...new Set(Array.from({ length: TICKS }, (_, i) => near((i + 0.5) / TICKS)))];
-  return {
-    share,
-    layout: { range: [0, 1], tickvals: ticks.map(share), ticktext: ticks.map(String) },
-  };
+
+  /** For an axis of so many pixels. A tick whose label would touch the last one is left out. */
+  function layout(pixels) {
+    const edge = (tick, side) =>
+      pixels * share(tick) + (side * DIGIT_PIXELS * (String(tick).length + 1)) / 2;
+    const shown = [];
+    for (const tick of ticks) {
+      if (!shown.length || edge(shown.at(-1), 1) <= edge(tick, -1)) shown.push(tick);
+    }
+    return { range: [0, 1], tickvals: shown.map(share), ticktext: shown.map(String) };
+  }
+
+  return { share, layout };
 }
 
 function interpolate(xs, ys, x) {

@@ -7,10 +7,11 @@ import { plainOptions, select } from "../controls.js";
 import { h, show } from "../dom.js";
 import * as format from "../format.js";
 import { gatesOn, limits } from "../gates.js";
-import { leading, namesIn, split, valueOf } from "../metrics.js";
+import { about, leading, namesIn, split, valueOf } from "../metrics.js";
 import { panel, reasons } from "../widgets.js";
 
 const MOST_PERIODS = 48;
+const MOST_PERIODS_ACROSS_SEGMENTS = 12; // Each of these takes a request of its own.
 const MOST_PERIODS_TIMES_CLASSES = 8000; // The server works through every class of every period.
 const PERIOD_MINUTES = [1, 5, 15, 60, 180, 360, 720, 1440, 7 * 1440, 28 * 1440];
 
@@ -25,7 +26,8 @@ export function trendPanel(signal, monitor) {
     const { report, metric, range } = view;
     choice.update(view);
     if (!report.total.predictions) return card.explain("There are no rows in this selection");
-    const series = await card.answer(seriesOf(view, signal));
+    const isAcross = about(metric).of_segments && view.segmentKey !== undefined;
+    const series = await card.answer((isAcross ? seriesAcross : seriesOf)(view, signal));
     if (!series) return;
     const slices = series.flatMap(({ slices }) => slices);
     const values = slices.map((slice) => valueOf(slice, metric));
@@ -64,7 +66,8 @@ function metricChoice() {
 
 /** The periods of all the rows, and then those of the segment that the address singles out. */
 async function seriesOf({ selection, report, metric, range }, signal) {
-  const every = `${periodSeconds(range, report.total.classes.length)}s`;
+  const classes = report.total.classes.length;
+  const every = periodOf(range, Math.min(MOST_PERIODS, MOST_PERIODS_TIMES_CLASSES / classes));
   async function ask(name, colorName, where) {
     const request = { selection: { ...selection, where }, every, slice_metrics: [metric] };
     return { name, colorName, slices: (await call("GetReport", request, signal)).slices };
@@ -78,12 +81,24 @@ async function seriesOf({ selection, report, metric, range }, signal) {
   return series;
 }
 
-function periodSeconds({ start, end }, classes) {
-  const periods = Math.min(MOST_PERIODS, MOST_PERIODS_TIMES_CLASSES / classes);
+/** The periods of a metric such as a ratio of segments, which only a report's total has. */
+async function seriesAcross({ selection, metric, range, segmentKey }, signal) {
+  const ask = (request) => call("GetReport", { ...request, slice_metrics: ["coverage"] }, signal);
+  const { slices } = await ask({ selection, every: periodOf(range, MOST_PERIODS_ACROSS_SEGMENTS) });
+  const { mature, last, ...rows } = selection;
+  for (const slice of slices) {
+    const [since, until] = ends(slice, range).map((time) => new Date(time).toJSON());
+    const { total } = await ask({ selection: { ...rows, since, until }, by: [segmentKey] });
+    slice.metrics[metric] = valueOf(total, metric);
+  }
+  return [{ name: `across ${segmentKey}`, colorName: "accent", slices }];
+}
+
+/** The shortest usual period of which so many cover the range, as a duration. */
+function periodOf({ start, end }, periods) {
   const least = (Date.parse(end) - Date.parse(start)) / 60_000 / periods;
-  return (
-    60 * (PERIOD_MINUTES.find((minutes) => minutes >= least) ?? 1440 * Math.ceil(least / 1440))
-  );
+  const minutes = PERIOD_MINUTES.find((each) => each >= least) ?? 1440 * Math.ceil(least / 1440);
+  return `${60 * minutes}s`;
 }
 
 /** The ends of a period, or of the part of it that is in the range. */
@@ -159,6 +174,7 @@ function figure(series, metric, gates, range) {
       tickformatstops: [{ dtickrange: [null, 43_200_000], value: "%H:%M\n%b %-d" }],
       anchor: "y2",
       tickangle: 0,
+      ticklabelstandoff: 6, // Clear of the 0 of the rows.
       showgrid: false,
     },
     y: { domain: [0.24, 1] },

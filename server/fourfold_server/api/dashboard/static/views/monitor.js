@@ -75,6 +75,7 @@ export function monitorView(name, viewSignal) {
       segments,
       range: rangeOf(selection, monitor, report.total),
       metric: address.get("metric") ?? leading(report)[0],
+      segmentKey: address.get("by") ?? firstKey(segments, selection),
       className: classAgainstTheRest(monitor, report),
     };
     layOut(monitor, report.panels);
@@ -101,6 +102,12 @@ function rangeOf({ last, since, until, mature }, monitor, { start, end }) {
   const endsNow = (last || since) && !until && !(mature && hasDelay(monitor));
   if (!endsNow) return { start, end };
   return { start, end: new Date(Math.max(Date.now(), Date.parse(end) || 0)).toJSON() };
+}
+
+/** The first segment key that is not filtered by, if there is one. */
+function firstKey(segments, { where }) {
+  const keys = segments.map(({ name }) => name);
+  return keys.find((key) => !Object.hasOwn(where, key)) ?? keys[0];
 }
 
 /** A monitor with no choice of class has its positive class, which needs no name. */
