@@ -241,7 +241,8 @@ def test_an_erased_id_is_in_none_of_the_files_of_sqlite(server, client, store, b
     hashes = salted(hash_ids(erased), stored(store, "m")[0]).view("V12").tolist()
 
     def found():
-        files = subprocess.check_output(["cat", store, f"{store}-wal"])  # Here, close() would unlock.
+        # In another process, since closing the file here would drop the server's locks on it.
+        files = subprocess.check_output(["cat", store, f"{store}-wal"])
         return sum(each in files for each in hashes)
 
     assert found() == 500

@@ -69,7 +69,8 @@ def test_a_binned_quantile_has_no_verdict_on_a_limit_between_its_bounds(
         client.apply_monitor(monitor.name, kind="regression", max_bins=max_bins, gates=[gate])
         monitor.send(20 + errors, np.full(2_000, 20.0))
     assert exact.check(gate).verdict == exact_verdict
-    assert (check := binned.check()).verdict == "too_little_data"
+    check = binned.check()
+    assert check.verdict == "too_little_data"
     (result,) = check.gates
     assert "from 5 to 5.03125" in result.reason and "`max_bins`" in result.reason
     assert binned.check("absolute_error_p90<=5.04").verdict == "pass"

@@ -165,7 +165,7 @@ class Gatekeeper:
             return ""
         return (
             f"its bins only show that it lies from {low:.7g} to {high:.7g}; "
-            "move the limit out of that range, or raise `max_bins`"
+            "move the limit out of that range, or use a monitor with a larger `max_bins`"
         )
 
 
