@@ -78,7 +78,7 @@ def test_the_rest_of_the_readme(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("page", "expected"), [("streaming", "1 predictions, 1 labelled"), ("ranking", "1.0 0.75")]
+    ("page", "expected"), [("streaming", "1 predictions, 1 labelled"), ("ranking", "0.631\n1.0 0.75")]
 )
 def test_a_guide(server, tmp_path, page, expected):
     found = blocks(f"docs/{page}.md")
@@ -91,7 +91,11 @@ def test_a_guide(server, tmp_path, page, expected):
 
 
 @pytest.mark.parametrize(
-    "page", ["versions", "fraud", "credit", "mending", "multilabel", "regression", "positions"]
+    "page",
+    [
+        *("versions", "fraud", "credit", "mending", "multilabel", "regression", "positions"),
+        *("gates", "thresholds"),
+    ],
 )
 def test_a_guide_that_shows_its_output(server, tmp_path, page):
     """Its Python runs as one program, which calls each shell block where it stands."""
@@ -99,7 +103,7 @@ def test_a_guide_that_shows_its_output(server, tmp_path, page):
     for language, code in blocks(f"docs/{page}.md"):
         if language == "text":
             shown += code.splitlines()
-        elif language not in ("py", "json"):  # Those are part of the reader's own program.
+        elif language not in ("py", "json", "yaml"):  # Those are part of the reader's own program.
             call = f"subprocess.run(['bash', '-ec', {code!r}], check=True)\n"
             program += code if language == "python" else call
     script = as_shell("python", program.replace("localhost:50051", server.address))
