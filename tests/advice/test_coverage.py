@@ -45,10 +45,10 @@ def values(task, scores, labels, decided, spans=True):
     return evaluate(sample, metrics, spans).of_slice()
 
 
-def coverage(task, draw, rows, trials=TRIALS):
+def coverage(task, draw, rows):
     """By metric: the share of intervals that hold the truth, and their width over the ideal."""
     true, found = values(task, *draw(1_000_000), spans=False), defaultdict(list)
-    for _ in range(trials):
+    for _ in range(TRIALS):
         for name, value in values(task, *draw(rows)).items():
             if value.interval:
                 found[name].append((value.value, *value.interval))

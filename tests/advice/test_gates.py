@@ -14,8 +14,8 @@ def send_positives(monitor, caught, missed, **columns):
     monitor.send([0.9] * caught + [0.1] * missed, [1] * (caught + missed), **columns)
 
 
-def breaches(server, window="all"):
-    found = Scrape(server).find("segment_gate_breached", window=window)
+def breaches(server):
+    found = Scrape(server).find("segment_gate_breached", window="all")
     return [(sample.labels["segment_key"], sample.labels["segment"]) for sample in found]
 
 

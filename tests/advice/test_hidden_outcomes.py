@@ -136,9 +136,7 @@ def test_a_small_hold_out_is_seldom_taken_for_a_gap(new_monitor, calibrated, rng
     assert [part["recall"] for part in monitor.report(by="trial").slices].count(None) <= 1
 
 
-def test_no_saving_is_stated_against_a_threshold_that_is_not_in_use(
-    new_monitor, shared_client, calibrated, rng
-):
+def test_no_saving_is_stated_against_a_threshold_that_is_not_in_use(new_monitor, calibrated, rng):
     monitor = new_monitor(unobserved="flagged", threshold=0.1, costs=world.COSTS)
     scores, labels = calibrated(50_000, world.CENTRE)
     blocked = (scores >= 0.048) & (rng.random(50_000) > 0.1)

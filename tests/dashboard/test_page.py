@@ -264,7 +264,7 @@ def test_a_large_value_near_its_limit_gains_digits_and_loses_none(page, visit):
     expect(tile(page, "mae")).to_have_text("12,344.6")
 
 
-def test_a_gate_that_needs_no_labels_does_not_wait_for_them(page, visit, shared_server):
+def test_a_gate_that_needs_no_labels_does_not_wait_for_them(page, visit):
     settings = {"label_delay": "30d", "gates": ["flag_rate<=0.1"]}
     times = time.time() - 86_400 * np.repeat([31.5, 0], 50)
     visit(settings, "&last=2d", scores=np.repeat([0.1, 0.9], 50), times=times)

@@ -78,7 +78,8 @@ def test_the_rest_of_the_readme(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("page", "expected"), [("streaming", "1 predictions, 1 labelled"), ("ranking", "0.631\n1.0 0.75")]
+    ("page", "expected"),
+    [("streaming", "1 predictions, 1 labelled"), ("ranking", "0.631\n1.0 0.75")],
 )
 def test_a_guide(server, tmp_path, page, expected):
     found = blocks(f"docs/{page}.md")

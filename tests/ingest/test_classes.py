@@ -52,7 +52,7 @@ def test_what_is_no_class_does_not_become_one(shared_client, monitor):
     assert "unknown class 'fox'" in monitor.send(predicted=["fox"]).errors[0].reason
 
 
-def test_a_scored_binary_monitor_stays_binary(shared_client, monitor):
+def test_a_scored_binary_monitor_stays_binary(monitor):
     monitor.send([0.9], predicted=[1])
     assert monitor.send(predicted=[0, 2]).rejected == 1
 

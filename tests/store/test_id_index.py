@@ -21,8 +21,6 @@ from fourfold_server.store.ids.runs import Entries
 from fourfold_server.tasks.registry import completed
 from store.small_steps import is_merging, merge_in_small_steps, runs_of, small_steps_in
 
-DAY = 86_400
-
 
 class Index:
     """One monitor's index, and in `expected` the records of each key, as lists of words."""

@@ -165,7 +165,7 @@ def test_a_multiclass_average_is_undefined_where_a_true_class_has_no_scores(decl
         assert "'nude' have no score" in monitor.report().reason(name)
 
 
-def test_labels_that_are_never_the_empty_set_are_declined(declare, shared_client):
+def test_labels_that_are_never_the_empty_set_are_declined(declare):
     (truth, _), monitor = tags(), declare("multilabel")
     scores, sent = np.random.default_rng(1).random(truth.shape), truth.any(axis=1)
     monitor.send(class_scores=by_class(scores), ids=IDS)

@@ -42,8 +42,8 @@ def expected_of(truth, predicted, weights=None):
     return expected | {"bias": np.average(predicted - truth, weights=weights)}
 
 
-def assert_equal(report, expected, tolerance=1e-11):
-    assert {name: report[name] for name in expected} == pytest.approx(expected, rel=tolerance)
+def assert_equal(report, expected):
+    assert {name: report[name] for name in expected} == pytest.approx(expected, rel=1e-11)
 
 
 @pytest.mark.parametrize("with_ids", [False, True])
