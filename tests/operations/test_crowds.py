@@ -11,11 +11,13 @@ import psutil
 import psycopg
 import pytest
 
+import heap
 import support
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold.v1.metrics_pb2_grpc import MetricsServiceStub
 from fourfold_server import LocalServer, limits
 from fourfold_server.answers.slices import Reporter
+from fourfold_server.api import intake, surge_guard
 from operations.rig import RPC, Scrape
 
 
@@ -83,6 +85,41 @@ def test_streams_that_open_and_say_nothing_keep_no_one_out(server, stub):
             assert not any(stream.done() for stream in silent)
 
     asyncio.run(crowd())
+
+
+def test_a_batch_that_arrives_after_its_read_was_ended_is_freed(server, monkeypatch):
+    small, large = (
+        pb.IngestRequest(batch={"monitor": "m", "predictions": {"scores": [0.9] * rows}})
+        for rows in (1, 400_000)
+    )
+    service, streams = server._running.service, 40
+    readers = service.intake._guard._readers
+
+    async def until(condition):
+        await asyncio.to_thread(support.wait_until, condition)
+
+    async def crowd():
+        async with grpc.aio.insecure_channel(server.address) as channel:
+            calls = [MetricsServiceStub(channel).Ingest() for _ in range(streams)]
+            with service.database.write():  # Each stream stays open for the ack that it is owed.
+                for call in calls:
+                    await call.write(small)
+                in_flight = streams * (small.ByteSize() + intake._BYTES_PER_BATCH)
+                await until(lambda: service.intake.uncommitted.used == in_flight)
+                await until(lambda: len(readers) == streams)
+                monkeypatch.setattr(surge_guard, "_SPARED", 0)
+                monkeypatch.setattr(limits, "UNGUARDED_BYTES", 0)
+                monkeypatch.setattr(limits, "SURGE_BYTES", -1)
+                await until(lambda: not readers)
+                for call in calls:
+                    await call.write(large)
+            for call in calls:
+                assert (await call.read()).ack.accepted == 1
+                assert await call.code() == grpc.StatusCode.UNAVAILABLE
+
+    before = heap.bytes_in_use()
+    asyncio.run(crowd())
+    support.wait_until(lambda: heap.bytes_in_use() - before < streams * large.ByteSize() / 4)
 
 
 def test_a_thousand_watchers_all_follow_a_monitor(server, client):

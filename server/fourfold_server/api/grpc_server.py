@@ -72,9 +72,9 @@ class GrpcServer:
         handle, descriptor = method.handler(self._service), method.descriptor
 
         async def respond(request: Any, context: Context, caller: Caller) -> Any:
-            async def read() -> bytes | None:
-                message = await context.read()
-                return message if isinstance(message, bytes) else None
+            def read() -> Awaitable[bytes | None]:
+                # gRPC would never free a message that arrives for a read that was cancelled.
+                return asyncio.shield(_next_message(context))
 
             with suppress(grpc.aio.BaseError):  # The caller has gone.
                 if descriptor.client_streaming:
@@ -139,6 +139,14 @@ def _refusing(error: RequestError) -> Handler:
         await _abort(context, error)
 
     return grpc.stream_stream_rpc_method_handler(refuse)
+
+
+async def _next_message(context: Context) -> bytes | None:
+    """None once the caller has sent its last, or the call has ended."""
+    with suppress(grpc.aio.BaseError):
+        if isinstance(message := await context.read(), bytes):
+            return message
+    return None
 
 
 async def _abort(context: Context, error: RequestError) -> None:
