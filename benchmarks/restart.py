@@ -3,11 +3,13 @@
 Each side fills a store of its own with the same rows. They are then restarted in turn.
 """
 
+import os
 import time
 from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
+from tests.support import SystemClock
 
 from benchmarks import data
 from benchmarks.harness import duration, faster, serving, serving_released, timed
@@ -49,15 +51,33 @@ def _restart(server, monitors):
 
 
 @contextmanager
-def _filled(monitors, fill_one):
+def _filled(monitors, fill_one, seconds_ago=0):
     """Our server and the peer's, both stopped."""
     with serving() as ours, serving_released() as theirs:
         for server, client in (ours, theirs):
-            for number in range(monitors):
-                fill_one(client.monitor(f"shop-{number}"), number)
+            with _clock_behind(server, seconds_ago):
+                for number in range(monitors):
+                    fill_one(client.monitor(f"shop-{number}"), number)
+            server.start()
             wait_until_idle(server)
             server.stop()
         yield ours[0], theirs[0]
+
+
+@contextmanager
+def _clock_behind(server, seconds):
+    """Runs a server that has stored nothing yet as if it were earlier, and then stops it."""
+    server.stop()
+    for path in server.store.parent.glob(f"{server.store.name}*"):
+        path.unlink()
+    clock, usual = SystemClock(server.store.parent), server.environment
+    clock.set_wrong_by(-seconds)
+    paths = [clock.environment["PYTHONPATH"], usual.get("PYTHONPATH", "")]
+    server.environment = {**usual, "PYTHONPATH": os.pathsep.join(filter(None, reversed(paths)))}
+    server.start()
+    yield
+    server.stop()
+    server.environment = usual
 
 
 def _side_by_side(case, servers, monitors):
@@ -70,14 +90,11 @@ def _side_by_side(case, servers, monitors):
 
 def run():
     small = f"{SMALL_MONITORS:,} small monitors"
-    with _filled(SMALL_MONITORS, _fill_small) as of_small:
-        filed_by = time.monotonic() + FILED_AFTER_SECONDS
-        yield from _side_by_side(f"{small}, just filled", of_small, SMALL_MONITORS)
-        with _filled(MONITORS, _fill_busy) as of_busy:
-            yield from _side_by_side(f"{MONITORS} busy monitors", of_busy, MONITORS)
-        time.sleep(max(filed_by - time.monotonic(), 0))
-        for server in of_small:
-            server.start()
-            wait_until_idle(server)
-            server.stop()
-        yield from _side_by_side(f"{small}, filed away", of_small, SMALL_MONITORS)
+    cases = {
+        f"{MONITORS} busy monitors": (MONITORS, _fill_busy, 0),
+        f"{small}, filed away": (SMALL_MONITORS, _fill_small, FILED_AFTER_SECONDS + 1),
+        f"{small}, just filled": (SMALL_MONITORS, _fill_small, 0),
+    }
+    for case, (monitors, fill_one, seconds_ago) in cases.items():
+        with _filled(monitors, fill_one, seconds_ago) as servers:
+            yield from _side_by_side(case, servers, monitors)

@@ -114,7 +114,7 @@ class ServerProcess:
     """`fourfold serve` as a child process, which keeps its ports and its store over restarts."""
 
     def __init__(self, folder, *arguments, environment=None):
-        self._environment = {**os.environ, **(environment or {})}
+        self.environment = {**os.environ, **(environment or {})}
         self.address = f"127.0.0.1:{free_port()}"
         http = f"127.0.0.1:{free_port()}"
         self.http_url = f"http://{http}"
@@ -127,7 +127,7 @@ class ServerProcess:
     def launch(self):
         with self.log.open("a") as log:
             self.process = subprocess.Popen(
-                self.command, stdout=log, stderr=log, env=self._environment
+                self.command, stdout=log, stderr=log, env=self.environment
             )
 
     def start(self):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fourfold_server.tally.table import Array
+from fourfold_server.tally.arrays import Array
 
 ALL_HASHES = 1 << 32  # Ranges of hashes are given by their top 32 bits.
 # Ids expire a ledger entry at a time, and so up to this share of their retention late.

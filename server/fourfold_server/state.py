@@ -12,8 +12,8 @@ from fourfold_server.clock import Time
 from fourfold_server.id_state import IdIndex, Run
 from fourfold_server.removals import Removal
 from fourfold_server.store_format import DEFAULT_THRESHOLD, LAG_GROWTH
+from fourfold_server.tally.arrays import Array
 from fourfold_server.tally.buckets import Buckets
-from fourfold_server.tally.table import Array
 
 _PLAINLY_WRONG_SECONDS = 86_400  # More than replicas' clocks can differ by a wrong time zone.
 _THRESHOLD_NUMBERS = 32_000  # They go round, so as to fit the 16 bits of `decided_by`.

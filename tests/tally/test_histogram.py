@@ -5,10 +5,11 @@ from hypothesis import strategies as st
 
 from fourfold_server.errors import DamagedData
 from fourfold_server.tally import codec
+from fourfold_server.tally.arrays import factorize
 from fourfold_server.tally.bins import COARSEST, bin_numbers, lower_edges, upper_limits
 from fourfold_server.tally.counts import Counts
 from fourfold_server.tally.histogram import Histogram
-from fourfold_server.tally.table import Table, concatenate, factorize
+from fourfold_server.tally.table import Table, concatenate
 
 finite = st.floats(allow_nan=False, allow_infinity=False)
 any_score = finite | st.floats(0, 1) | st.floats(0.999, 1.001) | st.sampled_from([-0.0, 0.5, 1.0])

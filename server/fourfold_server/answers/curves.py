@@ -21,8 +21,8 @@ from fourfold_server.metrics.points import Points, sweep, with_flag_rates_of
 from fourfold_server.metrics.sample import Sample
 from fourfold_server.query.queries import Queries
 from fourfold_server.query.result import SlicedTally
+from fourfold_server.tally.arrays import Floats
 from fourfold_server.tally.histogram import Histogram
-from fourfold_server.tally.table import Floats
 from fourfold_server.tasks.registry import task_of
 
 

@@ -22,8 +22,8 @@ from fourfold_server.query.queries import Queries
 from fourfold_server.query.result import Result
 from fourfold_server.query.segment_scores import SCREENING_BINS, SegmentScores
 from fourfold_server.store.segments import OVERFLOW_VALUE
+from fourfold_server.tally.arrays import Floats, factorize
 from fourfold_server.tally.bins import fitting_coarseness
-from fourfold_server.tally.table import Floats, factorize
 from fourfold_server.tasks.settings import version_key
 
 _NO_GROUPS = frozenset({"", OVERFLOW_VALUE})  # As a segment's values.

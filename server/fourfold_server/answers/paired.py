@@ -16,7 +16,8 @@ from fourfold_server.query.plan import Shape
 from fourfold_server.query.shared_ids import SharedIds
 from fourfold_server.query.sums import RunningSum
 from fourfold_server.store_format import GIVEN, NO_CLASS
-from fourfold_server.tally.table import Array, Floats, Table
+from fourfold_server.tally.arrays import Array, Floats
+from fourfold_server.tally.table import Table
 from fourfold_server.tasks.registry import task_of
 from fourfold_server.tasks.settings import copied
 

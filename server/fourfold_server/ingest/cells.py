@@ -14,7 +14,8 @@ from fourfold_server.store import segments
 from fourfold_server.store.database import Transaction
 from fourfold_server.store.segments import OVERFLOW_VALUE
 from fourfold_server.store_format import OVERFLOW, SEGMENT_PERIOD_SECONDS, UNSEGMENTED
-from fourfold_server.tally.table import Array, Table, first_rows, looked_up
+from fourfold_server.tally.arrays import Array, first_rows, looked_up
+from fourfold_server.tally.table import Table
 from fourfold_server.tasks.settings import version_key
 
 _FIXED = {(): UNSEGMENTED, (segments.OVERFLOW_MARK,): OVERFLOW}

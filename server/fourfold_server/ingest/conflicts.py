@@ -4,7 +4,7 @@ import numpy as np
 
 from fourfold_server.ingest.context import Context
 from fourfold_server.store_format import LOST_IN_CONFLICT, MOST_CONFLICTS, ONE_CONFLICT
-from fourfold_server.tally.table import Array
+from fourfold_server.tally.arrays import Array
 from fourfold_server.tasks.task import IdRecords
 
 

@@ -10,8 +10,9 @@ from fourfold_server.state import StoredMonitor
 from fourfold_server.store import counts, segments
 from fourfold_server.store.database import Transaction
 from fourfold_server.store_format import LOST_ROW
+from fourfold_server.tally.arrays import Array
 from fourfold_server.tally.counts import Counts
-from fourfold_server.tally.table import Array, Table, concatenate
+from fourfold_server.tally.table import Table, concatenate
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ from fourfold_server.state import StoredMonitor
 from fourfold_server.store.database import Transaction
 from fourfold_server.store.ids import erasing, held, index
 from fourfold_server.store_format import NOT_SERVED
+from fourfold_server.tally.arrays import Array, starts_of_runs
 from fourfold_server.tally.counts import total
-from fourfold_server.tally.table import Array, starts_of_runs
 from fourfold_server.tasks.task import IdRecords
 
 

@@ -19,15 +19,9 @@ from fourfold_server.rows.schema import REPLACING_IN_TIME
 from fourfold_server.store.ids import index
 from fourfold_server.store.ids.runs import Entries
 from fourfold_server.store_format import BY_RECEIPT, OVERRULED
+from fourfold_server.tally.arrays import Array, running_max, stable_order, starts_of_runs
 from fourfold_server.tally.counts import total
-from fourfold_server.tally.table import (
-    Array,
-    Table,
-    concatenate,
-    running_max,
-    stable_order,
-    starts_of_runs,
-)
+from fourfold_server.tally.table import Table, concatenate
 from fourfold_server.tasks.task import IdRecords, Labelling, Predictions, Task, owned_by
 
 _VERSION_BITS = 15  # As many as a segment's number has.

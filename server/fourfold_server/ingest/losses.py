@@ -6,7 +6,7 @@ from fourfold_server.ingest.context import Context
 from fourfold_server.rows.records import Keys
 from fourfold_server.store.ids import index
 from fourfold_server.store_format import LOST_LABEL
-from fourfold_server.tally.table import Array
+from fourfold_server.tally.arrays import Array
 from fourfold_server.tasks.task import Task
 
 

@@ -6,8 +6,9 @@ import numpy as np
 
 from fourfold_server.rows.records import Keys
 from fourfold_server.store_format import PAIR_BITS
+from fourfold_server.tally.arrays import Array, mixed
 from fourfold_server.tally.counts import Counts
-from fourfold_server.tally.table import EMPTY, Array, Table, concatenate, mixed
+from fourfold_server.tally.table import EMPTY, Table, concatenate
 from fourfold_server.tasks.task import IdRecords
 
 

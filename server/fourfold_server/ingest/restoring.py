@@ -20,7 +20,8 @@ from fourfold_server.store.cutting import covers
 from fourfold_server.store.ids import held
 from fourfold_server.store.producers import Producer
 from fourfold_server.store_format import FIRST_SEGMENT, LOST_FOR_LABEL, LOST_LABEL, LOST_ROW
-from fourfold_server.tally.table import Array, Table, concatenate
+from fourfold_server.tally.arrays import Array
+from fourfold_server.tally.table import Table, concatenate
 from fourfold_server.tasks.task import Task
 
 _OTHER_CONTENT = (

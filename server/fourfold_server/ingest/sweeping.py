@@ -23,8 +23,8 @@ from fourfold_server.store import monitors
 from fourfold_server.store.database import Database, Raced, Transaction
 from fourfold_server.store.ids import held, index, merging
 from fourfold_server.store.ids.runs import Entries
+from fourfold_server.tally.arrays import Array, starts_of_runs
 from fourfold_server.tally.counts import total
-from fourfold_server.tally.table import Array, starts_of_runs
 from fourfold_server.tasks.registry import task_of
 
 _SEARCHED_BYTES = 4 << 20  # In one step.

@@ -15,7 +15,8 @@ from fourfold_server.removals import Delivery, Removal
 from fourfold_server.rows.batches import Receipt
 from fourfold_server.store import segments
 from fourfold_server.store_format import LOST_FOR_LABEL, LOST_LABEL, LOST_ROW, NO_CLASS, OVERFLOW
-from fourfold_server.tally.table import Array, Table
+from fourfold_server.tally.arrays import Array
+from fourfold_server.tally.table import Table
 from fourfold_server.tasks.task import Task
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from fourfold_server.metrics.estimate import Estimate, Number, Span, Undefined
 from fourfold_server.metrics.scores import bounds_unless
 from fourfold_server.store_format import UNLABELLED
+from fourfold_server.tally.arrays import Array, Floats
 from fourfold_server.tally.histogram import Histogram
-from fourfold_server.tally.table import Array, Floats
 
 TENTHS = np.arange(1, 10) / 10
 

@@ -17,9 +17,9 @@ from fourfold_server.metrics.estimate import (
     proportion,
     wilson,
 )
+from fourfold_server.tally.arrays import Array, Floats
 from fourfold_server.tally.decisions import Decisions
 from fourfold_server.tally.label_sets import OUTCOMES
-from fourfold_server.tally.table import Array, Floats
 
 WEIGHT, WEIGHT_SQUARED, ROWS = range(3)
 

@@ -7,8 +7,9 @@ import numpy as np
 from fourfold_server.metrics.confusion import sum_by_class
 from fourfold_server.metrics.estimate import Z95, Estimate, Span, Undefined, dot, wilson
 from fourfold_server.metrics.resampling import amount_spread
+from fourfold_server.tally.arrays import Array, Floats
 from fourfold_server.tally.decisions import Decisions
-from fourfold_server.tally.table import Array, Floats, Sums
+from fourfold_server.tally.table import Sums
 
 # How skewed the amounts in a cell are taken to be, for the lower and the upper end of an interval.
 # They lie around 2, which is exact for amounts that follow a gamma distribution.

@@ -11,8 +11,8 @@ from fourfold_server.metrics.hidden import Gap
 from fourfold_server.metrics.points import Points
 from fourfold_server.metrics.scores import NO_POSITIVES, ONE_CLASS, running_sum
 from fourfold_server.store_format import NEGATIVE, POSITIVE, UNLABELLED
+from fourfold_server.tally.arrays import Array, Floats
 from fourfold_server.tally.histogram import Histogram
-from fourfold_server.tally.table import Array, Floats
 
 DISTRIBUTION_BANDS = 50
 

@@ -9,8 +9,9 @@ from fourfold_server.metrics.estimate import Estimate, Number, Undefined, dot
 from fourfold_server.metrics.resampling import Draw
 from fourfold_server.metrics.scores import Scores, joined, running_sum
 from fourfold_server.store_format import NEGATIVE, POSITIVE
+from fourfold_server.tally.arrays import Floats
 from fourfold_server.tally.histogram import Histogram
-from fourfold_server.tally.table import Floats, Sums
+from fourfold_server.tally.table import Sums
 
 PSI_MIN_ROWS = 100  # With fewer, chance alone passes the usual warning level of 0.1.
 TOO_FEW_FOR_PSI = f"it needs {PSI_MIN_ROWS} rows with scores, here and in the reference"

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fourfold_server.tally.table import Floats
+from fourfold_server.tally.arrays import Floats
 
 Number = Any  # A NumPy scalar, or an array of them over resamples and then classes.
 Span = tuple[Number, Number]

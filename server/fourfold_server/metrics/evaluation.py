@@ -26,7 +26,7 @@ from fourfold_server.metrics.resampling import Bootstrap, cells, reach
 from fourfold_server.metrics.sample import Merged, Resampled, Sample
 from fourfold_server.metrics.scores import SHARED_ROWS
 from fourfold_server.metrics.stack import Stack, Together
-from fourfold_server.tally.table import Floats
+from fourfold_server.tally.arrays import Floats
 
 Interval = tuple[float, float]
 

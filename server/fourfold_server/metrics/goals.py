@@ -13,7 +13,7 @@ from fourfold_server.metrics.confusion import f_score
 from fourfold_server.metrics.costs import Costs
 from fourfold_server.metrics.estimate import ROUNDING, Number, Undefined
 from fourfold_server.metrics.points import Points
-from fourfold_server.tally.table import Array, Floats
+from fourfold_server.tally.arrays import Array, Floats
 
 _OVERRULING = 1e6  # Far more than an observed row ever stands for.
 

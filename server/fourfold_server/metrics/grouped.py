@@ -7,8 +7,8 @@ import numpy as np
 
 from fourfold_server.metrics.estimate import Estimate, dot, normal_interval
 from fourfold_server.store_format import POSITIVE, UNLABELLED
+from fourfold_server.tally.arrays import Array, Floats, factorize
 from fourfold_server.tally.groups import GroupSample
-from fourfold_server.tally.table import Array, Floats, factorize
 
 
 class Weighting(Enum):

@@ -12,9 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fourfold_server.store_format import ABSTAINED, NEGATIVE, POSITIVE, SUMS, UNLABELLED
+from fourfold_server.tally.arrays import Array, Floats
 from fourfold_server.tally.decisions import Decisions
 from fourfold_server.tally.histogram import Histogram
-from fourfold_server.tally.table import Array, Floats, Sums
+from fourfold_server.tally.table import Sums
 from fourfold_server.tally.tally import Tally
 
 _STRATUM_ROWS = 10  # Fewer make the weights uneven, and more blur the scores.

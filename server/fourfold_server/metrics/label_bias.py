@@ -12,10 +12,11 @@ import numpy as np
 from fourfold_server.metrics.estimate import Number
 from fourfold_server.metrics.scores import running_sum
 from fourfold_server.store_format import NEGATIVE, POSITIVE, UNLABELLED
+from fourfold_server.tally.arrays import Floats
 from fourfold_server.tally.decisions import Decisions
 from fourfold_server.tally.histogram import Histogram
 from fourfold_server.tally.label_sets import class_decisions
-from fourfold_server.tally.table import Floats, Table
+from fourfold_server.tally.table import Table
 from fourfold_server.tally.tally import Tally
 
 # Of the coverage on one side over that on the other. Below it, a threshold can cost 5% too much.

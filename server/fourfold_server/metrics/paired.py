@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fourfold_server.metrics.estimate import ROUNDING, Z95, dot
-from fourfold_server.tally.table import Array, Floats
+from fourfold_server.tally.arrays import Array, Floats
 
 _BISECTIONS = 60  # As many as a float has bits, and a few more.
 

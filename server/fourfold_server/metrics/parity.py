@@ -3,7 +3,7 @@
 import numpy as np
 
 from fourfold_server.metrics.estimate import Estimate, Number, Span, widening
-from fourfold_server.tally.table import Array, Floats
+from fourfold_server.tally.arrays import Array, Floats
 
 _FEWEST_ROWS = 30  # A smaller segment would be the lowest or the highest by chance alone.
 _EXTREMES = 50  # At each end. Only so many segments can decide the interval.

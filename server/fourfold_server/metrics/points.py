@@ -7,9 +7,9 @@ import numpy as np
 
 from fourfold_server.metrics.costs import Costs
 from fourfold_server.metrics.scores import running_sum
+from fourfold_server.tally.arrays import Array, Floats
 from fourfold_server.tally.decisions import Decisions
 from fourfold_server.tally.histogram import Histogram
-from fourfold_server.tally.table import Array, Floats
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,9 @@ from fourfold_server.metrics.calibration import TENTHS, middles
 from fourfold_server.metrics.estimate import Span
 from fourfold_server.metrics.scores import joined
 from fourfold_server.store_format import NEGATIVE, POSITIVE
+from fourfold_server.tally.arrays import Array, Floats
 from fourfold_server.tally.histogram import Histogram
-from fourfold_server.tally.table import Array, Floats, Sums
+from fourfold_server.tally.table import Sums
 from fourfold_server.tally.tally import Tally
 
 MERGED_BINS = 500  # About the most that `merge_starts` leaves.

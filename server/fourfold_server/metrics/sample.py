@@ -19,10 +19,10 @@ from fourfold_server.metrics.label_bias import Blind
 from fourfold_server.metrics.memo import remembered
 from fourfold_server.metrics.outcomes import Observation, Outcomes
 from fourfold_server.metrics.scores import Scores, Strata
+from fourfold_server.tally.arrays import Floats
 from fourfold_server.tally.decisions import Decisions
 from fourfold_server.tally.histogram import Histogram
 from fourfold_server.tally.label_sets import class_decisions
-from fourfold_server.tally.table import Floats
 from fourfold_server.tally.tally import Tally
 
 T = TypeVar("T")

@@ -9,8 +9,9 @@ import numpy as np
 from fourfold_server.metrics import estimate
 from fourfold_server.metrics.estimate import ROUNDING, Z95, Estimate, Number, Span, dot, wilson
 from fourfold_server.store_format import NEGATIVE, POSITIVE, UNLABELLED
+from fourfold_server.tally.arrays import Array, Floats
 from fourfold_server.tally.histogram import Histogram
-from fourfold_server.tally.table import Array, Floats, Sums
+from fourfold_server.tally.table import Sums
 
 NO_POSITIVES = "no row with a score is labelled positive"
 ONE_CLASS = "it needs both positive and negative labels among the rows with scores"

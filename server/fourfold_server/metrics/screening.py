@@ -4,7 +4,8 @@ import numpy as np
 
 from fourfold_server.metrics.estimate import dot
 from fourfold_server.metrics.scores import running_sum
-from fourfold_server.tally.table import Array, Floats, Table
+from fourfold_server.tally.arrays import Array, Floats
+from fourfold_server.tally.table import Table
 
 
 def shortfalls(scores: Table, rank: Array, segment: Array, gap: float, fewest_rows: int) -> Floats:

@@ -15,9 +15,10 @@ from fourfold_server.metrics.memo import remembered
 from fourfold_server.metrics.sample import Sample
 from fourfold_server.metrics.scores import Scores
 from fourfold_server.store_format import NO_CLASS
+from fourfold_server.tally.arrays import Floats
 from fourfold_server.tally.decisions import Decisions
 from fourfold_server.tally.histogram import Histogram
-from fourfold_server.tally.table import Floats, Sums
+from fourfold_server.tally.table import Sums
 
 _NUMBERS_AT_ONCE = 1 << 18  # Bins and cells. More would not stay in the processor's cache.
 _SLICES_AT_ONCE = 256

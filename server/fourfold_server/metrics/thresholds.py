@@ -17,8 +17,9 @@ from fourfold_server.metrics.hidden import Gap
 from fourfold_server.metrics.points import Points, sweep, with_flag_rates_of
 from fourfold_server.metrics.scores import ONE_CLASS, joined
 from fourfold_server.store_format import NEGATIVE, POSITIVE, UNLABELLED
+from fourfold_server.tally.arrays import Array, Floats
 from fourfold_server.tally.histogram import Histogram
-from fourfold_server.tally.table import Array, Floats, Sums
+from fourfold_server.tally.table import Sums
 
 NEAR = 0.01  # The share of the best cost that counts as no difference.
 # Distances in bins, each 15% more than the last, up to about 15,000.

@@ -21,8 +21,9 @@ from fourfold_server.store_format import (
     LOST_SHARD,
     MIXED_SHARD,
 )
+from fourfold_server.tally.arrays import Array, looked_up
 from fourfold_server.tally.counts import Counts, chunk_entries, in_chunks, total
-from fourfold_server.tally.table import Array, Table, looked_up
+from fourfold_server.tally.table import Table
 
 _LEFT_OUT = -1
 _COMBINATION_BYTES = 100

@@ -14,8 +14,8 @@ from fourfold_server import limits
 from fourfold_server.errors import Invalid, OverLimit
 from fourfold_server.state import StoredMonitor
 from fourfold_server.store_format import DAY
+from fourfold_server.tally.arrays import Array, Floats
 from fourfold_server.tally.buckets import Buckets, aged_before
-from fourfold_server.tally.table import Array, Floats
 from fourfold_server.tasks.registry import task_of
 from fourfold_server.tasks.settings import version_key
 from fourfold_server.tasks.task import Task

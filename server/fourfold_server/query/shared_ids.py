@@ -17,9 +17,10 @@ from fourfold_server.store import monitors
 from fourfold_server.store.database import Transaction
 from fourfold_server.store_format import NO_CLASS, PAIRS_SHARD, SUMS
 from fourfold_server.tally import pairs
+from fourfold_server.tally.arrays import Floats
 from fourfold_server.tally.counts import Counts, in_chunks
 from fourfold_server.tally.pairs import PairSample
-from fourfold_server.tally.table import Floats, Sums, Table, concatenate
+from fourfold_server.tally.table import Sums, Table, concatenate
 
 
 class SharedIds(NamedTuple):

@@ -15,7 +15,7 @@ from fourfold_server.errors import Invalid, OverLimit, RequestError
 from fourfold_server.ids import canonical_ids
 from fourfold_server.names import check_name, quoted
 from fourfold_server.rows.records import hash_ids
-from fourfold_server.tally.table import Array
+from fourfold_server.tally.arrays import Array
 
 _PER_ITEM = frozenset({"items", "scores", "relevance", "unserved"})
 # Measured against a row of one score. They need only keep a commit's memory and time in bounds.

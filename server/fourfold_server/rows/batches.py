@@ -15,7 +15,7 @@ from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.errors import PositionMoved, RequestError
 from fourfold_server.removals import Delivery
 from fourfold_server.rows.batch import Batch, TextColumn
-from fourfold_server.tally.table import Array, looked_up
+from fourfold_server.tally.arrays import Array, looked_up
 
 _ERRORS_IN_AN_ACK, _REJECTED_ROWS_IN_AN_ACK = 5, 10_000
 

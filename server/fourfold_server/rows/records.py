@@ -10,7 +10,7 @@ from xxhash import xxh3_128_digest
 
 from fourfold_server.ids import ROUNDED
 from fourfold_server.store_format import HEAD_WORDS, ID_BYTES
-from fourfold_server.tally.table import Array, spans, starts_of_runs, take_ragged
+from fourfold_server.tally.arrays import Array, spans, starts_of_runs, take_ragged
 
 HASH = np.dtype(f"S{ID_BYTES}")
 WORD = np.dtype("<u8")

@@ -10,7 +10,8 @@ import numpy as np
 from fourfold_server import limits
 from fourfold_server.rows.batches import Batches
 from fourfold_server.store_format import MARKED_SHADOW, NOT_SERVED
-from fourfold_server.tally.table import Array, Table
+from fourfold_server.tally.arrays import Array
+from fourfold_server.tally.table import Table
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,8 +14,8 @@ from fourfold_server.state import State, StoredMonitor, new_id
 from fourfold_server.store.database import Raced, Transaction
 from fourfold_server.store_format import MIXED_SHARD, shard_width
 from fourfold_server.tally import codec
+from fourfold_server.tally.arrays import Array
 from fourfold_server.tally.counts import Counts
-from fourfold_server.tally.table import Array
 from fourfold_server.tasks.registry import task_of
 
 # A bucket is spread over shards once they would each get about this many entries, or it is huge.

@@ -22,9 +22,10 @@ from fourfold_server.store.counts import Block
 from fourfold_server.store.database import Transaction
 from fourfold_server.store_format import LOST_SHARD, PAIRS_SHARD, POOLED_SHARD, UNSEGMENTED_SHARD
 from fourfold_server.tally import codec
+from fourfold_server.tally.arrays import Array
 from fourfold_server.tally.buckets import Buckets
 from fourfold_server.tally.counts import CHUNK_ENTRIES, Counts, total
-from fourfold_server.tally.table import Array, Table
+from fourfold_server.tally.table import Table
 
 _WITHOUT_SEGMENTS = ("lost", "pair_rates")  # These go only where every segment does.
 _ONE_FOR_EACH_ROW = ("decisions", "lists")  # Each prediction is counted once, in one of these.

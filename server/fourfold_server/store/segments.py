@@ -18,7 +18,7 @@ from fourfold_server.classes import plain
 from fourfold_server.state import StoredMonitor
 from fourfold_server.store.database import Transaction
 from fourfold_server.store_format import FIRST_SEGMENT, OVERFLOW
-from fourfold_server.tally.table import Array
+from fourfold_server.tally.arrays import Array
 from fourfold_server.tasks.settings import version_key
 
 Combination = tuple[tuple[str, str], ...]  # Keys and values, sorted by key.

@@ -13,17 +13,16 @@ import numpy as np
 
 from fourfold_server.store_format import UNLABELLED
 from fourfold_server.tally import bins
-from fourfold_server.tally.table import (
+from fourfold_server.tally.arrays import (
     CACHE_ROWS,
     Array,
     Floats,
-    Numbering,
-    Sums,
-    Table,
     ranked,
     stable_order,
     starts_of_runs,
 )
+from fourfold_server.tally.numbering import Numbering
+from fourfold_server.tally.table import Sums, Table
 
 # With a slot for every packed integer, adding up beats sorting until the slots are this many.
 _SLOTS_PER_ROW, _MOST_SLOTS = 4, 1 << 20
@@ -90,7 +89,7 @@ def _binned_alike(
     """Count the cells that are `waiting`, of which all or none have a `least` coarseness."""
     coarseness, step = bins.COARSEST + 1, 1
     while waiting.any():
-        entries, cells = cells.only(waiting, entries)
+        entries, cells = entries.in_slots(cells, waiting)
         scores, finest = entries.full("score"), int(least[waiting].min())
         guess = bins.too_fine_guess(scores, len(scores) // int(waiting.sum()), max_bins)
         coarseness = max(min(guess, coarseness - step), finest)

@@ -10,7 +10,7 @@ No bin reaches across 0 or 1, so the bins show whether all the scores are probab
 
 import numpy as np
 
-from fourfold_server.tally.table import Array, Floats, starts_of_runs
+from fourfold_server.tally.arrays import Array, Floats, starts_of_runs
 
 COARSEST = 52  # One bin for each power of two.
 

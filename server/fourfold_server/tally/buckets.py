@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fourfold_server.store_format import DAY, HOUR, HOURS_KEPT, MINUTE, MINUTES_KEPT
-from fourfold_server.tally.table import Array
+from fourfold_server.tally.arrays import Array
 
 
 @dataclass(frozen=True)

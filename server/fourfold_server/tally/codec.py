@@ -14,8 +14,9 @@ import zstandard
 
 from fourfold_server.errors import DamagedData
 from fourfold_server.store_format import PARTS, SUMS
+from fourfold_server.tally.arrays import Array
 from fourfold_server.tally.counts import Counts
-from fourfold_server.tally.table import Array, Table
+from fourfold_server.tally.table import Table
 
 _INTEGERS = (("i1", 7), ("<i2", 15), ("<i4", 31), ("<i8", 64))  # With the bits of magnitude.
 # Of Zstandard. Level 1 would save a tenth more, and take ten times as long to read. The light

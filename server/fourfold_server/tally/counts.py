@@ -10,8 +10,10 @@ import numpy as np
 
 from fourfold_server.store_format import CELL, NO_CLASS, SUMS, UNLABELLED, UNLABELLED_PASSED
 from fourfold_server.tally import exact, groups, pairs
+from fourfold_server.tally.arrays import Array
 from fourfold_server.tally.binning import binned
-from fourfold_server.tally.table import EMPTY, Array, Numbering, Table, concatenate
+from fourfold_server.tally.numbering import Numbering
+from fourfold_server.tally.table import EMPTY, Table, concatenate
 
 # Past about this many entries, counts are worked on a part at a time.
 CHUNK_ENTRIES = 1_000_000
@@ -174,6 +176,6 @@ def _shrunk(
     """The table with `shrink` applied to the cells that have more than `large` entries."""
     shrunk = []
     if len(table) > large and (is_large := (cells := table.numbered(keys)).sizes > large).any():
-        shrunk = [*shrink(*cells.only(is_large, table))]
-        table = cells.only(~is_large, table)[0] if cells.sizes[~is_large].any() else EMPTY
+        shrunk = [*shrink(*table.in_slots(cells, is_large))]
+        table = table.in_slots(cells, ~is_large)[0] if cells.sizes[~is_large].any() else EMPTY
     return concatenate([*shrunk, table.netted() if thorough else table])

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fourfold_server.store_format import ABSTAINED, NO_CLASS
-from fourfold_server.tally.table import EMPTY, Array, Sums, Table
+from fourfold_server.tally.arrays import Array
+from fourfold_server.tally.table import EMPTY, Sums, Table
 
 _NO_KEYS, _NO_SUMS = np.zeros(0, np.intp), Sums.of(EMPTY)
 

@@ -11,7 +11,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from fourfold_server.tally.table import EMPTY, Array, Floats, Table, concatenate
+from fourfold_server.tally.arrays import Array, Floats
+from fourfold_server.tally.table import EMPTY, Table, concatenate
 
 _BITS = 24  # Of a digit. That leaves room to add 500 million of them between two carries.
 _SPLITTER = 2.0**27 + 1  # Cuts a float into halves whose products are exact (Dekker, 1971).

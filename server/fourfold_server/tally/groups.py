@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fourfold_server.store_format import GROUP_BITS
-from fourfold_server.tally.table import Array, Sums, Table, concatenate
+from fourfold_server.tally.arrays import Array
+from fourfold_server.tally.table import Sums, Table, concatenate
 
 MAX_ROWS = 1_000_000
 NO_GROUP = 0

@@ -15,8 +15,10 @@ from typing import ClassVar
 import numpy as np
 
 from fourfold_server.tally import bins
+from fourfold_server.tally.arrays import Array, Floats
 from fourfold_server.tally.binning import BinnedCells, binned
-from fourfold_server.tally.table import Array, Floats, Numbering, Sums, Table
+from fourfold_server.tally.numbering import Numbering
+from fourfold_server.tally.table import Sums, Table
 
 
 @dataclass(frozen=True, eq=False)

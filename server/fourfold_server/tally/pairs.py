@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fourfold_server.store_format import PAIR_BITS
-from fourfold_server.tally.table import EMPTY, Array, Floats, Table, concatenate
+from fourfold_server.tally.arrays import Array, Floats
+from fourfold_server.tally.table import EMPTY, Table, concatenate
 
 PARTS = ("pairs", "pair_rates")
 MAX_ENTRIES = 1 << 18

@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from fourfold_server.store_format import NO_CLASS
+from fourfold_server.tally.arrays import Floats
 from fourfold_server.tally.counts import Counts
 from fourfold_server.tally.decisions import Decisions
 from fourfold_server.tally.groups import GroupSample
 from fourfold_server.tally.histogram import Histogram
-from fourfold_server.tally.table import Floats
 
 
 @dataclass(frozen=True, eq=False)

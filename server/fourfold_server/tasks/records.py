@@ -16,15 +16,9 @@ from fourfold_server.rows.records import WORD, Records
 from fourfold_server.rows.schema import Column, is_shadow, record_type
 from fourfold_server.state import StoredMonitor
 from fourfold_server.store_format import BY_RECEIPT, NO_CLASS, OVERRULED
+from fourfold_server.tally.arrays import Array, mixed, running_max, stable_order, starts_of_runs
 from fourfold_server.tally.counts import Counts, total
-from fourfold_server.tally.table import (
-    Array,
-    Table,
-    mixed,
-    running_max,
-    stable_order,
-    starts_of_runs,
-)
+from fourfold_server.tally.table import Table
 from fourfold_server.tasks.task import IdRecords, Labelling, Predictions, Task
 
 _CHUNK_BYTES = 16 << 20  # Of id records in memory at once.

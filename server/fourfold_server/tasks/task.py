@@ -21,8 +21,9 @@ from fourfold_server.rows.records import Records
 from fourfold_server.rows.schema import Column
 from fourfold_server.state import State, StoredMonitor
 from fourfold_server.store_format import MARKED_SHADOW, NOT_SERVED, OVERRULED
+from fourfold_server.tally.arrays import Array, starts_of_runs
 from fourfold_server.tally.counts import Counts
-from fourfold_server.tally.table import EMPTY, Array, Table, starts_of_runs
+from fourfold_server.tally.table import EMPTY, Table
 from fourfold_server.tasks.settings import COMMON_SETTINGS, check_classes, complete_common
 
 UNIT_COSTS = frozenset({"over", "under"})

@@ -22,7 +22,7 @@ from fourfold_server.store.ids.runs import (
     tops,
     with_tails,
 )
-from fourfold_server.tally.table import Array
+from fourfold_server.tally.arrays import Array
 
 _PART_BYTES = 16 << 20  # Of tails in memory at once.
 

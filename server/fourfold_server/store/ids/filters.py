@@ -17,7 +17,7 @@ from fourfold_server.id_state import Run
 from fourfold_server.rows.records import WORD, Keys
 from fourfold_server.store.ids.pages import Pages
 from fourfold_server.store.ids.runs import FILTER_PAGE, FILTER_WORDS, places
-from fourfold_server.tally.table import Array, starts_of_runs
+from fourfold_server.tally.arrays import Array, starts_of_runs
 
 _IDLE_SECONDS = 600  # After which a monitor's filters give way to any other's.
 _MUCH_LARGER = 4  # A filter gives way only to one so much smaller, so that two do not take turns.

@@ -9,7 +9,7 @@ from fourfold_server.state import StoredMonitor
 from fourfold_server.store.cutting import covers
 from fourfold_server.store.database import Transaction
 from fourfold_server.store.ids import index
-from fourfold_server.tally.table import Array, stable_order, starts_of_runs
+from fourfold_server.tally.arrays import Array, stable_order, starts_of_runs
 from fourfold_server.tasks.registry import task_of
 from fourfold_server.tasks.task import IdRecords
 

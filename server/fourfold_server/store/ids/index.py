@@ -24,7 +24,7 @@ from fourfold_server.store.ids.runs import (
     tops,
     with_tails,
 )
-from fourfold_server.tally.table import Array, spans, stable_order, starts_of_runs
+from fourfold_server.tally.arrays import Array, spans, stable_order, starts_of_runs
 
 _KEYS_AT_A_TIME = 8_192  # Their pages then fit in the processor's cache.
 _PART_BYTES = 16 << 20

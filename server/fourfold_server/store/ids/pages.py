@@ -10,7 +10,7 @@ import numpy as np
 
 from fourfold_server.errors import Unavailable
 from fourfold_server.store.database import Raced, Transaction
-from fourfold_server.tally.table import Array
+from fourfold_server.tally.arrays import Array
 
 _PAGE_BITS, _PART_BITS = 26, 2
 RUN_BITS = 24

@@ -22,7 +22,7 @@ from fourfold_server.state import new_id
 from fourfold_server.store.database import Transaction
 from fourfold_server.store.ids.pages import Pages, Part
 from fourfold_server.store_format import ID_BYTES
-from fourfold_server.tally.table import Array, starts_of_runs
+from fourfold_server.tally.arrays import Array, starts_of_runs
 
 _PAGE_RECORDS = 32  # Larger pages make a scattered label read more, and smaller ones waste room.
 FILTER_WORDS = 8  # Sixteen bits for an id.

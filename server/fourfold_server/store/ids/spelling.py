@@ -9,7 +9,7 @@ from fourfold_server.rows.records import Keys, hash_ids, salted
 from fourfold_server.state import StoredMonitor
 from fourfold_server.store.database import Transaction
 from fourfold_server.store.ids import held
-from fourfold_server.tally.table import Array
+from fourfold_server.tally.arrays import Array
 
 _NOTHING, _LABEL, _PREDICTION = range(3)
 

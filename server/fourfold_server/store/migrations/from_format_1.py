@@ -18,7 +18,7 @@ from fourfold_server.store.database import Transaction
 from fourfold_server.store.ids import index, merging
 from fourfold_server.store.ids.runs import Entries
 from fourfold_server.store_format import FIRST_SEGMENT, ID_BYTES, SEGMENT_PERIOD_SECONDS
-from fourfold_server.tally.table import Array
+from fourfold_server.tally.arrays import Array
 from fourfold_server.tasks.registry import task_of
 
 _NEW_TABLES = ("id_spaces", "id_pages", "segment_log", "positions", "bundles")

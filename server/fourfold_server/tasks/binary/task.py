@@ -15,9 +15,10 @@ from fourfold_server.rows.batches import Batches
 from fourfold_server.rows.schema import Column
 from fourfold_server.state import State, StoredMonitor
 from fourfold_server.store_format import GIVEN, GROUP_BITS, NO_CLASS, UNLABELLED_PASSED
+from fourfold_server.tally.arrays import Array
 from fourfold_server.tally.counts import Counts, outcomes
 from fourfold_server.tally.groups import NO_GROUP
-from fourfold_server.tally.table import Array, Table
+from fourfold_server.tally.table import Table
 from fourfold_server.tasks.binary.metrics import SECTIONS
 from fourfold_server.tasks.binary.settings import negative_and_positive, overlaid, with_negative
 from fourfold_server.tasks.classifier.columns import (

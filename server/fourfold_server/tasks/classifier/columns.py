@@ -21,7 +21,8 @@ from fourfold_server.rows.schema import (
 )
 from fourfold_server.state import StoredMonitor
 from fourfold_server.store_format import GIVEN, NO_CLASS
-from fourfold_server.tally.table import Array, Table
+from fourfold_server.tally.arrays import Array
+from fourfold_server.tally.table import Table
 from fourfold_server.tasks.labels import kind_hint
 from fourfold_server.tasks.task import Task
 

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from fourfold_server.tally.arrays import Array
 from fourfold_server.tally.counts import CHUNK_ENTRIES, Counts
-from fourfold_server.tally.table import Array, Table
+from fourfold_server.tally.table import Table
 
 
 def with_missing_amounts(entries: Table) -> Table:

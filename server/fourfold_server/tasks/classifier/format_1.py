@@ -4,7 +4,7 @@ import numpy as np
 
 from fourfold_server.rows.records import WORD, Records
 from fourfold_server.store_format import label_time
-from fourfold_server.tally.table import Array
+from fourfold_server.tally.arrays import Array
 
 _INSERTED_AT = 16  # After `decided_by` come eight bytes of `label_time` and one of `role`.
 _RECEIVED, _ACTUAL = slice(0, 4), slice(4, 6)

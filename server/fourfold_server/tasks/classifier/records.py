@@ -8,13 +8,8 @@ from fourfold_server.classes import unknown_class
 from fourfold_server.rows.records import WORD
 from fourfold_server.state import State
 from fourfold_server.store_format import BY_RECEIPT, NO_CLASS
-from fourfold_server.tally.table import (
-    Array,
-    Table,
-    running_max,
-    stable_order,
-    starts_of_runs,
-)
+from fourfold_server.tally.arrays import Array, running_max, stable_order, starts_of_runs
+from fourfold_server.tally.table import Table
 from fourfold_server.tasks.records import PackedRecords, cells_and_sums
 from fourfold_server.tasks.task import Labelling
 

@@ -20,8 +20,9 @@ from fourfold_server.rows.records import Records
 from fourfold_server.rows.schema import record_type
 from fourfold_server.state import StoredMonitor
 from fourfold_server.store_format import ABSTAINED, GIVEN, NO_CLASS
+from fourfold_server.tally.arrays import Array, widened
 from fourfold_server.tally.counts import Counts, total
-from fourfold_server.tally.table import Array, Table, widened
+from fourfold_server.tally.table import Table
 from fourfold_server.tasks.classifier import format_1
 from fourfold_server.tasks.classifier.columns import read_classes
 from fourfold_server.tasks.classifier.records import RowRecords, early_label

@@ -7,7 +7,8 @@ import numpy as np
 from fourfold_server.metrics.decided import NO_SCORES
 from fourfold_server.metrics.estimate import Estimate, NotApplicable, Undefined, proportion
 from fourfold_server.metrics.sample import Sample
-from fourfold_server.tally.table import Array, Floats, Sums
+from fourfold_server.tally.arrays import Array, Floats
+from fourfold_server.tally.table import Sums
 
 DEFAULT_TOP_K = (2, 3, 5, 10)
 _UNSCORED = 0  # The rank of a class that a row has no score for. It is in no top k.

@@ -19,9 +19,10 @@ from fourfold_server.metrics.estimate import (
 from fourfold_server.metrics.memo import remembered
 from fourfold_server.metrics.sample import Sample
 from fourfold_server.metrics.scores import Scores
+from fourfold_server.tally.arrays import Floats
 from fourfold_server.tally.histogram import Histogram
 from fourfold_server.tally.label_sets import class_decisions, of_one_class
-from fourfold_server.tally.table import Floats, concatenate
+from fourfold_server.tally.table import concatenate
 from fourfold_server.tasks.multilabel.overlaps import Overlaps
 
 _NO_CLASSES = "no labelled row has a class or was flagged"

@@ -10,7 +10,8 @@ from fourfold_server.rows.batches import Batches
 from fourfold_server.rows.schema import Column
 from fourfold_server.state import StoredMonitor
 from fourfold_server.store_format import NO_CLASS
-from fourfold_server.tally.table import Array, Table
+from fourfold_server.tally.arrays import Array
+from fourfold_server.tally.table import Table
 from fourfold_server.tasks.classifier.columns import DECISION_COLUMNS, MEASURE_COLUMNS, read_classes
 from fourfold_server.tasks.task import Task
 

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from fourfold_server.store_format import NO_CLASS, UNLABELLED
+from fourfold_server.tally.arrays import Array
 from fourfold_server.tally.counts import CHUNK_ENTRIES, Counts
-from fourfold_server.tally.table import Array, Table, concatenate
+from fourfold_server.tally.table import Table, concatenate
 from fourfold_server.tasks.classifier.counts import class_histograms, with_missing_amounts
 
 

@@ -18,7 +18,8 @@ from fourfold_server.metrics.estimate import (
     wilson,
 )
 from fourfold_server.metrics.sample import Sample
-from fourfold_server.tally.table import Floats, Sums
+from fourfold_server.tally.arrays import Floats
+from fourfold_server.tally.table import Sums
 
 _NO_VARIANCE = 1e-18
 # The variance is itself estimated, and runs low with few rows. In simulations, these give 95%.

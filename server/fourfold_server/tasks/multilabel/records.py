@@ -6,7 +6,8 @@ import numpy as np
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.rows.records import Keys, hash_ids
-from fourfold_server.tally.table import Array, Table, widened
+from fourfold_server.tally.arrays import Array, widened
+from fourfold_server.tally.table import Table
 from fourfold_server.tasks.multilabel.columns import unpacked
 from fourfold_server.tasks.records import TruthRecords, cells_and_sums
 from fourfold_server.tasks.task import Labelling

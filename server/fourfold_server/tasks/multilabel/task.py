@@ -16,8 +16,9 @@ from fourfold_server.rows.batch import Batch, check_label_fields
 from fourfold_server.rows.batches import Batches
 from fourfold_server.state import State, StoredMonitor
 from fourfold_server.store_format import GIVEN
+from fourfold_server.tally.arrays import Array, Floats
 from fourfold_server.tally.counts import Counts, total
-from fourfold_server.tally.table import Array, Floats, Table
+from fourfold_server.tally.table import Table
 from fourfold_server.tasks.classifier.classes import (
     chosen_class,
     pass_on_classes,

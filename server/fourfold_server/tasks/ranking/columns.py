@@ -12,7 +12,8 @@ from fourfold_server.names import listed, quoted
 from fourfold_server.rows.batches import Batches, hash_texts
 from fourfold_server.rows.schema import RECEIVED, REPLACE, ROLE, SEGMENT, TIME, Column
 from fourfold_server.store_format import ITEM_BITS
-from fourfold_server.tally.table import EMPTY, Array, Table, concatenate
+from fourfold_server.tally.arrays import Array
+from fourfold_server.tally.table import EMPTY, Table, concatenate
 from fourfold_server.tasks.task import Predictions
 
 (_ROUNDED_ITEM,) = hash_texts([ROUNDED], ITEM_BITS)

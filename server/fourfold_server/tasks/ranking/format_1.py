@@ -4,7 +4,7 @@ import numpy as np
 
 from fourfold_server.rows.records import WORD, Records
 from fourfold_server.store_format import label_time
-from fourfold_server.tally.table import Array, spans
+from fourfold_server.tally.arrays import Array, spans
 
 
 def upgraded(lengths: Array, data: Array) -> Records:

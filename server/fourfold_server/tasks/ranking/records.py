@@ -16,17 +16,16 @@ from fourfold_server.rows.records import WORD, Records
 from fourfold_server.rows.schema import is_shadow, record_type
 from fourfold_server.state import StoredMonitor
 from fourfold_server.store_format import ITEM_BITS, NO_CLASS, OVERRULED
-from fourfold_server.tally.counts import Counts
-from fourfold_server.tally.table import (
+from fourfold_server.tally.arrays import (
     Array,
-    Table,
-    concatenate,
     mixed,
     running_max,
     spans,
     starts_of_runs,
     take_ragged,
 )
+from fourfold_server.tally.counts import Counts
+from fourfold_server.tally.table import Table, concatenate
 from fourfold_server.tasks.ranking.columns import LIST_COLUMNS, NOT_RELEVANT
 from fourfold_server.tasks.ranking.statistics import (
     ADDED,

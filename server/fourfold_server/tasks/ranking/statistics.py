@@ -14,7 +14,8 @@ import numpy as np
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import limits
 from fourfold_server.store_format import PARTS
-from fourfold_server.tally.table import Array, Floats, Table, concatenate, widened
+from fourfold_server.tally.arrays import Array, Floats, widened
+from fourfold_server.tally.table import Table, concatenate
 
 POSITIONS = 100  # How deep the relevance rate by position goes.
 # A list's `actual`, which is `NO_CLASS` if it has no judgement. Format 1 did not record that.

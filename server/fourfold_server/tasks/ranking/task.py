@@ -15,8 +15,9 @@ from fourfold_server.rows.batch import Batch, check_label_fields
 from fourfold_server.rows.batches import Batches
 from fourfold_server.rows.records import Records
 from fourfold_server.state import State, StoredMonitor
+from fourfold_server.tally.arrays import Array
 from fourfold_server.tally.counts import Counts
-from fourfold_server.tally.table import EMPTY, Array, Table
+from fourfold_server.tally.table import EMPTY, Table
 from fourfold_server.tasks.ranking import format_1
 from fourfold_server.tasks.ranking.columns import (
     LIST_COLUMNS,

@@ -9,9 +9,9 @@ import numpy as np
 from fourfold_server.metrics.calibration import middles
 from fourfold_server.metrics.estimate import ROUNDING, Z95, Estimate, Number, Span, dot, wilson
 from fourfold_server.store_format import UNLABELLED
+from fourfold_server.tally.arrays import Array, Floats
 from fourfold_server.tally.bins import COARSEST
 from fourfold_server.tally.histogram import Histogram
-from fourfold_server.tally.table import Array, Floats
 from fourfold_server.tasks.regression.counts import SCALE
 
 # A sample that lacks its rare large rows shows too little skew as well as too low a mean. In

@@ -6,7 +6,8 @@ from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.rows.records import WORD
 from fourfold_server.rows.schema import RECEIVED, REPLACE, ROLE, SEGMENT, TIME, Column
 from fourfold_server.store_format import NO_CLASS
-from fourfold_server.tally.table import Array, Table
+from fourfold_server.tally.arrays import Array
+from fourfold_server.tally.table import Table
 from fourfold_server.tasks.classifier.columns import WEIGHT_COLUMN
 from fourfold_server.tasks.records import TruthRecords, cells_and_sums
 

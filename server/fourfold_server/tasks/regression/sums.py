@@ -7,8 +7,9 @@ import numpy as np
 from fourfold_server.metrics.estimate import dot
 from fourfold_server.store_format import CELL
 from fourfold_server.tally import exact
+from fourfold_server.tally.arrays import Floats
 from fourfold_server.tally.counts import CHUNK_ENTRIES
-from fourfold_server.tally.table import Floats, Table, concatenate
+from fourfold_server.tally.table import Table, concatenate
 
 
 class Term(IntEnum):

@@ -18,8 +18,9 @@ from fourfold_server.rows.batch import Batch, check_label_fields
 from fourfold_server.rows.batches import Batches
 from fourfold_server.state import State, StoredMonitor
 from fourfold_server.store_format import NO_CLASS
+from fourfold_server.tally.arrays import Floats
 from fourfold_server.tally.counts import Counts, total
-from fourfold_server.tally.table import Floats, Table
+from fourfold_server.tally.table import Table
 from fourfold_server.tasks.classifier.columns import not_finite
 from fourfold_server.tasks.classifier.task import complete_bins
 from fourfold_server.tasks.records import cells_and_sums
