@@ -18,7 +18,7 @@ from fourfold.removal import Removal
 from fourfold.results import Check, Comparison, Curves, Report, Slice, Threshold
 from fourfold.upload import RowError, SendResult, Upload
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "AccessDenied",

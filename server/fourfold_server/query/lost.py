@@ -1,15 +1,14 @@
 """A running sum of the rows that were rejected or dropped, by time."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from fourfold_server.query.plan import Plan
+from fourfold_server.query.table_sum import TableSum
 from fourfold_server.store_format import LOST_IN_CONFLICT, LOST_ROW
 from fourfold_server.tally.counts import Counts
-from fourfold_server.tally.table import EMPTY, Table, concatenate
-
-_OBJECT_BYTES = 2_000
+from fourfold_server.tally.table import concatenate
 
 
 def lost_rows_plan(plan: Plan) -> Plan:
@@ -17,14 +16,7 @@ def lost_rows_plan(plan: Plan) -> Plan:
     return replace(plan.as_stored(), of_lost_rows=True)
 
 
-@dataclass(frozen=True)
-class LostRows:
-    table: Table = EMPTY
-
-    @property
-    def size(self) -> int:
-        return _OBJECT_BYTES + sum(column.nbytes for column in self.table.columns.values())
-
+class LostRows(TableSum):
     def plus(self, counts: Counts) -> "LostRows":
         return LostRows(concatenate([self.table, counts["lost"]]).collapse()) if counts else self
 

@@ -289,7 +289,7 @@ class Queries:
             plan = replace(make_plan(monitor, selection, (), None, now), by=tuple(keys), decay=None)
             plan = (not selection.early and mature_part(plan, monitor, now)) or plan
             plan = replace(plan, shape=replace(plan.shape, max_bins=SCREENING_BINS))
-            empty = SegmentScores(coarseness)
+            empty = SegmentScores(coarseness=coarseness)
             return self._sum(Snapshot(transaction, monitor), plan, entry, empty, only="scores")
 
     def version_in_service(self, selection: pb.Selection) -> str | None:

@@ -1,28 +1,23 @@
 """A running sum of every segment's labelled scores in a few bins, to look for weak segments in."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from fourfold_server.query.table_sum import TableSum
 from fourfold_server.store_format import UNLABELLED
 from fourfold_server.tally.bins import bin_numbers
 from fourfold_server.tally.counts import Counts
-from fourfold_server.tally.table import EMPTY, Table, concatenate
+from fourfold_server.tally.table import Table, concatenate
 
 SCREENING_BINS = 64  # They give an AUC to about 0.01, which the exact one then corrects.
-_OBJECT_BYTES = 2_000
 
 
 @dataclass(frozen=True, eq=False)
-class SegmentScores:
+class SegmentScores(TableSum):
     """Rows by `combination`, `of_class`, `outcome` and `bin`."""
 
-    coarseness: int
-    table: Table = EMPTY
-
-    @property
-    def size(self) -> int:
-        return _OBJECT_BYTES + sum(column.nbytes for column in self.table.columns.values())
+    coarseness: int = field(kw_only=True)
 
     def plus(self, counts: Counts) -> "SegmentScores":
         if not (scores := counts["scores"].take(counts["scores"]["outcome"] < UNLABELLED)):

@@ -1,19 +1,19 @@
 """Counts the rows that each version served over time, to tell which one is in service."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from fourfold_server.query.plan import Plan
+from fourfold_server.query.table_sum import TableSum
 from fourfold_server.store_format import HOUR
 from fourfold_server.tally.buckets import Buckets
 from fourfold_server.tally.counts import Counts
-from fourfold_server.tally.table import EMPTY, Table, concatenate
+from fourfold_server.tally.table import Table, concatenate
 
 # The latest rows are at least so many, and span at least so long, so that neither a canary's
 # stray rows nor one batch of them can outnumber the version that serves the rest.
 _LATEST_ROWS, _LATEST_MINUTES = 200, 5
-_OBJECT_BYTES = 2_000
 
 
 def serving_plan(whole: Plan, version_key: str) -> Plan:
@@ -21,15 +21,8 @@ def serving_plan(whole: Plan, version_key: str) -> Plan:
     return replace(whole.as_stored(), by=(version_key,))
 
 
-@dataclass(frozen=True)
-class Served:
+class Served(TableSum):
     """A running sum of rows by `period` and by `combination`, which stands for a version."""
-
-    table: Table = EMPTY
-
-    @property
-    def size(self) -> int:
-        return _OBJECT_BYTES + sum(column.nbytes for column in self.table.columns.values())
 
     def plus(self, counts: Counts) -> "Served":
         if not (rows := counts["decisions"]):
