@@ -12,4 +12,4 @@ resources:
   - pod-monitor.yaml  # Needs the Prometheus Operator; leave it out without one.
 images:
   - name: fourfold
-    newTag: 0.1.0
+    newTag: 0.2.0

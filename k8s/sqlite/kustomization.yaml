@@ -10,4 +10,4 @@ patches:
   - path: deployment.yaml
 images:
   - name: fourfold
-    newTag: 0.1.0
+    newTag: 0.2.0
