@@ -4,27 +4,48 @@ python -m benchmarks.soak [MINUTES]
 """
 
 import itertools
+import json
 import sys
+import tempfile
 import time
 from contextlib import ExitStack
+from pathlib import Path
 
 import numpy as np
-import psutil
 from tests import support
 
 import fourfold
 from benchmarks import data
-from benchmarks.harness import repeating, serving
+from benchmarks.harness import repeating
 from benchmarks.history import scrape
 from benchmarks.messages import requests
 from fourfold.v1 import metrics_pb2 as pb
 
 ROWS = 200
+PROBE = """
+import sys
+sys.path.append({root!r})
+from benchmarks import soak_probe
+soak_probe.start({folder!r})
+"""
+
+# How far a median may rise from the third quarter of the run to the last. The heap rises by up
+# to 1 MB: gRPC 1.86 loses about 300 bytes for each write that fails because its caller has gone.
+MOST_GROWTH = {
+    "heap MB": 1.5,
+    "Python blocks": 5_000,
+    "descriptors": 3,
+    "threads": 3,
+    "store MB": 4,
+}
+# These have a ceiling instead. SQLite's page caches take long to fill. Resident memory jumps by
+# tens of MB once a minute, when the start of a query's window moves and it is summed anew.
+CEILINGS = {"SQLite MB": 64, "resident MB": 300}
 
 
 def traffic(server, client):
     """Actions to repeat, each with its pause."""
-    # Scores take few values and ids are kept briefly, so the store has a size to level off at.
+    # Scores take few values and ids are kept briefly, so that sums and ids level off.
     client.apply_monitor("fraud", kind="binary", id_retention="1m")
     seeds = itertools.count()
 
@@ -53,22 +74,40 @@ def traffic(server, client):
     return [(short_lived_client, 0.1), (cancelled_streams, 0.05), (queries, 1)]
 
 
+def read_samples(folder):
+    """Each measure's readings so far, one a second."""
+    lines = Path(folder, "samples").read_text().split("\n")[:-1]
+    samples = [json.loads(line) for line in lines]
+    return {name: np.array([sample[name] for sample in samples]) for name in samples[0]}
+
+
+def faults(samples):
+    for name, most in MOST_GROWTH.items():
+        *_, earlier, later = map(np.median, np.array_split(samples[name], 4))
+        if later - earlier > most:
+            yield f"{name} is still growing: from {earlier:,.1f} to {later:,.1f}"
+    for name, ceiling in CEILINGS.items():
+        if (peak := samples[name].max()) > ceiling:
+            yield f"{name} reached {peak:,.0f}, and may be at most {ceiling}"
+
+
 def main(minutes):
-    samples = []
-    with serving() as (server, client), ExitStack() as stack:
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        probe = PROBE.format(root=str(Path(__file__).parents[1]), folder=folder)
+        environment = support.environment_running(folder, probe)
+        server = stack.enter_context(support.ServerProcess(folder, environment=environment))
+        client = stack.enter_context(fourfold.Client(server.address, timeout=300))
         for action, pause in traffic(server, client):
             stack.enter_context(repeating(action, pause))
-        process = psutil.Process(server.process.pid)
-        print("minute  memory MB  descriptors  threads  store MB")
+        print("minute", *MOST_GROWTH, *(f"peak {name}" for name in CEILINGS), sep="  ")
         for minute in range(1, minutes + 1):
             time.sleep(60)
-            store = sum(path.stat().st_size for path in server.store.parent.glob("fourfold.db*"))
-            memory = process.memory_info().rss
-            samples.append([memory / 1e6, process.num_fds(), process.num_threads(), store / 1e6])
-            print("{:6}  {:9.0f}  {:11}  {:7}  {:8.1f}".format(minute, *samples[-1]), flush=True)
-    *_, third_quarter, last_quarter = (part.max(axis=0) for part in np.array_split(samples, 4))
-    if (last_quarter > 1.05 * third_quarter + 3).any():
-        sys.exit("something is still growing")
+            samples = read_samples(folder)
+            medians = (f"{np.median(samples[name][-60:]):{len(name)}.2f}" for name in MOST_GROWTH)
+            peaks = (f"{samples[name][-60:].max():{len('peak ' + name)}.0f}" for name in CEILINGS)
+            print(f"{minute:6}", *medians, *peaks, sep="  ", flush=True)
+    if found := list(faults(samples)):
+        sys.exit("\n".join(found))
     print("level")
 
 
