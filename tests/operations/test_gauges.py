@@ -12,6 +12,7 @@ from sklearn.metrics import recall_score, roc_auc_score
 import support
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.answers import gauge_names, gauges
+from fourfold_server.api.monitor_gauges import MonitorGauges
 from fourfold_server.tasks.registry import all_metrics
 from operations.rig import RPC, Scrape, fetch
 from operations.traffic import declare_and_send
@@ -193,6 +194,31 @@ def test_one_monitor_cannot_spoil_the_scrape(server, client, monkeypatch):
     assert scrape.value("rows_accepted_total", monitor="broken") == 2
     assert scrape.value("roc_auc", window="all") == 1
     assert not scrape.find("psi")
+
+
+def test_a_monitor_that_was_taken_over_is_left_to_its_new_thread(server, client, monkeypatch):
+    go_on, finished, computed = threading.Event(), threading.Semaphore(0), []
+    compute_now = MonitorGauges._compute_now
+
+    def slow_for_one(result, rows):
+        computed.append(result.monitor.name)
+        if result.monitor.name == "a slow one":
+            go_on.wait(60)
+
+    def counted(*arguments):
+        compute_now(*arguments)
+        finished.release()
+
+    monkeypatch.setattr(gauges, "best_threshold", slow_for_one)
+    monkeypatch.setattr(MonitorGauges, "_compute_now", counted)
+    for name in ("a slow one", "quick"):
+        client.monitor(name).send([0.1, 0.9], [0, 1])
+    try:
+        Scrape(server, {"X-Prometheus-Scrape-Timeout-Seconds": "3"})
+    finally:
+        go_on.set()
+    assert all(finished.acquire(timeout=30) for _ in range(2))
+    assert computed.count("quick") == computed.count("a slow one")
 
 
 def test_a_slow_monitor_costs_only_itself(server, client, monkeypatch):

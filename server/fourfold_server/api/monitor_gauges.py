@@ -51,7 +51,8 @@ class _Monitor:
     as_of: float = -math.inf
     is_slow: bool = False
     stage: _Stage = _Stage.IDLE
-    computing: asyncio.Future[None] | None = None  # Its latest turn, which may go on for others.
+    turn: object = None  # The latest that it was given. An earlier one that was held up skips it.
+    computing: asyncio.Future[None] | None = None  # That turn's work, which may go on for others.
 
 
 _Asked = tuple[_Monitor, pb.MonitorSummary]
@@ -121,14 +122,15 @@ class MonitorGauges:
         self, turn: Sequence[_Asked], threads: ThreadPoolExecutor
     ) -> set[asyncio.Future[None]]:
         """Start on those monitors that are not being computed. Returns the work on them all."""
-        under_way = _under_way(turn)
         if idle := [pair for pair in turn if pair[0].stage is _Stage.IDLE]:
             for monitor, _ in idle:
                 monitor.stage = _Stage.BEHIND_OTHERS if len(idle) > 1 else _Stage.ON_ITS_OWN
-            under_way.add(computing := asyncio.wrap_future(threads.submit(self._compute_now, idle)))
+                monitor.turn = idle
+            computing = asyncio.wrap_future(threads.submit(self._compute_now, idle))
             for monitor, _ in idle:
                 monitor.computing = computing
-        return under_way
+        # Not by their stages, which other threads may have changed since.
+        return {monitor.computing for monitor, _ in turn if monitor.computing}
 
     def _compute_now(self, turn: Sequence[_Asked]) -> None:
         caller_gone.set(self._closed)
@@ -137,6 +139,8 @@ class MonitorGauges:
             with suppress(Exception):  # The monitor at fault will meet it again on its own.
                 together = windows_of(self._queries, [summary.monitor for _, summary in turn])
         for (monitor, summary), windows in zip_longest(turn, together):
+            if monitor.turn is not turn:
+                continue
             monitor.stage, started, lines = _Stage.ON_ITS_OWN, time.thread_time(), None
             try:
                 lines = lines_of(gauges(self._queries, summary, windows))
