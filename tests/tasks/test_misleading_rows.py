@@ -151,6 +151,19 @@ def test_a_new_class_does_not_make_a_version_look_worse(declare, shared_client):
         assert comparison[name].difference.value == 0
 
 
+@pytest.mark.parametrize(("rare_rows", "is_chance"), [(2, True), (40, False)])
+def test_a_rare_class_that_one_side_lacks_by_chance_leaves_them_comparable(
+    declare, shared_client, rare_rows, is_chance
+):
+    (truth, scores), monitor = tags(), declare("multilabel")
+    old, new = (shared_client.monitor(monitor.name, version=version) for version in "12")
+    for version in (old, new):  # Each row has scores only for its likely classes.
+        version.send(class_scores=by_class(scores[:, :2]), labels=truth[:, :2])
+    new.send(class_scores=by_class(scores[:rare_rows]), labels=truth[:rare_rows])
+    difference = shared_client.compare(old, new, ["f1_micro"])["f1_micro"].difference
+    assert difference.HasField("value") == is_chance
+
+
 def test_a_true_class_with_no_score_is_a_miss_and_moves_no_share_of_rows(declare):
     (truth, scores), monitor = tags(), declare("multilabel")
     monitor.send(class_scores=by_class(scores[:500]), labels=truth[:500])

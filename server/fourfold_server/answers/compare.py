@@ -1,7 +1,6 @@
 """Answers Compare: how metrics differ between two selections, with intervals and p-values."""
 
 from collections.abc import Iterator, Sequence
-from itertools import compress
 
 import numpy as np
 
@@ -57,6 +56,7 @@ _OTHER_CLASSES = (
     "only one side has {classes}, which alone moves a figure over all classes; "
     "compare one class at a time, as in f1[{shared}]"
 )
+_BY_CHANCE = 1e-5  # That all of a class's rows fall on one side. There may be a thousand classes.
 _NO_SPREAD = "the rows of a selection are too few, or too much alike, to show how it varies"
 
 
@@ -194,13 +194,14 @@ class _Side:
         is_known = point is not None and bool(np.isfinite(point.threshold[0]))
         return is_known and result.monitor.HasField("threshold")
 
-    def classes(self) -> set[str]:
-        """Where rows have sets of classes, those that these rows score or are labelled with."""
+    def classes(self) -> dict[str, float]:
+        """Where rows have sets of classes, at least how many score or are labelled with each."""
         sample = self.evaluation.sample
         if not (sample.options.has_label_sets and sample.tally.labelled):
-            return set()
-        occurs = sample.tally.scored_rows.sum(axis=1) + sample.confusion.support[ROWS]
-        return set(compress(sample.options.classes, occurs > 0))
+            return {}
+        rows = np.maximum(sample.tally.scored_rows.sum(axis=1), sample.confusion.support[ROWS])
+        counts = zip(sample.options.classes, rows.tolist(), strict=True)
+        return {name: count for name, count in counts if count}
 
     def comparable(self) -> list[str]:
         counts = {metric.name for metric in self.formulas.metrics if metric.is_count}
@@ -214,17 +215,28 @@ def _unfair(baseline: _Side, candidate: _Side, names: Sequence[str]) -> Iterator
     for side in (baseline, candidate):
         if side.is_held_out and side.threshold is None:
             of_decisions = _UNKNOWN_THRESHOLD.format(side=side.name)
-    ours, theirs, of_all_classes = baseline.classes(), candidate.classes(), ""
-    if ours != theirs and (shared := ours & theirs):
-        of_all_classes = _OTHER_CLASSES.format(
-            classes=listed(sorted(ours ^ theirs)), shared=min(shared)
-        )
+    of_all_classes = _why_classes_differ(baseline, candidate)
     for name in names:
         metrics = baseline.formulas.metrics_for([name])
         if of_decisions and _OF_DECISIONS.intersection(metrics):
             yield name, of_decisions
         elif of_all_classes and any(not m.per_class and m != catalogue.COVERAGE for m in metrics):
             yield name, of_all_classes
+
+
+def _why_classes_differ(*sides: _Side) -> str:
+    """Names the classes that only one side has, unless they are so rare that it may be chance."""
+    ours, theirs = classes = [side.classes() for side in sides]
+    if not (shared := ours.keys() & theirs.keys()):
+        return ""
+    sizes = [side.evaluation.sample.tally.predictions for side in sides]
+    one_sided = sorted(
+        name
+        for own, size in zip(classes, sizes, strict=True)
+        for name in own.keys() - shared
+        if (size / sum(sizes)) ** own[name] < _BY_CHANCE
+    )
+    return _OTHER_CLASSES.format(classes=listed(one_sided), shared=min(shared)) if one_sided else ""
 
 
 def _share_a_threshold_across_scales(*sides: _Side) -> bool:
