@@ -297,11 +297,17 @@ spec:
           annotations:
             summary: "{{ $labels.monitor }} is over 15 minutes behind the topic {{ $labels.topic }}."
 
-        # Consumers that have ended, or that cannot reach the brokers, export no lag.
+        # Consumers that have ended, or that cannot reach the brokers, export no lag. A shadow's
+        # does not stand in for another, and may be retired while its topic is still read.
         - alert: FourfoldConsumerDown
           expr: |
-            max without (instance, pod) (last_over_time(fourfold_consumer_server_up[7d]))
-            unless max without (instance, pod, partition) (fourfold_consumer_lag_messages)
+            (
+              max without (instance, pod) (last_over_time(fourfold_consumer_server_up{shadow=""}[7d]))
+              unless max without (instance, pod, partition) (fourfold_consumer_lag_messages)
+            ) or (
+              max without (instance, pod, shadow) (last_over_time(fourfold_consumer_server_up[7d]))
+              unless max without (instance, pod, partition, shadow) (fourfold_consumer_lag_messages)
+            )
           for: 15m
           labels: {severity: warning}
           annotations:

@@ -136,6 +136,31 @@ def test_a_removed_day_is_replayed_without_ids(cluster, server, client):
     assert [(day.predictions, day["recall"]) for day in report.slices] == [(1, 0), (2, 1), (1, 0)]
 
 
+def test_a_replay_takes_no_part_in_the_group_of_the_usual_consumer(cluster, server, client):
+    def start(monitor, *options):
+        common = ["--time", "at", "-Xgroup.id=ours", *QUICK]
+        return cluster.consume(server.address, monitor, "grouped", *common, *options)
+
+    cluster.write("grouped", [{"score": 0.9, "at": "2024-03-04"}] * 20)
+    client.apply_monitor("m")
+    with start("m"):
+        wait_until(lambda: client.monitor("m").report().predictions == 20)
+        client.monitor("m").remove(since="2024-03-04", until="2024-03-05", confirm=True)
+        with start("m", "--replay", "2024-03-04", "2024-03-05") as replay:
+            assert "Counted 20 messages" in replay.finish()
+
+
+def test_a_shadows_gauges_are_told_from_those_of_the_served_version(cluster, server):
+    cluster.write("shadowed", [{"id": 1, "score": 0.9}])
+    address = f"127.0.0.1:{free_port()}"
+    options = ["--tag", "version=2", "--shadow", "--http", address, *QUICK]
+    with cluster.consume(server.address, "m", "shadowed", *options) as shadow:
+        wait_until(lambda: "Reading shadowed" in shadow.output)
+        with urlopen(f"http://{address}/metrics", timeout=15) as page:
+            series = re.findall(r"^fourfold_consumer_.*", page.read().decode(), re.MULTILINE)
+    assert series and all('shadow="true"' in each for each in series)
+
+
 @pytest.fixture
 def mortal(tmp_path):
     with ServerProcess(tmp_path) as server, fourfold.Client(server.address) as client:

@@ -352,3 +352,18 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, monitor: m, topic: gone}
             exp_annotations: {summary: No consumer reads the topic gone for m.}
+
+  - name: a shadow's consumer hides no end of the served version's, and may itself be retired
+    interval: 1m
+    input_series:
+      - {series: 'fourfold_consumer_server_up{monitor="m",topic="ended"}', values: 1x10}
+      - {series: 'fourfold_consumer_lag_messages{monitor="m",topic="ended",partition="0"}', values: '0x10'}
+      - {series: 'fourfold_consumer_lag_messages{monitor="m",topic="ended",shadow="true",partition="0"}', values: '0x60'}
+      - {series: 'fourfold_consumer_server_up{monitor="m",topic="retired",shadow="true"}', values: 1x10}
+      - {series: 'fourfold_consumer_lag_messages{monitor="m",topic="retired",partition="0"}', values: '0x60'}
+    alert_rule_test:
+      - eval_time: 45m
+        alertname: FourfoldConsumerDown
+        exp_alerts:
+          - exp_labels: {severity: warning, monitor: m, topic: ended}
+            exp_annotations: {summary: No consumer reads the topic ended for m.}

@@ -141,16 +141,19 @@ def consume(
 
     _check_options(labels, columns := columns | options.given(event=event), job)
     source = source or _default_source(topic, columns, job["shadow"])
+    of_period = ""
     if period := replay and Period(*map(to_unix_seconds, replay)):
         if not period.since < period.until:
             raise click.UsageError("--replay takes the earlier time first")
-        source, until_end = f"{source}.{period.since:.0f}-{period.until:.0f}", True
-    if len(source) > SOURCE_LENGTH:
+        of_period, until_end = f".{period.since:.0f}-{period.until:.0f}", True
+    if len(source + of_period) > SOURCE_LENGTH:
         raise click.UsageError(f"the source {source!r} is too long; give a shorter --source")
     content = "labels" if labels else "predictions"
     settings = _read_settings(kafka_config) | settings
     settings |= {"bootstrap.servers": brokers} if brokers else {}
     settings.setdefault("group.id", f"fourfold.{job['monitor']}.{content}.{source}")
+    # In the usual consumer's group, a replay would be given only some of the partitions.
+    settings["group.id"] += of_period
     if "bootstrap.servers" not in settings:
         raise click.UsageError("give --brokers HOST:PORT")
     if fixed := [key for key, value in FIXED_SETTINGS.items() if settings.get(key, value) != value]:
@@ -159,9 +162,9 @@ def consume(
     sending = SendJob(labels_only=labels, columns=columns, **job)
     context = click.get_current_context()
     context.with_resource(_logging())
-    consumer = Consumer(client, sending, f"kafka/{content}/{source}", period)
+    consumer = Consumer(client, sending, f"kafka/{content}/{source}{of_period}", period)
     if http:
-        _export(http, Gauges(consumer, sending.monitor, topic, settings))
+        _export(http, Gauges(consumer, sending, topic, settings))
     for number in (signal.SIGINT, signal.SIGTERM):
         earlier = signal.signal(number, lambda *_: consumer.stop.set())
         context.call_on_close(partial(signal.signal, number, earlier))
