@@ -153,8 +153,8 @@ def test_an_abandoned_query_gives_its_thread_back(server, stub, client, monkeypa
         return working(*arguments)
 
     client.monitor("m").send([0.1, 0.9] * 100, [0, 1] * 100, segments={"k": [*range(100)] * 2})
-    working = Reporter.message
-    monkeypatch.setattr(Reporter, "message", slowly)
+    working = Reporter.put_slice
+    monkeypatch.setattr(Reporter, "put_slice", slowly)
     if transport == "grpc":
         call = stub.GetReport.future(pb.GetReportRequest(selection={"monitor": "m"}, by=["k"]))
         started.wait(30)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 from fourfold.v1 import metrics_pb2 as pb
@@ -80,12 +81,9 @@ class Reporter:
     ) -> Iterator[Evaluated]:
         """As `evaluate`, for as many of the slices at a time as fit in a little memory."""
         metrics = self.formulas.metrics_for(only) if only else self.formulas.metrics
-        start = 0
+        remaining = iter(slices)
         for together in in_turns(self.sample(result, rows) for rows in slices):
-            own, start = (
-                slices[start : start + len(together.samples)],
-                start + len(together.samples),
-            )
+            own = list(islice(remaining, len(together.samples)))
             yield Evaluated(own, together, evaluate_each(together, metrics, spans))
 
     def put_slice(

@@ -57,9 +57,8 @@ class MetricOptions:
 class Segments:
     """What a total's metrics need to know of its segments. A text says why one lacks it."""
 
-    strata: list[list[float] | str] = field(
-        default_factory=list
-    )  # Each has the fields of `Strata`.
+    # Each has the fields of `Strata`.
+    strata: list[list[float] | str] = field(default_factory=list)
     # By metric, and for each class: the rate, the ends of its interval, and its rows.
     rates: dict[str, list[list[list[float]] | str]] = field(default_factory=dict)
 

@@ -233,9 +233,8 @@ class Queries:
         is_part = read.has_many_versions and selected_version(settings, selection) is not None
         if is_part and may_hide_outcomes(task_of(settings)):
             wider = without_segments(selection, lambda key: key != version_key(settings))
-            served = self._slices(_Query(read, wider, _plans(read, wider), entries.of_served))[
-                WHOLE
-            ]
+            of_served = _Query(read, wider, _plans(read, wider), entries.of_served)
+            served = self._slices(of_served)[WHOLE]
         ordered = sorted(slices.values(), key=lambda each: (each.start, *each.segments.values()))
         return read.result(total=total, served=served, slices=ordered)
 
