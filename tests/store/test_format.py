@@ -94,9 +94,9 @@ RECORDS = {
         lambda monitor: monitor.send_lists([["item-1", "item-2"]], [[0, 3]], **PLACED),
         "00d2496b a6d1496b 0200 0100 02000000"
         "c080d6aeda510100 597ee271a49c0100 597ee271a49c0100 0000000000000840",
-        # After the items come their judgements. A zero is kept as the least normal number.
+        # After the items comes the judgement that stands for a zero on each.
         "00d2496b a6d1496b 0200 01 00 02000000 02000000 01000000"
-        "c080d6aeda510100 597ee271a49c0100 c080d6aeda510100 0000000000001000 0000000000000000"
+        "c080d6aeda510100 597ee271a49c0100 0000000000000000 0000000000001000 0000000000000000"
         "597ee271a49c0100 0000000000000840 0000000000000000",
     ),
 }

@@ -39,6 +39,19 @@ def test_a_list_that_brought_zeros_is_unjudged_once_all_its_items_are_retracted(
         assert (report.labelled, report["mrr"]) == (labelled, mrr)
 
 
+@pytest.mark.parametrize("retracted_first", [False, True])
+def test_only_the_items_that_came_with_a_zero_need_retracting(shared_client, retracted_first):
+    monitor = shared_client.monitor(support.unique_name())
+    ids, grades = ["part", "whole", "one left"], [[0, float("nan")], [0, 0], [0, 0]]
+    steps = [
+        lambda: monitor.send_lists([["u", "v"]] * 3, relevance=grades, ids=ids),
+        lambda: monitor.send_judgements([*ids, "whole"], ["u", "u", "u", "v"], retract=True),
+    ]
+    for step in reversed(steps) if retracted_first else steps:
+        step()
+    assert (monitor.report().predictions, monitor.report().labelled) == (3, 1)
+
+
 def test_pairs_leave_out_the_lists_that_were_never_judged(shared_client):
     name = support.unique_name()
     shared_client.apply_monitor(name, ranking={"judged_only": True})

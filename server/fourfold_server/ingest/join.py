@@ -73,6 +73,8 @@ def _join_part(
     first_held = np.full(ids, len(owner))
     first_held[old_owner[::-1]] = np.arange(len(stored))[::-1]  # The last assignment wins.
 
+    records_and_labels = np.bincount(np.concatenate([owner, labels.full("owner")]))
+    rows = rows.replace(is_alone=records_and_labels[rows.full("owner")] == 1)
     replacing = np.pad(rows.full("replace"), (len(stored), 0))
     choice = _choose(pool, owner, context.versions.rank[pool.segment[:-1]], replacing)
     note_conflicts(context, pool, choice.conflicts, choice.opposed, choice.keeper)

@@ -246,7 +246,10 @@ class Task(ABC):
 
     @abstractmethod
     def inline_labels(self, predictions: Predictions) -> Table:
-        """The labels that came with predictions, with the `owner` and `place` of those."""
+        """The labels that came with predictions, with the `owner` and `place` of those.
+
+        A prediction with an id `is_alone` if nothing else is held or has arrived for that id.
+        """
 
     def classes_needed(self, rows: Table) -> Array:
         """For rows or labels that have been read: with fewer classes, each would be rejected."""

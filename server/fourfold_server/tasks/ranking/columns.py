@@ -36,8 +36,9 @@ LIST_COLUMNS = (
 
 # A judgement that an item is not relevant is kept as this grade, since 0 stands for a retraction.
 NOT_RELEVANT = float(np.finfo(float).tiny)
-# No item has this hash. One judgement of it stands for the zeros of a list that has no id.
-_OTHER_ITEMS = 0
+# No item has this hash. One judgement of it stands for a zero on every item that its list serves,
+# until anything else arrives for the list's id. That halves the work and the room of most lists.
+EVERY_ITEM = 0
 
 
 def highest_grade(ranking: pb.Ranking) -> float:
@@ -65,23 +66,24 @@ def read_lists(ranking: pb.Ranking, batches: Batches) -> Predictions:
         )
     reject(names == 0, lambda _: "an item's id is empty")
     reject(names == _ROUNDED_ITEM, lambda _: f"an item's id {ROUNDED_PROBLEM}")
-    grades = EMPTY
+    grades, unserved = EMPTY, items.numbers("unserved", False)
     if (relevance := items.numbers("relevance", 0)) is not None:
         # NaN is an item that is not judged: no comparison below holds for it.
         highest = highest_grade(ranking)
         reject(relevance > highest, lambda _: f"a relevance is above {highest:g}")
-        is_zero, may_be_retracted = (relevance <= 0) & items.has("relevance"), items.has("ids")
-        grade = np.maximum(relevance, NOT_RELEVANT) if may_be_retracted.any() else relevance
-        grades = Table(items.size, row=owner, item=names, grade=grade, retract=False).take(
-            (relevance > 0) | is_zero & may_be_retracted
-        )
-        has_zeros = np.flatnonzero(np.bincount(owner[is_zero & ~may_be_retracted]))
+        is_zero = (relevance <= 0) & items.has("relevance")
+        # An id's zeros can be retracted, so they are kept one by one unless all are alike.
+        is_odd = (np.isnan(relevance) | (unserved is not None and unserved)) & items.has("ids")
+        one_by_one = (np.bincount(owner[is_odd], minlength=batches.size) > 0)[owner]
+        grades = Table(items.size, row=owner, item=names, grade=relevance, retract=False)
+        grades = grades.take((relevance > 0) | is_zero & one_by_one)
+        grades = grades.replace(grade=np.maximum(grades["grade"], NOT_RELEVANT))
+        has_zeros = np.flatnonzero(np.bincount(owner[is_zero & ~one_by_one]))
         zeros = Table(
-            len(has_zeros), row=has_zeros, item=_OTHER_ITEMS, grade=NOT_RELEVANT, retract=False
+            len(has_zeros), row=has_zeros, item=EVERY_ITEM, grade=NOT_RELEVANT, retract=False
         )
         grades = concatenate([grades, zeros])
 
-    unserved = items.numbers("unserved", False)
     order = np.arange(items.size) if unserved is None else np.flatnonzero(~unserved)
     if (scores := items.numbers("scores", 0)) is not None:
         finite = np.isfinite(scores)

@@ -26,7 +26,7 @@ from fourfold_server.tally.arrays import (
 )
 from fourfold_server.tally.counts import Counts
 from fourfold_server.tally.table import Table, concatenate
-from fourfold_server.tasks.ranking.columns import LIST_COLUMNS, NOT_RELEVANT
+from fourfold_server.tasks.ranking.columns import EVERY_ITEM, LIST_COLUMNS, NOT_RELEVANT
 from fourfold_server.tasks.ranking.statistics import (
     ADDED,
     JUDGED,
@@ -88,9 +88,23 @@ class ListRecords(IdRecords):
         head = words[starts[:, None] + np.arange(_HEAD_WORDS)].view(_HEAD).ravel()
         served, judged = head["served"], head["judged"] * _JUDGEMENT_WORDS
         judgements = words[spans(starts + _HEAD_WORDS + served, judged)].view(_JUDGEMENT)
-        return cls(
-            monitor, head, words[spans(starts + _HEAD_WORDS, served)].view("<i8"), judgements
-        )
+        items = words[spans(starts + _HEAD_WORDS, served)].view("<i8")
+        return cls(monitor, head, items, judgements)._with_each_zero()
+
+    def _with_each_zero(self) -> Self:
+        """Puts a judgement of each served item in the place of one of `EVERY_ITEM`."""
+        if not (stands_for_all := self._judgements["item"] == EVERY_ITEM).any():
+            return self
+        head = self._head
+        owner = np.arange(len(head)).repeat(head["judged"])
+        lists = owner[stands_for_all]
+        zeros = self._judgements[stands_for_all].repeat(head["served"][lists])
+        zeros["item"] = take_ragged(self._served, head["served"], lists)
+        both = np.concatenate([zeros, self._judgements[~stands_for_all]])
+        owner = np.concatenate([lists.repeat(head["served"][lists]), owner[~stands_for_all]])
+        self._judgements = both.take(np.lexsort((both["time"], both["item"], owner)))
+        head["judged"] = np.bincount(owner, minlength=len(head))
+        return self
 
     @classmethod
     def of_rows(cls, monitor: StoredMonitor, predictions: Predictions) -> Self:
@@ -167,7 +181,7 @@ class ListRecords(IdRecords):
         order = self._within_limit(order, keys[order], old_keys)
         owner, head = keys[order] >> ITEM_BITS, _joined_heads([self._head])
         head["judged"] = np.bincount(owner, minlength=count)
-        records = type(self)(self._monitor, head, self._served, both[order])
+        records = type(self)(self._monitor, head, self._served, both.take(order))
         touched = np.bincount(owner[order >= held], minlength=count) > 0
         changing = np.zeros(len(labels), bool)
         if held:

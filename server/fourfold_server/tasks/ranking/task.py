@@ -15,11 +15,12 @@ from fourfold_server.rows.batch import Batch, check_label_fields
 from fourfold_server.rows.batches import Batches
 from fourfold_server.rows.records import Records
 from fourfold_server.state import State, StoredMonitor
-from fourfold_server.tally.arrays import Array
+from fourfold_server.tally.arrays import Array, spans
 from fourfold_server.tally.counts import Counts
-from fourfold_server.tally.table import EMPTY, Table
+from fourfold_server.tally.table import EMPTY, Table, concatenate
 from fourfold_server.tasks.ranking import format_1
 from fourfold_server.tasks.ranking.columns import (
+    EVERY_ITEM,
     LIST_COLUMNS,
     highest_grade,
     read_judgements,
@@ -100,12 +101,19 @@ class Ranking(Task):
             self._respelt_items = {**self._respelt_items, **batch.respelt_items}
 
     def inline_labels(self, predictions: Predictions) -> Table:
-        lists, (_, grades) = predictions.rows, predictions.details or (EMPTY, EMPTY)
+        lists, (served, grades) = predictions.rows, predictions.details or (EMPTY, EMPTY)
         if not lists or not grades:
             return EMPTY
         place = np.full(max(lists["row"].max(), grades["row"].max()) + 1, -1)
         place[lists["row"]] = np.arange(len(lists))
         grades = grades.take(place[grades["row"]] >= 0)
+        if "is_alone" in lists:
+            spelt_out = (grades["item"] == EVERY_ITEM) & ~lists["is_alone"][place[grades["row"]]]
+            own = lists.take(place[grades.full("row")[spelt_out]])
+            counts = own.full("served")
+            zeros = grades.take(np.flatnonzero(spelt_out).repeat(counts))
+            zeros = zeros.replace(item=served["item"][spans(own.full("start"), counts)])
+            grades = concatenate([grades.take(~spelt_out), zeros])
         of_list = lists.take(place[grades["row"]])
         return grades.replace(row=None, owner=of_list["owner"], place=of_list.columns.get("place"))
 
