@@ -122,16 +122,20 @@ class ColumnSet:
             self.encoders.append(lambda start, stop: [flag])
 
     def add_class_scores(self, name: str, by_class: Any) -> None:
-        encoders, number = [], self._message.DESCRIPTOR.fields_by_name[name].number
-        for key, values in () if by_class is None else _named_columns(name, by_class):
+        if by_class is None:
+            return
+        # The closures must not hold `self`: that cycle would keep the caller's arrays in memory.
+        encoders, keys = [], self.scored_classes
+        number = self._message.DESCRIPTOR.fields_by_name[name].number
+        for key, values in _named_columns(name, by_class):
             encoders.append(_packed(self.read(f"{name}[{key!r}]", columns.doubles, values)))
-            self.scored_classes.append(key)
+            keys.append(key)
 
         @functools.lru_cache(maxsize=1)  # Nearly every batch has as many rows as the one before.
         def headers(rows: int) -> list[bytes]:
             """For each class, what stands before its scores."""
             scores: wire.Parts = [bytes(8 * rows)]
-            each = (_named(key, lambda *_: scores)(0, rows) for key in self.scored_classes)
+            each = (_named(key, lambda *_: scores)(0, rows) for key in keys)
             return [b"".join(wire.field(number, parts)[:-1]) for parts in each]
 
         def encode(start: int, stop: int) -> wire.Parts:

@@ -1,7 +1,9 @@
 """Every sort of column, decoded again by protobuf's own parser."""
 
+import gc
 import inspect
 import math
+import weakref
 from datetime import UTC, datetime
 from decimal import Decimal
 from types import SimpleNamespace
@@ -226,3 +228,15 @@ def test_rows_that_grow_are_still_cut_to_fit():
     table = column_sets.predictions((), scores=range(1500), ids=ids)
     assert max(map(len, requests(table))) <= 4 << 20
     assert [id for batch in batches(table) for id in batch.predictions.ids] == ids
+
+
+def test_class_scores_are_let_go_without_waiting_for_the_garbage_collector():
+    matrix = np.full((3, 2), 0.5)
+    held = weakref.ref(matrix)
+    gc.disable()
+    try:
+        requests(column_sets.predictions(["a", "b"], class_scores=matrix))
+        del matrix
+        assert held() is None
+    finally:
+        gc.enable()
