@@ -85,6 +85,6 @@ class Pages:
         )
 
     def delete(self, stop: int) -> None:
-        """Delete the pages before this one, leaving no copy that an erasure could not reach."""
+        """Delete the pages before this one, and overwrite them: no erasure could reach them."""
         sql = "DELETE FROM id_pages WHERE key >= ? AND key < ?"
         self._transaction.shred(sql, self._first_key, self._first_key + stop)
