@@ -29,9 +29,7 @@ class Upkeep:
         self._database, self._clock = database, clock
         self._faults = FaultLog(__name__)
         self._rolled_up: dict[int, Buckets] = {}
-        self._unbundled: set[int] = (
-            set()
-        )  # Monitors whose blocks were folded into in the last round.
+        self._unbundled = set[int]()  # Monitors whose bundles wait for a round with no fold.
         self._merger = Merger(database, clock)
         self._working = threading.Lock()
         self._wake = threading.Event()
