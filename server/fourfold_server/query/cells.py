@@ -29,24 +29,24 @@ _LEFT_OUT = -1
 _COMBINATION_BYTES = 100
 
 
-class Numbering(NamedTuple):
+class Combinations(NamedTuple):
     """Each distinct combination of a plan's `by` keys' values, numbered in order of first use.
 
     As segments are only ever added, the numbers stay valid in a cached sum.
     """
 
-    combinations: list[tuple[str, ...]]
+    values: list[tuple[str, ...]]
     of_segment: Array | None  # None if the plan takes all segments as one.
 
     @property
     def size(self) -> int:
-        return _COMBINATION_BYTES * len(self.combinations)
+        return _COMBINATION_BYTES * len(self.values)
 
 
-def _numbering(snapshot: Snapshot, plan: Plan, earlier: Numbering | None) -> Numbering:
+def _combinations(snapshot: Snapshot, plan: Plan, earlier: Combinations | None) -> Combinations:
     transaction, monitor = snapshot.transaction, snapshot.monitor
     if not (asked := [*plan.by, *(key for key, _ in (*plan.where, *plan.where_not))]):
-        return Numbering([()], None)
+        return Combinations([()], None)
     keys, state = segments.keys(transaction, monitor), monitor.state
     all_keys_are_known = state.predictions > 0 and not state.overflowed
     if (unknown := [key for key in asked if key not in keys]) and all_keys_are_known:
@@ -71,16 +71,16 @@ def _numbering(snapshot: Snapshot, plan: Plan, earlier: Numbering | None) -> Num
         else _LEFT_OUT
         for pairs in ({}, overflow, *known)
     ]
-    return Numbering(list(numbers), np.array(of_segment, np.int16))
+    return Combinations(list(numbers), np.array(of_segment, np.int16))
 
 
 class Cells:
     """The stored counts of one plan's rows. A cell is one time bucket of one segment."""
 
-    def __init__(self, snapshot: Snapshot, plan: Plan, earlier: Numbering | None = None) -> None:
+    def __init__(self, snapshot: Snapshot, plan: Plan, earlier: Combinations | None = None) -> None:
         self._snapshot, self.plan, self._monitor = snapshot, plan, snapshot.monitor
-        self.numbering = _numbering(snapshot, plan, earlier)
-        self._combination_of = self.numbering.of_segment
+        self.combinations = _combinations(snapshot, plan, earlier)
+        self._combination_of = self.combinations.of_segment
 
     def everything(self) -> Iterator[Counts]:
         """Counts that add up to all of the plan's rows."""
@@ -130,9 +130,7 @@ class Cells:
         return chain(blocks, snapshot.journal(self._monitor.state.folded, of_lost_rows))
 
     def _prepared(self, terms: Iterable[Counts], plan: Plan) -> Iterator[Counts]:
-        bins = (
-            len(self.numbering.combinations) * len(plan.shape.scored_classes) * plan.shape.max_bins
-        )
+        bins = len(self.combinations.values) * len(plan.shape.scored_classes) * plan.shape.max_bins
         return (self._prepare(chunk, plan) for chunk in in_chunks(terms, chunk_entries(bins)))
 
     def _prepare(self, counts: Counts, plan: Plan) -> Counts:

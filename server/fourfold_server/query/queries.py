@@ -13,7 +13,7 @@ from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.cancellation import stop_if_abandoned
 from fourfold_server.errors import OverLimit
 from fourfold_server.metrics.scales import clash
-from fourfold_server.query.cells import Cells, Numbering
+from fourfold_server.query.cells import Cells, Combinations
 from fourfold_server.query.lost import LostRows, lost_rows_plan
 from fourfold_server.query.plan import (
     Every,
@@ -58,11 +58,11 @@ class _Summed(Generic[S]):
     plan: Plan
     position: int  # In the journal.
     sums: S
-    numbering: Numbering
+    combinations: Combinations
 
     @cached_property
     def size(self) -> int:
-        return self.sums.size + self.numbering.size
+        return self.sums.size + self.combinations.size
 
 
 class _Entry(NamedTuple):
@@ -212,7 +212,7 @@ class Queries:
         sums = sums_of((cells.plan.shape, cells.everything()) for *_, cells in lacking)
         for (query, place, cells), each in zip(lacking, sums, strict=True):
             position = query.read.snapshot.monitor.state.journaled
-            summed = _Summed(cells.plan, position, each, cells.numbering)
+            summed = _Summed(cells.plan, position, each, cells.combinations)
             query.entries[place] = _Entry(key := query.entries[place].key, summed)
             self._keep(key, summed)
 
@@ -388,7 +388,7 @@ class Queries:
         monitor, cached = snapshot.monitor, entry.cached
         sums: S
         if cached and _can_catch_up(cached, plan, snapshot):
-            cells = Cells(snapshot, plan, cached.numbering)
+            cells = Cells(snapshot, plan, cached.combinations)
             sums, terms = cached.sums, cells.since(cached.position, cached.plan)
         else:
             cells = Cells(snapshot, plan)
@@ -400,8 +400,8 @@ class Queries:
         if not (
             cached and cached.sums is sums and (cached.plan, cached.position) == (plan, position)
         ):
-            self._keep(entry.key, _Summed(plan, position, sums, cells.numbering))
-        return sums, cells.numbering.combinations
+            self._keep(entry.key, _Summed(plan, position, sums, cells.combinations))
+        return sums, cells.combinations.values
 
     def _keep(self, key: Hashable, summed: _Summed[Any]) -> None:
         if summed.size < _CACHE_BYTES:
