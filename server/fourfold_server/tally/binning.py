@@ -26,6 +26,7 @@ from fourfold_server.tally.table import Sums, Table
 
 # With a slot for every packed integer, adding up beats sorting until the slots are this many.
 _SLOTS_PER_ROW, _MOST_SLOTS = 4, 1 << 20
+_SECOND_GUESS = 3  # So much finer. After that, the finest bins that the entries have are taken.
 
 
 class BinnedCells(NamedTuple):
@@ -87,12 +88,13 @@ def _binned_alike(
     entries: Table, cells: Numbering, waiting: Array, least: Array, max_bins: int
 ) -> Iterator[BinnedCells]:
     """Count the cells that are `waiting`, of which all or none have a `least` coarseness."""
-    coarseness, step = bins.COARSEST + 1, 1
-    while waiting.any():
+    for finer in (0, _SECOND_GUESS, bins.COARSEST):
         entries, cells = entries.in_slots(cells, waiting)
         scores, finest = entries.full("score"), int(least[waiting].min())
-        guess = bins.too_fine_guess(scores, len(scores) // int(waiting.sum()), max_bins)
-        coarseness = max(min(guess, coarseness - step), finest)
+        # An entry that takes a row back has the score of one that adds it.
+        rows = np.count_nonzero(entries["rows"] > 0) if entries["rows"].ndim else len(scores)
+        guess = bins.too_fine_guess(scores, int(rows // waiting.sum()), max_bins)
+        coarseness = max(guess - finer, finest)
         for sums in _summed(entries, cells, coarseness, least):
             is_over = sums.lengths > max_bins
             if not coarseness and is_over.any():
@@ -105,9 +107,8 @@ def _binned_alike(
             if is_done.any():
                 yield sums.of_cells(is_done).fitted(coarseness, least, max_bins)
             waiting[sums.cells[is_done]] = False
-        if coarseness == finest:
+        if coarseness == finest or not waiting.any():
             return
-        step *= 2
 
 
 class _SummedBins(NamedTuple):

@@ -6,7 +6,15 @@ from functools import cached_property
 
 import numpy as np
 
-from fourfold_server.tally.arrays import DIRECT_RANGE, Array, added_up, factorize, first_rows, mixed
+from fourfold_server.tally.arrays import (
+    CACHE_ROWS,
+    DIRECT_RANGE,
+    Array,
+    added_up,
+    factorize,
+    first_rows,
+    mixed,
+)
 
 _INDEX_TYPES = ((1 << 8, np.uint8), (1 << 15, np.int16), (1 << 31, np.int32), (1 << 63, np.int64))
 
@@ -53,7 +61,10 @@ class Numbering:
         """The rows in each slot."""
         if self.slots == 1:
             return np.array([len(self.index)])
-        return added_up(self.index, self.slots)
+        if len(index := self.index) > CACHE_ROWS and (index[1:] >= index[:-1]).all():
+            starts = index.searchsorted(np.arange(self.slots, dtype=index.dtype))
+            return np.diff(starts, append=len(index))
+        return added_up(index, self.slots)
 
     def keys(self, slots: Array) -> dict[str, Array]:
         """Each key's values in these slots. A key that is a scalar in the table stays one."""

@@ -145,7 +145,11 @@ class PackedRecords(IdRecords):
         signs = np.repeat(np.array([-1, 1], np.int8), [len(each) for each in both])
         if not len(signs):
             return Counts()
-        rows = both[0].plus(both[1]).rows().replace(rows=signs)
+        records = both[0].plus(both[1])
+        if self["score"].ndim > 1:  # Each class has an entry, and those are split faster in runs.
+            order = stable_order(self._monitor.bucket(records.time))
+            records, signs = records.take(order), signs[order]
+        rows = records.rows().replace(rows=signs)
         return total([*self._task.count(self._monitor, Predictions(rows))])
 
     def put_prediction(self, out: pb.HeldPrediction, place: int) -> None:
