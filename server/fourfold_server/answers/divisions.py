@@ -20,13 +20,14 @@ from fourfold_server.metrics.screening import shortfalls
 from fourfold_server.metrics.stack import Together
 from fourfold_server.query.queries import Queries
 from fourfold_server.query.result import Result
-from fourfold_server.query.segment_scores import SCREENING_BINS, SegmentScores
+from fourfold_server.query.segment_scores import SegmentScores
 from fourfold_server.store.segments import OVERFLOW_VALUE
 from fourfold_server.tally.arrays import Floats, factorize
 from fourfold_server.tally.bins import fitting_coarseness
 from fourfold_server.tasks.settings import version_key
 
 _NO_GROUPS = frozenset({"", OVERFLOW_VALUE})  # As a segment's values.
+_SCREENING_BINS = 64  # They give an AUC to about 0.01, which the exact one then corrects.
 _SCREENED_HISTOGRAMS = 50_000  # Segments times classes. Past this, only `by` finds weak segments.
 _SUSPECTS = 5  # As many as a finding names.
 
@@ -118,7 +119,7 @@ def suspects(
     size = len(histograms) * result.status.segment_combinations
     if not (keys and 0 < size <= _SCREENED_HISTOGRAMS):
         return {}, 0
-    coarseness = max(fitting_coarseness(h.edges, h.coarseness, SCREENING_BINS) for h in histograms)
+    coarseness = max(fitting_coarseness(h.edges, h.coarseness, _SCREENING_BINS) for h in histograms)
     scores, combinations = queries.segment_scores(selection, keys, coarseness)
     weakest, seen = remembered(scores, suspects, keys, lambda: _weakest(scores, keys, combinations))
     found = {}

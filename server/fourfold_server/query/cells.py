@@ -22,7 +22,7 @@ from fourfold_server.store_format import (
     MIXED_SHARD,
 )
 from fourfold_server.tally.arrays import Array, looked_up
-from fourfold_server.tally.counts import Counts, chunk_entries, in_chunks, total
+from fourfold_server.tally.counts import Counts, in_chunks, total
 from fourfold_server.tally.table import Table
 
 _LEFT_OUT = -1
@@ -130,8 +130,7 @@ class Cells:
         return chain(blocks, snapshot.journal(self._monitor.state.folded, of_lost_rows))
 
     def _prepared(self, terms: Iterable[Counts], plan: Plan) -> Iterator[Counts]:
-        bins = len(self.combinations.values) * len(plan.shape.scored_classes) * plan.shape.max_bins
-        return (self._prepare(chunk, plan) for chunk in in_chunks(terms, chunk_entries(bins)))
+        return (self._prepare(chunk, plan) for chunk in in_chunks(terms))
 
     def _prepare(self, counts: Counts, plan: Plan) -> Counts:
         """Keep the plan's cells, apply silence and decay, and key each by its slice."""

@@ -10,7 +10,6 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from cachetools import LRUCache
 
 from fourfold.v1 import metrics_pb2 as pb
-from fourfold_server.cancellation import stop_if_abandoned
 from fourfold_server.errors import OverLimit
 from fourfold_server.metrics.scales import clash
 from fourfold_server.query.cells import Cells, Combinations
@@ -25,7 +24,7 @@ from fourfold_server.query.plan import (
     without_segments,
 )
 from fourfold_server.query.result import Result, SlicedTally
-from fourfold_server.query.segment_scores import SCREENING_BINS, SegmentScores
+from fourfold_server.query.segment_scores import SegmentScores
 from fourfold_server.query.serving import Served, serving_plan
 from fourfold_server.query.shared_ids import SharedIds, read_shared_ids
 from fourfold_server.query.slicing import WHOLE, Place, Slicer, with_mature_rows
@@ -39,7 +38,6 @@ from fourfold_server.store import monitors, segments
 from fourfold_server.store.counts import leads_on_from
 from fourfold_server.store.database import Database, Transaction
 from fourfold_server.tally.buckets import Buckets
-from fourfold_server.tally.counts import Counts
 from fourfold_server.tally.tally import Tally
 from fourfold_server.tasks.registry import task_of
 from fourfold_server.tasks.settings import version_key
@@ -287,7 +285,6 @@ class Queries:
             monitor, now = monitors.load(transaction, selection.monitor), self._clock()
             plan = replace(make_plan(monitor, selection, (), None, now), by=tuple(keys), decay=None)
             plan = (not selection.early and mature_part(plan, monitor, now)) or plan
-            plan = replace(plan, shape=replace(plan.shape, max_bins=SCREENING_BINS))
             empty = SegmentScores(coarseness=coarseness)
             return self._sum(Snapshot(transaction, monitor), plan, entry, empty, only="scores")
 
@@ -393,9 +390,7 @@ class Queries:
         else:
             cells = Cells(snapshot, plan)
             sums, terms = empty, cells.everything()
-        for counts in terms:
-            stop_if_abandoned()
-            sums = sums.plus(Counts(**{only: counts[only]}) if only else counts)
+        sums = sums.plus_all((counts.only({only}) for counts in terms) if only else terms)
         position = monitor.state.journaled
         if not (
             cached and cached.sums is sums and (cached.plan, cached.position) == (plan, position)

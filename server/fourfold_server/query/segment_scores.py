@@ -10,8 +10,6 @@ from fourfold_server.tally.bins import bin_numbers
 from fourfold_server.tally.counts import Counts
 from fourfold_server.tally.table import Table, concatenate
 
-SCREENING_BINS = 64  # They give an AUC to about 0.01, which the exact one then corrects.
-
 
 @dataclass(frozen=True, eq=False)
 class SegmentScores(TableSum):

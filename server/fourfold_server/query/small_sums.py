@@ -8,7 +8,6 @@ from itertools import chain
 import numpy as np
 
 from fourfold_server import limits
-from fourfold_server.cancellation import stop_if_abandoned
 from fourfold_server.query.plan import Shape
 from fourfold_server.query.sums import RunningSum
 from fourfold_server.tally.counts import Counts, total
@@ -22,16 +21,13 @@ def sums_of(each: Iterable[tuple[Shape, Iterator[Counts]]]) -> list[RunningSum]:
     """The sum of each series of counts, none of which is divided into slices."""
     sums, alike = list[RunningSum](), defaultdict[Hashable, dict[int, Counts]](dict)
     for shape, terms in each:
-        summed, first = RunningSum(shape), next(terms, Counts())
+        first = next(terms, Counts())
         if 0 < len(first) <= _FEW_ENTRIES and not first["groups"]:
             if (second := next(terms, None)) is None:
                 alike[shape, *_layout(first)][len(sums)], first = first, Counts()
             else:
                 terms = chain([second], terms)
-        for counts in chain([first], terms):
-            stop_if_abandoned()
-            summed = summed.plus(counts)
-        sums.append(summed)
+        sums.append(RunningSum(shape).plus_all(chain([first], terms)))
     for small in alike.values():
         places = list(small)
         shape = sums[places[0]].shape

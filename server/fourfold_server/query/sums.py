@@ -1,7 +1,7 @@
 """A running sum of counts, slice by slice. Adding gives a new one, so threads can share it."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -12,11 +12,11 @@ from fourfold_server.cancellation import stop_if_abandoned
 from fourfold_server.errors import OverLimit
 from fourfold_server.query.plan import Shape
 from fourfold_server.store_format import UNLABELLED
-from fourfold_server.tally.counts import Counts, total
+from fourfold_server.tally.counts import MOST_CHUNK_BYTES, Counts, chunk_entries, total
 from fourfold_server.tally.decisions import Decisions
 from fourfold_server.tally.groups import GroupSample, thinned
 from fourfold_server.tally.histogram import Histogram, Mirrored
-from fourfold_server.tally.table import EMPTY, Table
+from fourfold_server.tally.table import EMPTY, Table, concatenate
 from fourfold_server.tally.tally import Tally
 
 SLICE = ("period", "combination")  # The key columns that say which slice an entry is in.
@@ -25,6 +25,7 @@ SliceKey = tuple[int, ...]
 _NO_SCORES = Histogram.empty()
 _NO_GROUPS = GroupSample.of(EMPTY, halvings=0)
 _FEWEST_BINS = 64  # However many slices share the budget of bins, each keeps a usable curve.
+_MOST_OVERLAP = 1.5  # Terms that share more of their histograms than this are counted as one.
 _ARRAY_BYTES, _SUM_BYTES = 500, 2_000  # Roughly what the Python objects around the numbers take.
 
 
@@ -34,12 +35,15 @@ class _Slice:
     tables: Counts = field(default_factory=Counts)  # Every part but scores and groups.
     histograms: dict[int, Histogram] = field(default_factory=dict)
 
-    def plus(self, tables: Counts, added: Mapping[int, Histogram], max_bins: int) -> "_Slice":
-        """Add collapsed tables, and a histogram for some of the classes."""
-        summed = {k: self.histograms.get(k, _NO_SCORES).plus(h, max_bins) for k, h in added.items()}
+    def plus_tables(self, tables: Counts) -> "_Slice":
+        """Add tables that are collapsed."""
         if self.tables:
             tables = total([self.tables, tables]).map(Table.collapse)
-        return _Slice(self.shape, tables, self.histograms | summed)
+        return _Slice(self.shape, tables, self.histograms)
+
+    def plus_histograms(self, added: Mapping[int, Histogram], max_bins: int) -> "_Slice":
+        summed = {k: self.histograms.get(k, _NO_SCORES).plus(h, max_bins) for k, h in added.items()}
+        return _Slice(self.shape, self.tables, self.histograms | summed)
 
     def fitted(self, max_bins: int) -> "_Slice":
         return replace(self, histograms={k: h.fitted(max_bins) for k, h in self.histograms.items()})
@@ -74,26 +78,23 @@ class _Scores:
     """Entries of scores, to be counted for all their slices and classes at once."""
 
     def __init__(self, entries: Table) -> None:
-        self.places: dict[int, tuple[SliceKey, int]] = {}  # For each cell: its slice and class.
-        if entries:
-            self._entries = entries.replace(outcome=np.minimum(entries["outcome"], UNLABELLED))
-            self._cells = entries.numbered((*SLICE, "of_class"))
-            self.places = {
-                cell: (values[:-1], values[-1]) for cell, values in self._cells.used().items()
-            }
+        self.entries = entries.replace(outcome=np.minimum(entries["outcome"], UNLABELLED))
+        self._cells = entries.numbered((*SLICE, "of_class"))
+        # For each cell: its slice and its class.
+        self.places = {cell: (key[:-1], key[-1]) for cell, key in self._cells.used().items()}
+
+    def __len__(self) -> int:
+        return len(self.entries)
 
     def histograms(
         self, slices: Mapping[SliceKey, _Slice], max_bins: int
     ) -> Mapping[SliceKey, dict[int, Histogram]]:
         """For each slice, by class. None has finer bins than the one that it will be added to."""
         by_slice = defaultdict[SliceKey, dict[int, Histogram]](dict)
-        if not self.places:
-            return by_slice
         coarseness = np.zeros(self._cells.slots, np.int8)
         for cell, (key, of_class) in self.places.items():
-            if key in slices:
-                coarseness[cell] = slices[key].histograms.get(of_class, _NO_SCORES).coarseness
-        for cell, histogram in Histogram.of_cells(self._entries, self._cells, max_bins, coarseness):
+            coarseness[cell] = slices[key].histograms.get(of_class, _NO_SCORES).coarseness
+        for cell, histogram in Histogram.of_cells(self.entries, self._cells, max_bins, coarseness):
             stop_if_abandoned()
             key, of_class = self.places[cell]
             by_slice[key][of_class] = histogram
@@ -108,25 +109,56 @@ class RunningSum:
     grouped: Table = EMPTY
 
     def plus(self, counts: Counts) -> "RunningSum":
-        """Add counts that have the `SLICE` columns in place of a bucket and a segment."""
+        return self.plus_all([counts])
+
+    def plus_all(self, terms: Iterable[Counts]) -> "RunningSum":
+        """Add counts that have the `SLICE` columns in place of a bucket and a segment.
+
+        Scores wait until there are enough to fill their slices' bins. By then it is known among
+        how many slices the bins are shared, and few histograms have to be made twice.
+        """
+        summed, waiting, size = self, list[_Scores](), 0
+        for counts in terms:
+            stop_if_abandoned()
+            summed = summed._plus_tables(counts)
+            if counts["scores"]:
+                waiting.append(_Scores(counts["scores"]))
+                size += counts.nbytes
+            bins = len(summed.slices) * len(self.shape.scored_classes) * self.shape.max_bins
+            if sum(map(len, waiting)) >= chunk_entries(bins) or size >= MOST_CHUNK_BYTES:
+                summed, size = summed._plus_scores(waiting), 0
+        return summed._plus_scores(waiting) if waiting else summed
+
+    def _plus_tables(self, counts: Counts) -> "RunningSum":
         if not counts:
             return self
         tables = counts.without(("scores", "groups")).map(Table.collapse).split(*SLICE)
-        scores = _Scores(counts["scores"])
-        changed = dict.fromkeys([*tables, *(key for key, _ in scores.places.values())])
-        max_bins = self._max_bins(len(changed.keys() | self.slices.keys()))
-        slices = dict(self.slices)
-        if max_bins < self._max_bins(len(slices)):
-            slices = {key: value.fitted(max_bins) for key, value in slices.items()}
-        histograms = scores.histograms(slices, max_bins)
-        for key in changed:
-            stop_if_abandoned()
-            so_far = slices.get(key) or _Slice(self.shape)
-            slices[key] = so_far.plus(tables.get(key) or Counts(), histograms[key], max_bins)
-        grouped = self.grouped
-        if counts["groups"]:
-            grouped = thinned(grouped, counts["groups"])
+        slices = self._with_room_for(tables)
+        for key, own in tables.items():
+            slices[key] = slices[key].plus_tables(own)
+        grouped = thinned(self.grouped, counts["groups"]) if counts["groups"] else self.grouped
         return replace(self, slices=slices, grouped=grouped)
+
+    def _plus_scores(self, waiting: list[_Scores]) -> "RunningSum":
+        """Empties the list as it goes, so that the histograms can take the scores' memory."""
+        places = [place for scores in waiting for place in scores.places.values()]
+        if len(places) > _MOST_OVERLAP * len(set(places)):
+            entries = [waiting.pop().entries for _ in range(len(waiting))]
+            waiting.append(_Scores(concatenate(entries)))
+            del entries
+        slices = self._with_room_for([key for key, _ in places])
+        max_bins = self._max_bins(len(slices))
+        while waiting:
+            for key, histograms in waiting.pop().histograms(slices, max_bins).items():
+                slices[key] = slices[key].plus_histograms(histograms, max_bins)
+        return replace(self, slices=slices)
+
+    def _with_room_for(self, keys: Iterable[SliceKey]) -> dict[SliceKey, _Slice]:
+        """A copy of the slices with these among them, all fitted to their share of the bins."""
+        slices = self.slices | {key: _Slice(self.shape) for key in keys if key not in self.slices}
+        if (max_bins := self._max_bins(len(slices))) < self._max_bins(len(self.slices)):
+            return {key: each.fitted(max_bins) for key, each in slices.items()}
+        return slices
 
     def _max_bins(self, slices: int) -> int:
         """The bins that each histogram may have: its share of the budget, as a power of two."""

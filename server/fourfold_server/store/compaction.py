@@ -28,6 +28,7 @@ from fourfold_server.tally import pairs
 from fourfold_server.tally.buckets import Buckets
 from fourfold_server.tally.counts import (
     CHUNK_ENTRIES,
+    ENTRIES_PER_BIN,
     MOST_CHUNK_BYTES,
     Counts,
     chunk_entries,
@@ -74,9 +75,9 @@ def fold(database: Database, name: str, time: Time) -> bool:
 
 def fold_entries(monitor: StoredMonitor) -> int:
     """The entries to fold at once: if memory allows, enough to bin the scores of every segment."""
-    settings = monitor.settings
-    bins = len(task_of(settings).scored_classes) * settings.max_bins
-    return chunk_entries(bins * monitor.state.segment_combinations)
+    cells = len(task_of(monitor.settings).scored_classes) * monitor.state.segment_combinations
+    entries = chunk_entries(bins := cells * monitor.settings.max_bins)
+    return entries if entries > ENTRIES_PER_BIN * bins else CHUNK_ENTRIES
 
 
 def _read_first(

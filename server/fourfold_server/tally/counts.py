@@ -19,7 +19,8 @@ from fourfold_server.tally.table import EMPTY, Table, concatenate
 CHUNK_ENTRIES = 1_000_000
 # Parts are larger where there are many cells, since scores are binned fastest when each cell has
 # several times as many as bins.
-_ENTRIES_PER_BIN, _MOST_CHUNK_ENTRIES, MOST_CHUNK_BYTES = 6, 12 * CHUNK_ENTRIES, 128 << 20
+_MOST_CHUNK_ENTRIES, MOST_CHUNK_BYTES = 12 * CHUNK_ENTRIES, 128 << 20
+ENTRIES_PER_BIN = 3  # One for each outcome. So binning a cell that has fewer may save nothing.
 
 
 class Counts:
@@ -67,11 +68,10 @@ class Counts:
         bulky = ("scores", "groups", "exact", *pairs.PARTS)
         parts = {name: t.collapse() for name, t in self.parts.items() if name not in bulky}
         parts["exact"] = exact.carried(self["exact"])
-        # A bin is an entry for each of three outcomes, so binning fewer may save nothing.
         parts["scores"] = _shrunk(
             self["scores"],
             (*CELL, "of_class"),
-            max_bins if thorough else 3 * max_bins,
+            max_bins if thorough else ENTRIES_PER_BIN * max_bins,
             lambda entries, cells: (
                 each.entries(cells.keys(each.cells)) for each in binned(entries, cells, max_bins)
             ),
@@ -125,19 +125,18 @@ def total(terms: Sequence[Counts]) -> Counts:
 
 def chunk_entries(bins: int) -> int:
     """The entries to work on at once, if they are to fill so many bins over all their cells."""
-    return min(max(_ENTRIES_PER_BIN * bins, CHUNK_ENTRIES), _MOST_CHUNK_ENTRIES)
+    return min(max(2 * ENTRIES_PER_BIN * bins, CHUNK_ENTRIES), _MOST_CHUNK_ENTRIES)
 
 
-def in_chunks(terms: Iterable[Counts], most: int = CHUNK_ENTRIES) -> Iterator[Counts]:
+def in_chunks(terms: Iterable[Counts]) -> Iterator[Counts]:
     """The same sum as fewer, larger terms, holding only one in memory at a time."""
     chunk: list[Counts] = []
-    entries = size = 0
+    entries = 0
     for term in terms:
         chunk.append(term)
         entries += len(term)
-        size += term.nbytes if most > CHUNK_ENTRIES else 0
-        if entries >= most or size >= MOST_CHUNK_BYTES:
-            chunk, entries, size = [total(chunk)], 0, 0  # Lets go of the terms before their sum.
+        if entries >= CHUNK_ENTRIES:
+            chunk, entries = [total(chunk)], 0  # Lets go of the terms before their sum is used.
             yield chunk.pop()
     if entries:
         yield total(chunk)
