@@ -1,9 +1,15 @@
-"""What the names in a column of classes say about a monitor that has declared none."""
+"""How classes are spelt, and what their names say about a monitor that has declared none."""
 
+import re
 from collections.abc import Iterable
 
 TRUTH = dict.fromkeys(["1", "true", "yes"], True) | dict.fromkeys(["0", "-1", "false", "no"], False)
 """The ways to spell the two classes of a binary monitor, in lower case."""
+
+
+def plain(name: str) -> str:
+    """A name without the differences that spreadsheets introduce: case, spaces, 2.0 for 2."""
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", name.strip().casefold())
 
 
 def infer_classes(names: Iterable[str]) -> list[str]:

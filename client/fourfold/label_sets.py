@@ -1,13 +1,13 @@
 """Reads labels that are sets of classes: as each row's names, or as a 0/1 column for each class."""
 
 import itertools
-import re
 import reprlib
 from array import array
 from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any
 
 from fourfold import columns
+from fourfold.classes import plain
 from fourfold.errors import InvalidInput
 from fourfold.values import is_missing, to_name
 
@@ -60,17 +60,12 @@ def by_class(labels: Any, classes: Sequence[str]) -> Any:
 
 def require_columns(given: Sequence[str], classes: Iterable[str]) -> None:
     """Raises if a table of labels lacks one of the classes, which would be 0 in all its rows."""
-    present = set(map(_plain, given))
-    if missing := [name for name in classes if _plain(name) not in present]:
+    present = set(map(plain, given))
+    if missing := [name for name in classes if plain(name) not in present]:
         raise InvalidInput(
             f"labels: there is no column for {reprlib.repr(missing)[1:-1]}; a label is a row's"
             " whole set, so give a column for every class, with zeros where it does not apply"
         )
-
-
-def _plain(name: str) -> str:
-    """A class's name without what the server overlooks in it: case, spaces, and 2.0 for 2."""
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", name.strip().casefold())
 
 
 def marks(values: Any) -> Any:

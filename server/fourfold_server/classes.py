@@ -1,21 +1,15 @@
 """From the names that callers use for classes to their numbers."""
 
-import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fourfold.classes import TRUTH
+from fourfold.classes import TRUTH, plain
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.errors import Invalid
 from fourfold_server.names import listed, quoted
-
-
-def plain(name: str) -> str:
-    """A name without the differences that spreadsheets introduce: case, spaces, 2.0 for 2."""
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", name.strip().casefold())
 
 
 def truth(name: str) -> bool | None:

@@ -6,14 +6,14 @@ from itertools import islice
 
 import pyarrow.compute as pc
 
-from fourfold.classes import infer_classes
+from fourfold.classes import infer_classes, plain
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold.values import to_name
 from fourfold_cli.files.reader import Reader
 from fourfold_cli.files.source import Unreadable
 from fourfold_cli.files.text import MISSING, as_text
 from fourfold_cli.sending.job import SendJob
-from fourfold_server.classes import plain, truth
+from fourfold_server.classes import truth
 from fourfold_server.limits import CLASSES
 from fourfold_server.names import listed
 

@@ -6,13 +6,14 @@ import click
 import numpy as np
 import pyarrow as pa
 
+from fourfold.classes import plain
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_cli.files.numbers import as_numbers
 from fourfold_cli.files.reader import ParsedRows, Reader
 from fourfold_cli.files.rejections import Rejections
 from fourfold_cli.files.text import MISSING, as_names
 from fourfold_cli.sending.job import SendJob
-from fourfold_server.classes import abstains, plain, truth
+from fourfold_server.classes import abstains, truth
 
 CONFIDENCE_ADVICE = (
     "every score is 0.5 or more, whichever class was predicted; if it is the probability of the "

@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
+from fourfold.classes import plain
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.answers.options import declared_options, threshold_of
 from fourfold_server.answers.samples import sample_of
-from fourfold_server.classes import plain
 from fourfold_server.errors import Conflict, Invalid, NotFound, OverLimit
 from fourfold_server.metrics.sample import Sample
 from fourfold_server.names import quoted

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from cachetools import LRUCache
 
-from fourfold_server.classes import plain
+from fourfold.classes import plain
 from fourfold_server.state import StoredMonitor
 from fourfold_server.store.database import Transaction
 from fourfold_server.store_format import FIRST_SEGMENT, OVERFLOW

@@ -6,9 +6,9 @@ the batches happen to end.
 
 from collections.abc import Collection
 
-from fourfold.classes import infer_classes
+from fourfold.classes import infer_classes, plain
 from fourfold.v1 import metrics_pb2 as pb
-from fourfold_server.classes import names_classes, plain, truth
+from fourfold_server.classes import names_classes, truth
 from fourfold_server.rows.batch import Batch
 from fourfold_server.state import StoredMonitor
 from fourfold_server.tasks.binary.task import Binary

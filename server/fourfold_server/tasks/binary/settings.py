@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from itertools import islice
 
+from fourfold.classes import plain
 from fourfold.v1 import metrics_pb2 as pb
-from fourfold_server.classes import abstains, class_finder, names_classes, plain, truth
+from fourfold_server.classes import abstains, class_finder, names_classes, truth
 from fourfold_server.errors import Invalid
 from fourfold_server.names import listed, name_problem, quoted
 from fourfold_server.rows.batch import Batch

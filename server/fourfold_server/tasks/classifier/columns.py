@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fourfold_server.classes import plain, unknown_class
+from fourfold.classes import plain
+from fourfold_server.classes import unknown_class
 from fourfold_server.errors import Invalid
 from fourfold_server.names import listed, name_problem, quoted
 from fourfold_server.rows.batch import Batch

@@ -4,9 +4,10 @@ from collections.abc import Collection
 
 import numpy as np
 
+from fourfold.classes import plain
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import limits
-from fourfold_server.classes import abstains, plain
+from fourfold_server.classes import abstains
 from fourfold_server.names import name_problem
 from fourfold_server.rows.batch import Batch, TextColumn
 

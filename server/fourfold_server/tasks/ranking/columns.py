@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fourfold.classes import plain
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import limits
-from fourfold_server.classes import plain
 from fourfold_server.ids import ROUNDED, ROUNDED_PROBLEM
 from fourfold_server.names import listed, quoted
 from fourfold_server.rows.batches import Batches, hash_texts
