@@ -121,6 +121,21 @@ def test_a_migration_survives_kills_and_can_be_backed_up_meanwhile(old_server, s
 
 
 @pytest.mark.parametrize("store", ["postgres"], indirect=True)
+def test_a_migration_that_deadlocks_with_a_released_replica_tries_again(old_server, store):
+    with ThreadPoolExecutor(1) as pool:
+        with psycopg.connect(store) as replica:
+            replica.execute("LOCK journal IN ACCESS SHARE MODE")
+            start = pool.submit(lambda: open_store(store).close())
+            waiting = (
+                "SELECT count(*) FROM pg_locks WHERE relation = 'journal'::regclass AND NOT granted"
+            )
+            support.wait_until(lambda: replica.execute(waiting).fetchone()[0])
+            replica.execute("LOCK monitors IN ROW EXCLUSIVE MODE")
+        start.result()
+    finish_and_check(store)
+
+
+@pytest.mark.parametrize("store", ["postgres"], indirect=True)
 def test_replicas_migrate_together_while_a_released_one_acks_nothing(
     old_server, store, monkeypatch
 ):

@@ -11,7 +11,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import ConnectionPool
 
 from fourfold_server.errors import DamagedData, StartupError
-from fourfold_server.store.database import Database, StoreFailed, StoreTimedOut, Transaction
+from fourfold_server.store.database import Database, Raced, StoreFailed, StoreTimedOut, Transaction
 from fourfold_server.store_format import FORMAT
 
 _SESSION = f"""
@@ -204,6 +204,8 @@ def _failures() -> Iterator[None]:
         raise DamagedData(f"a page of the store is damaged: {_first_line(error)}") from error
     except (errors.LockNotAvailable, errors.QueryCanceled) as error:
         raise StoreTimedOut(f"the store timed out: {_first_line(error)}") from error
+    except errors.DeadlockDetected as error:
+        raise Raced("another replica needed the same locks") from error
     except errors.ProgramLimitExceeded:
         raise  # It comes of one statement, and says nothing of the store.
     except (

@@ -8,10 +8,11 @@ A migration leaves the earlier format whole until its last step, so a backup can
 import json
 import logging
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from fourfold_server import store_format
-from fourfold_server.store.database import Database, Transaction
+from fourfold_server.store.database import Database, Raced, Transaction
 from fourfold_server.store.migrations import from_format_1
 
 _log = logging.getLogger(__name__)
@@ -33,8 +34,10 @@ MIGRATIONS = {1: Migration(from_format_1.TABLES, from_format_1.step)}
 
 
 def migrate(database: Database) -> None:
-    while _take_step(database):
-        pass
+    has_more = True
+    while has_more:
+        with suppress(Raced):  # Changing tables can deadlock with a replica that still uses them.
+            has_more = _take_step(database)
 
 
 def _take_step(database: Database) -> bool:
