@@ -15,7 +15,8 @@ from fourfold.producer import LARGE, PROXY_BYTES, SMALL, TOO_LARGE, ChainedProdu
 from fourfold.stream import FRAME_BYTES, PROXY_REFUSAL, IngestStream
 from fourfold.v1 import metrics_pb2 as pb
 
-_MAX_UNACKNOWLEDGED_BYTES = 32 << 20  # Keeps the server busy while it commits earlier batches.
+# These keep the server busy while it commits earlier batches. It takes more class scores at once.
+_MAX_UNACKNOWLEDGED_BYTES, _MAX_WITH_CLASS_SCORES = 32 << 20, 48 << 20
 _MAX_ERRORS = 100  # Enough to see a pattern, where every row of a large call may be bad.
 # More large batches than can be unacknowledged at once, and fewer than the server has digests of.
 _RESERVED_NUMBERS = 64
@@ -227,11 +228,12 @@ class Upload(BulkMethods[None]):
 
     def _send_rows(self, column_set: column_sets.ColumnSet, first_row: int, first: int) -> None:
         """Sends the rows from `first` on. `first_row` is the number of row 0 in the upload."""
+        most = _MAX_WITH_CLASS_SCORES if column_set.scored_classes else _MAX_UNACKNOWLEDGED_BYTES
         for start, rows, parts in cut(column_set, self._declaration, self._batch_size, first):
             if parts is None:
                 self._too_large.append(first_row + start)
                 continue
-            self._wait_until_at_most(_MAX_UNACKNOWLEDGED_BYTES)
+            self._wait_until_at_most(most)
             on_ack = functools.partial(self._count, first_row + start, rows)
             request = self._producer.request(parts)
             if self._needs_trial and FRAME_BYTES + len(request) > PROXY_BYTES:

@@ -70,7 +70,7 @@ class Batch:
     def effort(self) -> int:
         """Roughly the memory and time that it takes to count, in rows of one score each."""
         texts = sum(len(text.values) for text in (*self.texts.values(), *self.segments.values()))
-        columns = len(self.numbers) + len(self.scored_classes) + len(self.segments) // 2
+        columns = len(self.numbers) + (len(self.scored_classes) + len(self.segments)) // 2
         extra = _EFFORT_OF_TEXT * texts + _EFFORT_OF_ID * len(self.numbers.get("ids", ()))
         entries = self.rows if "label_counts" in self.numbers else self.rows + self.items
         return _EFFORT_OF_BATCH + entries * max(columns, 1) + extra
