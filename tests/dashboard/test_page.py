@@ -298,6 +298,8 @@ def test_the_labels_of_charts_keep_apart_on_a_phone(page, visit):
     visit({}, view, scores=scores, labels=labels)
     for title in ("Threshold explorer", "Over time"):
         assert overlapping_labels(panel(page, title)) == []
+    shown = page.locator(".handle").get_attribute("data-label")
+    assert 1 - 1e-5 < float(shown.lstrip("≈")) < 1
 
 
 def test_mature_rows_do_not_hide_that_traffic_has_stopped(page, server, client):

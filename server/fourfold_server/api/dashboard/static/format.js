@@ -43,7 +43,9 @@ export function against(limits, value, plain) {
 /** A rounded threshold decides some rows differently, so rounding is marked. */
 export function threshold(value) {
   if (value === undefined) return NOTHING;
-  const rounded = Number(value.toPrecision(5));
+  // Near 1, the digits that matter come after the nines.
+  const nines = value > 0 && value < 1 ? Math.floor(-Math.log10(1 - value)) : 0;
+  const rounded = Number(value.toPrecision(Math.max(5, nines + 3)));
   return rounded === value ? `${value}` : `≈${rounded}`;
 }
 

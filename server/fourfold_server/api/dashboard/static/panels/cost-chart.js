@@ -3,6 +3,7 @@
 import { MARGIN, color, line } from "../chart.js";
 
 const HEADROOM = 1.3;
+const ROOM_BELOW = 0.18; // For the name under the best point, clear of the axis even on a phone.
 
 /** The points that are marked, as [point, name, colour, symbol, place of the name]. */
 const marksOf = ({ best, current, infeasible }) =>
@@ -26,7 +27,7 @@ export function costRange(answer, chosen) {
     ...marked.map(({ cost }) => cost),
   );
   const span = Math.min(most - least, HEADROOM * (ofInterest - least) || Infinity) || 1;
-  return [least - 0.12 * span, least + 1.12 * span];
+  return [least - ROOM_BELOW * span, least + 1.12 * span];
 }
 
 /** The runs of points that keep a limit such as "min_recall", as [first, last] thresholds. */

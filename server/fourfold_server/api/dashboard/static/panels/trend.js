@@ -174,7 +174,7 @@ function figure(series, metric, gates, range) {
       tickformatstops: [{ dtickrange: [null, 43_200_000], value: "%H:%M\n%b %-d" }],
       anchor: "y2",
       tickangle: 0,
-      ticklabelstandoff: 6, // Clear of the 0 of the rows.
+      ticklabelstandoff: 10, // Clear of the 0 of the rows.
       showgrid: false,
     },
     y: { domain: [0.24, 1] },
