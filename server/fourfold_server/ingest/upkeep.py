@@ -12,7 +12,7 @@ from fourfold_server.ingest.history import expire_history
 from fourfold_server.ingest.merger import Merger
 from fourfold_server.state import StoredMonitor
 from fourfold_server.store import bundles, deleted, monitors, producers
-from fourfold_server.store.compaction import fold, fold_entries, merge, net_erased_pairs
+from fourfold_server.store.compaction import fold, merge, net_erased_pairs
 from fourfold_server.store.database import Database, Raced
 from fourfold_server.store.ids import merging
 from fourfold_server.tally.buckets import Buckets
@@ -21,7 +21,7 @@ from fourfold_server.tally.counts import CHUNK_ENTRIES
 _PERIOD_SECONDS = 5
 _BACKLOG_LIMIT = 24 * CHUNK_ENTRIES  # Every query reads the journal that is not folded yet.
 
-Step = Callable[[Database, str, Time], bool]  # Does some work on a monitor, and says if it had any.
+Step = Callable[[Database, str, Time], int]  # Does some work on a monitor, and says how much.
 
 
 class Upkeep:
@@ -49,8 +49,8 @@ class Upkeep:
         if monitor.state.backlog > _BACKLOG_LIMIT // 2:
             self._wake.set()
         if (excess := monitor.state.backlog - _BACKLOG_LIMIT) > 0:
-            for step in (fold, merge):
-                self._repeat(step, monitor.settings.name, excess // fold_entries(monitor) + 1)
+            self._repeat(fold, monitor.settings.name, excess)
+            self._repeat(merge, monitor.settings.name, excess // CHUNK_ENTRIES + 1)
 
     def start_sweep(self, name: str) -> None:
         """Begin at once on the sweep that a removal has left."""
@@ -89,7 +89,7 @@ class Upkeep:
         self._repeat(_expire, name)
         if monitor.settings.HasField("history_retention") or monitor.state.history_from:
             self._repeat(expire_history, name)
-        folded = self._repeat(fold, name, _BACKLOG_LIMIT // fold_entries(monitor))
+        folded = self._repeat(fold, name, _BACKLOG_LIMIT)
         new_hour = self._rolled_up.get(monitor.id) != buckets
         if folded or new_hour:
             self._repeat(merge, name)
@@ -105,13 +105,15 @@ class Upkeep:
             self._rolled_up[monitor.id] = buckets
 
     def _repeat(self, step: Step, name: str, at_most: int = 1_000) -> bool:
-        """Take a step for as long as it finds work, and return whether it found any."""
-        for done in range(at_most):
+        """Take a step until it has done so much work or finds none. Returns whether it did any."""
+        done = 0
+        while done < at_most:
             with self._working, self._logged(repr(name)), suppress(Raced, NotFound):
-                if not self._closing and step(self._database, name, self._clock.read()):
+                if not self._closing and (work := step(self._database, name, self._clock.read())):
+                    done += work
                     continue
-            return done > 0
-        return True
+            break
+        return done > 0
 
     @contextmanager
     def _logged(self, subject: str) -> Iterator[None]:

@@ -1,7 +1,7 @@
 """A running sum of counts, slice by slice. Adding gives a new one, so threads can share it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -12,6 +12,7 @@ from fourfold_server.cancellation import stop_if_abandoned
 from fourfold_server.errors import OverLimit
 from fourfold_server.query.plan import Shape
 from fourfold_server.store_format import UNLABELLED
+from fourfold_server.tally.arrays import looked_up
 from fourfold_server.tally.counts import MOST_CHUNK_BYTES, Counts, chunk_entries, total
 from fourfold_server.tally.decisions import Decisions
 from fourfold_server.tally.groups import GroupSample, thinned
@@ -21,11 +22,12 @@ from fourfold_server.tally.tally import Tally
 
 SLICE = ("period", "combination")  # The key columns that say which slice an entry is in.
 SliceKey = tuple[int, ...]
+_Place = tuple[SliceKey, int]  # Of a histogram: its slice and its class.
 
 _NO_SCORES = Histogram.empty()
 _NO_GROUPS = GroupSample.of(EMPTY, halvings=0)
 _FEWEST_BINS = 64  # However many slices share the budget of bins, each keeps a usable curve.
-_MOST_OVERLAP = 1.5  # Terms that share more of their histograms than this are counted as one.
+_MOSTLY_NEW = 0.5  # Of its histograms. A term with fewer of its own is shared out among the others.
 _ARRAY_BYTES, _SUM_BYTES = 500, 2_000  # Roughly what the Python objects around the numbers take.
 
 
@@ -80,7 +82,6 @@ class _Scores:
     def __init__(self, entries: Table) -> None:
         self.entries = entries.replace(outcome=np.minimum(entries["outcome"], UNLABELLED))
         self._cells = entries.numbered((*SLICE, "of_class"))
-        # For each cell: its slice and its class.
         self.places = {cell: (key[:-1], key[-1]) for cell, key in self._cells.used().items()}
 
     def __len__(self) -> int:
@@ -99,6 +100,39 @@ class _Scores:
             key, of_class = self.places[cell]
             by_slice[key][of_class] = histogram
         return by_slice
+
+    def divided(self, group_of: Mapping[_Place, int]) -> Iterator[tuple[int, Table]]:
+        """The entries of each group of histograms."""
+        groups = np.zeros(self._cells.slots, np.int16)
+        groups[list(self.places)] = used = [group_of[place] for place in self.places.values()]
+        column = looked_up(groups, self._cells.index) if len(set(used)) > 1 else used[0]
+        for (group,), entries in self.entries.replace(group=column).split("group"):
+            yield group, entries.replace(group=None)
+
+
+def _regrouped(terms: list[_Scores]) -> Iterator[_Scores]:
+    """The same scores, with most histograms in one term only. Empties the list as it goes.
+
+    Counting a histogram once is much faster than adding up several. A term of many slices, such as
+    the journal, is shared out among those of few, such as shards, so that each stays small.
+    """
+    group_of, groups = dict[_Place, int](), list[tuple[_Scores, list[Table]]]()
+    terms.sort(key=lambda term: -len(term.places))
+    while terms:
+        term = terms.pop()
+        new = [place for place in term.places.values() if place not in group_of]
+        if len(new) > _MOSTLY_NEW * len(term.places):
+            group_of |= dict.fromkeys(new, len(groups))
+            groups.append((term, []))
+            continue
+        group_of |= dict.fromkeys(new, len(groups) - 1)
+        for group, entries in term.divided(group_of):
+            groups[group][1].append(entries)
+    while groups:
+        term, more = groups.pop()
+        if more:
+            term, more = _Scores(concatenate([term.entries, *more])), []
+        yield term
 
 
 @dataclass(frozen=True)
@@ -142,14 +176,10 @@ class RunningSum:
     def _plus_scores(self, waiting: list[_Scores]) -> "RunningSum":
         """Empties the list as it goes, so that the histograms can take the scores' memory."""
         places = [place for scores in waiting for place in scores.places.values()]
-        if len(places) > _MOST_OVERLAP * len(set(places)):
-            entries = [waiting.pop().entries for _ in range(len(waiting))]
-            waiting.append(_Scores(concatenate(entries)))
-            del entries
         slices = self._with_room_for([key for key, _ in places])
         max_bins = self._max_bins(len(slices))
-        while waiting:
-            for key, histograms in waiting.pop().histograms(slices, max_bins).items():
+        for scores in _regrouped(waiting):
+            for key, histograms in scores.histograms(slices, max_bins).items():
                 slices[key] = slices[key].plus_histograms(histograms, max_bins)
         return replace(self, slices=slices)
 

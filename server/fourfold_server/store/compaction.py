@@ -46,8 +46,8 @@ _MERGE_ENTRIES = 2 * CHUNK_ENTRIES  # In memory at once.
 _SMALL_BLOCK = 2_048  # Reading a block costs about as much as this many entries.
 
 
-def fold(database: Database, name: str, time: Time) -> bool:
-    """Fold and trim some of the journal, if that is due. Returns whether any was folded."""
+def fold(database: Database, name: str, time: Time) -> int:
+    """Fold and trim some of the journal, if that is due. Returns roughly the entries folded."""
     stale = time.now - _FOLD_SECONDS
     with database.read() as transaction:
         monitor = monitors.load(transaction, name)
@@ -60,7 +60,7 @@ def fold(database: Database, name: str, time: Time) -> bool:
         folded = fresh[-1].position if fresh else monitor.state.folded
         trimmed = _trimmable([row for row in journal if row.position <= folded], stale)
         if not fresh and not trimmed:
-            return False
+            return 0
     blocks = list(_as_blocks(monitor, counts, monitor.state.rolled_up(time)))
     with monitors.changing(database, monitor, time) as (transaction, locked):
         state = locked.state
@@ -70,10 +70,10 @@ def fold(database: Database, name: str, time: Time) -> bool:
         stored.trim_journal(transaction, monitor.id, trimmed)
         state.folded, state.trimmed = folded, max(state.trimmed, trimmed)
         state.backlog -= sum(row.entries for row in fresh)
-    return bool(fresh)
+    return sum(row.entries + 1 for row in fresh)  # A removal may have emptied a commit.
 
 
-def fold_entries(monitor: StoredMonitor) -> int:
+def _fold_entries(monitor: StoredMonitor) -> int:
     """The entries to fold at once: if memory allows, enough to bin the scores of every segment."""
     cells = len(task_of(monitor.settings).scored_classes) * monitor.state.segment_combinations
     entries = chunk_entries(bins := cells * monitor.settings.max_bins)
@@ -84,14 +84,24 @@ def _read_first(
     transaction: Transaction, monitor: StoredMonitor, commits: Sequence[stored.JournalRow]
 ) -> tuple[list[stored.JournalRow], Counts]:
     """As many of these commits as are folded at once, and their counts."""
-    ends, most = np.cumsum([row.entries for row in commits]), fold_entries(monitor)
+    ends, most = np.cumsum([row.entries for row in commits]), _fold_entries(monitor)
     terms, taken, entries, size, after = list[Counts](), 0, 0, 0, monitor.state.folded
     while taken < len(commits) and entries < most and size < MOST_CHUNK_BYTES:
         taken = min(int(np.searchsorted(ends, entries + CHUNK_ENTRIES)) + 1, len(commits))
         read = [*stored.read_journal(transaction, monitor.id, after, commits[taken - 1].position)]
         terms, size = terms + read, size + sum(counts.nbytes for counts in read)
         entries, after = int(ends[taken - 1]), commits[taken - 1].position
+        if not _are_mostly_in_one_bucket(terms):  # Then more of them would fill no cell's bins.
+            break
     return list(commits[:taken]), total(terms)
+
+
+def _are_mostly_in_one_bucket(commits: Sequence[Counts]) -> bool:
+    tables, entries = [counts["scores"] for counts in commits], Counter[int]()
+    for scores in tables:
+        if scores and not scores["bucket"].ndim:
+            entries[int(scores["bucket"])] += len(scores)
+    return 2 * max(entries.values(), default=0) > sum(map(len, tables))
 
 
 def merge(database: Database, name: str, time: Time) -> bool:
