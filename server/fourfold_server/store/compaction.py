@@ -91,17 +91,18 @@ def _read_first(
         read = [*stored.read_journal(transaction, monitor.id, after, commits[taken - 1].position)]
         terms, size = terms + read, size + sum(counts.nbytes for counts in read)
         entries, after = int(ends[taken - 1]), commits[taken - 1].position
-        if not _are_mostly_in_one_bucket(terms):  # Then more of them would fill no cell's bins.
+        if _are_spread_over_time(terms):  # Then more of them would fill no cell's bins.
             break
     return list(commits[:taken]), total(terms)
 
 
-def _are_mostly_in_one_bucket(commits: Sequence[Counts]) -> bool:
+def _are_spread_over_time(commits: Sequence[Counts]) -> bool:
+    """As a backfill is. Live rows lie in a bucket or two."""
     tables, entries = [counts["scores"] for counts in commits], Counter[int]()
     for scores in tables:
         if scores and not scores["bucket"].ndim:
             entries[int(scores["bucket"])] += len(scores)
-    return 2 * max(entries.values(), default=0) > sum(map(len, tables))
+    return 3 * max(entries.values(), default=0) <= sum(map(len, tables))
 
 
 def merge(database: Database, name: str, time: Time) -> bool:
