@@ -7,6 +7,7 @@ from fourfold_server.metrics import decided, hidden
 from fourfold_server.metrics.hidden import Gap
 from fourfold_server.metrics.label_bias import (
     Blind,
+    only_flagged_rows,
     only_positives,
     sign_in_numbers,
     sign_in_sets,
@@ -55,7 +56,13 @@ def outcomes_of(
     is_complete = tally.labelled == tally.predictions and observation.silent_class is None
     # Complete labels show no bias, but sets of classes may still show that rows were never sent.
     is_plain = is_complete and observation.hiding_decision is None and not observation.label_sets
-    if observation.is_trusted or is_plain or not tally.labelled:
+    if observation.is_trusted or not tally.labelled:
+        return Outcomes()
+    if observation.has_classes and not observation.label_sets:
+        sent = served or tally
+        if queue := remembered(sent, only_flagged_rows, (), lambda: only_flagged_rows(sent)):
+            return Outcomes(blind=Blind(queue.reason) if tally.shadows else queue)
+    if is_plain:
         return Outcomes()
     own = remembered(
         tally, outcomes_of, (observation, clash), lambda: _judged(tally, observation, clash)
