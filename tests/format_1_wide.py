@@ -292,21 +292,34 @@ def _fill(store, histories):
             server.run_upkeep()
             for request in (request for history in histories for request in history[clock.now]):
                 assert "error" not in ask(server, stub, "Send", request)
-    with closing(sqlite3.connect(store)) as connection:
-        connection.execute("VACUUM")
 
 
-def _record(store, left_out):
+def _stages(left_out):
     questions = [question for name in MONITORS for question in _questions(name)]
     questions += [("ListMonitors", {}), ("metrics", {})]
     singles = [question for name in MONITORS for question in _single_segments(name)]
     sends = [("Send", request) for request in left_out]
-    stages = [
+    return [
         ("as opened", END, False, questions + singles),
         ("after upkeep", END + 11 * MINUTE, True, questions),
         ("after the rows left out", END + 11 * MINUTE, False, sends + questions),
         ("after upkeep again", END + 22 * MINUTE, True, questions[-2:] + singles),
     ]
+
+
+def save(fill, stages, store_path, answers_path):
+    """Fill a store, make each stage's calls on a copy, and write both to files that are new."""
+    with TemporaryDirectory() as folder:
+        fill(store := Path(folder, "store.db"))
+        with closing(sqlite3.connect(store)) as connection:
+            connection.execute("VACUUM")
+        answers = json.dumps(list(_record(shutil.copy(store, Path(folder, "copy.db")), stages)))
+        for path, data in ((store_path, store.read_bytes()), (answers_path, answers.encode())):
+            with path.open("xb") as file:
+                file.write(gzip.compress(data, mtime=0))
+
+
+def _record(store, stages):
     clock = Clock()
     clock.now = END
     with LocalServer(store, clock=clock) as server:
@@ -325,13 +338,7 @@ def make():
     left_out = [
         batch for pair in zip(traffic, histories, strict=True) for batch in _left_out(*pair)
     ]
-    with TemporaryDirectory() as folder:
-        store = Path(folder, "wide.db")
-        _fill(store, histories)
-        stages = list(_record(shutil.copy(store, Path(folder, "copy.db")), left_out))
-        for path, data in ((STORE, store.read_bytes()), (ANSWERS, json.dumps(stages).encode())):
-            with path.open("xb") as file:
-                file.write(gzip.compress(data, mtime=0))
+    save(lambda store: _fill(store, histories), _stages(left_out), STORE, ANSWERS)
 
 
 if __name__ == "__main__":

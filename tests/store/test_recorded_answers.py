@@ -1,4 +1,4 @@
-"""A wide store of format 1 gives the answers that the release which wrote it gave."""
+"""A store of each format gives the answers that the release which wrote it gave."""
 
 import gzip
 import json
@@ -9,6 +9,7 @@ from contextlib import closing
 
 import pytest
 
+import format_2
 import support
 from format_1 import Clock, unpacked
 from format_1_wide import ANSWERS, STORE, ask
@@ -79,29 +80,39 @@ def with_conflicts_as_duplicates(answer):
     return answer
 
 
-def test_the_store_gives_its_recorded_answers(store, kept):
+def replayed(store, kept, answers, as_asked=lambda _, request: request):
+    """Each recorded call of a kept store: where it was made, its method, and both answers."""
     if "://" in store:
         restore(kept, store)
-    stages, clock = json.loads(gzip.decompress(ANSWERS.read_bytes())), Clock()
+    stages, clock = json.loads(gzip.decompress(answers.read_bytes())), Clock()
     clock.now = stages[0]["time"]
     with LocalServer(store if "://" in store else kept, clock=clock) as server:
         stub = support.stub_for(server.address)
-        has_new_rows = False
         for stage in stages:
             clock.now = stage["time"]
             if stage["upkeep"]:
                 server.run_upkeep()
-            wrong = []
             for method, request, recorded in stage["calls"]:
-                answer = with_conflicts_as_duplicates(
-                    ask(server, stub, method, as_released(method, request))
-                )
-                found = [d for d in differences(recorded, answer) if not CHANGED_ADVICE.search(d)]
-                if has_new_rows := has_new_rows or method == "Send":
-                    found = [text for text in found if not CHANGED_BY_NEW_ROWS.search(text)]
-                if found:
-                    wrong.append(f"{method} {request!s:.200}: {len(found)} such as {found[0]}")
-            assert not wrong, "\n".join([stage["name"], *wrong])
+                answer = ask(server, stub, method, as_asked(method, request))
+                yield f"{stage['name']}: {method} {request!s:.200}", method, recorded, answer
+
+
+def test_the_store_of_format_1_gives_its_recorded_answers(store, kept):
+    has_new_rows, wrong = False, []
+    for call, method, recorded, answer in replayed(store, kept, ANSWERS, as_released):
+        found = differences(recorded, with_conflicts_as_duplicates(answer))
+        found = [text for text in found if not CHANGED_ADVICE.search(text)]
+        if has_new_rows := has_new_rows or method == "Send":
+            found = [text for text in found if not CHANGED_BY_NEW_ROWS.search(text)]
+        if found:
+            wrong.append(f"{call}: {len(found)} such as {found[0]}")
+    assert not wrong, "\n".join(wrong)
+
+
+def test_the_store_of_format_2_gives_its_recorded_answers(store, tmp_path):
+    calls = [*replayed(store, unpacked(format_2.STORE, tmp_path), format_2.ANSWERS)]
+    wrong = [f"{call}: {text}" for call, _, *answers in calls for text in differences(*answers)]
+    assert calls and not wrong, "\n".join(wrong)
 
 
 def test_the_file_has_numbered_shards_and_a_journal_for_every_kind(kept):
