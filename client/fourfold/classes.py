@@ -1,6 +1,7 @@
 """How classes are spelt, and what their names say about a monitor that has declared none."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 
 TRUTH = dict.fromkeys(["1", "true", "yes"], True) | dict.fromkeys(["0", "-1", "false", "no"], False)
@@ -8,8 +9,9 @@ TRUTH = dict.fromkeys(["1", "true", "yes"], True) | dict.fromkeys(["0", "-1", "f
 
 
 def plain(name: str) -> str:
-    """A name without the differences that spreadsheets introduce: case, spaces, 2.0 for 2."""
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", name.strip().casefold())
+    """A name without the differences that exports introduce: case, spaces, 2.0 for 2."""
+    composed = unicodedata.normalize("NFC", name)  # An accent may be a character of its own.
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", composed.strip().casefold())
 
 
 def infer_classes(names: Iterable[str]) -> list[str]:

@@ -106,6 +106,11 @@ def test_a_segment_value_is_one_in_any_case_but_a_version_is_not(monitor):
     assert monitor.remove(where={"country": "GERMANY"}).predictions == 3
 
 
+def test_a_segment_value_is_one_however_its_accent_is_encoded(monitor):
+    monitor.send([0.5] * 2, segments={"country": ["Espa\u00f1a", "ESPAN\u0303A"]})
+    assert [each.predictions for each in monitor.report(by="country").slices] == [2]
+
+
 def test_no_value_is_not_a_blank_one_that_an_earlier_release_stored(monitor, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("fourfold_server.store.segments.speller", lambda *_: lambda _, value: value)

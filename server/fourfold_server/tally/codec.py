@@ -19,7 +19,7 @@ from fourfold_server.tally.counts import Counts
 from fourfold_server.tally.table import Table
 
 _INTEGERS = (("i1", 7), ("<i2", 15), ("<i4", 31), ("<i8", 64))  # With the bits of magnitude.
-# Of Zstandard. Level 1 would save a tenth more, and take ten times as long to read. The light
+# Of Zstandard. Level 1 would save up to a third more, and take twice as long to read. The light
 # level is little more than a copy.
 _LASTING_LEVEL, _LIGHT_LEVEL = -1, -50
 _HEAD_ENTRIES = 64  # Enough to see that scores have all their digits, without a pass over them.
