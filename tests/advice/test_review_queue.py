@@ -58,3 +58,18 @@ def test_a_model_that_flags_everything_is_still_judged(new_monitor, fault):
         monitor = new_monitor(threshold=threshold)
         monitor.send(scores_of(random, count), random.random(count) < 0.1)
         assert monitor.report()["false_positive_rate"] == 1
+
+
+@pytest.mark.parametrize("separation", [1, 3])
+def test_a_sigmoid_that_is_applied_twice_is_no_sign(monitor, separation):
+    random = np.random.default_rng(0)
+    labels = random.random(5_000) < 0.1
+    monitor.send(expit(expit(random.normal(separation * labels - 3, 1.5))), labels)
+    assert monitor.report()["accuracy"] == approx(labels.mean())
+
+
+def test_a_floor_above_the_threshold_is_no_sign(new_monitor):
+    scores, labels = queue(0, 0, 20_000)
+    monitor = new_monitor(threshold=0.01)
+    monitor.send(np.clip(scores, 0.02, 0.98), labels)
+    assert monitor.report()["accuracy"] == approx(labels.mean())

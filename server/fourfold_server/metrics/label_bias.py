@@ -32,6 +32,8 @@ _STRAY = 0.1  # The share of the unflagged rows to be expected that may reach a 
 _FEWEST_SCORES = 2  # Distinct ones on each side of a cliff, or it may be the model's own step.
 # Of the lowest rows, the first quarter of their range has a quarter at a cut, and a few in a tail.
 _LOWEST_ROWS, _AT_A_CUT, _FEWEST_AT_A_CUT = 400, 0.17, 15
+_RISK_AT_A_CUT = 0.25  # Their share of positives, over that of all rows.
+_SIGMOID_TWICE = (0.5, 0.7311)  # The range that this common fault gives to all scores.
 _TAILS = 0.3 * 0.6 ** np.arange(14)  # Shares of the rows, down to 0.04%.
 
 _FLAGGED = (
@@ -188,22 +190,26 @@ def only_positives(decisions: Decisions) -> Blind | None:
 def only_flagged_rows(tally: Tally) -> Blind | None:
     """The sign that a review queue is all there is: every row is flagged, from some score up.
 
-    A model that has broken and flags everything shows no such cut. Its lowest scores thin out.
+    A model that has broken and flags everything shows no such cut. Its lowest scores thin out, or
+    their positives do.
     """
     decisions, histogram = tally.decisions, tally.histograms[0]
     if (decisions.decided != 1).any() or _by_outcome(decisions)[NEGATIVE] < _FEWEST_POSITIVES:
         return None
     if not (histogram.as_sent.holds_probabilities and _begins_abruptly(histogram)):
         return None
+    if _SIGMOID_TWICE[0] <= histogram.edges[0] and histogram.edges[-1] <= _SIGMOID_TWICE[1]:
+        return None
     return Blind(
         f"all {tally.predictions:,.0f} rows were flagged, and their scores begin abruptly, so "
-        f"unflagged rows seem to be missing; send those too; {_PASSED}; {_AS_THEY_COME}",
+        f"unflagged rows seem to be missing; send and select those too; {_PASSED}; "
+        f"{_AS_THEY_COME}",
         frozenset({1} if tally.labelled >= _OBSERVED * tally.predictions else ()),
     )
 
 
 def _begins_abruptly(histogram: Histogram) -> bool:
-    """Whether the lowest scores are nearly as dense at their start as further on."""
+    """Whether the lowest scores are nearly as dense at their start as further on, and risky."""
     rows, edges = np.cumsum(histogram.sums.rows.sum(axis=0)), histogram.edges
     if len(rows) < _FEWEST_AT_A_CUT:
         return False
@@ -211,7 +217,10 @@ def _begins_abruptly(histogram: Histogram) -> bool:
     width = edges[last] - edges[0]
     at_start = rows[edges.searchsorted(edges[0] + width / 4) - 1]
     is_end_of_scale = edges[0] - min(histogram.sign, 0) < width
-    return not is_end_of_scale and bool(at_start >= max(_FEWEST_AT_A_CUT, _AT_A_CUT * rows[last]))
+    if is_end_of_scale or at_start < max(_FEWEST_AT_A_CUT, _AT_A_CUT * rows[last]):
+        return False
+    positives = histogram.sums.rows[POSITIVE].cumsum()
+    return bool(positives[last] / rows[last] > _RISK_AT_A_CUT * positives[-1] / rows[-1])
 
 
 def no_flagged_positive(decisions: Decisions) -> str:

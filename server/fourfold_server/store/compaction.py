@@ -47,7 +47,7 @@ _SMALL_BLOCK = 2_048  # Reading a block costs about as much as this many entries
 
 
 def fold(database: Database, name: str, time: Time) -> int:
-    """Fold and trim some of the journal, if that is due. Returns roughly the entries folded."""
+    """Fold and trim some of the journal, if that is due. Returns the work done, in entries."""
     stale = time.now - _FOLD_SECONDS
     with database.read() as transaction:
         monitor = monitors.load(transaction, name)
@@ -70,7 +70,8 @@ def fold(database: Database, name: str, time: Time) -> int:
         stored.trim_journal(transaction, monitor.id, trimmed)
         state.folded, state.trimmed = folded, max(state.trimmed, trimmed)
         state.backlog -= sum(row.entries for row in fresh)
-    return sum(row.entries + 1 for row in fresh)  # A removal may have emptied a commit.
+    # A small fold counts as a chunk, so that a trickle of them cannot keep upkeep to itself.
+    return max(sum(row.entries for row in fresh), CHUNK_ENTRIES) if fresh else 0
 
 
 def _fold_entries(monitor: StoredMonitor) -> int:
