@@ -46,6 +46,7 @@ BROKEN = {
     "shifted logits": (0.5, lambda random, count: expit(random.normal(4, 0.8, count))),
     "a narrow band": (0.5, lambda random, count: random.normal(0.7, 0.02, count)),
     "skewed": (0.5, lambda random, count: 0.6 + 0.4 * random.beta(3, 2, count)),
+    "saturated": (0.5, lambda random, count: 1 - 1e-5 * random.random(count)),
     "a constant": (0.5, lambda _, count: np.full(count, 0.9)),
     "a threshold of 0": (0, lambda random, count: random.random(count)),
 }

@@ -33,6 +33,7 @@ _FEWEST_SCORES = 2  # Distinct ones on each side of a cliff, or it may be the mo
 # Of the lowest rows, the first quarter of their range has a quarter at a cut, and a few in a tail.
 _LOWEST_ROWS, _AT_A_CUT, _FEWEST_AT_A_CUT = 400, 0.17, 15
 _RISK_AT_A_CUT = 0.25  # Their share of positives, over that of all rows.
+_SATURATED = 0.01  # Scores that all lie this close together come from the model, not from a cut.
 _SIGMOID_TWICE = (0.5, 0.7311)  # The range that this common fault gives to all scores.
 _TAILS = 0.3 * 0.6 ** np.arange(14)  # Shares of the rows, down to 0.04%.
 
@@ -198,7 +199,8 @@ def only_flagged_rows(tally: Tally) -> Blind | None:
         return None
     if not (histogram.as_sent.holds_probabilities and _begins_abruptly(histogram)):
         return None
-    if _SIGMOID_TWICE[0] <= histogram.edges[0] and histogram.edges[-1] <= _SIGMOID_TWICE[1]:
+    low, high = histogram.edges[[0, -1]]
+    if high - low < _SATURATED or _SIGMOID_TWICE[0] <= low <= high <= _SIGMOID_TWICE[1]:
         return None
     return Blind(
         f"all {tally.predictions:,.0f} rows were flagged, and their scores begin abruptly, so "
