@@ -578,7 +578,8 @@ class Truths(Classifier):
 
     def send_labels(self, rows, retract=False):
         if not retract:  # Which of two labels of one time wins is fixed, but is left unspecified.
-            rows = [(id_, at and at - self.LABELS.index(label), label) for id_, at, label in rows]
+            # In steps of two, since two of the times are a second apart.
+            rows = [(i, at and at - 2 * self.LABELS.index(label), label) for i, at, label in rows]
         columns = {} if retract else self.label_columns([label for *_, label in rows])
         self.send_late("labels", rows, retract, **columns)
 
