@@ -1,4 +1,4 @@
-FROM python:3.11-slim-bookworm AS build
+FROM python:3.14-slim-trixie AS build
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md ./
 COPY client client
@@ -8,7 +8,7 @@ RUN python -m venv /opt/fourfold \
     && /opt/fourfold/bin/pip install --no-cache-dir --constraint constraints.txt '.[kafka,postgres]' \
     && mkdir /data
 
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-trixie
 COPY --from=build /opt/fourfold /opt/fourfold
 COPY --from=build --chown=10001:10001 /data /data
 # On these addresses the server starts only with tokens, client certificates,

@@ -52,7 +52,7 @@ endef
 
 # Python links to a few functions that SQLite 3.34 lacks and fourfold never calls. The second
 # library supplies those, and the first all the others.
-smoke-lowest: $(TOOLS)/python-3.11.0 $(TOOLS)/sqlite-3.34.0 $(TOOLS)/uv
+smoke-lowest: $(TOOLS)/python-3.14.0 $(TOOLS)/sqlite-3.34.0 $(TOOLS)/uv
 	$(call environment,client,$<,./client,--resolution lowest-direct)
 	$(call environment,lowest,$<,.,--resolution lowest-direct --extra postgres)
 	$(UV) pip install --python $(SMOKE)/lowest --constraint constraints.txt pytest pytest-timeout
@@ -64,9 +64,9 @@ smoke-newest: $(TOOLS)/python-3.15 $(TOOLS)/uv
 	$(SMOKE)/newest/$(SMOKE_TEST)
 
 # Resolves, without installing: beside packages that cap shared dependencies, and on other systems.
-RESOLVE := $(UV) pip compile pyproject.toml --extra postgres --python-version 3.11 --only-binary :all:
+RESOLVE := $(UV) pip compile pyproject.toml --extra postgres --python-version 3.14 --only-binary :all:
 installable: $(TOOLS)/uv
-	printf '%s\n' mlflow==3.8.0 tensorflow==2.19.0 streamlit==1.50.0 | $(RESOLVE) - > /dev/null
+	printf '%s\n' mlflow==3.19.0 tensorflow==2.22.1 streamlit==1.69.0 | $(RESOLVE) - > /dev/null
 	echo grpcio==1.78.0 | $(RESOLVE) - > /dev/null
 	$(RESOLVE) --python-platform windows > /dev/null
 	$(RESOLVE) --python-platform macos > /dev/null
@@ -84,7 +84,7 @@ faults: .venv/.test
 kafka-faults: .venv/.test
 	PYTHONPATH=tests $(BIN)/python -m consume.faults --faults 40 --seed $(or $(SEED),0)
 
-# Generated code refuses a protobuf older than its generator, so the generator is an old one.
+# Generated code refuses a gRPC or protobuf older than its generator, so this is the lowest declared.
 proto: .tools/protoc
 	PATH="$(CURDIR)/.tools/protoc/bin:$$PATH" python -m grpc_tools.protoc -Iproto \
 		--python_out=client --mypy_out=quiet:client \
@@ -101,7 +101,7 @@ charts:
 
 .tools/protoc:
 	$(PYTHON) -m venv $@
-	$@/bin/pip install --quiet grpcio-tools==1.62.3 mypy-protobuf==3.6.0 'setuptools<80'
+	$@/bin/pip install --quiet grpcio-tools==1.75.1 mypy-protobuf==5.1.0
 
 $(TOOLS)/uv:
 	$(PYTHON) -m venv $@

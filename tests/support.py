@@ -30,7 +30,6 @@ _WAYS_TO_INSTALL = {
     "prlimit": "apt install util-linux",
     "promtool": "apt install prometheus",
     "protoc": "apt install protobuf-compiler libprotobuf-dev",
-    "python3.12": "make $PWD/.tools/python-3.12.2",
 }
 
 

@@ -73,7 +73,7 @@ def start_thread(target: Callable[[], object], name: str) -> bool:
         return True
     try:
         threading.Thread(target=target, name=name, daemon=True).start()
-    except RuntimeError:  # Out of threads, or Python 3.12.0 to 3.12.2 after the main thread's end.
+    except RuntimeError:  # Out of threads, or the interpreter is shutting down.
         return False
     return True
 

@@ -194,14 +194,7 @@ def test_a_process_that_is_out_of_threads(run):
     assert counts(report) == {"log": 2, "send": 1}
 
 
-@pytest.mark.install
-def test_exit_on_a_python_that_starts_no_thread_then(run, tmp_path):
-    root = Path(__file__).parents[2]
-    interpreter = support.program(str(root / ".tools/python-3.12.2/bin/python3.12"))
-    subprocess.run([interpreter, "-m", "venv", "--without-pip", tmp_path], check=True)
-    python = tmp_path / "bin" / "python"
-    pip = [sys.executable, "-m", "pip", "--python", python, "--disable-pip-version-check"]
-    subprocess.run([*pip, "install", "--quiet", "--no-compile", root / "client"], check=True)
+def test_rows_that_are_logged_as_the_process_ends(run):
     log = 'monitor.log(0.5, segments={"from": "log"})'
     scripts = {
         log: 1,
@@ -210,11 +203,11 @@ def test_exit_on_a_python_that_starts_no_thread_then(run, tmp_path):
         f"import threading; threading.Timer(0.2, lambda: {log}).start()": 1,
     }
     for script, rows in scripts.items():
-        assert counts(run(script, python)) == {"log": rows}, script
+        assert counts(run(script)) == {"log": rows}, script
 
 
 @pytest.mark.install
-@pytest.mark.parametrize("protobuf", ["protobuf==4.25.*", "protobuf"])
+@pytest.mark.parametrize("protobuf", ["protobuf==6.31.1", "protobuf"])
 def test_installed_alone(run, tmp_path, protobuf):
     venv.create(tmp_path)
     python = tmp_path / "bin" / "python"

@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -26,12 +27,11 @@ class Replay:
 
     def __init__(self, folder):
         self.folder, self.root = folder, folder / "stage"
-        # Root's own Python may be out of other users' reach.
         as_root = os.geteuid() == 0
         drop = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
         self._as_user = drop if as_root else []
         (base := folder / "base").mkdir()
-        (base / "python").symlink_to("/usr/bin/python3" if as_root else shutil.which("python3"))
+        (base / "python").symlink_to(Path(sys.executable).resolve())
         self._base = os.environ | {"PATH": f"{base}:/usr/bin:/bin", "HOME": str(folder)}
         self._base.pop("PYTHONPATH", None)
         self._stage, self.declared = None, {}

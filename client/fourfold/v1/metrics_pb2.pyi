@@ -10,31 +10,31 @@ The contract of fourfold. Throughout:
 - Time buckets are UTC.
 """
 
-import builtins
-import collections.abc
-import google.protobuf.descriptor
-import google.protobuf.duration_pb2
-import google.protobuf.field_mask_pb2
-import google.protobuf.internal.containers
-import google.protobuf.internal.enum_type_wrapper
-import google.protobuf.message
-import google.protobuf.timestamp_pb2
+from collections import abc as _abc
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import duration_pb2 as _duration_pb2
+from google.protobuf import field_mask_pb2 as _field_mask_pb2
+from google.protobuf import message as _message
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+import builtins as _builtins
 import sys
-import typing
+import typing as _typing
 
-if sys.version_info >= (3, 10):
-    import typing as typing_extensions
+if sys.version_info >= (3, 11):
+    from typing import TypeAlias as _TypeAlias, Never as _Never
 else:
-    import typing_extensions
+    from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
-DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
+DESCRIPTOR: _descriptor.FileDescriptor
 
 class _Kind:
-    ValueType = typing.NewType("ValueType", builtins.int)
-    V: typing_extensions.TypeAlias = ValueType
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
 
-class _KindEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Kind.ValueType], builtins.type):
-    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+class _KindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Kind.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
     KIND_UNSPECIFIED: _Kind.ValueType  # 0
     """To be taken from the other settings, or from the first predictions."""
     KIND_BINARY: _Kind.ValueType  # 1
@@ -67,14 +67,14 @@ KIND_MULTILABEL: Kind.ValueType  # 4
 """A score for each class, and any number of true classes. It must be declared."""
 KIND_REGRESSION: Kind.ValueType  # 5
 """A predicted number and a true one. It must be declared."""
-global___Kind = Kind
+Global___Kind: _TypeAlias = Kind  # noqa: Y015
 
 class _Unobserved:
-    ValueType = typing.NewType("ValueType", builtins.int)
-    V: typing_extensions.TypeAlias = ValueType
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
 
-class _UnobservedEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Unobserved.ValueType], builtins.type):
-    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+class _UnobservedEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Unobserved.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
     UNOBSERVED_UNSPECIFIED: _Unobserved.ValueType  # 0
     """Not declared. If the labels show that a decision hides outcomes, what rests on those is
     undefined.
@@ -99,14 +99,14 @@ UNOBSERVED_FLAGGED: Unobserved.ValueType  # 2
 """Flagged rows, such as blocked payments or declined loans."""
 UNOBSERVED_PASSED: Unobserved.ValueType  # 3
 """Rows that were passed, as when only flagged ones are reviewed."""
-global___Unobserved = Unobserved
+Global___Unobserved: _TypeAlias = Unobserved  # noqa: Y015
 
 class _GroupWeighting:
-    ValueType = typing.NewType("ValueType", builtins.int)
-    V: typing_extensions.TypeAlias = ValueType
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
 
-class _GroupWeightingEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_GroupWeighting.ValueType], builtins.type):
-    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+class _GroupWeightingEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_GroupWeighting.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
     GROUP_WEIGHTING_UNSPECIFIED: _GroupWeighting.ValueType  # 0
     """As GROUP_WEIGHTING_ROWS."""
     GROUP_WEIGHTING_ROWS: _GroupWeighting.ValueType  # 1
@@ -127,14 +127,14 @@ GROUP_WEIGHTING_POSITIVES: GroupWeighting.ValueType  # 2
 """By each group's positives."""
 GROUP_WEIGHTING_EQUAL: GroupWeighting.ValueType  # 3
 """Every group alike."""
-global___GroupWeighting = GroupWeighting
+Global___GroupWeighting: _TypeAlias = GroupWeighting  # noqa: Y015
 
 class _Verdict:
-    ValueType = typing.NewType("ValueType", builtins.int)
-    V: typing_extensions.TypeAlias = ValueType
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
 
-class _VerdictEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Verdict.ValueType], builtins.type):
-    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+class _VerdictEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Verdict.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
     VERDICT_UNSPECIFIED: _Verdict.ValueType  # 0
     """There are no gates."""
     VERDICT_PASS: _Verdict.ValueType  # 1
@@ -155,14 +155,14 @@ VERDICT_FAIL: Verdict.ValueType  # 2
 """The condition does not hold."""
 VERDICT_TOO_LITTLE_DATA: Verdict.ValueType  # 3
 """The metric is undefined or rests on too few rows, or over 1% of its rows were lost."""
-global___Verdict = Verdict
+Global___Verdict: _TypeAlias = Verdict  # noqa: Y015
 
 class _Rule:
-    ValueType = typing.NewType("ValueType", builtins.int)
-    V: typing_extensions.TypeAlias = ValueType
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
 
-class _RuleEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Rule.ValueType], builtins.type):
-    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+class _RuleEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Rule.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
     RULE_UNSPECIFIED: _Rule.ValueType  # 0
     """As RULE_COST. With constraints and no costs: the most recall, or with only a least recall,
     the fewest false positives.
@@ -195,148 +195,160 @@ RULE_BAYES: Rule.ValueType  # 4
 """For calibrated probabilities: (fp - tn) / (fp - tn + fn - tp), in costs."""
 RULE_PREVALENCE: Rule.ValueType  # 5
 """A rule of thumb, fp * p / (fn * (1 - p)) at prevalence p. It is not optimal."""
-global___Rule = Rule
+Global___Rule: _TypeAlias = Rule  # noqa: Y015
 
-@typing.final
-class IngestRequest(google.protobuf.message.Message):
+@_typing.final
+class IngestRequest(_message.Message):
     """---------------------------------------------------------------------------------------------
     Sending
 
     One message of the Ingest stream.
     """
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    BATCH_FIELD_NUMBER: builtins.int
-    @property
-    def batch(self) -> global___Batch:
+    BATCH_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def batch(self) -> Global___Batch:
         """The rows to count."""
 
     def __init__(
         self,
         *,
-        batch: global___Batch | None = ...,
+        batch: Global___Batch | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["batch", b"batch"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["batch", b"batch"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___IngestRequest = IngestRequest
+Global___IngestRequest: _TypeAlias = IngestRequest  # noqa: Y015
 
-@typing.final
-class IngestResponse(google.protobuf.message.Message):
+@_typing.final
+class IngestResponse(_message.Message):
     """The answer to one IngestRequest."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    ACK_FIELD_NUMBER: builtins.int
-    @property
-    def ack(self) -> global___Ack:
+    ACK_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def ack(self) -> Global___Ack:
         """What became of the batch."""
 
     def __init__(
         self,
         *,
-        ack: global___Ack | None = ...,
+        ack: Global___Ack | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["ack", b"ack"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["ack", b"ack"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["ack", b"ack"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ack", b"ack"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___IngestResponse = IngestResponse
+Global___IngestResponse: _TypeAlias = IngestResponse  # noqa: Y015
 
-@typing.final
-class SendRequest(google.protobuf.message.Message):
+@_typing.final
+class SendRequest(_message.Message):
     """The unary twin of IngestRequest."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    BATCH_FIELD_NUMBER: builtins.int
-    @property
-    def batch(self) -> global___Batch:
+    BATCH_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def batch(self) -> Global___Batch:
         """The rows to count."""
 
     def __init__(
         self,
         *,
-        batch: global___Batch | None = ...,
+        batch: Global___Batch | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["batch", b"batch"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["batch", b"batch"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___SendRequest = SendRequest
+Global___SendRequest: _TypeAlias = SendRequest  # noqa: Y015
 
-@typing.final
-class SendResponse(google.protobuf.message.Message):
+@_typing.final
+class SendResponse(_message.Message):
     """The answer to a SendRequest."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    ACK_FIELD_NUMBER: builtins.int
-    @property
-    def ack(self) -> global___Ack:
+    ACK_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def ack(self) -> Global___Ack:
         """What became of the batch."""
 
     def __init__(
         self,
         *,
-        ack: global___Ack | None = ...,
+        ack: Global___Ack | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["ack", b"ack"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["ack", b"ack"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["ack", b"ack"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ack", b"ack"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___SendResponse = SendResponse
+Global___SendResponse: _TypeAlias = SendResponse  # noqa: Y015
 
-@typing.final
-class Batch(google.protobuf.message.Message):
+@_typing.final
+class Batch(_message.Message):
     """Rows for one monitor, as columns. A column is either empty or has one entry for each row.
     A batch is at most 4 MiB on the wire.
     """
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    MONITOR_FIELD_NUMBER: builtins.int
-    PRODUCER_FIELD_NUMBER: builtins.int
-    SEQUENCE_FIELD_NUMBER: builtins.int
-    DROPPED_FIELD_NUMBER: builtins.int
-    DECLARATION_FIELD_NUMBER: builtins.int
-    PREDICTIONS_FIELD_NUMBER: builtins.int
-    LABELS_FIELD_NUMBER: builtins.int
-    LISTS_FIELD_NUMBER: builtins.int
-    JUDGEMENTS_FIELD_NUMBER: builtins.int
-    POSITIONS_FIELD_NUMBER: builtins.int
-    monitor: builtins.str
+    MONITOR_FIELD_NUMBER: _builtins.int
+    PRODUCER_FIELD_NUMBER: _builtins.int
+    SEQUENCE_FIELD_NUMBER: _builtins.int
+    DROPPED_FIELD_NUMBER: _builtins.int
+    DECLARATION_FIELD_NUMBER: _builtins.int
+    PREDICTIONS_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    LISTS_FIELD_NUMBER: _builtins.int
+    JUDGEMENTS_FIELD_NUMBER: _builtins.int
+    POSITIONS_FIELD_NUMBER: _builtins.int
+    monitor: _builtins.str
     """The monitor's name. The first batch creates the monitor."""
-    producer: builtins.str
+    producer: _builtins.str
     """Any text that is unique to the sending process, such as a UUID. With it, a batch can be
     resent safely for 30 days after the producer's last batch. Without it, each arrival counts.
     """
-    sequence: builtins.int
+    sequence: _builtins.int
     """Numbers this producer's batches to this monitor: 1, 2, 3 and so on. They may arrive in any
     order. Reusing a number for other content is an error.
     """
-    dropped: builtins.int
+    dropped: _builtins.int
     """Rows that the producer had to drop since its previous batch. Reports show the sum."""
-    @property
-    def declaration(self) -> global___Declaration:
+    @_builtins.property
+    def declaration(self) -> Global___Declaration:
         """What the producer knows about its model."""
 
-    @property
-    def predictions(self) -> global___Predictions:
+    @_builtins.property
+    def predictions(self) -> Global___Predictions:
         """A model's outputs, with or without their labels."""
 
-    @property
-    def labels(self) -> global___Labels:
+    @_builtins.property
+    def labels(self) -> Global___Labels:
         """Labels for predictions, by id."""
 
-    @property
-    def lists(self) -> global___Lists:
+    @_builtins.property
+    def lists(self) -> Global___Lists:
         """Ranked lists as they were served."""
 
-    @property
-    def judgements(self) -> global___Judgements:
+    @_builtins.property
+    def judgements(self) -> Global___Judgements:
         """Relevance of items in lists, by list id and item id."""
 
-    @property
-    def positions(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Span]:
+    @_builtins.property
+    def positions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Span]:
         """The parts of up to 1,000 replayable sources that the rows were read from. The batch counts only
         if every one starts at its source's position, and then moves those on, in the same transaction.
         Such a batch has no producer.
@@ -345,802 +357,864 @@ class Batch(google.protobuf.message.Message):
     def __init__(
         self,
         *,
-        monitor: builtins.str = ...,
-        producer: builtins.str = ...,
-        sequence: builtins.int = ...,
-        dropped: builtins.int = ...,
-        declaration: global___Declaration | None = ...,
-        predictions: global___Predictions | None = ...,
-        labels: global___Labels | None = ...,
-        lists: global___Lists | None = ...,
-        judgements: global___Judgements | None = ...,
-        positions: collections.abc.Iterable[global___Span] | None = ...,
+        monitor: _builtins.str = ...,
+        producer: _builtins.str = ...,
+        sequence: _builtins.int = ...,
+        dropped: _builtins.int = ...,
+        declaration: Global___Declaration | None = ...,
+        predictions: Global___Predictions | None = ...,
+        labels: Global___Labels | None = ...,
+        lists: Global___Lists | None = ...,
+        judgements: Global___Judgements | None = ...,
+        positions: _abc.Iterable[Global___Span] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["declaration", b"declaration", "judgements", b"judgements", "labels", b"labels", "lists", b"lists", "predictions", b"predictions", "rows", b"rows"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["declaration", b"declaration", "dropped", b"dropped", "judgements", b"judgements", "labels", b"labels", "lists", b"lists", "monitor", b"monitor", "positions", b"positions", "predictions", b"predictions", "producer", b"producer", "rows", b"rows", "sequence", b"sequence"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["rows", b"rows"]) -> typing.Literal["predictions", "labels", "lists", "judgements"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["declaration", b"declaration", "judgements", b"judgements", "labels", b"labels", "lists", b"lists", "predictions", b"predictions", "rows", b"rows"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["declaration", b"declaration", "dropped", b"dropped", "judgements", b"judgements", "labels", b"labels", "lists", b"lists", "monitor", b"monitor", "positions", b"positions", "predictions", b"predictions", "producer", b"producer", "rows", b"rows", "sequence", b"sequence"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_rows: _TypeAlias = _typing.Literal["predictions", "labels", "lists", "judgements"]  # noqa: Y015
+    _WhichOneofArgType_rows: _TypeAlias = _typing.Literal["rows", b"rows"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_rows) -> _WhichOneofReturnType_rows | None: ...
 
-global___Batch = Batch
+Global___Batch: _TypeAlias = Batch  # noqa: Y015
 
-@typing.final
-class Span(google.protobuf.message.Message):
+@_typing.final
+class Span(_message.Message):
     """A part of a source that can be read again, such as a Kafka partition, a log or a table. A monitor
     keeps each source's position for as long as it exists. It is 0 until a batch has moved it.
     """
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SOURCE_FIELD_NUMBER: builtins.int
-    START_FIELD_NUMBER: builtins.int
-    END_FIELD_NUMBER: builtins.int
-    source: builtins.str
+    SOURCE_FIELD_NUMBER: _builtins.int
+    START_FIELD_NUMBER: _builtins.int
+    END_FIELD_NUMBER: _builtins.int
+    source: _builtins.str
     """Up to 128 characters, such as "orders/3"."""
-    start: builtins.int
+    start: _builtins.int
     """The position that the sender read from: the one it was told, or the end of its last span."""
-    end: builtins.int
+    end: _builtins.int
     """The position to read on from. It is above `start`, and below 2^63."""
     def __init__(
         self,
         *,
-        source: builtins.str = ...,
-        start: builtins.int = ...,
-        end: builtins.int = ...,
+        source: _builtins.str = ...,
+        start: _builtins.int = ...,
+        end: _builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["end", b"end", "source", b"source", "start", b"start"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end", b"end", "source", b"source", "start", b"start"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___Span = Span
+Global___Span: _TypeAlias = Span  # noqa: Y015
 
-@typing.final
-class GetPositionsRequest(google.protobuf.message.Message):
+@_typing.final
+class GetPositionsRequest(_message.Message):
     """Asks where to read on from."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    MONITOR_FIELD_NUMBER: builtins.int
-    PREFIX_FIELD_NUMBER: builtins.int
-    monitor: builtins.str
+    MONITOR_FIELD_NUMBER: _builtins.int
+    PREFIX_FIELD_NUMBER: _builtins.int
+    monitor: _builtins.str
     """The monitor's name. One that does not exist has no positions."""
-    prefix: builtins.str
+    prefix: _builtins.str
     """Only the sources whose names begin so."""
     def __init__(
         self,
         *,
-        monitor: builtins.str = ...,
-        prefix: builtins.str = ...,
+        monitor: _builtins.str = ...,
+        prefix: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["monitor", b"monitor", "prefix", b"prefix"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["monitor", b"monitor", "prefix", b"prefix"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___GetPositionsRequest = GetPositionsRequest
+Global___GetPositionsRequest: _TypeAlias = GetPositionsRequest  # noqa: Y015
 
-@typing.final
-class GetPositionsResponse(google.protobuf.message.Message):
+@_typing.final
+class GetPositionsResponse(_message.Message):
     """Where to read on from."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    @typing.final
-    class PositionsEntry(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class PositionsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        KEY_FIELD_NUMBER: builtins.int
-        VALUE_FIELD_NUMBER: builtins.int
-        key: builtins.str
-        value: builtins.int
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
         def __init__(
             self,
             *,
-            key: builtins.str = ...,
-            value: builtins.int = ...,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    POSITIONS_FIELD_NUMBER: builtins.int
-    @property
-    def positions(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.int]:
+    POSITIONS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def positions(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """By source. One that is absent is at 0."""
 
     def __init__(
         self,
         *,
-        positions: collections.abc.Mapping[builtins.str, builtins.int] | None = ...,
+        positions: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["positions", b"positions"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["positions", b"positions"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___GetPositionsResponse = GetPositionsResponse
+Global___GetPositionsResponse: _TypeAlias = GetPositionsResponse  # noqa: Y015
 
-@typing.final
-class Declaration(google.protobuf.message.Message):
+@_typing.final
+class Declaration(_message.Message):
     """The settings that a batch can give its monitor; see Monitor for their meaning. A monitor keeps
     those that it already has. A batch that names another positive class is refused.
     """
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    CLASSES_FIELD_NUMBER: builtins.int
-    POSITIVE_FIELD_NUMBER: builtins.int
-    THRESHOLD_FIELD_NUMBER: builtins.int
-    VERSION_FIELD_NUMBER: builtins.int
-    SHADOW_FIELD_NUMBER: builtins.int
-    MORE_CLASSES_FIELD_NUMBER: builtins.int
-    positive: builtins.str
+    CLASSES_FIELD_NUMBER: _builtins.int
+    POSITIVE_FIELD_NUMBER: _builtins.int
+    THRESHOLD_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    SHADOW_FIELD_NUMBER: _builtins.int
+    MORE_CLASSES_FIELD_NUMBER: _builtins.int
+    positive: _builtins.str
     """The positive class of a binary monitor."""
-    threshold: builtins.float
+    threshold: _builtins.float
     """The threshold that the producer acts on. It decides this batch's rows, even if the monitor
     has another.
     """
-    version: builtins.str
+    version: _builtins.str
     """The version of the model. Each prediction of the batch gets it as its value of the monitor's
     `version_key`.
     """
-    shadow: builtins.bool
+    shadow: _builtins.bool
     """The batch's predictions were not acted on. They need a version, and count only where a query
     filters or groups by version.
     """
-    more_classes: builtins.bool
+    more_classes: _builtins.bool
     """`classes` are only those that the producer has seen so far, and predictions may name more."""
-    @property
-    def classes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    @_builtins.property
+    def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The names of the classes."""
 
     def __init__(
         self,
         *,
-        classes: collections.abc.Iterable[builtins.str] | None = ...,
-        positive: builtins.str = ...,
-        threshold: builtins.float | None = ...,
-        version: builtins.str = ...,
-        shadow: builtins.bool = ...,
-        more_classes: builtins.bool = ...,
+        classes: _abc.Iterable[_builtins.str] | None = ...,
+        positive: _builtins.str = ...,
+        threshold: _builtins.float | None = ...,
+        version: _builtins.str = ...,
+        shadow: _builtins.bool = ...,
+        more_classes: _builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_threshold", b"_threshold", "threshold", b"threshold"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_threshold", b"_threshold", "classes", b"classes", "more_classes", b"more_classes", "positive", b"positive", "shadow", b"shadow", "threshold", b"threshold", "version", b"version"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["_threshold", b"_threshold"]) -> typing.Literal["threshold"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_threshold", b"_threshold", "threshold", b"threshold"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_threshold", b"_threshold", "classes", b"classes", "more_classes", b"more_classes", "positive", b"positive", "shadow", b"shadow", "threshold", b"threshold", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__threshold: _TypeAlias = _typing.Literal["threshold"]  # noqa: Y015
+    _WhichOneofArgType__threshold: _TypeAlias = _typing.Literal["_threshold", b"_threshold"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__threshold) -> _WhichOneofReturnType__threshold | None: ...
 
-global___Declaration = Declaration
+Global___Declaration: _TypeAlias = Declaration  # noqa: Y015
 
-@typing.final
-class TextColumn(google.protobuf.message.Message):
+@_typing.final
+class TextColumn(_message.Message):
     """A column of text. Give one value a row, or give each distinct value once and an index a row.
     The empty string means that the row has no value.
     """
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    VALUES_FIELD_NUMBER: builtins.int
-    INDICES_FIELD_NUMBER: builtins.int
-    BYTE_INDICES_FIELD_NUMBER: builtins.int
-    byte_indices: builtins.bytes
+    VALUES_FIELD_NUMBER: _builtins.int
+    INDICES_FIELD_NUMBER: _builtins.int
+    BYTE_INDICES_FIELD_NUMBER: _builtins.int
+    byte_indices: _builtins.bytes
     """In place of `indices`, for up to 256 values: one byte a row. It is the fastest to read."""
-    @property
-    def values(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    @_builtins.property
+    def values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The rows' values, or with `indices` the values that those point to."""
 
-    @property
-    def indices(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+    @_builtins.property
+    def indices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """For each row, the position of its value in `values`."""
 
     def __init__(
         self,
         *,
-        values: collections.abc.Iterable[builtins.str] | None = ...,
-        indices: collections.abc.Iterable[builtins.int] | None = ...,
-        byte_indices: builtins.bytes = ...,
+        values: _abc.Iterable[_builtins.str] | None = ...,
+        indices: _abc.Iterable[_builtins.int] | None = ...,
+        byte_indices: _builtins.bytes = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["byte_indices", b"byte_indices", "indices", b"indices", "values", b"values"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["byte_indices", b"byte_indices", "indices", b"indices", "values", b"values"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___TextColumn = TextColumn
+Global___TextColumn: _TypeAlias = TextColumn  # noqa: Y015
 
-@typing.final
-class SegmentColumn(google.protobuf.message.Message):
+@_typing.final
+class SegmentColumn(_message.Message):
     """One way to divide rows, such as country or model version."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    NAME_FIELD_NUMBER: builtins.int
-    COLUMN_FIELD_NUMBER: builtins.int
-    name: builtins.str
+    NAME_FIELD_NUMBER: _builtins.int
+    COLUMN_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
     """The segment key, such as "country"."""
-    @property
-    def column(self) -> global___TextColumn:
+    @_builtins.property
+    def column(self) -> Global___TextColumn:
         """Each row's value, such as "DE"."""
 
     def __init__(
         self,
         *,
-        name: builtins.str = ...,
-        column: global___TextColumn | None = ...,
+        name: _builtins.str = ...,
+        column: Global___TextColumn | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["column", b"column"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["column", b"column", "name", b"name"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["column", b"column"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["column", b"column", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___SegmentColumn = SegmentColumn
+Global___SegmentColumn: _TypeAlias = SegmentColumn  # noqa: Y015
 
-@typing.final
-class ClassScores(google.protobuf.message.Message):
+@_typing.final
+class ClassScores(_message.Message):
     """One class's score for every row."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    NAME_FIELD_NUMBER: builtins.int
-    SCORES_FIELD_NUMBER: builtins.int
-    name: builtins.str
+    NAME_FIELD_NUMBER: _builtins.int
+    SCORES_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
     """The class."""
-    @property
-    def scores(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+    @_builtins.property
+    def scores(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """Finite; higher means more likely."""
 
     def __init__(
         self,
         *,
-        name: builtins.str = ...,
-        scores: collections.abc.Iterable[builtins.float] | None = ...,
+        name: _builtins.str = ...,
+        scores: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["name", b"name", "scores", b"scores"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "scores", b"scores"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ClassScores = ClassScores
+Global___ClassScores: _TypeAlias = ClassScores  # noqa: Y015
 
-@typing.final
-class Predictions(google.protobuf.message.Message):
+@_typing.final
+class Predictions(_message.Message):
     """A model's outputs. Each row needs a score, class scores or a predicted class."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SCORES_FIELD_NUMBER: builtins.int
-    CLASS_SCORES_FIELD_NUMBER: builtins.int
-    PREDICTED_FIELD_NUMBER: builtins.int
-    LABELS_FIELD_NUMBER: builtins.int
-    IDS_FIELD_NUMBER: builtins.int
-    TIMES_FIELD_NUMBER: builtins.int
-    SEGMENTS_FIELD_NUMBER: builtins.int
-    WEIGHTS_FIELD_NUMBER: builtins.int
-    AMOUNTS_FIELD_NUMBER: builtins.int
-    GROUPS_FIELD_NUMBER: builtins.int
-    REPLACE_FIELD_NUMBER: builtins.int
-    LABEL_VALUES_FIELD_NUMBER: builtins.int
-    LABEL_COUNTS_FIELD_NUMBER: builtins.int
-    LABEL_CLASSES_FIELD_NUMBER: builtins.int
-    replace: builtins.bool
+    SCORES_FIELD_NUMBER: _builtins.int
+    CLASS_SCORES_FIELD_NUMBER: _builtins.int
+    PREDICTED_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    IDS_FIELD_NUMBER: _builtins.int
+    TIMES_FIELD_NUMBER: _builtins.int
+    SEGMENTS_FIELD_NUMBER: _builtins.int
+    WEIGHTS_FIELD_NUMBER: _builtins.int
+    AMOUNTS_FIELD_NUMBER: _builtins.int
+    GROUPS_FIELD_NUMBER: _builtins.int
+    REPLACE_FIELD_NUMBER: _builtins.int
+    LABEL_VALUES_FIELD_NUMBER: _builtins.int
+    LABEL_COUNTS_FIELD_NUMBER: _builtins.int
+    LABEL_CLASSES_FIELD_NUMBER: _builtins.int
+    replace: _builtins.bool
     """A row takes the place of the one held for its id and version, and is no conflict. If it has
     no time, it keeps that one's.
     """
-    @property
-    def scores(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+    @_builtins.property
+    def scores(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """Binary monitors: any finite number; higher means more likely positive. Regression monitors:
         the predicted value.
         """
 
-    @property
-    def class_scores(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ClassScores]:
+    @_builtins.property
+    def class_scores(self) -> _containers.RepeatedCompositeFieldContainer[Global___ClassScores]:
         """A column for each class, in any order. A multi-class or multi-label monitor adds a class that
         it does not have, and takes a batch that leaves some out.
         """
 
-    @property
-    def predicted(self) -> global___TextColumn:
+    @_builtins.property
+    def predicted(self) -> Global___TextColumn:
         """The class that was decided. Without it, the decision is the score against the monitor's
         threshold, or the class with the highest score.
         """
 
-    @property
-    def labels(self) -> global___TextColumn:
+    @_builtins.property
+    def labels(self) -> Global___TextColumn:
         """The true class, where it is already known. It never overrides a label that was sent on its own."""
 
-    @property
-    def ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    @_builtins.property
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """With an id, a row counts once for its version however often it is sent, and can be labelled.
         The empty string means no id. Here and for items, outer spaces, 101.0 for 101 and the spelling
         of a UUID make no difference, and a number that has lost digits, as 1.8E+18, is rejected.
         """
 
-    @property
-    def times(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+    @_builtins.property
+    def times(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """Event times in Unix seconds. Absent or NaN means the time of receipt."""
 
-    @property
-    def segments(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___SegmentColumn]:
+    @_builtins.property
+    def segments(self) -> _containers.RepeatedCompositeFieldContainer[Global___SegmentColumn]:
         """Name-value pairs to filter and group by."""
 
-    @property
-    def weights(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+    @_builtins.property
+    def weights(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """How much each row counts, from 0 to 1e15. Absent means 1."""
 
-    @property
-    def amounts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+    @_builtins.property
+    def amounts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """What is at stake in each row, from 0 to 1e15, for costs that depend on it. Absent means 0."""
 
-    @property
-    def groups(self) -> global___TextColumn:
+    @_builtins.property
+    def groups(self) -> Global___TextColumn:
         """Binary monitors: the user or query that the row belongs to, for grouped AUC."""
 
-    @property
-    def label_values(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+    @_builtins.property
+    def label_values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """In place of `labels`: as in Labels."""
 
-    @property
-    def label_counts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+    @_builtins.property
+    def label_counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """In place of `labels`: as in Labels."""
 
-    @property
-    def label_classes(self) -> global___TextColumn:
+    @_builtins.property
+    def label_classes(self) -> Global___TextColumn:
         """As in Labels."""
 
     def __init__(
         self,
         *,
-        scores: collections.abc.Iterable[builtins.float] | None = ...,
-        class_scores: collections.abc.Iterable[global___ClassScores] | None = ...,
-        predicted: global___TextColumn | None = ...,
-        labels: global___TextColumn | None = ...,
-        ids: collections.abc.Iterable[builtins.str] | None = ...,
-        times: collections.abc.Iterable[builtins.float] | None = ...,
-        segments: collections.abc.Iterable[global___SegmentColumn] | None = ...,
-        weights: collections.abc.Iterable[builtins.float] | None = ...,
-        amounts: collections.abc.Iterable[builtins.float] | None = ...,
-        groups: global___TextColumn | None = ...,
-        replace: builtins.bool = ...,
-        label_values: collections.abc.Iterable[builtins.float] | None = ...,
-        label_counts: collections.abc.Iterable[builtins.int] | None = ...,
-        label_classes: global___TextColumn | None = ...,
+        scores: _abc.Iterable[_builtins.float] | None = ...,
+        class_scores: _abc.Iterable[Global___ClassScores] | None = ...,
+        predicted: Global___TextColumn | None = ...,
+        labels: Global___TextColumn | None = ...,
+        ids: _abc.Iterable[_builtins.str] | None = ...,
+        times: _abc.Iterable[_builtins.float] | None = ...,
+        segments: _abc.Iterable[Global___SegmentColumn] | None = ...,
+        weights: _abc.Iterable[_builtins.float] | None = ...,
+        amounts: _abc.Iterable[_builtins.float] | None = ...,
+        groups: Global___TextColumn | None = ...,
+        replace: _builtins.bool = ...,
+        label_values: _abc.Iterable[_builtins.float] | None = ...,
+        label_counts: _abc.Iterable[_builtins.int] | None = ...,
+        label_classes: Global___TextColumn | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["groups", b"groups", "label_classes", b"label_classes", "labels", b"labels", "predicted", b"predicted"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["amounts", b"amounts", "class_scores", b"class_scores", "groups", b"groups", "ids", b"ids", "label_classes", b"label_classes", "label_counts", b"label_counts", "label_values", b"label_values", "labels", b"labels", "predicted", b"predicted", "replace", b"replace", "scores", b"scores", "segments", b"segments", "times", b"times", "weights", b"weights"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["groups", b"groups", "label_classes", b"label_classes", "labels", b"labels", "predicted", b"predicted"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["amounts", b"amounts", "class_scores", b"class_scores", "groups", b"groups", "ids", b"ids", "label_classes", b"label_classes", "label_counts", b"label_counts", "label_values", b"label_values", "labels", b"labels", "predicted", b"predicted", "replace", b"replace", "scores", b"scores", "segments", b"segments", "times", b"times", "weights", b"weights"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___Predictions = Predictions
+Global___Predictions: _TypeAlias = Predictions  # noqa: Y015
 
-@typing.final
-class Labels(google.protobuf.message.Message):
+@_typing.final
+class Labels(_message.Message):
     """Labels for predictions that have been or will be sent with the same ids, by any version. The
     label with the latest time counts, in whatever order they arrive.
     """
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    IDS_FIELD_NUMBER: builtins.int
-    LABELS_FIELD_NUMBER: builtins.int
-    RETRACT_FIELD_NUMBER: builtins.int
-    TIMES_FIELD_NUMBER: builtins.int
-    LABEL_VALUES_FIELD_NUMBER: builtins.int
-    LABEL_COUNTS_FIELD_NUMBER: builtins.int
-    LABEL_CLASSES_FIELD_NUMBER: builtins.int
-    retract: builtins.bool
+    IDS_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    RETRACT_FIELD_NUMBER: _builtins.int
+    TIMES_FIELD_NUMBER: _builtins.int
+    LABEL_VALUES_FIELD_NUMBER: _builtins.int
+    LABEL_COUNTS_FIELD_NUMBER: _builtins.int
+    LABEL_CLASSES_FIELD_NUMBER: _builtins.int
+    retract: _builtins.bool
     """Take these ids' labels back. Leave `labels` out."""
-    @property
-    def ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    @_builtins.property
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The predictions' ids."""
 
-    @property
-    def labels(self) -> global___TextColumn:
+    @_builtins.property
+    def labels(self) -> Global___TextColumn:
         """The true classes, or a regression monitor's true values as text. A row with an empty label
         changes nothing.
         """
 
-    @property
-    def times(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+    @_builtins.property
+    def times(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """When each label became known, in Unix seconds. Absent or NaN means the time of receipt."""
 
-    @property
-    def label_values(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+    @_builtins.property
+    def label_values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """In place of `labels`: the labels as numbers, which is the fastest way to send a regression
         monitor's. NaN means no label.
         """
 
-    @property
-    def label_counts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+    @_builtins.property
+    def label_counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """In place of `labels`, for a multi-label monitor: how many of `label_classes` are each row's.
         0 is the empty set, which is a label, and -1 means no label.
         """
 
-    @property
-    def label_classes(self) -> global___TextColumn:
+    @_builtins.property
+    def label_classes(self) -> Global___TextColumn:
         """The true classes of all the rows, end to end."""
 
     def __init__(
         self,
         *,
-        ids: collections.abc.Iterable[builtins.str] | None = ...,
-        labels: global___TextColumn | None = ...,
-        retract: builtins.bool = ...,
-        times: collections.abc.Iterable[builtins.float] | None = ...,
-        label_values: collections.abc.Iterable[builtins.float] | None = ...,
-        label_counts: collections.abc.Iterable[builtins.int] | None = ...,
-        label_classes: global___TextColumn | None = ...,
+        ids: _abc.Iterable[_builtins.str] | None = ...,
+        labels: Global___TextColumn | None = ...,
+        retract: _builtins.bool = ...,
+        times: _abc.Iterable[_builtins.float] | None = ...,
+        label_values: _abc.Iterable[_builtins.float] | None = ...,
+        label_counts: _abc.Iterable[_builtins.int] | None = ...,
+        label_classes: Global___TextColumn | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["label_classes", b"label_classes", "labels", b"labels"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["ids", b"ids", "label_classes", b"label_classes", "label_counts", b"label_counts", "label_values", b"label_values", "labels", b"labels", "retract", b"retract", "times", b"times"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["label_classes", b"label_classes", "labels", b"labels"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ids", b"ids", "label_classes", b"label_classes", "label_counts", b"label_counts", "label_values", b"label_values", "labels", b"labels", "retract", b"retract", "times", b"times"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___Labels = Labels
+Global___Labels: _TypeAlias = Labels  # noqa: Y015
 
-@typing.final
-class Lists(google.protobuf.message.Message):
+@_typing.final
+class Lists(_message.Message):
     """Ranked lists. A row is one list. The item columns hold all lists' items end to end."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    LENGTHS_FIELD_NUMBER: builtins.int
-    ITEMS_FIELD_NUMBER: builtins.int
-    SCORES_FIELD_NUMBER: builtins.int
-    RELEVANCE_FIELD_NUMBER: builtins.int
-    UNSERVED_FIELD_NUMBER: builtins.int
-    IDS_FIELD_NUMBER: builtins.int
-    TIMES_FIELD_NUMBER: builtins.int
-    SEGMENTS_FIELD_NUMBER: builtins.int
-    REPLACE_FIELD_NUMBER: builtins.int
-    replace: builtins.bool
+    LENGTHS_FIELD_NUMBER: _builtins.int
+    ITEMS_FIELD_NUMBER: _builtins.int
+    SCORES_FIELD_NUMBER: _builtins.int
+    RELEVANCE_FIELD_NUMBER: _builtins.int
+    UNSERVED_FIELD_NUMBER: _builtins.int
+    IDS_FIELD_NUMBER: _builtins.int
+    TIMES_FIELD_NUMBER: _builtins.int
+    SEGMENTS_FIELD_NUMBER: _builtins.int
+    REPLACE_FIELD_NUMBER: _builtins.int
+    replace: _builtins.bool
     """As in Predictions."""
-    @property
-    def lengths(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+    @_builtins.property
+    def lengths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """For each list, how many entries of the item columns are its own."""
 
-    @property
-    def items(self) -> global___TextColumn:
+    @_builtins.property
+    def items(self) -> Global___TextColumn:
         """Item ids, in served order unless there are scores. Needed for later judgements."""
 
-    @property
-    def scores(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+    @_builtins.property
+    def scores(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """For each item: lists are sorted by descending score, and ties by descending item id."""
 
-    @property
-    def relevance(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+    @_builtins.property
+    def relevance(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """For each item, its grade. Zero and below mean not relevant. NaN means not judged, and any
         other makes its list a judged one.
         """
 
-    @property
-    def unserved(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bool]:
+    @_builtins.property
+    def unserved(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bool]:
         """For each item: true if it was judged but not served. It then counts only in the ideal
         ranking and in recall.
         """
 
-    @property
-    def ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    @_builtins.property
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """For each list. With an id, a list counts once and can be judged later."""
 
-    @property
-    def times(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+    @_builtins.property
+    def times(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """For each list, as in Predictions."""
 
-    @property
-    def segments(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___SegmentColumn]:
+    @_builtins.property
+    def segments(self) -> _containers.RepeatedCompositeFieldContainer[Global___SegmentColumn]:
         """For each list, as in Predictions."""
 
     def __init__(
         self,
         *,
-        lengths: collections.abc.Iterable[builtins.int] | None = ...,
-        items: global___TextColumn | None = ...,
-        scores: collections.abc.Iterable[builtins.float] | None = ...,
-        relevance: collections.abc.Iterable[builtins.float] | None = ...,
-        unserved: collections.abc.Iterable[builtins.bool] | None = ...,
-        ids: collections.abc.Iterable[builtins.str] | None = ...,
-        times: collections.abc.Iterable[builtins.float] | None = ...,
-        segments: collections.abc.Iterable[global___SegmentColumn] | None = ...,
-        replace: builtins.bool = ...,
+        lengths: _abc.Iterable[_builtins.int] | None = ...,
+        items: Global___TextColumn | None = ...,
+        scores: _abc.Iterable[_builtins.float] | None = ...,
+        relevance: _abc.Iterable[_builtins.float] | None = ...,
+        unserved: _abc.Iterable[_builtins.bool] | None = ...,
+        ids: _abc.Iterable[_builtins.str] | None = ...,
+        times: _abc.Iterable[_builtins.float] | None = ...,
+        segments: _abc.Iterable[Global___SegmentColumn] | None = ...,
+        replace: _builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["items", b"items"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["ids", b"ids", "items", b"items", "lengths", b"lengths", "relevance", b"relevance", "replace", b"replace", "scores", b"scores", "segments", b"segments", "times", b"times", "unserved", b"unserved"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["items", b"items"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ids", b"ids", "items", b"items", "lengths", b"lengths", "relevance", b"relevance", "replace", b"replace", "scores", b"scores", "segments", b"segments", "times", b"times", "unserved", b"unserved"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___Lists = Lists
+Global___Lists: _TypeAlias = Lists  # noqa: Y015
 
-@typing.final
-class Judgements(google.protobuf.message.Message):
+@_typing.final
+class Judgements(_message.Message):
     """Grades for items of lists that have been or will be sent. An item keeps its highest grade.
     It need not have been served.
     """
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    IDS_FIELD_NUMBER: builtins.int
-    ITEMS_FIELD_NUMBER: builtins.int
-    RELEVANCE_FIELD_NUMBER: builtins.int
-    EVENTS_FIELD_NUMBER: builtins.int
-    RETRACT_FIELD_NUMBER: builtins.int
-    TIMES_FIELD_NUMBER: builtins.int
-    retract: builtins.bool
+    IDS_FIELD_NUMBER: _builtins.int
+    ITEMS_FIELD_NUMBER: _builtins.int
+    RELEVANCE_FIELD_NUMBER: _builtins.int
+    EVENTS_FIELD_NUMBER: _builtins.int
+    RETRACT_FIELD_NUMBER: _builtins.int
+    TIMES_FIELD_NUMBER: _builtins.int
+    retract: _builtins.bool
     """Take these items' grades back. Leave `relevance` and `events` out."""
-    @property
-    def ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    @_builtins.property
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """For each row, the id of the list."""
 
-    @property
-    def items(self) -> global___TextColumn:
+    @_builtins.property
+    def items(self) -> Global___TextColumn:
         """For each row, the id of the item."""
 
-    @property
-    def relevance(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+    @_builtins.property
+    def relevance(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """The grades. Give these or `events`."""
 
-    @property
-    def events(self) -> global___TextColumn:
+    @_builtins.property
+    def events(self) -> Global___TextColumn:
         """Event names that the monitor maps to grades, such as "click"."""
 
-    @property
-    def times(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+    @_builtins.property
+    def times(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """As in Labels. A retraction takes back the grades of its own time and before."""
 
     def __init__(
         self,
         *,
-        ids: collections.abc.Iterable[builtins.str] | None = ...,
-        items: global___TextColumn | None = ...,
-        relevance: collections.abc.Iterable[builtins.float] | None = ...,
-        events: global___TextColumn | None = ...,
-        retract: builtins.bool = ...,
-        times: collections.abc.Iterable[builtins.float] | None = ...,
+        ids: _abc.Iterable[_builtins.str] | None = ...,
+        items: Global___TextColumn | None = ...,
+        relevance: _abc.Iterable[_builtins.float] | None = ...,
+        events: Global___TextColumn | None = ...,
+        retract: _builtins.bool = ...,
+        times: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["events", b"events", "items", b"items"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["events", b"events", "ids", b"ids", "items", b"items", "relevance", b"relevance", "retract", b"retract", "times", b"times"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["events", b"events", "items", b"items"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["events", b"events", "ids", b"ids", "items", b"items", "relevance", b"relevance", "retract", b"retract", "times", b"times"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___Judgements = Judgements
+Global___Judgements: _TypeAlias = Judgements  # noqa: Y015
 
-@typing.final
-class Ack(google.protobuf.message.Message):
+@_typing.final
+class Ack(_message.Message):
     """The fate of a batch. Once it is received, the accepted rows are durable, counted once, and
     visible to the next query on any replica.
     """
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SEQUENCE_FIELD_NUMBER: builtins.int
-    ACCEPTED_FIELD_NUMBER: builtins.int
-    REJECTED_FIELD_NUMBER: builtins.int
-    DUPLICATES_FIELD_NUMBER: builtins.int
-    ERRORS_FIELD_NUMBER: builtins.int
-    RESENT_FIELD_NUMBER: builtins.int
-    REFUSED_FIELD_NUMBER: builtins.int
-    CONFLICTS_FIELD_NUMBER: builtins.int
-    LABELS_CHANGED_FIELD_NUMBER: builtins.int
-    RESTORED_FIELD_NUMBER: builtins.int
-    POSITION_MOVED_FIELD_NUMBER: builtins.int
-    REJECTED_ROWS_FIELD_NUMBER: builtins.int
-    sequence: builtins.int
+    SEQUENCE_FIELD_NUMBER: _builtins.int
+    ACCEPTED_FIELD_NUMBER: _builtins.int
+    REJECTED_FIELD_NUMBER: _builtins.int
+    DUPLICATES_FIELD_NUMBER: _builtins.int
+    ERRORS_FIELD_NUMBER: _builtins.int
+    RESENT_FIELD_NUMBER: _builtins.int
+    REFUSED_FIELD_NUMBER: _builtins.int
+    CONFLICTS_FIELD_NUMBER: _builtins.int
+    LABELS_CHANGED_FIELD_NUMBER: _builtins.int
+    RESTORED_FIELD_NUMBER: _builtins.int
+    POSITION_MOVED_FIELD_NUMBER: _builtins.int
+    REJECTED_ROWS_FIELD_NUMBER: _builtins.int
+    sequence: _builtins.int
     """The batch's sequence number."""
-    accepted: builtins.int
+    accepted: _builtins.int
     """Rows that were valid, `duplicates` included."""
-    rejected: builtins.int
+    rejected: _builtins.int
     """Rows that were not valid. The other rows are unaffected."""
-    duplicates: builtins.int
+    duplicates: _builtins.int
     """Predictions or lists that had been counted before, under the same id and version."""
-    resent: builtins.bool
+    resent: _builtins.bool
     """This batch had been received before, and was not counted again, but for `restored`."""
-    refused: builtins.str
+    refused: _builtins.str
     """If not empty, what is wrong with the batch as a whole. Resending it will not help."""
-    conflicts: builtins.int
+    conflicts: _builtins.int
     """Predictions or lists whose id and version had been counted with other scores or items. The
     first stays. These are among the `rejected`.
     """
-    labels_changed: builtins.int
+    labels_changed: _builtins.int
     """Rows that changed or took back a label that their id already had, or an item's grade."""
-    restored: builtins.int
+    restored: _builtins.int
     """Rows of a `resent` batch that were taken as new: they had been removed since it last came, or
     name a class that has been added since.
     """
-    position_moved: builtins.bool
+    position_moved: _builtins.bool
     """The batch is `refused` because a source is not at its span's start: the batch has been counted
     before, or another reader has moved on. Ask for the positions, and read on from there. Send
     gives the status ABORTED.
     """
-    @property
-    def errors(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___RowError]:
+    @_builtins.property
+    def errors(self) -> _containers.RepeatedCompositeFieldContainer[Global___RowError]:
         """The first few rejected rows."""
 
-    @property
-    def rejected_rows(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+    @_builtins.property
+    def rejected_rows(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """For a batch with `positions`: the first 10,000 rejected rows, each by its place from 0."""
 
     def __init__(
         self,
         *,
-        sequence: builtins.int = ...,
-        accepted: builtins.int = ...,
-        rejected: builtins.int = ...,
-        duplicates: builtins.int = ...,
-        errors: collections.abc.Iterable[global___RowError] | None = ...,
-        resent: builtins.bool = ...,
-        refused: builtins.str = ...,
-        conflicts: builtins.int = ...,
-        labels_changed: builtins.int = ...,
-        restored: builtins.int = ...,
-        position_moved: builtins.bool = ...,
-        rejected_rows: collections.abc.Iterable[builtins.int] | None = ...,
+        sequence: _builtins.int = ...,
+        accepted: _builtins.int = ...,
+        rejected: _builtins.int = ...,
+        duplicates: _builtins.int = ...,
+        errors: _abc.Iterable[Global___RowError] | None = ...,
+        resent: _builtins.bool = ...,
+        refused: _builtins.str = ...,
+        conflicts: _builtins.int = ...,
+        labels_changed: _builtins.int = ...,
+        restored: _builtins.int = ...,
+        position_moved: _builtins.bool = ...,
+        rejected_rows: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["accepted", b"accepted", "conflicts", b"conflicts", "duplicates", b"duplicates", "errors", b"errors", "labels_changed", b"labels_changed", "position_moved", b"position_moved", "refused", b"refused", "rejected", b"rejected", "rejected_rows", b"rejected_rows", "resent", b"resent", "restored", b"restored", "sequence", b"sequence"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted", "conflicts", b"conflicts", "duplicates", b"duplicates", "errors", b"errors", "labels_changed", b"labels_changed", "position_moved", b"position_moved", "refused", b"refused", "rejected", b"rejected", "rejected_rows", b"rejected_rows", "resent", b"resent", "restored", b"restored", "sequence", b"sequence"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___Ack = Ack
+Global___Ack: _TypeAlias = Ack  # noqa: Y015
 
-@typing.final
-class RowError(google.protobuf.message.Message):
+@_typing.final
+class RowError(_message.Message):
     """Why a row was rejected."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    ROW_FIELD_NUMBER: builtins.int
-    REASON_FIELD_NUMBER: builtins.int
-    row: builtins.int
+    ROW_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    row: _builtins.int
     """The row's position in its batch, from 0."""
-    reason: builtins.str
+    reason: _builtins.str
     """The cause, for a person to read."""
     def __init__(
         self,
         *,
-        row: builtins.int = ...,
-        reason: builtins.str = ...,
+        row: _builtins.int = ...,
+        reason: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["reason", b"reason", "row", b"row"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason", "row", b"row"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___RowError = RowError
+Global___RowError: _TypeAlias = RowError  # noqa: Y015
 
-@typing.final
-class Monitor(google.protobuf.message.Message):
+@_typing.final
+class Monitor(_message.Message):
     """One model's task. Only `name` is needed. Once predictions have been counted, `kind`,
     `positive`, `max_bins` and `ranking` (but for `gains` and `judged_only`) are fixed; leave them
     out to keep them. So are a binary monitor's `classes`. Other monitors can gain classes, and never
     lose one.
     """
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    @typing.final
-    class ClassThresholdsEntry(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class ClassThresholdsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        KEY_FIELD_NUMBER: builtins.int
-        VALUE_FIELD_NUMBER: builtins.int
-        key: builtins.str
-        value: builtins.float
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
         def __init__(
             self,
             *,
-            key: builtins.str = ...,
-            value: builtins.float = ...,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    @typing.final
-    class ClassCostsEntry(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class ClassCostsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        KEY_FIELD_NUMBER: builtins.int
-        VALUE_FIELD_NUMBER: builtins.int
-        key: builtins.str
-        @property
-        def value(self) -> global___Costs: ...
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Costs: ...
         def __init__(
             self,
             *,
-            key: builtins.str = ...,
-            value: global___Costs | None = ...,
+            key: _builtins.str = ...,
+            value: Global___Costs | None = ...,
         ) -> None: ...
-        def HasField(self, field_name: typing.Literal["value", b"value"]) -> builtins.bool: ...
-        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    NAME_FIELD_NUMBER: builtins.int
-    KIND_FIELD_NUMBER: builtins.int
-    CLASSES_FIELD_NUMBER: builtins.int
-    POSITIVE_FIELD_NUMBER: builtins.int
-    THRESHOLD_FIELD_NUMBER: builtins.int
-    MAX_BINS_FIELD_NUMBER: builtins.int
-    COSTS_FIELD_NUMBER: builtins.int
-    COST_MATRIX_FIELD_NUMBER: builtins.int
-    LABEL_DELAY_FIELD_NUMBER: builtins.int
-    SILENCE_FIELD_NUMBER: builtins.int
-    ID_RETENTION_FIELD_NUMBER: builtins.int
-    MAX_SEGMENTS_FIELD_NUMBER: builtins.int
-    GAUGES_FIELD_NUMBER: builtins.int
-    COMPOSITES_FIELD_NUMBER: builtins.int
-    GATES_FIELD_NUMBER: builtins.int
-    REFERENCE_FIELD_NUMBER: builtins.int
-    RANKING_FIELD_NUMBER: builtins.int
-    VERSION_KEY_FIELD_NUMBER: builtins.int
-    UNOBSERVED_FIELD_NUMBER: builtins.int
-    LOWER_IS_POSITIVE_FIELD_NUMBER: builtins.int
-    ABSTAIN_FIELD_NUMBER: builtins.int
-    HISTORY_RETENTION_FIELD_NUMBER: builtins.int
-    CLASS_THRESHOLDS_FIELD_NUMBER: builtins.int
-    CLASS_COSTS_FIELD_NUMBER: builtins.int
-    TOP_K_FIELD_NUMBER: builtins.int
-    name: builtins.str
+    NAME_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    CLASSES_FIELD_NUMBER: _builtins.int
+    POSITIVE_FIELD_NUMBER: _builtins.int
+    THRESHOLD_FIELD_NUMBER: _builtins.int
+    MAX_BINS_FIELD_NUMBER: _builtins.int
+    COSTS_FIELD_NUMBER: _builtins.int
+    COST_MATRIX_FIELD_NUMBER: _builtins.int
+    LABEL_DELAY_FIELD_NUMBER: _builtins.int
+    SILENCE_FIELD_NUMBER: _builtins.int
+    ID_RETENTION_FIELD_NUMBER: _builtins.int
+    MAX_SEGMENTS_FIELD_NUMBER: _builtins.int
+    GAUGES_FIELD_NUMBER: _builtins.int
+    COMPOSITES_FIELD_NUMBER: _builtins.int
+    GATES_FIELD_NUMBER: _builtins.int
+    REFERENCE_FIELD_NUMBER: _builtins.int
+    RANKING_FIELD_NUMBER: _builtins.int
+    VERSION_KEY_FIELD_NUMBER: _builtins.int
+    UNOBSERVED_FIELD_NUMBER: _builtins.int
+    LOWER_IS_POSITIVE_FIELD_NUMBER: _builtins.int
+    ABSTAIN_FIELD_NUMBER: _builtins.int
+    HISTORY_RETENTION_FIELD_NUMBER: _builtins.int
+    CLASS_THRESHOLDS_FIELD_NUMBER: _builtins.int
+    CLASS_COSTS_FIELD_NUMBER: _builtins.int
+    TOP_K_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
     """Up to 128 characters."""
-    kind: global___Kind.ValueType
+    kind: Global___Kind.ValueType
     """The task."""
-    positive: builtins.str
+    positive: _builtins.str
     """Binary: the positive class. If `classes` is empty, the one other name that arrives is the
     negative class.
     """
-    threshold: builtins.float
+    threshold: _builtins.float
     """Binary: decides rows that have no predicted class, as they arrive. If absent it is 0.5,
     which holds only while scores stay within [0, 1]. Multi-label: the same, for each class that
     is not in `class_thresholds`.
     """
-    max_bins: builtins.int
+    max_bins: _builtins.int
     """Bins in a score histogram. Results are exact up to this many distinct scores.
     Default 16,384; fewer past 16 classes.
     """
-    max_segments: builtins.int
+    max_segments: _builtins.int
     """How many combinations of segment values are kept apart. Later ones share the overflow
     segment. One whose latest row is over 90 to 120 days old does not count. Default 2,000.
     """
-    version_key: builtins.str
+    version_key: _builtins.str
     """The segment key that names the model's version. Default "version". If it is empty, the monitor
     knows no versions.
     """
-    unobserved: global___Unobserved.ValueType
+    unobserved: Global___Unobserved.ValueType
     """Binary: which decision hides a row's outcome. Silence skips those rows, and they are estimated
     from the observed rows of like score. Multi-label: it can only be none.
     """
-    lower_is_positive: builtins.bool
+    lower_is_positive: _builtins.bool
     """Binary: a lower score means more likely positive, as on a scorecard."""
-    @property
-    def classes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    @_builtins.property
+    def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The names of the classes. A binary monitor lists the negative class first. Without names it
         takes 0/1, -1/1, true/false and yes/no.
         """
 
-    @property
-    def costs(self) -> global___Costs:
+    @_builtins.property
+    def costs(self) -> Global___Costs:
         """Binary and regression: what each outcome costs. Multi-label: the same, for each class that is
         not in `class_costs`.
         """
 
-    @property
-    def cost_matrix(self) -> global___CostMatrix:
+    @_builtins.property
+    def cost_matrix(self) -> Global___CostMatrix:
         """Multi-class: what each outcome costs."""
 
-    @property
-    def label_delay(self) -> google.protobuf.duration_pb2.Duration:
+    @_builtins.property
+    def label_delay(self) -> _duration_pb2.Duration:
         """How long labels take to arrive. Younger rows are not mature, and whatever needs labels leaves
         them out. Default: `silence.after`, else zero.
         """
 
-    @property
-    def silence(self) -> global___Silence:
+    @_builtins.property
+    def silence(self) -> Global___Silence:
         """The class of rows that nobody labels."""
 
-    @property
-    def id_retention(self) -> google.protobuf.duration_pb2.Duration:
+    @_builtins.property
+    def id_retention(self) -> _duration_pb2.Duration:
         """How long an id is kept after it is received. Default: 90 days, or twice `label_delay` if
         that is longer.
         """
 
-    @property
-    def gauges(self) -> global___Gauges:
+    @_builtins.property
+    def gauges(self) -> Global___Gauges:
         """Which gauges to export."""
 
-    @property
-    def composites(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Composite]:
+    @_builtins.property
+    def composites(self) -> _containers.RepeatedCompositeFieldContainer[Global___Composite]:
         """Metrics of your own, in every report and gauge."""
 
-    @property
-    def gates(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Gate]:
+    @_builtins.property
+    def gates(self) -> _containers.RepeatedCompositeFieldContainer[Global___Gate]:
         """Conditions that every report and gauge gives a verdict on."""
 
-    @property
-    def reference(self) -> global___Selection:
+    @_builtins.property
+    def reference(self) -> Global___Selection:
         """Rows to measure drift against. Its `monitor` defaults to this one."""
 
-    @property
-    def ranking(self) -> global___Ranking:
+    @_builtins.property
+    def ranking(self) -> Global___Ranking:
         """Settings of a ranking monitor."""
 
-    @property
-    def abstain(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    @_builtins.property
+    def abstain(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Values of `predicted` that are no class, such as "review". Metrics of decisions leave such rows
         out, and `abstain_rate` counts them.
         """
 
-    @property
-    def history_retention(self) -> google.protobuf.duration_pb2.Duration:
+    @_builtins.property
+    def history_retention(self) -> _duration_pb2.Duration:
         """How long counts are kept, by event time and in whole UTC days. Default: for ever."""
 
-    @property
-    def class_thresholds(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]:
+    @_builtins.property
+    def class_thresholds(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """Multi-label: by class, the threshold that decides it as rows arrive."""
 
-    @property
-    def class_costs(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, global___Costs]:
+    @_builtins.property
+    def class_costs(self) -> _containers.MessageMap[_builtins.str, Global___Costs]:
         """Multi-label: by class, what each outcome costs."""
 
-    @property
-    def top_k(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+    @_builtins.property
+    def top_k(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Multi-class: each K for which `accuracy@K` is given. Default: those of 2, 3, 5 and 10 that are
         less than the number of classes. It can change at any time.
         """
@@ -1148,500 +1222,559 @@ class Monitor(google.protobuf.message.Message):
     def __init__(
         self,
         *,
-        name: builtins.str = ...,
-        kind: global___Kind.ValueType = ...,
-        classes: collections.abc.Iterable[builtins.str] | None = ...,
-        positive: builtins.str = ...,
-        threshold: builtins.float | None = ...,
-        max_bins: builtins.int = ...,
-        costs: global___Costs | None = ...,
-        cost_matrix: global___CostMatrix | None = ...,
-        label_delay: google.protobuf.duration_pb2.Duration | None = ...,
-        silence: global___Silence | None = ...,
-        id_retention: google.protobuf.duration_pb2.Duration | None = ...,
-        max_segments: builtins.int = ...,
-        gauges: global___Gauges | None = ...,
-        composites: collections.abc.Iterable[global___Composite] | None = ...,
-        gates: collections.abc.Iterable[global___Gate] | None = ...,
-        reference: global___Selection | None = ...,
-        ranking: global___Ranking | None = ...,
-        version_key: builtins.str | None = ...,
-        unobserved: global___Unobserved.ValueType = ...,
-        lower_is_positive: builtins.bool = ...,
-        abstain: collections.abc.Iterable[builtins.str] | None = ...,
-        history_retention: google.protobuf.duration_pb2.Duration | None = ...,
-        class_thresholds: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
-        class_costs: collections.abc.Mapping[builtins.str, global___Costs] | None = ...,
-        top_k: collections.abc.Iterable[builtins.int] | None = ...,
+        name: _builtins.str = ...,
+        kind: Global___Kind.ValueType = ...,
+        classes: _abc.Iterable[_builtins.str] | None = ...,
+        positive: _builtins.str = ...,
+        threshold: _builtins.float | None = ...,
+        max_bins: _builtins.int = ...,
+        costs: Global___Costs | None = ...,
+        cost_matrix: Global___CostMatrix | None = ...,
+        label_delay: _duration_pb2.Duration | None = ...,
+        silence: Global___Silence | None = ...,
+        id_retention: _duration_pb2.Duration | None = ...,
+        max_segments: _builtins.int = ...,
+        gauges: Global___Gauges | None = ...,
+        composites: _abc.Iterable[Global___Composite] | None = ...,
+        gates: _abc.Iterable[Global___Gate] | None = ...,
+        reference: Global___Selection | None = ...,
+        ranking: Global___Ranking | None = ...,
+        version_key: _builtins.str | None = ...,
+        unobserved: Global___Unobserved.ValueType = ...,
+        lower_is_positive: _builtins.bool = ...,
+        abstain: _abc.Iterable[_builtins.str] | None = ...,
+        history_retention: _duration_pb2.Duration | None = ...,
+        class_thresholds: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        class_costs: _abc.Mapping[_builtins.str, Global___Costs] | None = ...,
+        top_k: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_threshold", b"_threshold", "_version_key", b"_version_key", "cost_matrix", b"cost_matrix", "costs", b"costs", "gauges", b"gauges", "history_retention", b"history_retention", "id_retention", b"id_retention", "label_delay", b"label_delay", "ranking", b"ranking", "reference", b"reference", "silence", b"silence", "threshold", b"threshold", "version_key", b"version_key"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_threshold", b"_threshold", "_version_key", b"_version_key", "abstain", b"abstain", "class_costs", b"class_costs", "class_thresholds", b"class_thresholds", "classes", b"classes", "composites", b"composites", "cost_matrix", b"cost_matrix", "costs", b"costs", "gates", b"gates", "gauges", b"gauges", "history_retention", b"history_retention", "id_retention", b"id_retention", "kind", b"kind", "label_delay", b"label_delay", "lower_is_positive", b"lower_is_positive", "max_bins", b"max_bins", "max_segments", b"max_segments", "name", b"name", "positive", b"positive", "ranking", b"ranking", "reference", b"reference", "silence", b"silence", "threshold", b"threshold", "top_k", b"top_k", "unobserved", b"unobserved", "version_key", b"version_key"]) -> None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_threshold", b"_threshold"]) -> typing.Literal["threshold"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_version_key", b"_version_key"]) -> typing.Literal["version_key"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_threshold", b"_threshold", "_version_key", b"_version_key", "cost_matrix", b"cost_matrix", "costs", b"costs", "gauges", b"gauges", "history_retention", b"history_retention", "id_retention", b"id_retention", "label_delay", b"label_delay", "ranking", b"ranking", "reference", b"reference", "silence", b"silence", "threshold", b"threshold", "version_key", b"version_key"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_threshold", b"_threshold", "_version_key", b"_version_key", "abstain", b"abstain", "class_costs", b"class_costs", "class_thresholds", b"class_thresholds", "classes", b"classes", "composites", b"composites", "cost_matrix", b"cost_matrix", "costs", b"costs", "gates", b"gates", "gauges", b"gauges", "history_retention", b"history_retention", "id_retention", b"id_retention", "kind", b"kind", "label_delay", b"label_delay", "lower_is_positive", b"lower_is_positive", "max_bins", b"max_bins", "max_segments", b"max_segments", "name", b"name", "positive", b"positive", "ranking", b"ranking", "reference", b"reference", "silence", b"silence", "threshold", b"threshold", "top_k", b"top_k", "unobserved", b"unobserved", "version_key", b"version_key"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__threshold: _TypeAlias = _typing.Literal["threshold"]  # noqa: Y015
+    _WhichOneofArgType__threshold: _TypeAlias = _typing.Literal["_threshold", b"_threshold"]  # noqa: Y015
+    _WhichOneofReturnType__version_key: _TypeAlias = _typing.Literal["version_key"]  # noqa: Y015
+    _WhichOneofArgType__version_key: _TypeAlias = _typing.Literal["_version_key", b"_version_key"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__threshold) -> _WhichOneofReturnType__threshold | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__version_key) -> _WhichOneofReturnType__version_key | None: ...
 
-global___Monitor = Monitor
+Global___Monitor: _TypeAlias = Monitor  # noqa: Y015
 
-@typing.final
-class Costs(google.protobuf.message.Message):
+@_typing.final
+class Costs(_message.Message):
     """The cost of each outcome of a binary decision, or of a regression's errors. A negative cost is a
     gain.
     """
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    FP_FIELD_NUMBER: builtins.int
-    FN_FIELD_NUMBER: builtins.int
-    TP_FIELD_NUMBER: builtins.int
-    TN_FIELD_NUMBER: builtins.int
-    FP_SHARE_FIELD_NUMBER: builtins.int
-    FN_SHARE_FIELD_NUMBER: builtins.int
-    TP_SHARE_FIELD_NUMBER: builtins.int
-    TN_SHARE_FIELD_NUMBER: builtins.int
-    REVIEW_FIELD_NUMBER: builtins.int
-    OVER_FIELD_NUMBER: builtins.int
-    UNDER_FIELD_NUMBER: builtins.int
-    fp: builtins.float
+    FP_FIELD_NUMBER: _builtins.int
+    FN_FIELD_NUMBER: _builtins.int
+    TP_FIELD_NUMBER: _builtins.int
+    TN_FIELD_NUMBER: _builtins.int
+    FP_SHARE_FIELD_NUMBER: _builtins.int
+    FN_SHARE_FIELD_NUMBER: _builtins.int
+    TP_SHARE_FIELD_NUMBER: _builtins.int
+    TN_SHARE_FIELD_NUMBER: _builtins.int
+    REVIEW_FIELD_NUMBER: _builtins.int
+    OVER_FIELD_NUMBER: _builtins.int
+    UNDER_FIELD_NUMBER: _builtins.int
+    fp: _builtins.float
     """Flagging a negative."""
-    fn: builtins.float
+    fn: _builtins.float
     """Missing a positive."""
-    tp: builtins.float
+    tp: _builtins.float
     """Flagging a positive."""
-    tn: builtins.float
+    tn: _builtins.float
     """Passing a negative."""
-    fp_share: builtins.float
+    fp_share: _builtins.float
     """The share of the row's amount that a false positive costs on top."""
-    fn_share: builtins.float
+    fn_share: _builtins.float
     """The share of the row's amount that a false negative costs on top."""
-    tp_share: builtins.float
+    tp_share: _builtins.float
     """The share of the row's amount that a true positive costs on top."""
-    tn_share: builtins.float
+    tn_share: _builtins.float
     """The share of the row's amount that a true negative costs on top."""
-    review: builtins.float
+    review: _builtins.float
     """Reviewing a row, on top of the cost of the right decision, which the reviewer is taken to make.
     With it, rows that abstained have a cost, and GetThreshold chooses two thresholds.
     """
-    over: builtins.float
+    over: _builtins.float
     """Regression: each unit by which a prediction is above the true value."""
-    under: builtins.float
+    under: _builtins.float
     """Regression: each unit by which it is below."""
     def __init__(
         self,
         *,
-        fp: builtins.float = ...,
-        fn: builtins.float = ...,
-        tp: builtins.float = ...,
-        tn: builtins.float = ...,
-        fp_share: builtins.float = ...,
-        fn_share: builtins.float = ...,
-        tp_share: builtins.float = ...,
-        tn_share: builtins.float = ...,
-        review: builtins.float | None = ...,
-        over: builtins.float = ...,
-        under: builtins.float = ...,
+        fp: _builtins.float = ...,
+        fn: _builtins.float = ...,
+        tp: _builtins.float = ...,
+        tn: _builtins.float = ...,
+        fp_share: _builtins.float = ...,
+        fn_share: _builtins.float = ...,
+        tp_share: _builtins.float = ...,
+        tn_share: _builtins.float = ...,
+        review: _builtins.float | None = ...,
+        over: _builtins.float = ...,
+        under: _builtins.float = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_review", b"_review", "review", b"review"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_review", b"_review", "fn", b"fn", "fn_share", b"fn_share", "fp", b"fp", "fp_share", b"fp_share", "over", b"over", "review", b"review", "tn", b"tn", "tn_share", b"tn_share", "tp", b"tp", "tp_share", b"tp_share", "under", b"under"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["_review", b"_review"]) -> typing.Literal["review"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_review", b"_review", "review", b"review"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_review", b"_review", "fn", b"fn", "fn_share", b"fn_share", "fp", b"fp", "fp_share", b"fp_share", "over", b"over", "review", b"review", "tn", b"tn", "tn_share", b"tn_share", "tp", b"tp", "tp_share", b"tp_share", "under", b"under"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__review: _TypeAlias = _typing.Literal["review"]  # noqa: Y015
+    _WhichOneofArgType__review: _TypeAlias = _typing.Literal["_review", b"_review"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__review) -> _WhichOneofReturnType__review | None: ...
 
-global___Costs = Costs
+Global___Costs: _TypeAlias = Costs  # noqa: Y015
 
-@typing.final
-class CostMatrix(google.protobuf.message.Message):
+@_typing.final
+class CostMatrix(_message.Message):
     """The cost of each outcome of a multi-class decision."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    ENTRIES_FIELD_NUMBER: builtins.int
-    DEFAULT_MISTAKE_FIELD_NUMBER: builtins.int
-    default_mistake: builtins.float
+    ENTRIES_FIELD_NUMBER: _builtins.int
+    DEFAULT_MISTAKE_FIELD_NUMBER: _builtins.int
+    default_mistake: _builtins.float
     """The cost of a mistake that is not listed. Default 1. A right decision that is not listed is
     free.
     """
-    @property
-    def entries(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___CostEntry]:
+    @_builtins.property
+    def entries(self) -> _containers.RepeatedCompositeFieldContainer[Global___CostEntry]:
         """The costs that differ from the default."""
 
     def __init__(
         self,
         *,
-        entries: collections.abc.Iterable[global___CostEntry] | None = ...,
-        default_mistake: builtins.float | None = ...,
+        entries: _abc.Iterable[Global___CostEntry] | None = ...,
+        default_mistake: _builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_default_mistake", b"_default_mistake", "default_mistake", b"default_mistake"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_default_mistake", b"_default_mistake", "default_mistake", b"default_mistake", "entries", b"entries"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["_default_mistake", b"_default_mistake"]) -> typing.Literal["default_mistake"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_default_mistake", b"_default_mistake", "default_mistake", b"default_mistake"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_default_mistake", b"_default_mistake", "default_mistake", b"default_mistake", "entries", b"entries"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__default_mistake: _TypeAlias = _typing.Literal["default_mistake"]  # noqa: Y015
+    _WhichOneofArgType__default_mistake: _TypeAlias = _typing.Literal["_default_mistake", b"_default_mistake"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__default_mistake) -> _WhichOneofReturnType__default_mistake | None: ...
 
-global___CostMatrix = CostMatrix
+Global___CostMatrix: _TypeAlias = CostMatrix  # noqa: Y015
 
-@typing.final
-class CostEntry(google.protobuf.message.Message):
+@_typing.final
+class CostEntry(_message.Message):
     """One cell of a cost matrix."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    ACTUAL_FIELD_NUMBER: builtins.int
-    PREDICTED_FIELD_NUMBER: builtins.int
-    COST_FIELD_NUMBER: builtins.int
-    actual: builtins.str
+    ACTUAL_FIELD_NUMBER: _builtins.int
+    PREDICTED_FIELD_NUMBER: _builtins.int
+    COST_FIELD_NUMBER: _builtins.int
+    actual: _builtins.str
     """The true class."""
-    predicted: builtins.str
+    predicted: _builtins.str
     """The class that was decided."""
-    cost: builtins.float
+    cost: _builtins.float
     """The cost of one such row."""
     def __init__(
         self,
         *,
-        actual: builtins.str = ...,
-        predicted: builtins.str = ...,
-        cost: builtins.float = ...,
+        actual: _builtins.str = ...,
+        predicted: _builtins.str = ...,
+        cost: _builtins.float = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["actual", b"actual", "cost", b"cost", "predicted", b"predicted"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actual", b"actual", "cost", b"cost", "predicted", b"predicted"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___CostEntry = CostEntry
+Global___CostEntry: _TypeAlias = CostEntry  # noqa: Y015
 
-@typing.final
-class Silence(google.protobuf.message.Message):
+@_typing.final
+class Silence(_message.Message):
     """Reads the lack of a label as a label. A real label, whenever it comes, takes its place."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    AFTER_FIELD_NUMBER: builtins.int
-    LABEL_FIELD_NUMBER: builtins.int
-    label: builtins.str
+    AFTER_FIELD_NUMBER: _builtins.int
+    LABEL_FIELD_NUMBER: _builtins.int
+    label: _builtins.str
     """The class."""
-    @property
-    def after(self) -> google.protobuf.duration_pb2.Duration:
+    @_builtins.property
+    def after(self) -> _duration_pb2.Duration:
         """How long after its event time a row takes the class. Rows do so a time bucket at a time."""
 
     def __init__(
         self,
         *,
-        after: google.protobuf.duration_pb2.Duration | None = ...,
-        label: builtins.str = ...,
+        after: _duration_pb2.Duration | None = ...,
+        label: _builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["after", b"after"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["after", b"after", "label", b"label"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["after", b"after"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "label", b"label"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___Silence = Silence
+Global___Silence: _TypeAlias = Silence  # noqa: Y015
 
-@typing.final
-class Gauges(google.protobuf.message.Message):
+@_typing.final
+class Gauges(_message.Message):
     """What a monitor exports to Prometheus."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    WINDOWS_FIELD_NUMBER: builtins.int
-    SEGMENTS_FIELD_NUMBER: builtins.int
-    MAX_SERIES_FIELD_NUMBER: builtins.int
-    max_series: builtins.int
+    WINDOWS_FIELD_NUMBER: _builtins.int
+    SEGMENTS_FIELD_NUMBER: _builtins.int
+    MAX_SERIES_FIELD_NUMBER: _builtins.int
+    max_series: _builtins.int
     """The most series that this monitor exports. Default 2,000."""
-    @property
-    def windows(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    @_builtins.property
+    def windows(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Lengths such as "15m", "1h" or "7d", and "all". Default: 1h, 24h and all."""
 
-    @property
-    def segments(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    @_builtins.property
+    def segments(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Segment keys that get gauges for each of their values."""
 
     def __init__(
         self,
         *,
-        windows: collections.abc.Iterable[builtins.str] | None = ...,
-        segments: collections.abc.Iterable[builtins.str] | None = ...,
-        max_series: builtins.int = ...,
+        windows: _abc.Iterable[_builtins.str] | None = ...,
+        segments: _abc.Iterable[_builtins.str] | None = ...,
+        max_series: _builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["max_series", b"max_series", "segments", b"segments", "windows", b"windows"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_series", b"max_series", "segments", b"segments", "windows", b"windows"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___Gauges = Gauges
+Global___Gauges: _TypeAlias = Gauges  # noqa: Y015
 
-@typing.final
-class Composite(google.protobuf.message.Message):
+@_typing.final
+class Composite(_message.Message):
     """A weighted sum of metrics."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    @typing.final
-    class WeightsEntry(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class WeightsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        KEY_FIELD_NUMBER: builtins.int
-        VALUE_FIELD_NUMBER: builtins.int
-        key: builtins.str
-        value: builtins.float
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
         def __init__(
             self,
             *,
-            key: builtins.str = ...,
-            value: builtins.float = ...,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    NAME_FIELD_NUMBER: builtins.int
-    WEIGHTS_FIELD_NUMBER: builtins.int
-    name: builtins.str
+    NAME_FIELD_NUMBER: _builtins.int
+    WEIGHTS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
     """Its name among the metrics."""
-    @property
-    def weights(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]:
+    @_builtins.property
+    def weights(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """The weight of each metric. One class's metric is written like "recall[fraud]"."""
 
     def __init__(
         self,
         *,
-        name: builtins.str = ...,
-        weights: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
+        name: _builtins.str = ...,
+        weights: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["name", b"name", "weights", b"weights"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "weights", b"weights"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___Composite = Composite
+Global___Composite: _TypeAlias = Composite  # noqa: Y015
 
-@typing.final
-class Gate(google.protobuf.message.Message):
+@_typing.final
+class Gate(_message.Message):
     """A condition on a metric."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    METRIC_FIELD_NUMBER: builtins.int
-    AT_LEAST_FIELD_NUMBER: builtins.int
-    AT_MOST_FIELD_NUMBER: builtins.int
-    MIN_SUPPORT_FIELD_NUMBER: builtins.int
-    metric: builtins.str
+    METRIC_FIELD_NUMBER: _builtins.int
+    AT_LEAST_FIELD_NUMBER: _builtins.int
+    AT_MOST_FIELD_NUMBER: _builtins.int
+    MIN_SUPPORT_FIELD_NUMBER: _builtins.int
+    metric: _builtins.str
     """A metric or a composite. One class's metric is written like "recall[fraud]"."""
-    at_least: builtins.float
+    at_least: _builtins.float
     """The least value that passes."""
-    at_most: builtins.float
+    at_most: _builtins.float
     """The greatest value that passes."""
-    min_support: builtins.int
+    min_support: _builtins.int
     """If the metric rests on fewer rows than this, the verdict is too little data. Recall rests on
     its class's rows, precision on those flagged, and AUC on the rarer class's. Default 30.
     """
     def __init__(
         self,
         *,
-        metric: builtins.str = ...,
-        at_least: builtins.float | None = ...,
-        at_most: builtins.float | None = ...,
-        min_support: builtins.int | None = ...,
+        metric: _builtins.str = ...,
+        at_least: _builtins.float | None = ...,
+        at_most: _builtins.float | None = ...,
+        min_support: _builtins.int | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_at_least", b"_at_least", "_at_most", b"_at_most", "_min_support", b"_min_support", "at_least", b"at_least", "at_most", b"at_most", "min_support", b"min_support"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_at_least", b"_at_least", "_at_most", b"_at_most", "_min_support", b"_min_support", "at_least", b"at_least", "at_most", b"at_most", "metric", b"metric", "min_support", b"min_support"]) -> None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_at_least", b"_at_least"]) -> typing.Literal["at_least"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_at_most", b"_at_most"]) -> typing.Literal["at_most"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_min_support", b"_min_support"]) -> typing.Literal["min_support"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_at_least", b"_at_least", "_at_most", b"_at_most", "_min_support", b"_min_support", "at_least", b"at_least", "at_most", b"at_most", "min_support", b"min_support"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_at_least", b"_at_least", "_at_most", b"_at_most", "_min_support", b"_min_support", "at_least", b"at_least", "at_most", b"at_most", "metric", b"metric", "min_support", b"min_support"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__at_least: _TypeAlias = _typing.Literal["at_least"]  # noqa: Y015
+    _WhichOneofArgType__at_least: _TypeAlias = _typing.Literal["_at_least", b"_at_least"]  # noqa: Y015
+    _WhichOneofReturnType__at_most: _TypeAlias = _typing.Literal["at_most"]  # noqa: Y015
+    _WhichOneofArgType__at_most: _TypeAlias = _typing.Literal["_at_most", b"_at_most"]  # noqa: Y015
+    _WhichOneofReturnType__min_support: _TypeAlias = _typing.Literal["min_support"]  # noqa: Y015
+    _WhichOneofArgType__min_support: _TypeAlias = _typing.Literal["_min_support", b"_min_support"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__at_least) -> _WhichOneofReturnType__at_least | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__at_most) -> _WhichOneofReturnType__at_most | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__min_support) -> _WhichOneofReturnType__min_support | None: ...
 
-global___Gate = Gate
+Global___Gate: _TypeAlias = Gate  # noqa: Y015
 
-@typing.final
-class Ranking(google.protobuf.message.Message):
+@_typing.final
+class Ranking(_message.Message):
     """How lists are scored."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    @typing.final
-    class GainsEntry(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class GainsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        KEY_FIELD_NUMBER: builtins.int
-        VALUE_FIELD_NUMBER: builtins.int
-        key: builtins.str
-        value: builtins.float
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
         def __init__(
             self,
             *,
-            key: builtins.str = ...,
-            value: builtins.float = ...,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    CUTOFFS_FIELD_NUMBER: builtins.int
-    GAINS_FIELD_NUMBER: builtins.int
-    EXPONENTIAL_GAIN_FIELD_NUMBER: builtins.int
-    MIN_RELEVANCE_FIELD_NUMBER: builtins.int
-    JUDGED_ONLY_FIELD_NUMBER: builtins.int
-    exponential_gain: builtins.bool
+    CUTOFFS_FIELD_NUMBER: _builtins.int
+    GAINS_FIELD_NUMBER: _builtins.int
+    EXPONENTIAL_GAIN_FIELD_NUMBER: _builtins.int
+    MIN_RELEVANCE_FIELD_NUMBER: _builtins.int
+    JUDGED_ONLY_FIELD_NUMBER: _builtins.int
+    exponential_gain: _builtins.bool
     """NDCG uses 2^grade - 1 in place of the grade."""
-    min_relevance: builtins.float
+    min_relevance: _builtins.float
     """The least grade that is relevant for precision, recall, hit rate, MAP and MRR.
     Default: any grade above zero.
     """
-    judged_only: builtins.bool
+    judged_only: _builtins.bool
     """Leave out the lists that have no judgement, as trec_eval does. Otherwise they score 0. It can
     change at any time.
     """
-    @property
-    def cutoffs(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+    @_builtins.property
+    def cutoffs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The list depths to measure at. Default 1, 3, 5, 10 and 20."""
 
-    @property
-    def gains(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]:
+    @_builtins.property
+    def gains(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """The grade that each event name stands for."""
 
     def __init__(
         self,
         *,
-        cutoffs: collections.abc.Iterable[builtins.int] | None = ...,
-        gains: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
-        exponential_gain: builtins.bool = ...,
-        min_relevance: builtins.float | None = ...,
-        judged_only: builtins.bool = ...,
+        cutoffs: _abc.Iterable[_builtins.int] | None = ...,
+        gains: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        exponential_gain: _builtins.bool = ...,
+        min_relevance: _builtins.float | None = ...,
+        judged_only: _builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_min_relevance", b"_min_relevance", "min_relevance", b"min_relevance"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_min_relevance", b"_min_relevance", "cutoffs", b"cutoffs", "exponential_gain", b"exponential_gain", "gains", b"gains", "judged_only", b"judged_only", "min_relevance", b"min_relevance"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["_min_relevance", b"_min_relevance"]) -> typing.Literal["min_relevance"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_min_relevance", b"_min_relevance", "min_relevance", b"min_relevance"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_relevance", b"_min_relevance", "cutoffs", b"cutoffs", "exponential_gain", b"exponential_gain", "gains", b"gains", "judged_only", b"judged_only", "min_relevance", b"min_relevance"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__min_relevance: _TypeAlias = _typing.Literal["min_relevance"]  # noqa: Y015
+    _WhichOneofArgType__min_relevance: _TypeAlias = _typing.Literal["_min_relevance", b"_min_relevance"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__min_relevance) -> _WhichOneofReturnType__min_relevance | None: ...
 
-global___Ranking = Ranking
+Global___Ranking: _TypeAlias = Ranking  # noqa: Y015
 
-@typing.final
-class MonitorStatus(google.protobuf.message.Message):
+@_typing.final
+class MonitorStatus(_message.Message):
     """What has happened to a monitor since it was created."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    PREDICTIONS_FIELD_NUMBER: builtins.int
-    ACCEPTED_FIELD_NUMBER: builtins.int
-    REJECTED_FIELD_NUMBER: builtins.int
-    DROPPED_FIELD_NUMBER: builtins.int
-    DUPLICATES_FIELD_NUMBER: builtins.int
-    WAITING_FIELD_NUMBER: builtins.int
-    UNMATCHED_LABELS_FIELD_NUMBER: builtins.int
-    EXPIRED_LABELS_FIELD_NUMBER: builtins.int
-    LABEL_LAG_MEDIAN_SECONDS_FIELD_NUMBER: builtins.int
-    LABEL_LAG_P95_SECONDS_FIELD_NUMBER: builtins.int
-    LAST_PREDICTION_TIME_FIELD_NUMBER: builtins.int
-    LAST_LABEL_TIME_FIELD_NUMBER: builtins.int
-    SEGMENT_COMBINATIONS_FIELD_NUMBER: builtins.int
-    OVERFLOWED_FIELD_NUMBER: builtins.int
-    RECENT_ERRORS_FIELD_NUMBER: builtins.int
-    CONFLICTS_FIELD_NUMBER: builtins.int
-    REMOVED_FIELD_NUMBER: builtins.int
-    SWEEPING_FIELD_NUMBER: builtins.int
-    LABELS_CHANGED_FIELD_NUMBER: builtins.int
-    predictions: builtins.float
+    PREDICTIONS_FIELD_NUMBER: _builtins.int
+    ACCEPTED_FIELD_NUMBER: _builtins.int
+    REJECTED_FIELD_NUMBER: _builtins.int
+    DROPPED_FIELD_NUMBER: _builtins.int
+    DUPLICATES_FIELD_NUMBER: _builtins.int
+    WAITING_FIELD_NUMBER: _builtins.int
+    UNMATCHED_LABELS_FIELD_NUMBER: _builtins.int
+    EXPIRED_LABELS_FIELD_NUMBER: _builtins.int
+    LABEL_LAG_MEDIAN_SECONDS_FIELD_NUMBER: _builtins.int
+    LABEL_LAG_P95_SECONDS_FIELD_NUMBER: _builtins.int
+    LAST_PREDICTION_TIME_FIELD_NUMBER: _builtins.int
+    LAST_LABEL_TIME_FIELD_NUMBER: _builtins.int
+    SEGMENT_COMBINATIONS_FIELD_NUMBER: _builtins.int
+    OVERFLOWED_FIELD_NUMBER: _builtins.int
+    RECENT_ERRORS_FIELD_NUMBER: _builtins.int
+    CONFLICTS_FIELD_NUMBER: _builtins.int
+    REMOVED_FIELD_NUMBER: _builtins.int
+    SWEEPING_FIELD_NUMBER: _builtins.int
+    LABELS_CHANGED_FIELD_NUMBER: _builtins.int
+    predictions: _builtins.float
     """Predictions or lists counted."""
-    accepted: builtins.float
+    accepted: _builtins.float
     """Valid rows of every sort, labels included."""
-    rejected: builtins.float
+    rejected: _builtins.float
     """Rows that were rejected, or were in a refused batch."""
-    dropped: builtins.float
+    dropped: _builtins.float
     """Rows that producers say they dropped."""
-    duplicates: builtins.float
+    duplicates: _builtins.float
     """Predictions or lists whose id had been counted before."""
-    waiting: builtins.float
+    waiting: _builtins.float
     """Ids held now that have a prediction and no label."""
-    unmatched_labels: builtins.float
+    unmatched_labels: _builtins.float
     """Ids held now that have a label and no prediction."""
-    expired_labels: builtins.float
+    expired_labels: _builtins.float
     """Ids that expired with a label and no prediction."""
-    label_lag_median_seconds: builtins.float
+    label_lag_median_seconds: _builtins.float
     """The median time from an event to its first label, within 10%. Absent before any late label."""
-    label_lag_p95_seconds: builtins.float
+    label_lag_p95_seconds: _builtins.float
     """The 95th percentile of the same."""
-    segment_combinations: builtins.int
+    segment_combinations: _builtins.int
     """Combinations of segment values that are kept apart, idle ones included."""
-    overflowed: builtins.float
+    overflowed: _builtins.float
     """Predictions or lists in the overflow segment."""
-    conflicts: builtins.float
+    conflicts: _builtins.float
     """Predictions or lists that were rejected as conflicts."""
-    removed: builtins.float
+    removed: _builtins.float
     """Those of `predictions` that have since been removed, or have outlived `history_retention`."""
-    sweeping: builtins.bool
+    sweeping: _builtins.bool
     """A removal is still going through the ids; see RemoveResponse."""
-    labels_changed: builtins.float
+    labels_changed: _builtins.float
     """Rows that changed or took back a label that their id already had, or an item's grade."""
-    @property
-    def last_prediction_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
+    @_builtins.property
+    def last_prediction_time(self) -> _timestamp_pb2.Timestamp:
         """When the last prediction or list was received."""
 
-    @property
-    def last_label_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
+    @_builtins.property
+    def last_label_time(self) -> _timestamp_pb2.Timestamp:
         """When the last label or judgement was received."""
 
-    @property
-    def recent_errors(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    @_builtins.property
+    def recent_errors(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The reasons for the latest few rejections."""
 
     def __init__(
         self,
         *,
-        predictions: builtins.float = ...,
-        accepted: builtins.float = ...,
-        rejected: builtins.float = ...,
-        dropped: builtins.float = ...,
-        duplicates: builtins.float = ...,
-        waiting: builtins.float = ...,
-        unmatched_labels: builtins.float = ...,
-        expired_labels: builtins.float = ...,
-        label_lag_median_seconds: builtins.float | None = ...,
-        label_lag_p95_seconds: builtins.float | None = ...,
-        last_prediction_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        last_label_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        segment_combinations: builtins.int = ...,
-        overflowed: builtins.float = ...,
-        recent_errors: collections.abc.Iterable[builtins.str] | None = ...,
-        conflicts: builtins.float = ...,
-        removed: builtins.float = ...,
-        sweeping: builtins.bool = ...,
-        labels_changed: builtins.float = ...,
+        predictions: _builtins.float = ...,
+        accepted: _builtins.float = ...,
+        rejected: _builtins.float = ...,
+        dropped: _builtins.float = ...,
+        duplicates: _builtins.float = ...,
+        waiting: _builtins.float = ...,
+        unmatched_labels: _builtins.float = ...,
+        expired_labels: _builtins.float = ...,
+        label_lag_median_seconds: _builtins.float | None = ...,
+        label_lag_p95_seconds: _builtins.float | None = ...,
+        last_prediction_time: _timestamp_pb2.Timestamp | None = ...,
+        last_label_time: _timestamp_pb2.Timestamp | None = ...,
+        segment_combinations: _builtins.int = ...,
+        overflowed: _builtins.float = ...,
+        recent_errors: _abc.Iterable[_builtins.str] | None = ...,
+        conflicts: _builtins.float = ...,
+        removed: _builtins.float = ...,
+        sweeping: _builtins.bool = ...,
+        labels_changed: _builtins.float = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_label_lag_median_seconds", b"_label_lag_median_seconds", "_label_lag_p95_seconds", b"_label_lag_p95_seconds", "label_lag_median_seconds", b"label_lag_median_seconds", "label_lag_p95_seconds", b"label_lag_p95_seconds", "last_label_time", b"last_label_time", "last_prediction_time", b"last_prediction_time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_label_lag_median_seconds", b"_label_lag_median_seconds", "_label_lag_p95_seconds", b"_label_lag_p95_seconds", "accepted", b"accepted", "conflicts", b"conflicts", "dropped", b"dropped", "duplicates", b"duplicates", "expired_labels", b"expired_labels", "label_lag_median_seconds", b"label_lag_median_seconds", "label_lag_p95_seconds", b"label_lag_p95_seconds", "labels_changed", b"labels_changed", "last_label_time", b"last_label_time", "last_prediction_time", b"last_prediction_time", "overflowed", b"overflowed", "predictions", b"predictions", "recent_errors", b"recent_errors", "rejected", b"rejected", "removed", b"removed", "segment_combinations", b"segment_combinations", "sweeping", b"sweeping", "unmatched_labels", b"unmatched_labels", "waiting", b"waiting"]) -> None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_label_lag_median_seconds", b"_label_lag_median_seconds"]) -> typing.Literal["label_lag_median_seconds"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_label_lag_p95_seconds", b"_label_lag_p95_seconds"]) -> typing.Literal["label_lag_p95_seconds"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_label_lag_median_seconds", b"_label_lag_median_seconds", "_label_lag_p95_seconds", b"_label_lag_p95_seconds", "label_lag_median_seconds", b"label_lag_median_seconds", "label_lag_p95_seconds", b"label_lag_p95_seconds", "last_label_time", b"last_label_time", "last_prediction_time", b"last_prediction_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_label_lag_median_seconds", b"_label_lag_median_seconds", "_label_lag_p95_seconds", b"_label_lag_p95_seconds", "accepted", b"accepted", "conflicts", b"conflicts", "dropped", b"dropped", "duplicates", b"duplicates", "expired_labels", b"expired_labels", "label_lag_median_seconds", b"label_lag_median_seconds", "label_lag_p95_seconds", b"label_lag_p95_seconds", "labels_changed", b"labels_changed", "last_label_time", b"last_label_time", "last_prediction_time", b"last_prediction_time", "overflowed", b"overflowed", "predictions", b"predictions", "recent_errors", b"recent_errors", "rejected", b"rejected", "removed", b"removed", "segment_combinations", b"segment_combinations", "sweeping", b"sweeping", "unmatched_labels", b"unmatched_labels", "waiting", b"waiting"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__label_lag_median_seconds: _TypeAlias = _typing.Literal["label_lag_median_seconds"]  # noqa: Y015
+    _WhichOneofArgType__label_lag_median_seconds: _TypeAlias = _typing.Literal["_label_lag_median_seconds", b"_label_lag_median_seconds"]  # noqa: Y015
+    _WhichOneofReturnType__label_lag_p95_seconds: _TypeAlias = _typing.Literal["label_lag_p95_seconds"]  # noqa: Y015
+    _WhichOneofArgType__label_lag_p95_seconds: _TypeAlias = _typing.Literal["_label_lag_p95_seconds", b"_label_lag_p95_seconds"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__label_lag_median_seconds) -> _WhichOneofReturnType__label_lag_median_seconds | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__label_lag_p95_seconds) -> _WhichOneofReturnType__label_lag_p95_seconds | None: ...
 
-global___MonitorStatus = MonitorStatus
+Global___MonitorStatus: _TypeAlias = MonitorStatus  # noqa: Y015
 
-@typing.final
-class SegmentValues(google.protobuf.message.Message):
+@_typing.final
+class SegmentValues(_message.Message):
     """Some values of a segment key."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    NAME_FIELD_NUMBER: builtins.int
-    VALUES_FIELD_NUMBER: builtins.int
-    name: builtins.str
+    NAME_FIELD_NUMBER: _builtins.int
+    VALUES_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
     """The key."""
-    @property
-    def values(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    @_builtins.property
+    def values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Its values, sorted."""
 
     def __init__(
         self,
         *,
-        name: builtins.str = ...,
-        values: collections.abc.Iterable[builtins.str] | None = ...,
+        name: _builtins.str = ...,
+        values: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["name", b"name", "values", b"values"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "values", b"values"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___SegmentValues = SegmentValues
+Global___SegmentValues: _TypeAlias = SegmentValues  # noqa: Y015
 
-@typing.final
-class ApplyMonitorRequest(google.protobuf.message.Message):
+@_typing.final
+class ApplyMonitorRequest(_message.Message):
     """Creates a monitor, or changes its settings."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    MONITOR_FIELD_NUMBER: builtins.int
-    UPDATE_MASK_FIELD_NUMBER: builtins.int
-    DRY_RUN_FIELD_NUMBER: builtins.int
-    CONFIRM_FIELD_NUMBER: builtins.int
-    dry_run: builtins.bool
+    MONITOR_FIELD_NUMBER: _builtins.int
+    UPDATE_MASK_FIELD_NUMBER: _builtins.int
+    DRY_RUN_FIELD_NUMBER: _builtins.int
+    CONFIRM_FIELD_NUMBER: _builtins.int
+    dry_run: _builtins.bool
     """Answer as if the change had been made, and make none."""
-    confirm: builtins.bool
+    confirm: _builtins.bool
     """Make the change even if it expires ids or counts. Such a change is otherwise refused."""
-    @property
-    def monitor(self) -> global___Monitor:
+    @_builtins.property
+    def monitor(self) -> Global___Monitor:
         """The settings. Without `update_mask`, those left out return to their defaults, unless they are
         fixed or release 0.1.0 did not have them.
         """
 
-    @property
-    def update_mask(self) -> google.protobuf.field_mask_pb2.FieldMask:
+    @_builtins.property
+    def update_mask(self) -> _field_mask_pb2.FieldMask:
         """Change only these settings, such as "threshold" or "costs.fp". One that `monitor` leaves out
         returns to its default.
         """
@@ -1649,770 +1782,863 @@ class ApplyMonitorRequest(google.protobuf.message.Message):
     def __init__(
         self,
         *,
-        monitor: global___Monitor | None = ...,
-        update_mask: google.protobuf.field_mask_pb2.FieldMask | None = ...,
-        dry_run: builtins.bool = ...,
-        confirm: builtins.bool = ...,
+        monitor: Global___Monitor | None = ...,
+        update_mask: _field_mask_pb2.FieldMask | None = ...,
+        dry_run: _builtins.bool = ...,
+        confirm: _builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["monitor", b"monitor", "update_mask", b"update_mask"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["confirm", b"confirm", "dry_run", b"dry_run", "monitor", b"monitor", "update_mask", b"update_mask"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["monitor", b"monitor", "update_mask", b"update_mask"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["confirm", b"confirm", "dry_run", b"dry_run", "monitor", b"monitor", "update_mask", b"update_mask"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ApplyMonitorRequest = ApplyMonitorRequest
+Global___ApplyMonitorRequest: _TypeAlias = ApplyMonitorRequest  # noqa: Y015
 
-@typing.final
-class ApplyMonitorsRequest(google.protobuf.message.Message):
+@_typing.final
+class ApplyMonitorsRequest(_message.Message):
     """Creates monitors or replaces their settings, in one transaction."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    MONITORS_FIELD_NUMBER: builtins.int
-    DRY_RUN_FIELD_NUMBER: builtins.int
-    CONFIRM_FIELD_NUMBER: builtins.int
-    dry_run: builtins.bool
+    MONITORS_FIELD_NUMBER: _builtins.int
+    DRY_RUN_FIELD_NUMBER: _builtins.int
+    CONFIRM_FIELD_NUMBER: _builtins.int
+    dry_run: _builtins.bool
     """As in ApplyMonitorRequest."""
-    confirm: builtins.bool
+    confirm: _builtins.bool
     """As in ApplyMonitorRequest."""
-    @property
-    def monitors(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Monitor]:
+    @_builtins.property
+    def monitors(self) -> _containers.RepeatedCompositeFieldContainer[Global___Monitor]:
         """The settings of each. Those left out return to their defaults, unless they are fixed."""
 
     def __init__(
         self,
         *,
-        monitors: collections.abc.Iterable[global___Monitor] | None = ...,
-        dry_run: builtins.bool = ...,
-        confirm: builtins.bool = ...,
+        monitors: _abc.Iterable[Global___Monitor] | None = ...,
+        dry_run: _builtins.bool = ...,
+        confirm: _builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["confirm", b"confirm", "dry_run", b"dry_run", "monitors", b"monitors"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["confirm", b"confirm", "dry_run", b"dry_run", "monitors", b"monitors"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ApplyMonitorsRequest = ApplyMonitorsRequest
+Global___ApplyMonitorsRequest: _TypeAlias = ApplyMonitorsRequest  # noqa: Y015
 
-@typing.final
-class ApplyMonitorsResponse(google.protobuf.message.Message):
+@_typing.final
+class ApplyMonitorsResponse(_message.Message):
     """The answer to ApplyMonitors."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    APPLIED_FIELD_NUMBER: builtins.int
-    @property
-    def applied(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ApplyMonitorResponse]:
+    APPLIED_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def applied(self) -> _containers.RepeatedCompositeFieldContainer[Global___ApplyMonitorResponse]:
         """One for each monitor, in the request's order."""
 
     def __init__(
         self,
         *,
-        applied: collections.abc.Iterable[global___ApplyMonitorResponse] | None = ...,
+        applied: _abc.Iterable[Global___ApplyMonitorResponse] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["applied", b"applied"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["applied", b"applied"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ApplyMonitorsResponse = ApplyMonitorsResponse
+Global___ApplyMonitorsResponse: _TypeAlias = ApplyMonitorsResponse  # noqa: Y015
 
-@typing.final
-class SettingChange(google.protobuf.message.Message):
+@_typing.final
+class SettingChange(_message.Message):
     """A setting that has changed."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SETTING_FIELD_NUMBER: builtins.int
-    BEFORE_FIELD_NUMBER: builtins.int
-    AFTER_FIELD_NUMBER: builtins.int
-    setting: builtins.str
+    SETTING_FIELD_NUMBER: _builtins.int
+    BEFORE_FIELD_NUMBER: _builtins.int
+    AFTER_FIELD_NUMBER: _builtins.int
+    setting: _builtins.str
     """Its name in Monitor."""
-    before: builtins.str
+    before: _builtins.str
     """Its value before, as JSON. Empty if it had none."""
-    after: builtins.str
+    after: _builtins.str
     """Its value after, likewise."""
     def __init__(
         self,
         *,
-        setting: builtins.str = ...,
-        before: builtins.str = ...,
-        after: builtins.str = ...,
+        setting: _builtins.str = ...,
+        before: _builtins.str = ...,
+        after: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["after", b"after", "before", b"before", "setting", b"setting"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "before", b"before", "setting", b"setting"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___SettingChange = SettingChange
+Global___SettingChange: _TypeAlias = SettingChange  # noqa: Y015
 
-@typing.final
-class ApplyMonitorResponse(google.protobuf.message.Message):
+@_typing.final
+class ApplyMonitorResponse(_message.Message):
     """The answer to ApplyMonitor."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    MONITOR_FIELD_NUMBER: builtins.int
-    CREATED_FIELD_NUMBER: builtins.int
-    CHANGES_FIELD_NUMBER: builtins.int
-    EXPIRES_FIELD_NUMBER: builtins.int
-    created: builtins.bool
+    MONITOR_FIELD_NUMBER: _builtins.int
+    CREATED_FIELD_NUMBER: _builtins.int
+    CHANGES_FIELD_NUMBER: _builtins.int
+    EXPIRES_FIELD_NUMBER: _builtins.int
+    created: _builtins.bool
     """There was no such monitor."""
-    expires: builtins.str
+    expires: _builtins.str
     """If not empty, which ids or counts the change expires, for a person to read."""
-    @property
-    def monitor(self) -> global___Monitor:
+    @_builtins.property
+    def monitor(self) -> Global___Monitor:
         """The settings in force, with defaults filled in."""
 
-    @property
-    def changes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___SettingChange]:
+    @_builtins.property
+    def changes(self) -> _containers.RepeatedCompositeFieldContainer[Global___SettingChange]:
         """How the settings differ from those before."""
 
     def __init__(
         self,
         *,
-        monitor: global___Monitor | None = ...,
-        created: builtins.bool = ...,
-        changes: collections.abc.Iterable[global___SettingChange] | None = ...,
-        expires: builtins.str = ...,
+        monitor: Global___Monitor | None = ...,
+        created: _builtins.bool = ...,
+        changes: _abc.Iterable[Global___SettingChange] | None = ...,
+        expires: _builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["monitor", b"monitor"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["changes", b"changes", "created", b"created", "expires", b"expires", "monitor", b"monitor"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["monitor", b"monitor"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "created", b"created", "expires", b"expires", "monitor", b"monitor"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ApplyMonitorResponse = ApplyMonitorResponse
+Global___ApplyMonitorResponse: _TypeAlias = ApplyMonitorResponse  # noqa: Y015
 
-@typing.final
-class GetMonitorRequest(google.protobuf.message.Message):
+@_typing.final
+class GetMonitorRequest(_message.Message):
     """Asks for one monitor."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    NAME_FIELD_NUMBER: builtins.int
-    name: builtins.str
+    NAME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
     """The monitor's name."""
     def __init__(
         self,
         *,
-        name: builtins.str = ...,
+        name: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["name", b"name"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___GetMonitorRequest = GetMonitorRequest
+Global___GetMonitorRequest: _TypeAlias = GetMonitorRequest  # noqa: Y015
 
-@typing.final
-class GetMonitorResponse(google.protobuf.message.Message):
+@_typing.final
+class GetMonitorResponse(_message.Message):
     """One monitor."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    MONITOR_FIELD_NUMBER: builtins.int
-    STATUS_FIELD_NUMBER: builtins.int
-    SEGMENTS_FIELD_NUMBER: builtins.int
-    LABEL_COLUMN_FIELD_NUMBER: builtins.int
-    label_column: builtins.str
+    MONITOR_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
+    SEGMENTS_FIELD_NUMBER: _builtins.int
+    LABEL_COLUMN_FIELD_NUMBER: _builtins.int
+    label_column: _builtins.str
     """The field of Labels that suits its labels if they are no single class: "label_values" for
     numbers, or "label_counts" for sets of classes.
     """
-    @property
-    def monitor(self) -> global___Monitor:
+    @_builtins.property
+    def monitor(self) -> Global___Monitor:
         """The settings in force, with defaults filled in."""
 
-    @property
-    def status(self) -> global___MonitorStatus:
+    @_builtins.property
+    def status(self) -> Global___MonitorStatus:
         """What has happened to it."""
 
-    @property
-    def segments(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___SegmentValues]:
+    @_builtins.property
+    def segments(self) -> _containers.RepeatedCompositeFieldContainer[Global___SegmentValues]:
         """What it can be filtered and grouped by."""
 
     def __init__(
         self,
         *,
-        monitor: global___Monitor | None = ...,
-        status: global___MonitorStatus | None = ...,
-        segments: collections.abc.Iterable[global___SegmentValues] | None = ...,
-        label_column: builtins.str = ...,
+        monitor: Global___Monitor | None = ...,
+        status: Global___MonitorStatus | None = ...,
+        segments: _abc.Iterable[Global___SegmentValues] | None = ...,
+        label_column: _builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["monitor", b"monitor", "status", b"status"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["label_column", b"label_column", "monitor", b"monitor", "segments", b"segments", "status", b"status"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["monitor", b"monitor", "status", b"status"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["label_column", b"label_column", "monitor", b"monitor", "segments", b"segments", "status", b"status"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___GetMonitorResponse = GetMonitorResponse
+Global___GetMonitorResponse: _TypeAlias = GetMonitorResponse  # noqa: Y015
 
-@typing.final
-class ListMonitorsRequest(google.protobuf.message.Message):
+@_typing.final
+class ListMonitorsRequest(_message.Message):
     """Asks for every monitor."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
     def __init__(
         self,
     ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ListMonitorsRequest = ListMonitorsRequest
+Global___ListMonitorsRequest: _TypeAlias = ListMonitorsRequest  # noqa: Y015
 
-@typing.final
-class ListMonitorsResponse(google.protobuf.message.Message):
+@_typing.final
+class ListMonitorsResponse(_message.Message):
     """Every monitor."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    MONITORS_FIELD_NUMBER: builtins.int
-    @property
-    def monitors(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___MonitorSummary]:
+    MONITORS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def monitors(self) -> _containers.RepeatedCompositeFieldContainer[Global___MonitorSummary]:
         """Sorted by name."""
 
     def __init__(
         self,
         *,
-        monitors: collections.abc.Iterable[global___MonitorSummary] | None = ...,
+        monitors: _abc.Iterable[Global___MonitorSummary] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["monitors", b"monitors"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["monitors", b"monitors"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ListMonitorsResponse = ListMonitorsResponse
+Global___ListMonitorsResponse: _TypeAlias = ListMonitorsResponse  # noqa: Y015
 
-@typing.final
-class MonitorSummary(google.protobuf.message.Message):
+@_typing.final
+class MonitorSummary(_message.Message):
     """A monitor in a list."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    MONITOR_FIELD_NUMBER: builtins.int
-    STATUS_FIELD_NUMBER: builtins.int
-    @property
-    def monitor(self) -> global___Monitor:
+    MONITOR_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def monitor(self) -> Global___Monitor:
         """The settings in force, with defaults filled in."""
 
-    @property
-    def status(self) -> global___MonitorStatus:
+    @_builtins.property
+    def status(self) -> Global___MonitorStatus:
         """What has happened to it."""
 
     def __init__(
         self,
         *,
-        monitor: global___Monitor | None = ...,
-        status: global___MonitorStatus | None = ...,
+        monitor: Global___Monitor | None = ...,
+        status: Global___MonitorStatus | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["monitor", b"monitor", "status", b"status"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["monitor", b"monitor", "status", b"status"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["monitor", b"monitor", "status", b"status"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["monitor", b"monitor", "status", b"status"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___MonitorSummary = MonitorSummary
+Global___MonitorSummary: _TypeAlias = MonitorSummary  # noqa: Y015
 
-@typing.final
-class DeleteMonitorRequest(google.protobuf.message.Message):
+@_typing.final
+class DeleteMonitorRequest(_message.Message):
     """Removes a monitor."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    NAME_FIELD_NUMBER: builtins.int
-    name: builtins.str
+    NAME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
     """The monitor's name."""
     def __init__(
         self,
         *,
-        name: builtins.str = ...,
+        name: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["name", b"name"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___DeleteMonitorRequest = DeleteMonitorRequest
+Global___DeleteMonitorRequest: _TypeAlias = DeleteMonitorRequest  # noqa: Y015
 
-@typing.final
-class DeleteMonitorResponse(google.protobuf.message.Message):
+@_typing.final
+class DeleteMonitorResponse(_message.Message):
     """The answer to DeleteMonitor."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
     def __init__(
         self,
     ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___DeleteMonitorResponse = DeleteMonitorResponse
+Global___DeleteMonitorResponse: _TypeAlias = DeleteMonitorResponse  # noqa: Y015
 
-@typing.final
-class LookupRequest(google.protobuf.message.Message):
+@_typing.final
+class LookupRequest(_message.Message):
     """---------------------------------------------------------------------------------------------
     Mending
 
     Asks what is held for an id.
     """
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    MONITOR_FIELD_NUMBER: builtins.int
-    ID_FIELD_NUMBER: builtins.int
-    monitor: builtins.str
+    MONITOR_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    monitor: _builtins.str
     """The monitor's name."""
-    id: builtins.str
+    id: _builtins.str
     """The id, as it was sent."""
     def __init__(
         self,
         *,
-        monitor: builtins.str = ...,
-        id: builtins.str = ...,
+        monitor: _builtins.str = ...,
+        id: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["id", b"id", "monitor", b"monitor"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "monitor", b"monitor"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___LookupRequest = LookupRequest
+Global___LookupRequest: _TypeAlias = LookupRequest  # noqa: Y015
 
-@typing.final
-class LookupResponse(google.protobuf.message.Message):
+@_typing.final
+class LookupResponse(_message.Message):
     """What is held for an id."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    PREDICTIONS_FIELD_NUMBER: builtins.int
-    LABEL_FIELD_NUMBER: builtins.int
-    RECEIVED_FIELD_NUMBER: builtins.int
-    EXPIRES_FIELD_NUMBER: builtins.int
-    ABSENT_FIELD_NUMBER: builtins.int
-    absent: builtins.str
+    PREDICTIONS_FIELD_NUMBER: _builtins.int
+    LABEL_FIELD_NUMBER: _builtins.int
+    RECEIVED_FIELD_NUMBER: _builtins.int
+    EXPIRES_FIELD_NUMBER: _builtins.int
+    ABSENT_FIELD_NUMBER: _builtins.int
+    absent: _builtins.str
     """If not empty, why no prediction is held, for a person to read."""
-    @property
-    def predictions(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___HeldPrediction]:
+    @_builtins.property
+    def predictions(self) -> _containers.RepeatedCompositeFieldContainer[Global___HeldPrediction]:
         """One for each version that scored it."""
 
-    @property
-    def label(self) -> global___HeldLabel:
+    @_builtins.property
+    def label(self) -> Global___HeldLabel:
         """Absent if it has none. Silence is not a label here."""
 
-    @property
-    def received(self) -> google.protobuf.timestamp_pb2.Timestamp:
+    @_builtins.property
+    def received(self) -> _timestamp_pb2.Timestamp:
         """When its retention began."""
 
-    @property
-    def expires(self) -> google.protobuf.timestamp_pb2.Timestamp:
+    @_builtins.property
+    def expires(self) -> _timestamp_pb2.Timestamp:
         """The earliest time at which it expires, under the present `id_retention`."""
 
     def __init__(
         self,
         *,
-        predictions: collections.abc.Iterable[global___HeldPrediction] | None = ...,
-        label: global___HeldLabel | None = ...,
-        received: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        expires: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        absent: builtins.str = ...,
+        predictions: _abc.Iterable[Global___HeldPrediction] | None = ...,
+        label: Global___HeldLabel | None = ...,
+        received: _timestamp_pb2.Timestamp | None = ...,
+        expires: _timestamp_pb2.Timestamp | None = ...,
+        absent: _builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["expires", b"expires", "label", b"label", "received", b"received"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["absent", b"absent", "expires", b"expires", "label", b"label", "predictions", b"predictions", "received", b"received"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["expires", b"expires", "label", b"label", "received", b"received"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent", b"absent", "expires", b"expires", "label", b"label", "predictions", b"predictions", "received", b"received"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___LookupResponse = LookupResponse
+Global___LookupResponse: _TypeAlias = LookupResponse  # noqa: Y015
 
-@typing.final
-class HeldPrediction(google.protobuf.message.Message):
+@_typing.final
+class HeldPrediction(_message.Message):
     """One version's prediction or list for an id."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    @typing.final
-    class SegmentsEntry(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class SegmentsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        KEY_FIELD_NUMBER: builtins.int
-        VALUE_FIELD_NUMBER: builtins.int
-        key: builtins.str
-        value: builtins.str
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
         def __init__(
             self,
             *,
-            key: builtins.str = ...,
-            value: builtins.str = ...,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    @typing.final
-    class ClassScoresEntry(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class ClassScoresEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        KEY_FIELD_NUMBER: builtins.int
-        VALUE_FIELD_NUMBER: builtins.int
-        key: builtins.str
-        value: builtins.float
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
         def __init__(
             self,
             *,
-            key: builtins.str = ...,
-            value: builtins.float = ...,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    TIME_FIELD_NUMBER: builtins.int
-    SEGMENTS_FIELD_NUMBER: builtins.int
-    OVERFLOWED_FIELD_NUMBER: builtins.int
-    SERVED_FIELD_NUMBER: builtins.int
-    SCORE_FIELD_NUMBER: builtins.int
-    CLASS_SCORES_FIELD_NUMBER: builtins.int
-    PREDICTED_FIELD_NUMBER: builtins.int
-    WEIGHT_FIELD_NUMBER: builtins.int
-    AMOUNT_FIELD_NUMBER: builtins.int
-    RELEVANCE_FIELD_NUMBER: builtins.int
-    FLAGGED_FIELD_NUMBER: builtins.int
-    overflowed: builtins.bool
+    TIME_FIELD_NUMBER: _builtins.int
+    SEGMENTS_FIELD_NUMBER: _builtins.int
+    OVERFLOWED_FIELD_NUMBER: _builtins.int
+    SERVED_FIELD_NUMBER: _builtins.int
+    SCORE_FIELD_NUMBER: _builtins.int
+    CLASS_SCORES_FIELD_NUMBER: _builtins.int
+    PREDICTED_FIELD_NUMBER: _builtins.int
+    WEIGHT_FIELD_NUMBER: _builtins.int
+    AMOUNT_FIELD_NUMBER: _builtins.int
+    RELEVANCE_FIELD_NUMBER: _builtins.int
+    FLAGGED_FIELD_NUMBER: _builtins.int
+    overflowed: _builtins.bool
     """It is in an overflow segment, so that its segment values were not kept, but for the version."""
-    served: builtins.bool
+    served: _builtins.bool
     """It is the one that totals count."""
-    score: builtins.float
+    score: _builtins.float
     """The one score, if it has one."""
-    predicted: builtins.str
+    predicted: _builtins.str
     """The class that was decided. Empty if it abstained."""
-    weight: builtins.float
+    weight: _builtins.float
     """As in Predictions."""
-    amount: builtins.float
+    amount: _builtins.float
     """As in Predictions."""
-    @property
-    def time(self) -> google.protobuf.timestamp_pb2.Timestamp:
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp:
         """Its event time, to the second."""
 
-    @property
-    def segments(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+    @_builtins.property
+    def segments(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Its segment values, the version among them."""
 
-    @property
-    def class_scores(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]:
+    @_builtins.property
+    def class_scores(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """The score of each class that it has one for."""
 
-    @property
-    def relevance(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+    @_builtins.property
+    def relevance(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """A list: the grade of each served item, in order, or 0. The items' ids are kept only as hashes."""
 
-    @property
-    def flagged(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    @_builtins.property
+    def flagged(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Multi-label: the classes that were flagged."""
 
     def __init__(
         self,
         *,
-        time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        segments: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
-        overflowed: builtins.bool = ...,
-        served: builtins.bool = ...,
-        score: builtins.float | None = ...,
-        class_scores: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
-        predicted: builtins.str = ...,
-        weight: builtins.float | None = ...,
-        amount: builtins.float | None = ...,
-        relevance: collections.abc.Iterable[builtins.float] | None = ...,
-        flagged: collections.abc.Iterable[builtins.str] | None = ...,
+        time: _timestamp_pb2.Timestamp | None = ...,
+        segments: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        overflowed: _builtins.bool = ...,
+        served: _builtins.bool = ...,
+        score: _builtins.float | None = ...,
+        class_scores: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        predicted: _builtins.str = ...,
+        weight: _builtins.float | None = ...,
+        amount: _builtins.float | None = ...,
+        relevance: _abc.Iterable[_builtins.float] | None = ...,
+        flagged: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_amount", b"_amount", "_score", b"_score", "_weight", b"_weight", "amount", b"amount", "score", b"score", "time", b"time", "weight", b"weight"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_amount", b"_amount", "_score", b"_score", "_weight", b"_weight", "amount", b"amount", "class_scores", b"class_scores", "flagged", b"flagged", "overflowed", b"overflowed", "predicted", b"predicted", "relevance", b"relevance", "score", b"score", "segments", b"segments", "served", b"served", "time", b"time", "weight", b"weight"]) -> None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_amount", b"_amount"]) -> typing.Literal["amount"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_score", b"_score"]) -> typing.Literal["score"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_weight", b"_weight"]) -> typing.Literal["weight"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_amount", b"_amount", "_score", b"_score", "_weight", b"_weight", "amount", b"amount", "score", b"score", "time", b"time", "weight", b"weight"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_amount", b"_amount", "_score", b"_score", "_weight", b"_weight", "amount", b"amount", "class_scores", b"class_scores", "flagged", b"flagged", "overflowed", b"overflowed", "predicted", b"predicted", "relevance", b"relevance", "score", b"score", "segments", b"segments", "served", b"served", "time", b"time", "weight", b"weight"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__amount: _TypeAlias = _typing.Literal["amount"]  # noqa: Y015
+    _WhichOneofArgType__amount: _TypeAlias = _typing.Literal["_amount", b"_amount"]  # noqa: Y015
+    _WhichOneofReturnType__score: _TypeAlias = _typing.Literal["score"]  # noqa: Y015
+    _WhichOneofArgType__score: _TypeAlias = _typing.Literal["_score", b"_score"]  # noqa: Y015
+    _WhichOneofReturnType__weight: _TypeAlias = _typing.Literal["weight"]  # noqa: Y015
+    _WhichOneofArgType__weight: _TypeAlias = _typing.Literal["_weight", b"_weight"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__amount) -> _WhichOneofReturnType__amount | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__score) -> _WhichOneofReturnType__score | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__weight) -> _WhichOneofReturnType__weight | None: ...
 
-global___HeldPrediction = HeldPrediction
+Global___HeldPrediction: _TypeAlias = HeldPrediction  # noqa: Y015
 
-@typing.final
-class HeldLabel(google.protobuf.message.Message):
+@_typing.final
+class HeldLabel(_message.Message):
     """The label of an id."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    CLASSES_FIELD_NUMBER: builtins.int
-    GRADES_FIELD_NUMBER: builtins.int
-    TIME_FIELD_NUMBER: builtins.int
-    VALUE_FIELD_NUMBER: builtins.int
-    value: builtins.float
+    CLASSES_FIELD_NUMBER: _builtins.int
+    GRADES_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    VALUE_FIELD_NUMBER: _builtins.int
+    value: _builtins.float
     """Regression: the true value."""
-    @property
-    def classes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    @_builtins.property
+    def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The true class, or a multi-label monitor's set of them, which may be empty."""
 
-    @property
-    def grades(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+    @_builtins.property
+    def grades(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """A list: the grades of all its judged items, served or not, highest first."""
 
-    @property
-    def time(self) -> google.protobuf.timestamp_pb2.Timestamp:
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp:
         """When it became known. Absent if it came with a prediction."""
 
     def __init__(
         self,
         *,
-        classes: collections.abc.Iterable[builtins.str] | None = ...,
-        grades: collections.abc.Iterable[builtins.float] | None = ...,
-        time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        value: builtins.float | None = ...,
+        classes: _abc.Iterable[_builtins.str] | None = ...,
+        grades: _abc.Iterable[_builtins.float] | None = ...,
+        time: _timestamp_pb2.Timestamp | None = ...,
+        value: _builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_value", b"_value", "time", b"time", "value", b"value"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_value", b"_value", "classes", b"classes", "grades", b"grades", "time", b"time", "value", b"value"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["_value", b"_value"]) -> typing.Literal["value"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_value", b"_value", "time", b"time", "value", b"value"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_value", b"_value", "classes", b"classes", "grades", b"grades", "time", b"time", "value", b"value"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__value: _TypeAlias = _typing.Literal["value"]  # noqa: Y015
+    _WhichOneofArgType__value: _TypeAlias = _typing.Literal["_value", b"_value"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__value) -> _WhichOneofReturnType__value | None: ...
 
-global___HeldLabel = HeldLabel
+Global___HeldLabel: _TypeAlias = HeldLabel  # noqa: Y015
 
-@typing.final
-class RemoveRequest(google.protobuf.message.Message):
+@_typing.final
+class RemoveRequest(_message.Message):
     """Asks what a removal would take, or with `confirmation`, takes it."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SELECTION_FIELD_NUMBER: builtins.int
-    IDS_FIELD_NUMBER: builtins.int
-    CONFIRMATION_FIELD_NUMBER: builtins.int
-    DESPITE_EXPIRY_FIELD_NUMBER: builtins.int
-    confirmation: builtins.str
+    SELECTION_FIELD_NUMBER: _builtins.int
+    IDS_FIELD_NUMBER: _builtins.int
+    CONFIRMATION_FIELD_NUMBER: _builtins.int
+    DESPITE_EXPIRY_FIELD_NUMBER: _builtins.int
+    confirmation: _builtins.str
     """From the answer to the same request without it. The removal is refused if it would now take
     more than that answer showed. Repeating a confirmed request removes nothing more.
     """
-    despite_expiry: builtins.bool
+    despite_expiry: _builtins.bool
     """By range: go ahead even if ids of the range have expired. That is otherwise refused where it
     could lose labels that were sent on their own, or part one version of an id from another.
     """
-    @property
-    def selection(self) -> global___Selection:
+    @_builtins.property
+    def selection(self) -> Global___Selection:
         """The monitor and, unless there are `ids`, the rows: by time, segment values or version. Their
         shadows go too. Labels that were sent on their own stay, for corrected rows to meet.
         """
 
-    @property
-    def ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    @_builtins.property
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """In place of a range: up to 10,000 ids, to erase with all their predictions and labels."""
 
     def __init__(
         self,
         *,
-        selection: global___Selection | None = ...,
-        ids: collections.abc.Iterable[builtins.str] | None = ...,
-        confirmation: builtins.str = ...,
-        despite_expiry: builtins.bool = ...,
+        selection: Global___Selection | None = ...,
+        ids: _abc.Iterable[_builtins.str] | None = ...,
+        confirmation: _builtins.str = ...,
+        despite_expiry: _builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["selection", b"selection"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["confirmation", b"confirmation", "despite_expiry", b"despite_expiry", "ids", b"ids", "selection", b"selection"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["selection", b"selection"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["confirmation", b"confirmation", "despite_expiry", b"despite_expiry", "ids", b"ids", "selection", b"selection"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___RemoveRequest = RemoveRequest
+Global___RemoveRequest: _TypeAlias = RemoveRequest  # noqa: Y015
 
-@typing.final
-class RemoveResponse(google.protobuf.message.Message):
+@_typing.final
+class RemoveResponse(_message.Message):
     """What a removal would take, or took."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    PREDICTIONS_FIELD_NUMBER: builtins.int
-    SHADOWS_FIELD_NUMBER: builtins.int
-    IDS_FIELD_NUMBER: builtins.int
-    LABELS_FIELD_NUMBER: builtins.int
-    START_FIELD_NUMBER: builtins.int
-    END_FIELD_NUMBER: builtins.int
-    CONFIRMATION_FIELD_NUMBER: builtins.int
-    REMOVED_FIELD_NUMBER: builtins.int
-    SWEEPING_FIELD_NUMBER: builtins.int
-    predictions: builtins.float
+    PREDICTIONS_FIELD_NUMBER: _builtins.int
+    SHADOWS_FIELD_NUMBER: _builtins.int
+    IDS_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    START_FIELD_NUMBER: _builtins.int
+    END_FIELD_NUMBER: _builtins.int
+    CONFIRMATION_FIELD_NUMBER: _builtins.int
+    REMOVED_FIELD_NUMBER: _builtins.int
+    SWEEPING_FIELD_NUMBER: _builtins.int
+    predictions: _builtins.float
     """Served predictions or lists."""
-    shadows: builtins.float
+    shadows: _builtins.float
     """Those that were not served."""
-    ids: builtins.float
+    ids: _builtins.float
     """By id: how many of the ids have anything held."""
-    labels: builtins.float
+    labels: _builtins.float
     """By id: how many of them have a label."""
-    confirmation: builtins.str
+    confirmation: _builtins.str
     """Send this back to remove what is shown here."""
-    removed: builtins.bool
+    removed: _builtins.bool
     """The rows are gone. Otherwise this only shows them."""
-    sweeping: builtins.bool
+    sweeping: _builtins.bool
     """The rows are gone from every answer, but the monitor is still going through its ids. Until it
     has, an id's other versions may not have taken a removed one's place.
     """
-    @property
-    def start(self) -> google.protobuf.timestamp_pb2.Timestamp:
+    @_builtins.property
+    def start(self) -> _timestamp_pb2.Timestamp:
         """By range: where it starts, snapped outward to the edge of a time bucket. Absent if it is open."""
 
-    @property
-    def end(self) -> google.protobuf.timestamp_pb2.Timestamp:
+    @_builtins.property
+    def end(self) -> _timestamp_pb2.Timestamp:
         """By range: where it ends, exclusive, snapped likewise."""
 
     def __init__(
         self,
         *,
-        predictions: builtins.float = ...,
-        shadows: builtins.float = ...,
-        ids: builtins.float = ...,
-        labels: builtins.float = ...,
-        start: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        end: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        confirmation: builtins.str = ...,
-        removed: builtins.bool = ...,
-        sweeping: builtins.bool = ...,
+        predictions: _builtins.float = ...,
+        shadows: _builtins.float = ...,
+        ids: _builtins.float = ...,
+        labels: _builtins.float = ...,
+        start: _timestamp_pb2.Timestamp | None = ...,
+        end: _timestamp_pb2.Timestamp | None = ...,
+        confirmation: _builtins.str = ...,
+        removed: _builtins.bool = ...,
+        sweeping: _builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["end", b"end", "start", b"start"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["confirmation", b"confirmation", "end", b"end", "ids", b"ids", "labels", b"labels", "predictions", b"predictions", "removed", b"removed", "shadows", b"shadows", "start", b"start", "sweeping", b"sweeping"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["end", b"end", "start", b"start"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["confirmation", b"confirmation", "end", b"end", "ids", b"ids", "labels", b"labels", "predictions", b"predictions", "removed", b"removed", "shadows", b"shadows", "start", b"start", "sweeping", b"sweeping"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___RemoveResponse = RemoveResponse
+Global___RemoveResponse: _TypeAlias = RemoveResponse  # noqa: Y015
 
-@typing.final
-class Selection(google.protobuf.message.Message):
+@_typing.final
+class Selection(_message.Message):
     """---------------------------------------------------------------------------------------------
     Reports
 
     Which rows to answer about. The range snaps outward to the edges of time buckets.
     """
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    @typing.final
-    class WhereEntry(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class WhereEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        KEY_FIELD_NUMBER: builtins.int
-        VALUE_FIELD_NUMBER: builtins.int
-        key: builtins.str
-        value: builtins.str
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
         def __init__(
             self,
             *,
-            key: builtins.str = ...,
-            value: builtins.str = ...,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    MONITOR_FIELD_NUMBER: builtins.int
-    SINCE_FIELD_NUMBER: builtins.int
-    UNTIL_FIELD_NUMBER: builtins.int
-    LAST_FIELD_NUMBER: builtins.int
-    WHERE_FIELD_NUMBER: builtins.int
-    HALF_LIFE_FIELD_NUMBER: builtins.int
-    LOG_DECAY_FIELD_NUMBER: builtins.int
-    MATURE_FIELD_NUMBER: builtins.int
-    VERSION_FIELD_NUMBER: builtins.int
-    EARLY_FIELD_NUMBER: builtins.int
-    WHERE_NOT_FIELD_NUMBER: builtins.int
-    monitor: builtins.str
+    MONITOR_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    UNTIL_FIELD_NUMBER: _builtins.int
+    LAST_FIELD_NUMBER: _builtins.int
+    WHERE_FIELD_NUMBER: _builtins.int
+    HALF_LIFE_FIELD_NUMBER: _builtins.int
+    LOG_DECAY_FIELD_NUMBER: _builtins.int
+    MATURE_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    EARLY_FIELD_NUMBER: _builtins.int
+    WHERE_NOT_FIELD_NUMBER: _builtins.int
+    monitor: _builtins.str
     """The monitor's name."""
-    log_decay: builtins.bool
+    log_decay: _builtins.bool
     """The weight is 1 / (1 + ln(1 + age in days))."""
-    mature: builtins.bool
+    mature: _builtins.bool
     """End the range no later than the monitor's label delay ago, as gauge windows do. `last` and
     decay then run back from there.
     """
-    version: builtins.str
+    version: _builtins.str
     """Keep the rows of this version, served or not. The same as naming the version key in `where`."""
-    early: builtins.bool
+    early: _builtins.bool
     """Let whatever needs labels use the rows that are not yet mature too."""
-    @property
-    def since(self) -> google.protobuf.timestamp_pb2.Timestamp:
+    @_builtins.property
+    def since(self) -> _timestamp_pb2.Timestamp:
         """The earliest event time. Absent means from the first row."""
 
-    @property
-    def until(self) -> google.protobuf.timestamp_pb2.Timestamp:
+    @_builtins.property
+    def until(self) -> _timestamp_pb2.Timestamp:
         """The event time to stop before. Absent means to the last row."""
 
-    @property
-    def last(self) -> google.protobuf.duration_pb2.Duration:
+    @_builtins.property
+    def last(self) -> _duration_pb2.Duration:
         """In place of `since`: start this long before `until`, or before now."""
 
-    @property
-    def where(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+    @_builtins.property
+    def where(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Keep rows that have all of these segment values. An empty value matches rows without the key."""
 
-    @property
-    def half_life(self) -> google.protobuf.duration_pb2.Duration:
+    @_builtins.property
+    def half_life(self) -> _duration_pb2.Duration:
         """The weight halves with each such span of age."""
 
-    @property
-    def where_not(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___SegmentValues]:
+    @_builtins.property
+    def where_not(self) -> _containers.RepeatedCompositeFieldContainer[Global___SegmentValues]:
         """Leave out the rows that have any of these segment values."""
 
     def __init__(
         self,
         *,
-        monitor: builtins.str = ...,
-        since: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        until: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        last: google.protobuf.duration_pb2.Duration | None = ...,
-        where: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
-        half_life: google.protobuf.duration_pb2.Duration | None = ...,
-        log_decay: builtins.bool = ...,
-        mature: builtins.bool = ...,
-        version: builtins.str | None = ...,
-        early: builtins.bool = ...,
-        where_not: collections.abc.Iterable[global___SegmentValues] | None = ...,
+        monitor: _builtins.str = ...,
+        since: _timestamp_pb2.Timestamp | None = ...,
+        until: _timestamp_pb2.Timestamp | None = ...,
+        last: _duration_pb2.Duration | None = ...,
+        where: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        half_life: _duration_pb2.Duration | None = ...,
+        log_decay: _builtins.bool = ...,
+        mature: _builtins.bool = ...,
+        version: _builtins.str | None = ...,
+        early: _builtins.bool = ...,
+        where_not: _abc.Iterable[Global___SegmentValues] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_version", b"_version", "decay", b"decay", "half_life", b"half_life", "last", b"last", "log_decay", b"log_decay", "since", b"since", "until", b"until", "version", b"version"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_version", b"_version", "decay", b"decay", "early", b"early", "half_life", b"half_life", "last", b"last", "log_decay", b"log_decay", "mature", b"mature", "monitor", b"monitor", "since", b"since", "until", b"until", "version", b"version", "where", b"where", "where_not", b"where_not"]) -> None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_version", b"_version"]) -> typing.Literal["version"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["decay", b"decay"]) -> typing.Literal["half_life", "log_decay"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_version", b"_version", "decay", b"decay", "half_life", b"half_life", "last", b"last", "log_decay", b"log_decay", "since", b"since", "until", b"until", "version", b"version"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_version", b"_version", "decay", b"decay", "early", b"early", "half_life", b"half_life", "last", b"last", "log_decay", b"log_decay", "mature", b"mature", "monitor", b"monitor", "since", b"since", "until", b"until", "version", b"version", "where", b"where", "where_not", b"where_not"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__version: _TypeAlias = _typing.Literal["version"]  # noqa: Y015
+    _WhichOneofArgType__version: _TypeAlias = _typing.Literal["_version", b"_version"]  # noqa: Y015
+    _WhichOneofReturnType_decay: _TypeAlias = _typing.Literal["half_life", "log_decay"]  # noqa: Y015
+    _WhichOneofArgType_decay: _TypeAlias = _typing.Literal["decay", b"decay"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__version) -> _WhichOneofReturnType__version | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_decay) -> _WhichOneofReturnType_decay | None: ...
 
-global___Selection = Selection
+Global___Selection: _TypeAlias = Selection  # noqa: Y015
 
-@typing.final
-class Bootstrap(google.protobuf.message.Message):
+@_typing.final
+class Bootstrap(_message.Message):
     """Asks for intervals from resampling the counts, in place of the default ones."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    RESAMPLES_FIELD_NUMBER: builtins.int
-    SEED_FIELD_NUMBER: builtins.int
-    resamples: builtins.int
+    RESAMPLES_FIELD_NUMBER: _builtins.int
+    SEED_FIELD_NUMBER: _builtins.int
+    resamples: _builtins.int
     """Default 1,000."""
-    seed: builtins.int
+    seed: _builtins.int
     """The same seed gives the same intervals."""
     def __init__(
         self,
         *,
-        resamples: builtins.int = ...,
-        seed: builtins.int = ...,
+        resamples: _builtins.int = ...,
+        seed: _builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["resamples", b"resamples", "seed", b"seed"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["resamples", b"resamples", "seed", b"seed"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___Bootstrap = Bootstrap
+Global___Bootstrap: _TypeAlias = Bootstrap  # noqa: Y015
 
-@typing.final
-class GetReportRequest(google.protobuf.message.Message):
+@_typing.final
+class GetReportRequest(_message.Message):
     """Asks for a report."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SELECTION_FIELD_NUMBER: builtins.int
-    BY_FIELD_NUMBER: builtins.int
-    EVERY_FIELD_NUMBER: builtins.int
-    THRESHOLD_FIELD_NUMBER: builtins.int
-    BETA_FIELD_NUMBER: builtins.int
-    COSTS_FIELD_NUMBER: builtins.int
-    COST_MATRIX_FIELD_NUMBER: builtins.int
-    COMPOSITES_FIELD_NUMBER: builtins.int
-    GATES_FIELD_NUMBER: builtins.int
-    REFERENCE_FIELD_NUMBER: builtins.int
-    BOOTSTRAP_FIELD_NUMBER: builtins.int
-    GROUP_WEIGHTING_FIELD_NUMBER: builtins.int
-    SLICE_METRICS_FIELD_NUMBER: builtins.int
-    EVERY_MONTHS_FIELD_NUMBER: builtins.int
-    threshold: builtins.float
+    SELECTION_FIELD_NUMBER: _builtins.int
+    BY_FIELD_NUMBER: _builtins.int
+    EVERY_FIELD_NUMBER: _builtins.int
+    THRESHOLD_FIELD_NUMBER: _builtins.int
+    BETA_FIELD_NUMBER: _builtins.int
+    COSTS_FIELD_NUMBER: _builtins.int
+    COST_MATRIX_FIELD_NUMBER: _builtins.int
+    COMPOSITES_FIELD_NUMBER: _builtins.int
+    GATES_FIELD_NUMBER: _builtins.int
+    REFERENCE_FIELD_NUMBER: _builtins.int
+    BOOTSTRAP_FIELD_NUMBER: _builtins.int
+    GROUP_WEIGHTING_FIELD_NUMBER: _builtins.int
+    SLICE_METRICS_FIELD_NUMBER: _builtins.int
+    EVERY_MONTHS_FIELD_NUMBER: _builtins.int
+    threshold: _builtins.float
     """Binary: decide every row by this threshold, whatever was decided at the time."""
-    beta: builtins.float
+    beta: _builtins.float
     """How many times more recall matters than precision in `f_beta`. Default 2."""
-    group_weighting: global___GroupWeighting.ValueType
+    group_weighting: Global___GroupWeighting.ValueType
     """How `gauc` averages."""
-    every_months: builtins.int
+    every_months: _builtins.int
     """In place of `every`: periods of so many calendar months, counted from a January."""
-    @property
-    def selection(self) -> global___Selection:
+    @_builtins.property
+    def selection(self) -> Global___Selection:
         """The rows."""
 
-    @property
-    def by(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    @_builtins.property
+    def by(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Also give a slice for each combination of these segment keys' values."""
 
-    @property
-    def every(self) -> google.protobuf.duration_pb2.Duration:
+    @_builtins.property
+    def every(self) -> _duration_pb2.Duration:
         """Also give a slice for each period of this length, a whole number of minutes. Where history
         has been rolled up into longer buckets, slices are as long as those.
         """
 
-    @property
-    def costs(self) -> global___Costs:
+    @_builtins.property
+    def costs(self) -> Global___Costs:
         """Replaces the monitor's costs, and a multi-label monitor's `class_costs` too."""
 
-    @property
-    def cost_matrix(self) -> global___CostMatrix:
+    @_builtins.property
+    def cost_matrix(self) -> Global___CostMatrix:
         """Multi-class: replaces the monitor's cost matrix."""
 
-    @property
-    def composites(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Composite]:
+    @_builtins.property
+    def composites(self) -> _containers.RepeatedCompositeFieldContainer[Global___Composite]:
         """Adds to the monitor's composites."""
 
-    @property
-    def gates(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Gate]:
+    @_builtins.property
+    def gates(self) -> _containers.RepeatedCompositeFieldContainer[Global___Gate]:
         """Replaces the monitor's gates."""
 
-    @property
-    def reference(self) -> global___Selection:
+    @_builtins.property
+    def reference(self) -> Global___Selection:
         """Replaces the monitor's reference."""
 
-    @property
-    def bootstrap(self) -> global___Bootstrap:
+    @_builtins.property
+    def bootstrap(self) -> Global___Bootstrap:
         """Intervals by resampling."""
 
-    @property
-    def slice_metrics(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    @_builtins.property
+    def slice_metrics(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Give `slices` only their range, their counts of rows and these metrics, such as "f1" or
         "recall[fraud]". That keeps a long series small. `total` is whole either way.
         """
@@ -2420,629 +2646,707 @@ class GetReportRequest(google.protobuf.message.Message):
     def __init__(
         self,
         *,
-        selection: global___Selection | None = ...,
-        by: collections.abc.Iterable[builtins.str] | None = ...,
-        every: google.protobuf.duration_pb2.Duration | None = ...,
-        threshold: builtins.float | None = ...,
-        beta: builtins.float | None = ...,
-        costs: global___Costs | None = ...,
-        cost_matrix: global___CostMatrix | None = ...,
-        composites: collections.abc.Iterable[global___Composite] | None = ...,
-        gates: collections.abc.Iterable[global___Gate] | None = ...,
-        reference: global___Selection | None = ...,
-        bootstrap: global___Bootstrap | None = ...,
-        group_weighting: global___GroupWeighting.ValueType = ...,
-        slice_metrics: collections.abc.Iterable[builtins.str] | None = ...,
-        every_months: builtins.int = ...,
+        selection: Global___Selection | None = ...,
+        by: _abc.Iterable[_builtins.str] | None = ...,
+        every: _duration_pb2.Duration | None = ...,
+        threshold: _builtins.float | None = ...,
+        beta: _builtins.float | None = ...,
+        costs: Global___Costs | None = ...,
+        cost_matrix: Global___CostMatrix | None = ...,
+        composites: _abc.Iterable[Global___Composite] | None = ...,
+        gates: _abc.Iterable[Global___Gate] | None = ...,
+        reference: Global___Selection | None = ...,
+        bootstrap: Global___Bootstrap | None = ...,
+        group_weighting: Global___GroupWeighting.ValueType = ...,
+        slice_metrics: _abc.Iterable[_builtins.str] | None = ...,
+        every_months: _builtins.int = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_beta", b"_beta", "_threshold", b"_threshold", "beta", b"beta", "bootstrap", b"bootstrap", "cost_matrix", b"cost_matrix", "costs", b"costs", "every", b"every", "reference", b"reference", "selection", b"selection", "threshold", b"threshold"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_beta", b"_beta", "_threshold", b"_threshold", "beta", b"beta", "bootstrap", b"bootstrap", "by", b"by", "composites", b"composites", "cost_matrix", b"cost_matrix", "costs", b"costs", "every", b"every", "every_months", b"every_months", "gates", b"gates", "group_weighting", b"group_weighting", "reference", b"reference", "selection", b"selection", "slice_metrics", b"slice_metrics", "threshold", b"threshold"]) -> None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_beta", b"_beta"]) -> typing.Literal["beta"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_threshold", b"_threshold"]) -> typing.Literal["threshold"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_beta", b"_beta", "_threshold", b"_threshold", "beta", b"beta", "bootstrap", b"bootstrap", "cost_matrix", b"cost_matrix", "costs", b"costs", "every", b"every", "reference", b"reference", "selection", b"selection", "threshold", b"threshold"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_beta", b"_beta", "_threshold", b"_threshold", "beta", b"beta", "bootstrap", b"bootstrap", "by", b"by", "composites", b"composites", "cost_matrix", b"cost_matrix", "costs", b"costs", "every", b"every", "every_months", b"every_months", "gates", b"gates", "group_weighting", b"group_weighting", "reference", b"reference", "selection", b"selection", "slice_metrics", b"slice_metrics", "threshold", b"threshold"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__beta: _TypeAlias = _typing.Literal["beta"]  # noqa: Y015
+    _WhichOneofArgType__beta: _TypeAlias = _typing.Literal["_beta", b"_beta"]  # noqa: Y015
+    _WhichOneofReturnType__threshold: _TypeAlias = _typing.Literal["threshold"]  # noqa: Y015
+    _WhichOneofArgType__threshold: _TypeAlias = _typing.Literal["_threshold", b"_threshold"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__beta) -> _WhichOneofReturnType__beta | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__threshold) -> _WhichOneofReturnType__threshold | None: ...
 
-global___GetReportRequest = GetReportRequest
+Global___GetReportRequest: _TypeAlias = GetReportRequest  # noqa: Y015
 
-@typing.final
-class GetReportResponse(google.protobuf.message.Message):
+@_typing.final
+class GetReportResponse(_message.Message):
     """A report."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    TOTAL_FIELD_NUMBER: builtins.int
-    SLICES_FIELD_NUMBER: builtins.int
-    MONITOR_FIELD_NUMBER: builtins.int
-    KIND_FIELD_NUMBER: builtins.int
-    STATUS_FIELD_NUMBER: builtins.int
-    FINDINGS_FIELD_NUMBER: builtins.int
-    LEAD_METRICS_FIELD_NUMBER: builtins.int
-    USUAL_METRICS_FIELD_NUMBER: builtins.int
-    PANELS_FIELD_NUMBER: builtins.int
-    monitor: builtins.str
+    TOTAL_FIELD_NUMBER: _builtins.int
+    SLICES_FIELD_NUMBER: _builtins.int
+    MONITOR_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
+    FINDINGS_FIELD_NUMBER: _builtins.int
+    LEAD_METRICS_FIELD_NUMBER: _builtins.int
+    USUAL_METRICS_FIELD_NUMBER: _builtins.int
+    PANELS_FIELD_NUMBER: _builtins.int
+    monitor: _builtins.str
     """The monitor's name."""
-    kind: global___Kind.ValueType
+    kind: Global___Kind.ValueType
     """The monitor's task."""
-    @property
-    def total(self) -> global___Slice:
+    @_builtins.property
+    def total(self) -> Global___Slice:
         """All the selected rows."""
 
-    @property
-    def slices(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Slice]:
+    @_builtins.property
+    def slices(self) -> _containers.RepeatedCompositeFieldContainer[Global___Slice]:
         """With `by` or `every`: the slices that have rows, by time and then by segment values."""
 
-    @property
-    def status(self) -> global___MonitorStatus:
+    @_builtins.property
+    def status(self) -> Global___MonitorStatus:
         """The monitor as a whole, whatever the selection."""
 
-    @property
-    def findings(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Finding]:
+    @_builtins.property
+    def findings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Finding]:
         """What deserves attention, most serious first."""
 
-    @property
-    def lead_metrics(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    @_builtins.property
+    def lead_metrics(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The metrics to read first, the leading one first."""
 
-    @property
-    def usual_metrics(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    @_builtins.property
+    def usual_metrics(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The metrics that are worth a line after those, among the ones that have a value."""
 
-    @property
-    def panels(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    @_builtins.property
+    def panels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The views that apply to this kind of monitor, in order, such as "confusion" or "curves"."""
 
     def __init__(
         self,
         *,
-        total: global___Slice | None = ...,
-        slices: collections.abc.Iterable[global___Slice] | None = ...,
-        monitor: builtins.str = ...,
-        kind: global___Kind.ValueType = ...,
-        status: global___MonitorStatus | None = ...,
-        findings: collections.abc.Iterable[global___Finding] | None = ...,
-        lead_metrics: collections.abc.Iterable[builtins.str] | None = ...,
-        usual_metrics: collections.abc.Iterable[builtins.str] | None = ...,
-        panels: collections.abc.Iterable[builtins.str] | None = ...,
+        total: Global___Slice | None = ...,
+        slices: _abc.Iterable[Global___Slice] | None = ...,
+        monitor: _builtins.str = ...,
+        kind: Global___Kind.ValueType = ...,
+        status: Global___MonitorStatus | None = ...,
+        findings: _abc.Iterable[Global___Finding] | None = ...,
+        lead_metrics: _abc.Iterable[_builtins.str] | None = ...,
+        usual_metrics: _abc.Iterable[_builtins.str] | None = ...,
+        panels: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["status", b"status", "total", b"total"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["findings", b"findings", "kind", b"kind", "lead_metrics", b"lead_metrics", "monitor", b"monitor", "panels", b"panels", "slices", b"slices", "status", b"status", "total", b"total", "usual_metrics", b"usual_metrics"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["status", b"status", "total", b"total"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["findings", b"findings", "kind", b"kind", "lead_metrics", b"lead_metrics", "monitor", b"monitor", "panels", b"panels", "slices", b"slices", "status", b"status", "total", b"total", "usual_metrics", b"usual_metrics"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___GetReportResponse = GetReportResponse
+Global___GetReportResponse: _TypeAlias = GetReportResponse  # noqa: Y015
 
-@typing.final
-class Slice(google.protobuf.message.Message):
+@_typing.final
+class Slice(_message.Message):
     """Metrics of some rows."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    @typing.final
-    class SegmentsEntry(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class SegmentsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        KEY_FIELD_NUMBER: builtins.int
-        VALUE_FIELD_NUMBER: builtins.int
-        key: builtins.str
-        value: builtins.str
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
         def __init__(
             self,
             *,
-            key: builtins.str = ...,
-            value: builtins.str = ...,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    @typing.final
-    class MetricsEntry(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class MetricsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        KEY_FIELD_NUMBER: builtins.int
-        VALUE_FIELD_NUMBER: builtins.int
-        key: builtins.str
-        @property
-        def value(self) -> global___Value: ...
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Value: ...
         def __init__(
             self,
             *,
-            key: builtins.str = ...,
-            value: global___Value | None = ...,
+            key: _builtins.str = ...,
+            value: Global___Value | None = ...,
         ) -> None: ...
-        def HasField(self, field_name: typing.Literal["value", b"value"]) -> builtins.bool: ...
-        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    SEGMENTS_FIELD_NUMBER: builtins.int
-    START_FIELD_NUMBER: builtins.int
-    END_FIELD_NUMBER: builtins.int
-    PREDICTIONS_FIELD_NUMBER: builtins.int
-    LABELLED_FIELD_NUMBER: builtins.int
-    METRICS_FIELD_NUMBER: builtins.int
-    CLASSES_FIELD_NUMBER: builtins.int
-    CONFUSION_FIELD_NUMBER: builtins.int
-    MATURE_FIELD_NUMBER: builtins.int
-    GATES_FIELD_NUMBER: builtins.int
-    VERDICT_FIELD_NUMBER: builtins.int
-    POSITIONS_FIELD_NUMBER: builtins.int
-    THRESHOLD_FIELD_NUMBER: builtins.int
-    MATURE_ROWS_FIELD_NUMBER: builtins.int
-    ESTIMATED_FIELD_NUMBER: builtins.int
-    predictions: builtins.float
+    SEGMENTS_FIELD_NUMBER: _builtins.int
+    START_FIELD_NUMBER: _builtins.int
+    END_FIELD_NUMBER: _builtins.int
+    PREDICTIONS_FIELD_NUMBER: _builtins.int
+    LABELLED_FIELD_NUMBER: _builtins.int
+    METRICS_FIELD_NUMBER: _builtins.int
+    CLASSES_FIELD_NUMBER: _builtins.int
+    CONFUSION_FIELD_NUMBER: _builtins.int
+    MATURE_FIELD_NUMBER: _builtins.int
+    GATES_FIELD_NUMBER: _builtins.int
+    VERDICT_FIELD_NUMBER: _builtins.int
+    POSITIONS_FIELD_NUMBER: _builtins.int
+    THRESHOLD_FIELD_NUMBER: _builtins.int
+    MATURE_ROWS_FIELD_NUMBER: _builtins.int
+    ESTIMATED_FIELD_NUMBER: _builtins.int
+    predictions: _builtins.float
     """Predictions or lists, unweighted."""
-    labelled: builtins.float
+    labelled: _builtins.float
     """Those with a label, real or by silence. A list counts as labelled if it has a judgement."""
-    mature: builtins.bool
+    mature: _builtins.bool
     """The whole range is older than the monitor's label delay."""
-    verdict: global___Verdict.ValueType
+    verdict: Global___Verdict.ValueType
     """Fail if any gate fails, else too little data if any gate has that, else pass."""
-    threshold: builtins.float
+    threshold: _builtins.float
     """The threshold that the request's `threshold` became: the nearest at or above it for which
     counts are exact.
     """
-    estimated: builtins.float
+    estimated: _builtins.float
     """Rows with no label whose outcomes were estimated, under the monitor's `unobserved`."""
-    @property
-    def segments(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+    @_builtins.property
+    def segments(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The values of the `by` keys. A row without a key has the empty value, and the overflow
         segment has "(overflow)".
         """
 
-    @property
-    def start(self) -> google.protobuf.timestamp_pb2.Timestamp:
+    @_builtins.property
+    def start(self) -> _timestamp_pb2.Timestamp:
         """Where the range that was used starts. Absent if it is open and there are no rows."""
 
-    @property
-    def end(self) -> google.protobuf.timestamp_pb2.Timestamp:
+    @_builtins.property
+    def end(self) -> _timestamp_pb2.Timestamp:
         """Where it ends, exclusive."""
 
-    @property
-    def metrics(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, global___Value]:
+    @_builtins.property
+    def metrics(self) -> _containers.MessageMap[_builtins.str, Global___Value]:
         """By name, as in the metrics reference."""
 
-    @property
-    def classes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ClassMetrics]:
+    @_builtins.property
+    def classes(self) -> _containers.RepeatedCompositeFieldContainer[Global___ClassMetrics]:
         """Each class against the rest, in the monitor's order."""
 
-    @property
-    def confusion(self) -> global___Confusion:
+    @_builtins.property
+    def confusion(self) -> Global___Confusion:
         """The decisions on the rows that the metrics of labels use. Absent where decisions are undefined."""
 
-    @property
-    def gates(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___GateResult]:
+    @_builtins.property
+    def gates(self) -> _containers.RepeatedCompositeFieldContainer[Global___GateResult]:
         """Each gate's result. A report's total also lists each served version and each gauge segment in
         which a gate fails.
         """
 
-    @property
-    def positions(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Position]:
+    @_builtins.property
+    def positions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Position]:
         """Ranking: how often the item at each of the first 100 positions is relevant."""
 
-    @property
-    def mature_rows(self) -> global___MatureRows:
+    @_builtins.property
+    def mature_rows(self) -> Global___MatureRows:
         """Present if some rows are not yet mature: the others, on which the metrics of labels rest."""
 
     def __init__(
         self,
         *,
-        segments: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
-        start: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        end: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        predictions: builtins.float = ...,
-        labelled: builtins.float = ...,
-        metrics: collections.abc.Mapping[builtins.str, global___Value] | None = ...,
-        classes: collections.abc.Iterable[global___ClassMetrics] | None = ...,
-        confusion: global___Confusion | None = ...,
-        mature: builtins.bool = ...,
-        gates: collections.abc.Iterable[global___GateResult] | None = ...,
-        verdict: global___Verdict.ValueType = ...,
-        positions: collections.abc.Iterable[global___Position] | None = ...,
-        threshold: builtins.float | None = ...,
-        mature_rows: global___MatureRows | None = ...,
-        estimated: builtins.float = ...,
+        segments: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        start: _timestamp_pb2.Timestamp | None = ...,
+        end: _timestamp_pb2.Timestamp | None = ...,
+        predictions: _builtins.float = ...,
+        labelled: _builtins.float = ...,
+        metrics: _abc.Mapping[_builtins.str, Global___Value] | None = ...,
+        classes: _abc.Iterable[Global___ClassMetrics] | None = ...,
+        confusion: Global___Confusion | None = ...,
+        mature: _builtins.bool = ...,
+        gates: _abc.Iterable[Global___GateResult] | None = ...,
+        verdict: Global___Verdict.ValueType = ...,
+        positions: _abc.Iterable[Global___Position] | None = ...,
+        threshold: _builtins.float | None = ...,
+        mature_rows: Global___MatureRows | None = ...,
+        estimated: _builtins.float = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_threshold", b"_threshold", "confusion", b"confusion", "end", b"end", "mature_rows", b"mature_rows", "start", b"start", "threshold", b"threshold"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_threshold", b"_threshold", "classes", b"classes", "confusion", b"confusion", "end", b"end", "estimated", b"estimated", "gates", b"gates", "labelled", b"labelled", "mature", b"mature", "mature_rows", b"mature_rows", "metrics", b"metrics", "positions", b"positions", "predictions", b"predictions", "segments", b"segments", "start", b"start", "threshold", b"threshold", "verdict", b"verdict"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["_threshold", b"_threshold"]) -> typing.Literal["threshold"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_threshold", b"_threshold", "confusion", b"confusion", "end", b"end", "mature_rows", b"mature_rows", "start", b"start", "threshold", b"threshold"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_threshold", b"_threshold", "classes", b"classes", "confusion", b"confusion", "end", b"end", "estimated", b"estimated", "gates", b"gates", "labelled", b"labelled", "mature", b"mature", "mature_rows", b"mature_rows", "metrics", b"metrics", "positions", b"positions", "predictions", b"predictions", "segments", b"segments", "start", b"start", "threshold", b"threshold", "verdict", b"verdict"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__threshold: _TypeAlias = _typing.Literal["threshold"]  # noqa: Y015
+    _WhichOneofArgType__threshold: _TypeAlias = _typing.Literal["_threshold", b"_threshold"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__threshold) -> _WhichOneofReturnType__threshold | None: ...
 
-global___Slice = Slice
+Global___Slice: _TypeAlias = Slice  # noqa: Y015
 
-@typing.final
-class MatureRows(google.protobuf.message.Message):
+@_typing.final
+class MatureRows(_message.Message):
     """The part of a selection that is older than the monitor's label delay."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    END_FIELD_NUMBER: builtins.int
-    PREDICTIONS_FIELD_NUMBER: builtins.int
-    LABELLED_FIELD_NUMBER: builtins.int
-    predictions: builtins.float
+    END_FIELD_NUMBER: _builtins.int
+    PREDICTIONS_FIELD_NUMBER: _builtins.int
+    LABELLED_FIELD_NUMBER: _builtins.int
+    predictions: _builtins.float
     """As in Slice."""
-    labelled: builtins.float
+    labelled: _builtins.float
     """As in Slice."""
-    @property
-    def end(self) -> google.protobuf.timestamp_pb2.Timestamp:
+    @_builtins.property
+    def end(self) -> _timestamp_pb2.Timestamp:
         """Where it ends, exclusive."""
 
     def __init__(
         self,
         *,
-        end: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        predictions: builtins.float = ...,
-        labelled: builtins.float = ...,
+        end: _timestamp_pb2.Timestamp | None = ...,
+        predictions: _builtins.float = ...,
+        labelled: _builtins.float = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["end", b"end"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["end", b"end", "labelled", b"labelled", "predictions", b"predictions"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["end", b"end"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end", b"end", "labelled", b"labelled", "predictions", b"predictions"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___MatureRows = MatureRows
+Global___MatureRows: _TypeAlias = MatureRows  # noqa: Y015
 
-@typing.final
-class Value(google.protobuf.message.Message):
+@_typing.final
+class Value(_message.Message):
     """A number with its uncertainty, or the reason why there is none."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    VALUE_FIELD_NUMBER: builtins.int
-    CI_LOW_FIELD_NUMBER: builtins.int
-    CI_HIGH_FIELD_NUMBER: builtins.int
-    BOUND_LOW_FIELD_NUMBER: builtins.int
-    BOUND_HIGH_FIELD_NUMBER: builtins.int
-    UNDEFINED_FIELD_NUMBER: builtins.int
-    MATURE_ONLY_FIELD_NUMBER: builtins.int
-    value: builtins.float
+    VALUE_FIELD_NUMBER: _builtins.int
+    CI_LOW_FIELD_NUMBER: _builtins.int
+    CI_HIGH_FIELD_NUMBER: _builtins.int
+    BOUND_LOW_FIELD_NUMBER: _builtins.int
+    BOUND_HIGH_FIELD_NUMBER: _builtins.int
+    UNDEFINED_FIELD_NUMBER: _builtins.int
+    MATURE_ONLY_FIELD_NUMBER: _builtins.int
+    value: _builtins.float
     """Absent if undefined."""
-    ci_low: builtins.float
+    ci_low: _builtins.float
     """The 95% interval for sampling error, lower end."""
-    ci_high: builtins.float
+    ci_high: _builtins.float
     """The 95% interval for sampling error, upper end."""
-    bound_low: builtins.float
+    bound_low: _builtins.float
     """Scores are binned, but the value from the raw scores is certainly at least this."""
-    bound_high: builtins.float
+    bound_high: _builtins.float
     """The value from the raw scores is certainly at most this."""
-    undefined: builtins.str
+    undefined: _builtins.str
     """Why there is no value."""
-    mature_only: builtins.bool
+    mature_only: _builtins.bool
     """It rests on the slice's `mature_rows`, and not on all of its rows."""
     def __init__(
         self,
         *,
-        value: builtins.float | None = ...,
-        ci_low: builtins.float | None = ...,
-        ci_high: builtins.float | None = ...,
-        bound_low: builtins.float | None = ...,
-        bound_high: builtins.float | None = ...,
-        undefined: builtins.str | None = ...,
-        mature_only: builtins.bool | None = ...,
+        value: _builtins.float | None = ...,
+        ci_low: _builtins.float | None = ...,
+        ci_high: _builtins.float | None = ...,
+        bound_low: _builtins.float | None = ...,
+        bound_high: _builtins.float | None = ...,
+        undefined: _builtins.str | None = ...,
+        mature_only: _builtins.bool | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_bound_high", b"_bound_high", "_bound_low", b"_bound_low", "_ci_high", b"_ci_high", "_ci_low", b"_ci_low", "_mature_only", b"_mature_only", "_undefined", b"_undefined", "_value", b"_value", "bound_high", b"bound_high", "bound_low", b"bound_low", "ci_high", b"ci_high", "ci_low", b"ci_low", "mature_only", b"mature_only", "undefined", b"undefined", "value", b"value"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_bound_high", b"_bound_high", "_bound_low", b"_bound_low", "_ci_high", b"_ci_high", "_ci_low", b"_ci_low", "_mature_only", b"_mature_only", "_undefined", b"_undefined", "_value", b"_value", "bound_high", b"bound_high", "bound_low", b"bound_low", "ci_high", b"ci_high", "ci_low", b"ci_low", "mature_only", b"mature_only", "undefined", b"undefined", "value", b"value"]) -> None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_bound_high", b"_bound_high"]) -> typing.Literal["bound_high"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_bound_low", b"_bound_low"]) -> typing.Literal["bound_low"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_ci_high", b"_ci_high"]) -> typing.Literal["ci_high"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_ci_low", b"_ci_low"]) -> typing.Literal["ci_low"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_mature_only", b"_mature_only"]) -> typing.Literal["mature_only"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_undefined", b"_undefined"]) -> typing.Literal["undefined"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_value", b"_value"]) -> typing.Literal["value"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_bound_high", b"_bound_high", "_bound_low", b"_bound_low", "_ci_high", b"_ci_high", "_ci_low", b"_ci_low", "_mature_only", b"_mature_only", "_undefined", b"_undefined", "_value", b"_value", "bound_high", b"bound_high", "bound_low", b"bound_low", "ci_high", b"ci_high", "ci_low", b"ci_low", "mature_only", b"mature_only", "undefined", b"undefined", "value", b"value"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bound_high", b"_bound_high", "_bound_low", b"_bound_low", "_ci_high", b"_ci_high", "_ci_low", b"_ci_low", "_mature_only", b"_mature_only", "_undefined", b"_undefined", "_value", b"_value", "bound_high", b"bound_high", "bound_low", b"bound_low", "ci_high", b"ci_high", "ci_low", b"ci_low", "mature_only", b"mature_only", "undefined", b"undefined", "value", b"value"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__bound_high: _TypeAlias = _typing.Literal["bound_high"]  # noqa: Y015
+    _WhichOneofArgType__bound_high: _TypeAlias = _typing.Literal["_bound_high", b"_bound_high"]  # noqa: Y015
+    _WhichOneofReturnType__bound_low: _TypeAlias = _typing.Literal["bound_low"]  # noqa: Y015
+    _WhichOneofArgType__bound_low: _TypeAlias = _typing.Literal["_bound_low", b"_bound_low"]  # noqa: Y015
+    _WhichOneofReturnType__ci_high: _TypeAlias = _typing.Literal["ci_high"]  # noqa: Y015
+    _WhichOneofArgType__ci_high: _TypeAlias = _typing.Literal["_ci_high", b"_ci_high"]  # noqa: Y015
+    _WhichOneofReturnType__ci_low: _TypeAlias = _typing.Literal["ci_low"]  # noqa: Y015
+    _WhichOneofArgType__ci_low: _TypeAlias = _typing.Literal["_ci_low", b"_ci_low"]  # noqa: Y015
+    _WhichOneofReturnType__mature_only: _TypeAlias = _typing.Literal["mature_only"]  # noqa: Y015
+    _WhichOneofArgType__mature_only: _TypeAlias = _typing.Literal["_mature_only", b"_mature_only"]  # noqa: Y015
+    _WhichOneofReturnType__undefined: _TypeAlias = _typing.Literal["undefined"]  # noqa: Y015
+    _WhichOneofArgType__undefined: _TypeAlias = _typing.Literal["_undefined", b"_undefined"]  # noqa: Y015
+    _WhichOneofReturnType__value: _TypeAlias = _typing.Literal["value"]  # noqa: Y015
+    _WhichOneofArgType__value: _TypeAlias = _typing.Literal["_value", b"_value"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__bound_high) -> _WhichOneofReturnType__bound_high | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__bound_low) -> _WhichOneofReturnType__bound_low | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__ci_high) -> _WhichOneofReturnType__ci_high | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__ci_low) -> _WhichOneofReturnType__ci_low | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__mature_only) -> _WhichOneofReturnType__mature_only | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__undefined) -> _WhichOneofReturnType__undefined | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__value) -> _WhichOneofReturnType__value | None: ...
 
-global___Value = Value
+Global___Value: _TypeAlias = Value  # noqa: Y015
 
-@typing.final
-class ClassMetrics(google.protobuf.message.Message):
+@_typing.final
+class ClassMetrics(_message.Message):
     """One class against the rest."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    @typing.final
-    class MetricsEntry(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class MetricsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        KEY_FIELD_NUMBER: builtins.int
-        VALUE_FIELD_NUMBER: builtins.int
-        key: builtins.str
-        @property
-        def value(self) -> global___Value: ...
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Value: ...
         def __init__(
             self,
             *,
-            key: builtins.str = ...,
-            value: global___Value | None = ...,
+            key: _builtins.str = ...,
+            value: Global___Value | None = ...,
         ) -> None: ...
-        def HasField(self, field_name: typing.Literal["value", b"value"]) -> builtins.bool: ...
-        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    NAME_FIELD_NUMBER: builtins.int
-    METRICS_FIELD_NUMBER: builtins.int
-    name: builtins.str
+    NAME_FIELD_NUMBER: _builtins.int
+    METRICS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
     """The class."""
-    @property
-    def metrics(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, global___Value]:
+    @_builtins.property
+    def metrics(self) -> _containers.MessageMap[_builtins.str, Global___Value]:
         """By name, as in the metrics reference."""
 
     def __init__(
         self,
         *,
-        name: builtins.str = ...,
-        metrics: collections.abc.Mapping[builtins.str, global___Value] | None = ...,
+        name: _builtins.str = ...,
+        metrics: _abc.Mapping[_builtins.str, Global___Value] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["metrics", b"metrics", "name", b"name"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["metrics", b"metrics", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ClassMetrics = ClassMetrics
+Global___ClassMetrics: _TypeAlias = ClassMetrics  # noqa: Y015
 
-@typing.final
-class Confusion(google.protobuf.message.Message):
+@_typing.final
+class Confusion(_message.Message):
     """A confusion matrix, in weights."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    CLASSES_FIELD_NUMBER: builtins.int
-    ROWS_FIELD_NUMBER: builtins.int
-    MISTAKES_FIELD_NUMBER: builtins.int
-    @property
-    def classes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    CLASSES_FIELD_NUMBER: _builtins.int
+    ROWS_FIELD_NUMBER: _builtins.int
+    MISTAKES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The order of the rows and of the columns."""
 
-    @property
-    def rows(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ConfusionRow]:
+    @_builtins.property
+    def rows(self) -> _containers.RepeatedCompositeFieldContainer[Global___ConfusionRow]:
         """One for each actual class. Left out past 256 classes."""
 
-    @property
-    def mistakes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Mistake]:
+    @_builtins.property
+    def mistakes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Mistake]:
         """The ten most frequent mistakes."""
 
     def __init__(
         self,
         *,
-        classes: collections.abc.Iterable[builtins.str] | None = ...,
-        rows: collections.abc.Iterable[global___ConfusionRow] | None = ...,
-        mistakes: collections.abc.Iterable[global___Mistake] | None = ...,
+        classes: _abc.Iterable[_builtins.str] | None = ...,
+        rows: _abc.Iterable[Global___ConfusionRow] | None = ...,
+        mistakes: _abc.Iterable[Global___Mistake] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["classes", b"classes", "mistakes", b"mistakes", "rows", b"rows"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "mistakes", b"mistakes", "rows", b"rows"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___Confusion = Confusion
+Global___Confusion: _TypeAlias = Confusion  # noqa: Y015
 
-@typing.final
-class ConfusionRow(google.protobuf.message.Message):
+@_typing.final
+class ConfusionRow(_message.Message):
     """The rows of one actual class."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    COUNTS_FIELD_NUMBER: builtins.int
-    @property
-    def counts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+    COUNTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """One for each predicted class."""
 
     def __init__(
         self,
         *,
-        counts: collections.abc.Iterable[builtins.float] | None = ...,
+        counts: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["counts", b"counts"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["counts", b"counts"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ConfusionRow = ConfusionRow
+Global___ConfusionRow: _TypeAlias = ConfusionRow  # noqa: Y015
 
-@typing.final
-class Mistake(google.protobuf.message.Message):
+@_typing.final
+class Mistake(_message.Message):
     """One cell of a confusion matrix, off its diagonal."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    ACTUAL_FIELD_NUMBER: builtins.int
-    PREDICTED_FIELD_NUMBER: builtins.int
-    COUNT_FIELD_NUMBER: builtins.int
-    actual: builtins.str
+    ACTUAL_FIELD_NUMBER: _builtins.int
+    PREDICTED_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    actual: _builtins.str
     """The true class."""
-    predicted: builtins.str
+    predicted: _builtins.str
     """The class that was decided."""
-    count: builtins.float
+    count: _builtins.float
     """The weight of such rows."""
     def __init__(
         self,
         *,
-        actual: builtins.str = ...,
-        predicted: builtins.str = ...,
-        count: builtins.float = ...,
+        actual: _builtins.str = ...,
+        predicted: _builtins.str = ...,
+        count: _builtins.float = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["actual", b"actual", "count", b"count", "predicted", b"predicted"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actual", b"actual", "count", b"count", "predicted", b"predicted"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___Mistake = Mistake
+Global___Mistake: _TypeAlias = Mistake  # noqa: Y015
 
-@typing.final
-class GateResult(google.protobuf.message.Message):
+@_typing.final
+class GateResult(_message.Message):
     """The outcome of one gate."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    @typing.final
-    class SegmentsEntry(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class SegmentsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        KEY_FIELD_NUMBER: builtins.int
-        VALUE_FIELD_NUMBER: builtins.int
-        key: builtins.str
-        value: builtins.str
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
         def __init__(
             self,
             *,
-            key: builtins.str = ...,
-            value: builtins.str = ...,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    GATE_FIELD_NUMBER: builtins.int
-    VERDICT_FIELD_NUMBER: builtins.int
-    VALUE_FIELD_NUMBER: builtins.int
-    SUPPORT_FIELD_NUMBER: builtins.int
-    SEGMENTS_FIELD_NUMBER: builtins.int
-    REASON_FIELD_NUMBER: builtins.int
-    verdict: global___Verdict.ValueType
+    GATE_FIELD_NUMBER: _builtins.int
+    VERDICT_FIELD_NUMBER: _builtins.int
+    VALUE_FIELD_NUMBER: _builtins.int
+    SUPPORT_FIELD_NUMBER: _builtins.int
+    SEGMENTS_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    verdict: Global___Verdict.ValueType
     """Whether it holds."""
-    support: builtins.float
+    support: _builtins.float
     """The rows that it rests on."""
-    reason: builtins.str
+    reason: _builtins.str
     """Why the verdict is too little data."""
-    @property
-    def gate(self) -> global___Gate:
+    @_builtins.property
+    def gate(self) -> Global___Gate:
         """The condition."""
 
-    @property
-    def value(self) -> global___Value:
+    @_builtins.property
+    def value(self) -> Global___Value:
         """The metric's value."""
 
-    @property
-    def segments(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+    @_builtins.property
+    def segments(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The served version or the gauge segment that it was judged in. Empty for the slice as a whole."""
 
     def __init__(
         self,
         *,
-        gate: global___Gate | None = ...,
-        verdict: global___Verdict.ValueType = ...,
-        value: global___Value | None = ...,
-        support: builtins.float = ...,
-        segments: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
-        reason: builtins.str = ...,
+        gate: Global___Gate | None = ...,
+        verdict: Global___Verdict.ValueType = ...,
+        value: Global___Value | None = ...,
+        support: _builtins.float = ...,
+        segments: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        reason: _builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["gate", b"gate", "value", b"value"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["gate", b"gate", "reason", b"reason", "segments", b"segments", "support", b"support", "value", b"value", "verdict", b"verdict"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["gate", b"gate", "value", b"value"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["gate", b"gate", "reason", b"reason", "segments", b"segments", "support", b"support", "value", b"value", "verdict", b"verdict"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___GateResult = GateResult
+Global___GateResult: _TypeAlias = GateResult  # noqa: Y015
 
-@typing.final
-class Position(google.protobuf.message.Message):
+@_typing.final
+class Position(_message.Message):
     """One position in served lists."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    RANK_FIELD_NUMBER: builtins.int
-    SERVED_FIELD_NUMBER: builtins.int
-    RELEVANCE_RATE_FIELD_NUMBER: builtins.int
-    rank: builtins.int
+    RANK_FIELD_NUMBER: _builtins.int
+    SERVED_FIELD_NUMBER: _builtins.int
+    RELEVANCE_RATE_FIELD_NUMBER: _builtins.int
+    rank: _builtins.int
     """From 1."""
-    served: builtins.float
+    served: _builtins.float
     """Lists that reach this position."""
-    @property
-    def relevance_rate(self) -> global___Value:
+    @_builtins.property
+    def relevance_rate(self) -> Global___Value:
         """The share of them whose item there is relevant."""
 
     def __init__(
         self,
         *,
-        rank: builtins.int = ...,
-        served: builtins.float = ...,
-        relevance_rate: global___Value | None = ...,
+        rank: _builtins.int = ...,
+        served: _builtins.float = ...,
+        relevance_rate: Global___Value | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["relevance_rate", b"relevance_rate"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["rank", b"rank", "relevance_rate", b"relevance_rate", "served", b"served"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["relevance_rate", b"relevance_rate"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["rank", b"rank", "relevance_rate", b"relevance_rate", "served", b"served"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___Position = Position
+Global___Position: _TypeAlias = Position  # noqa: Y015
 
-@typing.final
-class Finding(google.protobuf.message.Message):
+@_typing.final
+class Finding(_message.Message):
     """Something that the data shows."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    CODE_FIELD_NUMBER: builtins.int
-    TEXT_FIELD_NUMBER: builtins.int
-    code: builtins.str
+    CODE_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    code: _builtins.str
     """A stable name for programs, such as "weak_segment"."""
-    text: builtins.str
+    text: _builtins.str
     """A sentence with the figures, for people."""
     def __init__(
         self,
         *,
-        code: builtins.str = ...,
-        text: builtins.str = ...,
+        code: _builtins.str = ...,
+        text: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["code", b"code", "text", b"text"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___Finding = Finding
+Global___Finding: _TypeAlias = Finding  # noqa: Y015
 
-@typing.final
-class WatchReportRequest(google.protobuf.message.Message):
+@_typing.final
+class WatchReportRequest(_message.Message):
     """Asks for a report whenever it changes."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    REPORT_FIELD_NUMBER: builtins.int
-    INTERVAL_FIELD_NUMBER: builtins.int
-    @property
-    def report(self) -> global___GetReportRequest:
+    REPORT_FIELD_NUMBER: _builtins.int
+    INTERVAL_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def report(self) -> Global___GetReportRequest:
         """The report."""
 
-    @property
-    def interval(self) -> google.protobuf.duration_pb2.Duration:
+    @_builtins.property
+    def interval(self) -> _duration_pb2.Duration:
         """The least time between two reports. Default 1 s; at least 0.1 s."""
 
     def __init__(
         self,
         *,
-        report: global___GetReportRequest | None = ...,
-        interval: google.protobuf.duration_pb2.Duration | None = ...,
+        report: Global___GetReportRequest | None = ...,
+        interval: _duration_pb2.Duration | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["interval", b"interval", "report", b"report"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["interval", b"interval", "report", b"report"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["interval", b"interval", "report", b"report"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["interval", b"interval", "report", b"report"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___WatchReportRequest = WatchReportRequest
+Global___WatchReportRequest: _TypeAlias = WatchReportRequest  # noqa: Y015
 
-@typing.final
-class WatchReportResponse(google.protobuf.message.Message):
+@_typing.final
+class WatchReportResponse(_message.Message):
     """One message of the WatchReport stream."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    REPORT_FIELD_NUMBER: builtins.int
-    @property
-    def report(self) -> global___GetReportResponse:
+    REPORT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def report(self) -> Global___GetReportResponse:
         """The report."""
 
     def __init__(
         self,
         *,
-        report: global___GetReportResponse | None = ...,
+        report: Global___GetReportResponse | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["report", b"report"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["report", b"report"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["report", b"report"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["report", b"report"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___WatchReportResponse = WatchReportResponse
+Global___WatchReportResponse: _TypeAlias = WatchReportResponse  # noqa: Y015
 
-@typing.final
-class GetCurvesRequest(google.protobuf.message.Message):
+@_typing.final
+class GetCurvesRequest(_message.Message):
     """---------------------------------------------------------------------------------------------
     Curves and thresholds
 
     Asks for curves.
     """
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SELECTION_FIELD_NUMBER: builtins.int
-    CLASS_NAME_FIELD_NUMBER: builtins.int
-    POINTS_FIELD_NUMBER: builtins.int
-    BY_FIELD_NUMBER: builtins.int
-    POOL_VERSIONS_FIELD_NUMBER: builtins.int
-    BAND_CUTS_FIELD_NUMBER: builtins.int
-    class_name: builtins.str
+    SELECTION_FIELD_NUMBER: _builtins.int
+    CLASS_NAME_FIELD_NUMBER: _builtins.int
+    POINTS_FIELD_NUMBER: _builtins.int
+    BY_FIELD_NUMBER: _builtins.int
+    POOL_VERSIONS_FIELD_NUMBER: _builtins.int
+    BAND_CUTS_FIELD_NUMBER: _builtins.int
+    class_name: _builtins.str
     """Multi-class and multi-label: the class to set against the rest."""
-    points: builtins.int
+    points: _builtins.int
     """The most points on a curve. Default 200."""
-    pool_versions: builtins.bool
+    pool_versions: _builtins.bool
     """Take all served versions together, as they share a scale. Otherwise the answer is for one: the
     selected version, or else the one that serves most of the selection's latest rows.
     """
-    @property
-    def selection(self) -> global___Selection:
+    @_builtins.property
+    def selection(self) -> Global___Selection:
         """The rows."""
 
-    @property
-    def by(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    @_builtins.property
+    def by(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Also give curves for each combination of these segment keys' values."""
 
-    @property
-    def band_cuts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+    @_builtins.property
+    def band_cuts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """Up to 100 scores at which to cut the rows into `bands`. A row with such a score falls on the
         positive side of the cut.
         """
@@ -3050,149 +3354,164 @@ class GetCurvesRequest(google.protobuf.message.Message):
     def __init__(
         self,
         *,
-        selection: global___Selection | None = ...,
-        class_name: builtins.str = ...,
-        points: builtins.int = ...,
-        by: collections.abc.Iterable[builtins.str] | None = ...,
-        pool_versions: builtins.bool = ...,
-        band_cuts: collections.abc.Iterable[builtins.float] | None = ...,
+        selection: Global___Selection | None = ...,
+        class_name: _builtins.str = ...,
+        points: _builtins.int = ...,
+        by: _abc.Iterable[_builtins.str] | None = ...,
+        pool_versions: _builtins.bool = ...,
+        band_cuts: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["selection", b"selection"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["band_cuts", b"band_cuts", "by", b"by", "class_name", b"class_name", "points", b"points", "pool_versions", b"pool_versions", "selection", b"selection"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["selection", b"selection"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["band_cuts", b"band_cuts", "by", b"by", "class_name", b"class_name", "points", b"points", "pool_versions", b"pool_versions", "selection", b"selection"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___GetCurvesRequest = GetCurvesRequest
+Global___GetCurvesRequest: _TypeAlias = GetCurvesRequest  # noqa: Y015
 
-@typing.final
-class GetCurvesResponse(google.protobuf.message.Message):
+@_typing.final
+class GetCurvesResponse(_message.Message):
     """Curves."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    TOTAL_FIELD_NUMBER: builtins.int
-    SLICES_FIELD_NUMBER: builtins.int
-    VERSION_FIELD_NUMBER: builtins.int
-    version: builtins.str
+    TOTAL_FIELD_NUMBER: _builtins.int
+    SLICES_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    version: _builtins.str
     """The version that the answer is for. Absent if the rows have none, or if versions are pooled."""
-    @property
-    def total(self) -> global___Curves:
+    @_builtins.property
+    def total(self) -> Global___Curves:
         """All the selected rows."""
 
-    @property
-    def slices(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Curves]:
+    @_builtins.property
+    def slices(self) -> _containers.RepeatedCompositeFieldContainer[Global___Curves]:
         """With `by`: the slices that have rows."""
 
     def __init__(
         self,
         *,
-        total: global___Curves | None = ...,
-        slices: collections.abc.Iterable[global___Curves] | None = ...,
-        version: builtins.str | None = ...,
+        total: Global___Curves | None = ...,
+        slices: _abc.Iterable[Global___Curves] | None = ...,
+        version: _builtins.str | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_version", b"_version", "total", b"total", "version", b"version"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_version", b"_version", "slices", b"slices", "total", b"total", "version", b"version"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["_version", b"_version"]) -> typing.Literal["version"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_version", b"_version", "total", b"total", "version", b"version"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_version", b"_version", "slices", b"slices", "total", b"total", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__version: _TypeAlias = _typing.Literal["version"]  # noqa: Y015
+    _WhichOneofArgType__version: _TypeAlias = _typing.Literal["_version", b"_version"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__version) -> _WhichOneofReturnType__version | None: ...
 
-global___GetCurvesResponse = GetCurvesResponse
+Global___GetCurvesResponse: _TypeAlias = GetCurvesResponse  # noqa: Y015
 
-@typing.final
-class Curves(google.protobuf.message.Message):
+@_typing.final
+class Curves(_message.Message):
     """The curves of some rows. A curve that is undefined is empty."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    @typing.final
-    class SegmentsEntry(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class SegmentsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        KEY_FIELD_NUMBER: builtins.int
-        VALUE_FIELD_NUMBER: builtins.int
-        key: builtins.str
-        value: builtins.str
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
         def __init__(
             self,
             *,
-            key: builtins.str = ...,
-            value: builtins.str = ...,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    @typing.final
-    class UndefinedEntry(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class UndefinedEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        KEY_FIELD_NUMBER: builtins.int
-        VALUE_FIELD_NUMBER: builtins.int
-        key: builtins.str
-        value: builtins.str
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
         def __init__(
             self,
             *,
-            key: builtins.str = ...,
-            value: builtins.str = ...,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    SEGMENTS_FIELD_NUMBER: builtins.int
-    START_FIELD_NUMBER: builtins.int
-    END_FIELD_NUMBER: builtins.int
-    ROC_FIELD_NUMBER: builtins.int
-    PRECISION_RECALL_FIELD_NUMBER: builtins.int
-    DISTRIBUTION_FIELD_NUMBER: builtins.int
-    RELIABILITY_FIELD_NUMBER: builtins.int
-    DECILES_FIELD_NUMBER: builtins.int
-    UNDEFINED_FIELD_NUMBER: builtins.int
-    BANDS_FIELD_NUMBER: builtins.int
-    MATURE_ROWS_FIELD_NUMBER: builtins.int
-    ESTIMATED_FIELD_NUMBER: builtins.int
-    PREDICTED_AGAINST_ACTUAL_FIELD_NUMBER: builtins.int
-    estimated: builtins.float
+    SEGMENTS_FIELD_NUMBER: _builtins.int
+    START_FIELD_NUMBER: _builtins.int
+    END_FIELD_NUMBER: _builtins.int
+    ROC_FIELD_NUMBER: _builtins.int
+    PRECISION_RECALL_FIELD_NUMBER: _builtins.int
+    DISTRIBUTION_FIELD_NUMBER: _builtins.int
+    RELIABILITY_FIELD_NUMBER: _builtins.int
+    DECILES_FIELD_NUMBER: _builtins.int
+    UNDEFINED_FIELD_NUMBER: _builtins.int
+    BANDS_FIELD_NUMBER: _builtins.int
+    MATURE_ROWS_FIELD_NUMBER: _builtins.int
+    ESTIMATED_FIELD_NUMBER: _builtins.int
+    PREDICTED_AGAINST_ACTUAL_FIELD_NUMBER: _builtins.int
+    estimated: _builtins.float
     """As in Slice."""
-    @property
-    def segments(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+    @_builtins.property
+    def segments(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """As in Slice."""
 
-    @property
-    def start(self) -> google.protobuf.timestamp_pb2.Timestamp:
+    @_builtins.property
+    def start(self) -> _timestamp_pb2.Timestamp:
         """As in Slice."""
 
-    @property
-    def end(self) -> google.protobuf.timestamp_pb2.Timestamp:
+    @_builtins.property
+    def end(self) -> _timestamp_pb2.Timestamp:
         """As in Slice."""
 
-    @property
-    def roc(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Point]:
+    @_builtins.property
+    def roc(self) -> _containers.RepeatedCompositeFieldContainer[Global___Point]:
         """By falling threshold, chosen to keep the shape of recall against false positive rate."""
 
-    @property
-    def precision_recall(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Point]:
+    @_builtins.property
+    def precision_recall(self) -> _containers.RepeatedCompositeFieldContainer[Global___Point]:
         """By falling threshold, chosen to keep the shape of precision against recall."""
 
-    @property
-    def distribution(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Band]:
+    @_builtins.property
+    def distribution(self) -> _containers.RepeatedCompositeFieldContainer[Global___Band]:
         """The scores, in bands of about equal width."""
 
-    @property
-    def reliability(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Band]:
+    @_builtins.property
+    def reliability(self) -> _containers.RepeatedCompositeFieldContainer[Global___Band]:
         """The scores in tenths of [0, 1]: `positive_rate` against `mean_score` is the reliability curve."""
 
-    @property
-    def deciles(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Band]:
+    @_builtins.property
+    def deciles(self) -> _containers.RepeatedCompositeFieldContainer[Global___Band]:
         """The labelled rows in tenths by falling score, for lift and gains."""
 
-    @property
-    def undefined(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+    @_builtins.property
+    def undefined(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """For each empty curve, by its field name, the reason."""
 
-    @property
-    def bands(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Band]:
+    @_builtins.property
+    def bands(self) -> _containers.RepeatedCompositeFieldContainer[Global___Band]:
         """With `band_cuts`: the bands between them, from the least likely positive to the most."""
 
-    @property
-    def mature_rows(self) -> global___MatureRows:
+    @_builtins.property
+    def mature_rows(self) -> Global___MatureRows:
         """As in Slice. Only `distribution`, and the shares and approval rates of `bands`, use all rows."""
 
-    @property
-    def predicted_against_actual(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PredictionBand]:
+    @_builtins.property
+    def predicted_against_actual(self) -> _containers.RepeatedCompositeFieldContainer[Global___PredictionBand]:
         """Regression, in place of all the other curves: the rows in up to 50 bands of about equal weight,
         by rising prediction.
         """
@@ -3200,799 +3519,906 @@ class Curves(google.protobuf.message.Message):
     def __init__(
         self,
         *,
-        segments: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
-        start: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        end: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        roc: collections.abc.Iterable[global___Point] | None = ...,
-        precision_recall: collections.abc.Iterable[global___Point] | None = ...,
-        distribution: collections.abc.Iterable[global___Band] | None = ...,
-        reliability: collections.abc.Iterable[global___Band] | None = ...,
-        deciles: collections.abc.Iterable[global___Band] | None = ...,
-        undefined: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
-        bands: collections.abc.Iterable[global___Band] | None = ...,
-        mature_rows: global___MatureRows | None = ...,
-        estimated: builtins.float = ...,
-        predicted_against_actual: collections.abc.Iterable[global___PredictionBand] | None = ...,
+        segments: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        start: _timestamp_pb2.Timestamp | None = ...,
+        end: _timestamp_pb2.Timestamp | None = ...,
+        roc: _abc.Iterable[Global___Point] | None = ...,
+        precision_recall: _abc.Iterable[Global___Point] | None = ...,
+        distribution: _abc.Iterable[Global___Band] | None = ...,
+        reliability: _abc.Iterable[Global___Band] | None = ...,
+        deciles: _abc.Iterable[Global___Band] | None = ...,
+        undefined: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        bands: _abc.Iterable[Global___Band] | None = ...,
+        mature_rows: Global___MatureRows | None = ...,
+        estimated: _builtins.float = ...,
+        predicted_against_actual: _abc.Iterable[Global___PredictionBand] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["end", b"end", "mature_rows", b"mature_rows", "start", b"start"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["bands", b"bands", "deciles", b"deciles", "distribution", b"distribution", "end", b"end", "estimated", b"estimated", "mature_rows", b"mature_rows", "precision_recall", b"precision_recall", "predicted_against_actual", b"predicted_against_actual", "reliability", b"reliability", "roc", b"roc", "segments", b"segments", "start", b"start", "undefined", b"undefined"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["end", b"end", "mature_rows", b"mature_rows", "start", b"start"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bands", b"bands", "deciles", b"deciles", "distribution", b"distribution", "end", b"end", "estimated", b"estimated", "mature_rows", b"mature_rows", "precision_recall", b"precision_recall", "predicted_against_actual", b"predicted_against_actual", "reliability", b"reliability", "roc", b"roc", "segments", b"segments", "start", b"start", "undefined", b"undefined"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___Curves = Curves
+Global___Curves: _TypeAlias = Curves  # noqa: Y015
 
-@typing.final
-class PredictionBand(google.protobuf.message.Message):
+@_typing.final
+class PredictionBand(_message.Message):
     """The rows of a regression monitor whose predictions lie in a range, in weights."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    LOW_FIELD_NUMBER: builtins.int
-    HIGH_FIELD_NUMBER: builtins.int
-    LABELLED_FIELD_NUMBER: builtins.int
-    UNLABELLED_FIELD_NUMBER: builtins.int
-    MEAN_PREDICTED_FIELD_NUMBER: builtins.int
-    MEAN_ACTUAL_FIELD_NUMBER: builtins.int
-    MAE_FIELD_NUMBER: builtins.int
-    low: builtins.float
+    LOW_FIELD_NUMBER: _builtins.int
+    HIGH_FIELD_NUMBER: _builtins.int
+    LABELLED_FIELD_NUMBER: _builtins.int
+    UNLABELLED_FIELD_NUMBER: _builtins.int
+    MEAN_PREDICTED_FIELD_NUMBER: _builtins.int
+    MEAN_ACTUAL_FIELD_NUMBER: _builtins.int
+    MAE_FIELD_NUMBER: _builtins.int
+    low: _builtins.float
     """The lowest prediction."""
-    high: builtins.float
+    high: _builtins.float
     """The highest prediction."""
-    labelled: builtins.float
+    labelled: _builtins.float
     """Rows with a label."""
-    unlabelled: builtins.float
+    unlabelled: _builtins.float
     """Rows with none."""
-    mean_predicted: builtins.float
+    mean_predicted: _builtins.float
     """The mean prediction of the labelled rows."""
-    mean_actual: builtins.float
+    mean_actual: _builtins.float
     """Their mean true value."""
-    mae: builtins.float
+    mae: _builtins.float
     """Their mean absolute error."""
     def __init__(
         self,
         *,
-        low: builtins.float = ...,
-        high: builtins.float = ...,
-        labelled: builtins.float = ...,
-        unlabelled: builtins.float = ...,
-        mean_predicted: builtins.float | None = ...,
-        mean_actual: builtins.float | None = ...,
-        mae: builtins.float | None = ...,
+        low: _builtins.float = ...,
+        high: _builtins.float = ...,
+        labelled: _builtins.float = ...,
+        unlabelled: _builtins.float = ...,
+        mean_predicted: _builtins.float | None = ...,
+        mean_actual: _builtins.float | None = ...,
+        mae: _builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_mae", b"_mae", "_mean_actual", b"_mean_actual", "_mean_predicted", b"_mean_predicted", "mae", b"mae", "mean_actual", b"mean_actual", "mean_predicted", b"mean_predicted"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_mae", b"_mae", "_mean_actual", b"_mean_actual", "_mean_predicted", b"_mean_predicted", "high", b"high", "labelled", b"labelled", "low", b"low", "mae", b"mae", "mean_actual", b"mean_actual", "mean_predicted", b"mean_predicted", "unlabelled", b"unlabelled"]) -> None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_mae", b"_mae"]) -> typing.Literal["mae"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_mean_actual", b"_mean_actual"]) -> typing.Literal["mean_actual"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_mean_predicted", b"_mean_predicted"]) -> typing.Literal["mean_predicted"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_mae", b"_mae", "_mean_actual", b"_mean_actual", "_mean_predicted", b"_mean_predicted", "mae", b"mae", "mean_actual", b"mean_actual", "mean_predicted", b"mean_predicted"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_mae", b"_mae", "_mean_actual", b"_mean_actual", "_mean_predicted", b"_mean_predicted", "high", b"high", "labelled", b"labelled", "low", b"low", "mae", b"mae", "mean_actual", b"mean_actual", "mean_predicted", b"mean_predicted", "unlabelled", b"unlabelled"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__mae: _TypeAlias = _typing.Literal["mae"]  # noqa: Y015
+    _WhichOneofArgType__mae: _TypeAlias = _typing.Literal["_mae", b"_mae"]  # noqa: Y015
+    _WhichOneofReturnType__mean_actual: _TypeAlias = _typing.Literal["mean_actual"]  # noqa: Y015
+    _WhichOneofArgType__mean_actual: _TypeAlias = _typing.Literal["_mean_actual", b"_mean_actual"]  # noqa: Y015
+    _WhichOneofReturnType__mean_predicted: _TypeAlias = _typing.Literal["mean_predicted"]  # noqa: Y015
+    _WhichOneofArgType__mean_predicted: _TypeAlias = _typing.Literal["_mean_predicted", b"_mean_predicted"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__mae) -> _WhichOneofReturnType__mae | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__mean_actual) -> _WhichOneofReturnType__mean_actual | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__mean_predicted) -> _WhichOneofReturnType__mean_predicted | None: ...
 
-global___PredictionBand = PredictionBand
+Global___PredictionBand: _TypeAlias = PredictionBand  # noqa: Y015
 
-@typing.final
-class Band(google.protobuf.message.Message):
+@_typing.final
+class Band(_message.Message):
     """The rows whose scores lie in a range, in weights."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    LOW_FIELD_NUMBER: builtins.int
-    HIGH_FIELD_NUMBER: builtins.int
-    POSITIVES_FIELD_NUMBER: builtins.int
-    NEGATIVES_FIELD_NUMBER: builtins.int
-    UNLABELLED_FIELD_NUMBER: builtins.int
-    MEAN_SCORE_FIELD_NUMBER: builtins.int
-    POSITIVE_RATE_FIELD_NUMBER: builtins.int
-    LIFT_FIELD_NUMBER: builtins.int
-    GAIN_FIELD_NUMBER: builtins.int
-    SHARE_FIELD_NUMBER: builtins.int
-    APPROVAL_RATE_FIELD_NUMBER: builtins.int
-    BAD_RATE_FIELD_NUMBER: builtins.int
-    low: builtins.float
+    LOW_FIELD_NUMBER: _builtins.int
+    HIGH_FIELD_NUMBER: _builtins.int
+    POSITIVES_FIELD_NUMBER: _builtins.int
+    NEGATIVES_FIELD_NUMBER: _builtins.int
+    UNLABELLED_FIELD_NUMBER: _builtins.int
+    MEAN_SCORE_FIELD_NUMBER: _builtins.int
+    POSITIVE_RATE_FIELD_NUMBER: _builtins.int
+    LIFT_FIELD_NUMBER: _builtins.int
+    GAIN_FIELD_NUMBER: _builtins.int
+    SHARE_FIELD_NUMBER: _builtins.int
+    APPROVAL_RATE_FIELD_NUMBER: _builtins.int
+    BAD_RATE_FIELD_NUMBER: _builtins.int
+    low: _builtins.float
     """The lowest score."""
-    high: builtins.float
+    high: _builtins.float
     """The highest score."""
-    positives: builtins.float
+    positives: _builtins.float
     """Rows labelled positive."""
-    negatives: builtins.float
+    negatives: _builtins.float
     """Rows labelled negative."""
-    unlabelled: builtins.float
+    unlabelled: _builtins.float
     """Rows with no label."""
-    mean_score: builtins.float
+    mean_score: _builtins.float
     """The mean score of the labelled rows."""
-    positive_rate: builtins.float
+    positive_rate: _builtins.float
     """The share of the labelled rows that is positive."""
-    lift: builtins.float
+    lift: _builtins.float
     """Deciles: `positive_rate` over the prevalence."""
-    gain: builtins.float
+    gain: _builtins.float
     """Deciles: the share of all positives in this band and those above it."""
-    share: builtins.float
+    share: _builtins.float
     """Chosen bands: the share of all rows that is in this band."""
-    approval_rate: builtins.float
+    approval_rate: _builtins.float
     """Chosen bands: the share of all rows that is in this band or an earlier one, and so would be
     approved by a cut-off just after it.
     """
-    bad_rate: builtins.float
+    bad_rate: _builtins.float
     """Chosen bands: the share of those approved rows that is positive."""
     def __init__(
         self,
         *,
-        low: builtins.float = ...,
-        high: builtins.float = ...,
-        positives: builtins.float = ...,
-        negatives: builtins.float = ...,
-        unlabelled: builtins.float = ...,
-        mean_score: builtins.float | None = ...,
-        positive_rate: builtins.float | None = ...,
-        lift: builtins.float | None = ...,
-        gain: builtins.float | None = ...,
-        share: builtins.float | None = ...,
-        approval_rate: builtins.float | None = ...,
-        bad_rate: builtins.float | None = ...,
+        low: _builtins.float = ...,
+        high: _builtins.float = ...,
+        positives: _builtins.float = ...,
+        negatives: _builtins.float = ...,
+        unlabelled: _builtins.float = ...,
+        mean_score: _builtins.float | None = ...,
+        positive_rate: _builtins.float | None = ...,
+        lift: _builtins.float | None = ...,
+        gain: _builtins.float | None = ...,
+        share: _builtins.float | None = ...,
+        approval_rate: _builtins.float | None = ...,
+        bad_rate: _builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_approval_rate", b"_approval_rate", "_bad_rate", b"_bad_rate", "_gain", b"_gain", "_lift", b"_lift", "_mean_score", b"_mean_score", "_positive_rate", b"_positive_rate", "_share", b"_share", "approval_rate", b"approval_rate", "bad_rate", b"bad_rate", "gain", b"gain", "lift", b"lift", "mean_score", b"mean_score", "positive_rate", b"positive_rate", "share", b"share"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_approval_rate", b"_approval_rate", "_bad_rate", b"_bad_rate", "_gain", b"_gain", "_lift", b"_lift", "_mean_score", b"_mean_score", "_positive_rate", b"_positive_rate", "_share", b"_share", "approval_rate", b"approval_rate", "bad_rate", b"bad_rate", "gain", b"gain", "high", b"high", "lift", b"lift", "low", b"low", "mean_score", b"mean_score", "negatives", b"negatives", "positive_rate", b"positive_rate", "positives", b"positives", "share", b"share", "unlabelled", b"unlabelled"]) -> None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_approval_rate", b"_approval_rate"]) -> typing.Literal["approval_rate"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_bad_rate", b"_bad_rate"]) -> typing.Literal["bad_rate"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_gain", b"_gain"]) -> typing.Literal["gain"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_lift", b"_lift"]) -> typing.Literal["lift"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_mean_score", b"_mean_score"]) -> typing.Literal["mean_score"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_positive_rate", b"_positive_rate"]) -> typing.Literal["positive_rate"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_share", b"_share"]) -> typing.Literal["share"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_approval_rate", b"_approval_rate", "_bad_rate", b"_bad_rate", "_gain", b"_gain", "_lift", b"_lift", "_mean_score", b"_mean_score", "_positive_rate", b"_positive_rate", "_share", b"_share", "approval_rate", b"approval_rate", "bad_rate", b"bad_rate", "gain", b"gain", "lift", b"lift", "mean_score", b"mean_score", "positive_rate", b"positive_rate", "share", b"share"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_approval_rate", b"_approval_rate", "_bad_rate", b"_bad_rate", "_gain", b"_gain", "_lift", b"_lift", "_mean_score", b"_mean_score", "_positive_rate", b"_positive_rate", "_share", b"_share", "approval_rate", b"approval_rate", "bad_rate", b"bad_rate", "gain", b"gain", "high", b"high", "lift", b"lift", "low", b"low", "mean_score", b"mean_score", "negatives", b"negatives", "positive_rate", b"positive_rate", "positives", b"positives", "share", b"share", "unlabelled", b"unlabelled"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__approval_rate: _TypeAlias = _typing.Literal["approval_rate"]  # noqa: Y015
+    _WhichOneofArgType__approval_rate: _TypeAlias = _typing.Literal["_approval_rate", b"_approval_rate"]  # noqa: Y015
+    _WhichOneofReturnType__bad_rate: _TypeAlias = _typing.Literal["bad_rate"]  # noqa: Y015
+    _WhichOneofArgType__bad_rate: _TypeAlias = _typing.Literal["_bad_rate", b"_bad_rate"]  # noqa: Y015
+    _WhichOneofReturnType__gain: _TypeAlias = _typing.Literal["gain"]  # noqa: Y015
+    _WhichOneofArgType__gain: _TypeAlias = _typing.Literal["_gain", b"_gain"]  # noqa: Y015
+    _WhichOneofReturnType__lift: _TypeAlias = _typing.Literal["lift"]  # noqa: Y015
+    _WhichOneofArgType__lift: _TypeAlias = _typing.Literal["_lift", b"_lift"]  # noqa: Y015
+    _WhichOneofReturnType__mean_score: _TypeAlias = _typing.Literal["mean_score"]  # noqa: Y015
+    _WhichOneofArgType__mean_score: _TypeAlias = _typing.Literal["_mean_score", b"_mean_score"]  # noqa: Y015
+    _WhichOneofReturnType__positive_rate: _TypeAlias = _typing.Literal["positive_rate"]  # noqa: Y015
+    _WhichOneofArgType__positive_rate: _TypeAlias = _typing.Literal["_positive_rate", b"_positive_rate"]  # noqa: Y015
+    _WhichOneofReturnType__share: _TypeAlias = _typing.Literal["share"]  # noqa: Y015
+    _WhichOneofArgType__share: _TypeAlias = _typing.Literal["_share", b"_share"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__approval_rate) -> _WhichOneofReturnType__approval_rate | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__bad_rate) -> _WhichOneofReturnType__bad_rate | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__gain) -> _WhichOneofReturnType__gain | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__lift) -> _WhichOneofReturnType__lift | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__mean_score) -> _WhichOneofReturnType__mean_score | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__positive_rate) -> _WhichOneofReturnType__positive_rate | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__share) -> _WhichOneofReturnType__share | None: ...
 
-global___Band = Band
+Global___Band: _TypeAlias = Band  # noqa: Y015
 
-@typing.final
-class Point(google.protobuf.message.Message):
+@_typing.final
+class Point(_message.Message):
     """What one threshold does to the labelled rows, in weights. The counts are exact, unless outcomes
     are estimated. Rows that are reviewed are in none of the four counts.
     """
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    THRESHOLD_FIELD_NUMBER: builtins.int
-    TP_FIELD_NUMBER: builtins.int
-    FP_FIELD_NUMBER: builtins.int
-    FN_FIELD_NUMBER: builtins.int
-    TN_FIELD_NUMBER: builtins.int
-    COST_FIELD_NUMBER: builtins.int
-    PRECISION_FIELD_NUMBER: builtins.int
-    RECALL_FIELD_NUMBER: builtins.int
-    FALSE_POSITIVE_RATE_FIELD_NUMBER: builtins.int
-    FLAG_RATE_FIELD_NUMBER: builtins.int
-    REVIEW_FIELD_NUMBER: builtins.int
-    threshold: builtins.float
+    THRESHOLD_FIELD_NUMBER: _builtins.int
+    TP_FIELD_NUMBER: _builtins.int
+    FP_FIELD_NUMBER: _builtins.int
+    FN_FIELD_NUMBER: _builtins.int
+    TN_FIELD_NUMBER: _builtins.int
+    COST_FIELD_NUMBER: _builtins.int
+    PRECISION_FIELD_NUMBER: _builtins.int
+    RECALL_FIELD_NUMBER: _builtins.int
+    FALSE_POSITIVE_RATE_FIELD_NUMBER: _builtins.int
+    FLAG_RATE_FIELD_NUMBER: _builtins.int
+    REVIEW_FIELD_NUMBER: _builtins.int
+    threshold: _builtins.float
     """Absent for decisions that came with the rows as predicted classes."""
-    tp: builtins.float
+    tp: _builtins.float
     """Positives flagged."""
-    fp: builtins.float
+    fp: _builtins.float
     """Negatives flagged."""
-    fn: builtins.float
+    fn: _builtins.float
     """Positives missed."""
-    tn: builtins.float
+    tn: _builtins.float
     """Negatives passed."""
-    cost: builtins.float
+    cost: _builtins.float
     """The total cost, if there are costs."""
-    precision: builtins.float
+    precision: _builtins.float
     """tp / (tp + fp)."""
-    recall: builtins.float
+    recall: _builtins.float
     """tp / (tp + fn)."""
-    false_positive_rate: builtins.float
+    false_positive_rate: _builtins.float
     """fp / (fp + tn)."""
-    flag_rate: builtins.float
+    flag_rate: _builtins.float
     """The share of all rows that is flagged, labelled or not."""
-    @property
-    def review(self) -> global___Review:
+    @_builtins.property
+    def review(self) -> Global___Review:
         """Present if rows are reviewed."""
 
     def __init__(
         self,
         *,
-        threshold: builtins.float | None = ...,
-        tp: builtins.float = ...,
-        fp: builtins.float = ...,
-        fn: builtins.float = ...,
-        tn: builtins.float = ...,
-        cost: builtins.float | None = ...,
-        precision: builtins.float | None = ...,
-        recall: builtins.float | None = ...,
-        false_positive_rate: builtins.float | None = ...,
-        flag_rate: builtins.float | None = ...,
-        review: global___Review | None = ...,
+        threshold: _builtins.float | None = ...,
+        tp: _builtins.float = ...,
+        fp: _builtins.float = ...,
+        fn: _builtins.float = ...,
+        tn: _builtins.float = ...,
+        cost: _builtins.float | None = ...,
+        precision: _builtins.float | None = ...,
+        recall: _builtins.float | None = ...,
+        false_positive_rate: _builtins.float | None = ...,
+        flag_rate: _builtins.float | None = ...,
+        review: Global___Review | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_cost", b"_cost", "_false_positive_rate", b"_false_positive_rate", "_flag_rate", b"_flag_rate", "_precision", b"_precision", "_recall", b"_recall", "_threshold", b"_threshold", "cost", b"cost", "false_positive_rate", b"false_positive_rate", "flag_rate", b"flag_rate", "precision", b"precision", "recall", b"recall", "review", b"review", "threshold", b"threshold"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_cost", b"_cost", "_false_positive_rate", b"_false_positive_rate", "_flag_rate", b"_flag_rate", "_precision", b"_precision", "_recall", b"_recall", "_threshold", b"_threshold", "cost", b"cost", "false_positive_rate", b"false_positive_rate", "flag_rate", b"flag_rate", "fn", b"fn", "fp", b"fp", "precision", b"precision", "recall", b"recall", "review", b"review", "threshold", b"threshold", "tn", b"tn", "tp", b"tp"]) -> None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_cost", b"_cost"]) -> typing.Literal["cost"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_false_positive_rate", b"_false_positive_rate"]) -> typing.Literal["false_positive_rate"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_flag_rate", b"_flag_rate"]) -> typing.Literal["flag_rate"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_precision", b"_precision"]) -> typing.Literal["precision"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_recall", b"_recall"]) -> typing.Literal["recall"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_threshold", b"_threshold"]) -> typing.Literal["threshold"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cost", b"_cost", "_false_positive_rate", b"_false_positive_rate", "_flag_rate", b"_flag_rate", "_precision", b"_precision", "_recall", b"_recall", "_threshold", b"_threshold", "cost", b"cost", "false_positive_rate", b"false_positive_rate", "flag_rate", b"flag_rate", "precision", b"precision", "recall", b"recall", "review", b"review", "threshold", b"threshold"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost", b"_cost", "_false_positive_rate", b"_false_positive_rate", "_flag_rate", b"_flag_rate", "_precision", b"_precision", "_recall", b"_recall", "_threshold", b"_threshold", "cost", b"cost", "false_positive_rate", b"false_positive_rate", "flag_rate", b"flag_rate", "fn", b"fn", "fp", b"fp", "precision", b"precision", "recall", b"recall", "review", b"review", "threshold", b"threshold", "tn", b"tn", "tp", b"tp"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__cost: _TypeAlias = _typing.Literal["cost"]  # noqa: Y015
+    _WhichOneofArgType__cost: _TypeAlias = _typing.Literal["_cost", b"_cost"]  # noqa: Y015
+    _WhichOneofReturnType__false_positive_rate: _TypeAlias = _typing.Literal["false_positive_rate"]  # noqa: Y015
+    _WhichOneofArgType__false_positive_rate: _TypeAlias = _typing.Literal["_false_positive_rate", b"_false_positive_rate"]  # noqa: Y015
+    _WhichOneofReturnType__flag_rate: _TypeAlias = _typing.Literal["flag_rate"]  # noqa: Y015
+    _WhichOneofArgType__flag_rate: _TypeAlias = _typing.Literal["_flag_rate", b"_flag_rate"]  # noqa: Y015
+    _WhichOneofReturnType__precision: _TypeAlias = _typing.Literal["precision"]  # noqa: Y015
+    _WhichOneofArgType__precision: _TypeAlias = _typing.Literal["_precision", b"_precision"]  # noqa: Y015
+    _WhichOneofReturnType__recall: _TypeAlias = _typing.Literal["recall"]  # noqa: Y015
+    _WhichOneofArgType__recall: _TypeAlias = _typing.Literal["_recall", b"_recall"]  # noqa: Y015
+    _WhichOneofReturnType__threshold: _TypeAlias = _typing.Literal["threshold"]  # noqa: Y015
+    _WhichOneofArgType__threshold: _TypeAlias = _typing.Literal["_threshold", b"_threshold"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cost) -> _WhichOneofReturnType__cost | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__false_positive_rate) -> _WhichOneofReturnType__false_positive_rate | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__flag_rate) -> _WhichOneofReturnType__flag_rate | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__precision) -> _WhichOneofReturnType__precision | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__recall) -> _WhichOneofReturnType__recall | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__threshold) -> _WhichOneofReturnType__threshold | None: ...
 
-global___Point = Point
+Global___Point: _TypeAlias = Point  # noqa: Y015
 
-@typing.final
-class Review(google.protobuf.message.Message):
+@_typing.final
+class Review(_message.Message):
     """The rows that are neither flagged nor passed, but reviewed."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    THRESHOLD_FIELD_NUMBER: builtins.int
-    POSITIVES_FIELD_NUMBER: builtins.int
-    NEGATIVES_FIELD_NUMBER: builtins.int
-    RATE_FIELD_NUMBER: builtins.int
-    threshold: builtins.float
+    THRESHOLD_FIELD_NUMBER: _builtins.int
+    POSITIVES_FIELD_NUMBER: _builtins.int
+    NEGATIVES_FIELD_NUMBER: _builtins.int
+    RATE_FIELD_NUMBER: _builtins.int
+    threshold: _builtins.float
     """Rows that reach this threshold, but not the point's own, are reviewed. Absent for decisions that
     came with the rows.
     """
-    positives: builtins.float
+    positives: _builtins.float
     """Positives reviewed."""
-    negatives: builtins.float
+    negatives: _builtins.float
     """Negatives reviewed."""
-    rate: builtins.float
+    rate: _builtins.float
     """The share of all rows that is reviewed, labelled or not."""
     def __init__(
         self,
         *,
-        threshold: builtins.float | None = ...,
-        positives: builtins.float = ...,
-        negatives: builtins.float = ...,
-        rate: builtins.float = ...,
+        threshold: _builtins.float | None = ...,
+        positives: _builtins.float = ...,
+        negatives: _builtins.float = ...,
+        rate: _builtins.float = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_threshold", b"_threshold", "threshold", b"threshold"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_threshold", b"_threshold", "negatives", b"negatives", "positives", b"positives", "rate", b"rate", "threshold", b"threshold"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["_threshold", b"_threshold"]) -> typing.Literal["threshold"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_threshold", b"_threshold", "threshold", b"threshold"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_threshold", b"_threshold", "negatives", b"negatives", "positives", b"positives", "rate", b"rate", "threshold", b"threshold"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__threshold: _TypeAlias = _typing.Literal["threshold"]  # noqa: Y015
+    _WhichOneofArgType__threshold: _TypeAlias = _typing.Literal["_threshold", b"_threshold"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__threshold) -> _WhichOneofReturnType__threshold | None: ...
 
-global___Review = Review
+Global___Review: _TypeAlias = Review  # noqa: Y015
 
-@typing.final
-class Constraints(google.protobuf.message.Message):
+@_typing.final
+class Constraints(_message.Message):
     """Limits that a threshold must keep, each from 0 to 1."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    MIN_RECALL_FIELD_NUMBER: builtins.int
-    MIN_PRECISION_FIELD_NUMBER: builtins.int
-    MAX_FALSE_POSITIVE_RATE_FIELD_NUMBER: builtins.int
-    MAX_FLAG_RATE_FIELD_NUMBER: builtins.int
-    MAX_REVIEW_RATE_FIELD_NUMBER: builtins.int
-    min_recall: builtins.float
+    MIN_RECALL_FIELD_NUMBER: _builtins.int
+    MIN_PRECISION_FIELD_NUMBER: _builtins.int
+    MAX_FALSE_POSITIVE_RATE_FIELD_NUMBER: _builtins.int
+    MAX_FLAG_RATE_FIELD_NUMBER: _builtins.int
+    MAX_REVIEW_RATE_FIELD_NUMBER: _builtins.int
+    min_recall: _builtins.float
     """The least recall."""
-    min_precision: builtins.float
+    min_precision: _builtins.float
     """The least precision."""
-    max_false_positive_rate: builtins.float
+    max_false_positive_rate: _builtins.float
     """The greatest false positive rate."""
-    max_flag_rate: builtins.float
+    max_flag_rate: _builtins.float
     """The greatest share of rows flagged."""
-    max_review_rate: builtins.float
+    max_review_rate: _builtins.float
     """The greatest share of rows reviewed. It needs a cost of review, and takes no other constraint."""
     def __init__(
         self,
         *,
-        min_recall: builtins.float | None = ...,
-        min_precision: builtins.float | None = ...,
-        max_false_positive_rate: builtins.float | None = ...,
-        max_flag_rate: builtins.float | None = ...,
-        max_review_rate: builtins.float | None = ...,
+        min_recall: _builtins.float | None = ...,
+        min_precision: _builtins.float | None = ...,
+        max_false_positive_rate: _builtins.float | None = ...,
+        max_flag_rate: _builtins.float | None = ...,
+        max_review_rate: _builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_max_false_positive_rate", b"_max_false_positive_rate", "_max_flag_rate", b"_max_flag_rate", "_max_review_rate", b"_max_review_rate", "_min_precision", b"_min_precision", "_min_recall", b"_min_recall", "max_false_positive_rate", b"max_false_positive_rate", "max_flag_rate", b"max_flag_rate", "max_review_rate", b"max_review_rate", "min_precision", b"min_precision", "min_recall", b"min_recall"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_max_false_positive_rate", b"_max_false_positive_rate", "_max_flag_rate", b"_max_flag_rate", "_max_review_rate", b"_max_review_rate", "_min_precision", b"_min_precision", "_min_recall", b"_min_recall", "max_false_positive_rate", b"max_false_positive_rate", "max_flag_rate", b"max_flag_rate", "max_review_rate", b"max_review_rate", "min_precision", b"min_precision", "min_recall", b"min_recall"]) -> None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_max_false_positive_rate", b"_max_false_positive_rate"]) -> typing.Literal["max_false_positive_rate"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_max_flag_rate", b"_max_flag_rate"]) -> typing.Literal["max_flag_rate"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_max_review_rate", b"_max_review_rate"]) -> typing.Literal["max_review_rate"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_min_precision", b"_min_precision"]) -> typing.Literal["min_precision"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_min_recall", b"_min_recall"]) -> typing.Literal["min_recall"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_false_positive_rate", b"_max_false_positive_rate", "_max_flag_rate", b"_max_flag_rate", "_max_review_rate", b"_max_review_rate", "_min_precision", b"_min_precision", "_min_recall", b"_min_recall", "max_false_positive_rate", b"max_false_positive_rate", "max_flag_rate", b"max_flag_rate", "max_review_rate", b"max_review_rate", "min_precision", b"min_precision", "min_recall", b"min_recall"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_false_positive_rate", b"_max_false_positive_rate", "_max_flag_rate", b"_max_flag_rate", "_max_review_rate", b"_max_review_rate", "_min_precision", b"_min_precision", "_min_recall", b"_min_recall", "max_false_positive_rate", b"max_false_positive_rate", "max_flag_rate", b"max_flag_rate", "max_review_rate", b"max_review_rate", "min_precision", b"min_precision", "min_recall", b"min_recall"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__max_false_positive_rate: _TypeAlias = _typing.Literal["max_false_positive_rate"]  # noqa: Y015
+    _WhichOneofArgType__max_false_positive_rate: _TypeAlias = _typing.Literal["_max_false_positive_rate", b"_max_false_positive_rate"]  # noqa: Y015
+    _WhichOneofReturnType__max_flag_rate: _TypeAlias = _typing.Literal["max_flag_rate"]  # noqa: Y015
+    _WhichOneofArgType__max_flag_rate: _TypeAlias = _typing.Literal["_max_flag_rate", b"_max_flag_rate"]  # noqa: Y015
+    _WhichOneofReturnType__max_review_rate: _TypeAlias = _typing.Literal["max_review_rate"]  # noqa: Y015
+    _WhichOneofArgType__max_review_rate: _TypeAlias = _typing.Literal["_max_review_rate", b"_max_review_rate"]  # noqa: Y015
+    _WhichOneofReturnType__min_precision: _TypeAlias = _typing.Literal["min_precision"]  # noqa: Y015
+    _WhichOneofArgType__min_precision: _TypeAlias = _typing.Literal["_min_precision", b"_min_precision"]  # noqa: Y015
+    _WhichOneofReturnType__min_recall: _TypeAlias = _typing.Literal["min_recall"]  # noqa: Y015
+    _WhichOneofArgType__min_recall: _TypeAlias = _typing.Literal["_min_recall", b"_min_recall"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_false_positive_rate) -> _WhichOneofReturnType__max_false_positive_rate | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_flag_rate) -> _WhichOneofReturnType__max_flag_rate | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_review_rate) -> _WhichOneofReturnType__max_review_rate | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__min_precision) -> _WhichOneofReturnType__min_precision | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__min_recall) -> _WhichOneofReturnType__min_recall | None: ...
 
-global___Constraints = Constraints
+Global___Constraints: _TypeAlias = Constraints  # noqa: Y015
 
-@typing.final
-class GetThresholdRequest(google.protobuf.message.Message):
+@_typing.final
+class GetThresholdRequest(_message.Message):
     """Asks for a threshold."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SELECTION_FIELD_NUMBER: builtins.int
-    COSTS_FIELD_NUMBER: builtins.int
-    RULE_FIELD_NUMBER: builtins.int
-    CONSTRAINTS_FIELD_NUMBER: builtins.int
-    BETA_FIELD_NUMBER: builtins.int
-    PREVALENCE_FIELD_NUMBER: builtins.int
-    BY_FIELD_NUMBER: builtins.int
-    BOOTSTRAP_FIELD_NUMBER: builtins.int
-    POINTS_FIELD_NUMBER: builtins.int
-    CLASS_NAME_FIELD_NUMBER: builtins.int
-    THRESHOLD_FIELD_NUMBER: builtins.int
-    POOL_VERSIONS_FIELD_NUMBER: builtins.int
-    rule: global___Rule.ValueType
+    SELECTION_FIELD_NUMBER: _builtins.int
+    COSTS_FIELD_NUMBER: _builtins.int
+    RULE_FIELD_NUMBER: _builtins.int
+    CONSTRAINTS_FIELD_NUMBER: _builtins.int
+    BETA_FIELD_NUMBER: _builtins.int
+    PREVALENCE_FIELD_NUMBER: _builtins.int
+    BY_FIELD_NUMBER: _builtins.int
+    BOOTSTRAP_FIELD_NUMBER: _builtins.int
+    POINTS_FIELD_NUMBER: _builtins.int
+    CLASS_NAME_FIELD_NUMBER: _builtins.int
+    THRESHOLD_FIELD_NUMBER: _builtins.int
+    POOL_VERSIONS_FIELD_NUMBER: _builtins.int
+    rule: Global___Rule.ValueType
     """What "best" means."""
-    beta: builtins.float
+    beta: _builtins.float
     """For RULE_F_BETA. Default 2."""
-    prevalence: builtins.float
+    prevalence: _builtins.float
     """Reweigh the classes so that this share of rows is positive."""
-    points: builtins.int
+    points: _builtins.int
     """The most points on the cost curve. Default 200."""
-    class_name: builtins.str
+    class_name: _builtins.str
     """Multi-class and multi-label: the class to set against the rest."""
-    threshold: builtins.float
+    threshold: _builtins.float
     """Take this as the threshold in use."""
-    pool_versions: builtins.bool
+    pool_versions: _builtins.bool
     """Take all served versions together, as they share a scale. Otherwise the answer is for one: the
     selected version, or else the one that serves most of the selection's latest rows.
     """
-    @property
-    def selection(self) -> global___Selection:
+    @_builtins.property
+    def selection(self) -> Global___Selection:
         """The rows."""
 
-    @property
-    def costs(self) -> global___Costs:
+    @_builtins.property
+    def costs(self) -> Global___Costs:
         """Replaces the monitor's costs."""
 
-    @property
-    def constraints(self) -> global___Constraints:
+    @_builtins.property
+    def constraints(self) -> Global___Constraints:
         """Limits on the choice."""
 
-    @property
-    def by(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    @_builtins.property
+    def by(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Also choose a threshold for each combination of these segment keys' values."""
 
-    @property
-    def bootstrap(self) -> global___Bootstrap:
+    @_builtins.property
+    def bootstrap(self) -> Global___Bootstrap:
         """Also give an interval for the best threshold."""
 
     def __init__(
         self,
         *,
-        selection: global___Selection | None = ...,
-        costs: global___Costs | None = ...,
-        rule: global___Rule.ValueType = ...,
-        constraints: global___Constraints | None = ...,
-        beta: builtins.float | None = ...,
-        prevalence: builtins.float | None = ...,
-        by: collections.abc.Iterable[builtins.str] | None = ...,
-        bootstrap: global___Bootstrap | None = ...,
-        points: builtins.int = ...,
-        class_name: builtins.str = ...,
-        threshold: builtins.float | None = ...,
-        pool_versions: builtins.bool = ...,
+        selection: Global___Selection | None = ...,
+        costs: Global___Costs | None = ...,
+        rule: Global___Rule.ValueType = ...,
+        constraints: Global___Constraints | None = ...,
+        beta: _builtins.float | None = ...,
+        prevalence: _builtins.float | None = ...,
+        by: _abc.Iterable[_builtins.str] | None = ...,
+        bootstrap: Global___Bootstrap | None = ...,
+        points: _builtins.int = ...,
+        class_name: _builtins.str = ...,
+        threshold: _builtins.float | None = ...,
+        pool_versions: _builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_beta", b"_beta", "_prevalence", b"_prevalence", "_threshold", b"_threshold", "beta", b"beta", "bootstrap", b"bootstrap", "constraints", b"constraints", "costs", b"costs", "prevalence", b"prevalence", "selection", b"selection", "threshold", b"threshold"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_beta", b"_beta", "_prevalence", b"_prevalence", "_threshold", b"_threshold", "beta", b"beta", "bootstrap", b"bootstrap", "by", b"by", "class_name", b"class_name", "constraints", b"constraints", "costs", b"costs", "points", b"points", "pool_versions", b"pool_versions", "prevalence", b"prevalence", "rule", b"rule", "selection", b"selection", "threshold", b"threshold"]) -> None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_beta", b"_beta"]) -> typing.Literal["beta"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_prevalence", b"_prevalence"]) -> typing.Literal["prevalence"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_threshold", b"_threshold"]) -> typing.Literal["threshold"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_beta", b"_beta", "_prevalence", b"_prevalence", "_threshold", b"_threshold", "beta", b"beta", "bootstrap", b"bootstrap", "constraints", b"constraints", "costs", b"costs", "prevalence", b"prevalence", "selection", b"selection", "threshold", b"threshold"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_beta", b"_beta", "_prevalence", b"_prevalence", "_threshold", b"_threshold", "beta", b"beta", "bootstrap", b"bootstrap", "by", b"by", "class_name", b"class_name", "constraints", b"constraints", "costs", b"costs", "points", b"points", "pool_versions", b"pool_versions", "prevalence", b"prevalence", "rule", b"rule", "selection", b"selection", "threshold", b"threshold"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__beta: _TypeAlias = _typing.Literal["beta"]  # noqa: Y015
+    _WhichOneofArgType__beta: _TypeAlias = _typing.Literal["_beta", b"_beta"]  # noqa: Y015
+    _WhichOneofReturnType__prevalence: _TypeAlias = _typing.Literal["prevalence"]  # noqa: Y015
+    _WhichOneofArgType__prevalence: _TypeAlias = _typing.Literal["_prevalence", b"_prevalence"]  # noqa: Y015
+    _WhichOneofReturnType__threshold: _TypeAlias = _typing.Literal["threshold"]  # noqa: Y015
+    _WhichOneofArgType__threshold: _TypeAlias = _typing.Literal["_threshold", b"_threshold"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__beta) -> _WhichOneofReturnType__beta | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__prevalence) -> _WhichOneofReturnType__prevalence | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__threshold) -> _WhichOneofReturnType__threshold | None: ...
 
-global___GetThresholdRequest = GetThresholdRequest
+Global___GetThresholdRequest: _TypeAlias = GetThresholdRequest  # noqa: Y015
 
-@typing.final
-class GetThresholdResponse(google.protobuf.message.Message):
+@_typing.final
+class GetThresholdResponse(_message.Message):
     """A threshold, and what it is worth."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    BEST_FIELD_NUMBER: builtins.int
-    CURRENT_FIELD_NUMBER: builtins.int
-    SAVING_FIELD_NUMBER: builtins.int
-    INFEASIBLE_FIELD_NUMBER: builtins.int
-    NEAR_BEST_FIELD_NUMBER: builtins.int
-    INTERVAL_FIELD_NUMBER: builtins.int
-    RULES_FIELD_NUMBER: builtins.int
-    CURVE_FIELD_NUMBER: builtins.int
-    SLICES_FIELD_NUMBER: builtins.int
-    START_FIELD_NUMBER: builtins.int
-    END_FIELD_NUMBER: builtins.int
-    MATURE_FIELD_NUMBER: builtins.int
-    VERSION_FIELD_NUMBER: builtins.int
-    APPARENT_SAVING_FIELD_NUMBER: builtins.int
-    MATURE_ROWS_FIELD_NUMBER: builtins.int
-    ESTIMATED_FIELD_NUMBER: builtins.int
-    LOWER_IS_POSITIVE_FIELD_NUMBER: builtins.int
-    UNOBSERVED_FIELD_NUMBER: builtins.int
-    saving: builtins.float
+    BEST_FIELD_NUMBER: _builtins.int
+    CURRENT_FIELD_NUMBER: _builtins.int
+    SAVING_FIELD_NUMBER: _builtins.int
+    INFEASIBLE_FIELD_NUMBER: _builtins.int
+    NEAR_BEST_FIELD_NUMBER: _builtins.int
+    INTERVAL_FIELD_NUMBER: _builtins.int
+    RULES_FIELD_NUMBER: _builtins.int
+    CURVE_FIELD_NUMBER: _builtins.int
+    SLICES_FIELD_NUMBER: _builtins.int
+    START_FIELD_NUMBER: _builtins.int
+    END_FIELD_NUMBER: _builtins.int
+    MATURE_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    APPARENT_SAVING_FIELD_NUMBER: _builtins.int
+    MATURE_ROWS_FIELD_NUMBER: _builtins.int
+    ESTIMATED_FIELD_NUMBER: _builtins.int
+    LOWER_IS_POSITIVE_FIELD_NUMBER: _builtins.int
+    UNOBSERVED_FIELD_NUMBER: _builtins.int
+    saving: _builtins.float
     """What `best` can be expected to save on as many new rows: `apparent_saving`, less what it owes to
     having been chosen on these. If it is not above 0, the threshold in use is as good.
     """
-    infeasible: builtins.str
+    infeasible: _builtins.str
     """If not empty, no threshold keeps the constraints, and this says which are missed."""
-    mature: builtins.bool
+    mature: _builtins.bool
     """The answer rests on mature rows only. Otherwise its counts lean to the early labels."""
-    version: builtins.str
+    version: _builtins.str
     """The version that the answer is for. Absent if the rows have none, or if versions are pooled."""
-    apparent_saving: builtins.float
+    apparent_saving: _builtins.float
     """The cost of `current` minus the cost of `best`, on these rows."""
-    estimated: builtins.float
+    estimated: _builtins.float
     """As in Slice."""
-    lower_is_positive: builtins.bool
+    lower_is_positive: _builtins.bool
     """Rows are flagged when `score <= threshold`, and the curve is by rising threshold."""
-    unobserved: builtins.str
+    unobserved: _builtins.str
     """If not empty, this names a stretch of scores in which no outcome was observed. The thresholds
     lie outside it, its rows are in no count, and points have no cost, precision or recall.
     """
-    @property
-    def best(self) -> global___Point:
+    @_builtins.property
+    def best(self) -> Global___Point:
         """The best threshold. If `infeasible` is set, the one that comes nearest to the constraints."""
 
-    @property
-    def current(self) -> global___Point:
+    @_builtins.property
+    def current(self) -> Global___Point:
         """The threshold in use. Absent where decisions are undefined."""
 
-    @property
-    def near_best(self) -> global___Range:
+    @_builtins.property
+    def near_best(self) -> Global___Range:
         """The run of thresholds around `best` that cost within 1% of it."""
 
-    @property
-    def interval(self) -> global___Range:
+    @_builtins.property
+    def interval(self) -> Global___Range:
         """With `bootstrap`: the 95% interval of the best threshold."""
 
-    @property
-    def rules(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___RuleChoice]:
+    @_builtins.property
+    def rules(self) -> _containers.RepeatedCompositeFieldContainer[Global___RuleChoice]:
         """What each rule would choose."""
 
-    @property
-    def curve(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Point]:
+    @_builtins.property
+    def curve(self) -> _containers.RepeatedCompositeFieldContainer[Global___Point]:
         """The cost curve, by falling threshold. It includes `best`."""
 
-    @property
-    def slices(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___SliceThreshold]:
+    @_builtins.property
+    def slices(self) -> _containers.RepeatedCompositeFieldContainer[Global___SliceThreshold]:
         """With `by`: the slices that have rows."""
 
-    @property
-    def start(self) -> google.protobuf.timestamp_pb2.Timestamp:
+    @_builtins.property
+    def start(self) -> _timestamp_pb2.Timestamp:
         """As in Slice."""
 
-    @property
-    def end(self) -> google.protobuf.timestamp_pb2.Timestamp:
+    @_builtins.property
+    def end(self) -> _timestamp_pb2.Timestamp:
         """As in Slice."""
 
-    @property
-    def mature_rows(self) -> global___MatureRows:
+    @_builtins.property
+    def mature_rows(self) -> Global___MatureRows:
         """As in Slice. Flag rates and review rates use all rows."""
 
     def __init__(
         self,
         *,
-        best: global___Point | None = ...,
-        current: global___Point | None = ...,
-        saving: builtins.float | None = ...,
-        infeasible: builtins.str = ...,
-        near_best: global___Range | None = ...,
-        interval: global___Range | None = ...,
-        rules: collections.abc.Iterable[global___RuleChoice] | None = ...,
-        curve: collections.abc.Iterable[global___Point] | None = ...,
-        slices: collections.abc.Iterable[global___SliceThreshold] | None = ...,
-        start: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        end: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        mature: builtins.bool = ...,
-        version: builtins.str | None = ...,
-        apparent_saving: builtins.float | None = ...,
-        mature_rows: global___MatureRows | None = ...,
-        estimated: builtins.float = ...,
-        lower_is_positive: builtins.bool = ...,
-        unobserved: builtins.str = ...,
+        best: Global___Point | None = ...,
+        current: Global___Point | None = ...,
+        saving: _builtins.float | None = ...,
+        infeasible: _builtins.str = ...,
+        near_best: Global___Range | None = ...,
+        interval: Global___Range | None = ...,
+        rules: _abc.Iterable[Global___RuleChoice] | None = ...,
+        curve: _abc.Iterable[Global___Point] | None = ...,
+        slices: _abc.Iterable[Global___SliceThreshold] | None = ...,
+        start: _timestamp_pb2.Timestamp | None = ...,
+        end: _timestamp_pb2.Timestamp | None = ...,
+        mature: _builtins.bool = ...,
+        version: _builtins.str | None = ...,
+        apparent_saving: _builtins.float | None = ...,
+        mature_rows: Global___MatureRows | None = ...,
+        estimated: _builtins.float = ...,
+        lower_is_positive: _builtins.bool = ...,
+        unobserved: _builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_apparent_saving", b"_apparent_saving", "_saving", b"_saving", "_version", b"_version", "apparent_saving", b"apparent_saving", "best", b"best", "current", b"current", "end", b"end", "interval", b"interval", "mature_rows", b"mature_rows", "near_best", b"near_best", "saving", b"saving", "start", b"start", "version", b"version"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_apparent_saving", b"_apparent_saving", "_saving", b"_saving", "_version", b"_version", "apparent_saving", b"apparent_saving", "best", b"best", "current", b"current", "curve", b"curve", "end", b"end", "estimated", b"estimated", "infeasible", b"infeasible", "interval", b"interval", "lower_is_positive", b"lower_is_positive", "mature", b"mature", "mature_rows", b"mature_rows", "near_best", b"near_best", "rules", b"rules", "saving", b"saving", "slices", b"slices", "start", b"start", "unobserved", b"unobserved", "version", b"version"]) -> None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_apparent_saving", b"_apparent_saving"]) -> typing.Literal["apparent_saving"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_saving", b"_saving"]) -> typing.Literal["saving"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_version", b"_version"]) -> typing.Literal["version"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_apparent_saving", b"_apparent_saving", "_saving", b"_saving", "_version", b"_version", "apparent_saving", b"apparent_saving", "best", b"best", "current", b"current", "end", b"end", "interval", b"interval", "mature_rows", b"mature_rows", "near_best", b"near_best", "saving", b"saving", "start", b"start", "version", b"version"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_apparent_saving", b"_apparent_saving", "_saving", b"_saving", "_version", b"_version", "apparent_saving", b"apparent_saving", "best", b"best", "current", b"current", "curve", b"curve", "end", b"end", "estimated", b"estimated", "infeasible", b"infeasible", "interval", b"interval", "lower_is_positive", b"lower_is_positive", "mature", b"mature", "mature_rows", b"mature_rows", "near_best", b"near_best", "rules", b"rules", "saving", b"saving", "slices", b"slices", "start", b"start", "unobserved", b"unobserved", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__apparent_saving: _TypeAlias = _typing.Literal["apparent_saving"]  # noqa: Y015
+    _WhichOneofArgType__apparent_saving: _TypeAlias = _typing.Literal["_apparent_saving", b"_apparent_saving"]  # noqa: Y015
+    _WhichOneofReturnType__saving: _TypeAlias = _typing.Literal["saving"]  # noqa: Y015
+    _WhichOneofArgType__saving: _TypeAlias = _typing.Literal["_saving", b"_saving"]  # noqa: Y015
+    _WhichOneofReturnType__version: _TypeAlias = _typing.Literal["version"]  # noqa: Y015
+    _WhichOneofArgType__version: _TypeAlias = _typing.Literal["_version", b"_version"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__apparent_saving) -> _WhichOneofReturnType__apparent_saving | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__saving) -> _WhichOneofReturnType__saving | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__version) -> _WhichOneofReturnType__version | None: ...
 
-global___GetThresholdResponse = GetThresholdResponse
+Global___GetThresholdResponse: _TypeAlias = GetThresholdResponse  # noqa: Y015
 
-@typing.final
-class Range(google.protobuf.message.Message):
+@_typing.final
+class Range(_message.Message):
     """A closed range of thresholds."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    LOW_FIELD_NUMBER: builtins.int
-    HIGH_FIELD_NUMBER: builtins.int
-    low: builtins.float
+    LOW_FIELD_NUMBER: _builtins.int
+    HIGH_FIELD_NUMBER: _builtins.int
+    low: _builtins.float
     """The lower end."""
-    high: builtins.float
+    high: _builtins.float
     """The upper end."""
     def __init__(
         self,
         *,
-        low: builtins.float = ...,
-        high: builtins.float = ...,
+        low: _builtins.float = ...,
+        high: _builtins.float = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["high", b"high", "low", b"low"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["high", b"high", "low", b"low"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___Range = Range
+Global___Range: _TypeAlias = Range  # noqa: Y015
 
-@typing.final
-class RuleChoice(google.protobuf.message.Message):
+@_typing.final
+class RuleChoice(_message.Message):
     """One rule's threshold."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    RULE_FIELD_NUMBER: builtins.int
-    POINT_FIELD_NUMBER: builtins.int
-    UNDEFINED_FIELD_NUMBER: builtins.int
-    rule: global___Rule.ValueType
+    RULE_FIELD_NUMBER: _builtins.int
+    POINT_FIELD_NUMBER: _builtins.int
+    UNDEFINED_FIELD_NUMBER: _builtins.int
+    rule: Global___Rule.ValueType
     """The rule."""
-    undefined: builtins.str
+    undefined: _builtins.str
     """Why the rule gives no threshold."""
-    @property
-    def point(self) -> global___Point:
+    @_builtins.property
+    def point(self) -> Global___Point:
         """Its threshold and what that does. Absent if undefined."""
 
     def __init__(
         self,
         *,
-        rule: global___Rule.ValueType = ...,
-        point: global___Point | None = ...,
-        undefined: builtins.str | None = ...,
+        rule: Global___Rule.ValueType = ...,
+        point: Global___Point | None = ...,
+        undefined: _builtins.str | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_undefined", b"_undefined", "point", b"point", "undefined", b"undefined"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_undefined", b"_undefined", "point", b"point", "rule", b"rule", "undefined", b"undefined"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["_undefined", b"_undefined"]) -> typing.Literal["undefined"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_undefined", b"_undefined", "point", b"point", "undefined", b"undefined"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_undefined", b"_undefined", "point", b"point", "rule", b"rule", "undefined", b"undefined"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__undefined: _TypeAlias = _typing.Literal["undefined"]  # noqa: Y015
+    _WhichOneofArgType__undefined: _TypeAlias = _typing.Literal["_undefined", b"_undefined"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__undefined) -> _WhichOneofReturnType__undefined | None: ...
 
-global___RuleChoice = RuleChoice
+Global___RuleChoice: _TypeAlias = RuleChoice  # noqa: Y015
 
-@typing.final
-class SliceThreshold(google.protobuf.message.Message):
+@_typing.final
+class SliceThreshold(_message.Message):
     """The threshold for one slice."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    @typing.final
-    class SegmentsEntry(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class SegmentsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        KEY_FIELD_NUMBER: builtins.int
-        VALUE_FIELD_NUMBER: builtins.int
-        key: builtins.str
-        value: builtins.str
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
         def __init__(
             self,
             *,
-            key: builtins.str = ...,
-            value: builtins.str = ...,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    SEGMENTS_FIELD_NUMBER: builtins.int
-    BEST_FIELD_NUMBER: builtins.int
-    CURRENT_FIELD_NUMBER: builtins.int
-    SAVING_FIELD_NUMBER: builtins.int
-    INFEASIBLE_FIELD_NUMBER: builtins.int
-    UNDEFINED_FIELD_NUMBER: builtins.int
-    saving: builtins.float
+    SEGMENTS_FIELD_NUMBER: _builtins.int
+    BEST_FIELD_NUMBER: _builtins.int
+    CURRENT_FIELD_NUMBER: _builtins.int
+    SAVING_FIELD_NUMBER: _builtins.int
+    INFEASIBLE_FIELD_NUMBER: _builtins.int
+    UNDEFINED_FIELD_NUMBER: _builtins.int
+    saving: _builtins.float
     """As in GetThresholdResponse."""
-    infeasible: builtins.str
+    infeasible: _builtins.str
     """As in GetThresholdResponse."""
-    undefined: builtins.str
+    undefined: _builtins.str
     """Why the slice has no best threshold."""
-    @property
-    def segments(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+    @_builtins.property
+    def segments(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """As in Slice."""
 
-    @property
-    def best(self) -> global___Point:
+    @_builtins.property
+    def best(self) -> Global___Point:
         """As in GetThresholdResponse. Absent if undefined."""
 
-    @property
-    def current(self) -> global___Point:
+    @_builtins.property
+    def current(self) -> Global___Point:
         """As in GetThresholdResponse."""
 
     def __init__(
         self,
         *,
-        segments: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
-        best: global___Point | None = ...,
-        current: global___Point | None = ...,
-        saving: builtins.float | None = ...,
-        infeasible: builtins.str = ...,
-        undefined: builtins.str | None = ...,
+        segments: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        best: Global___Point | None = ...,
+        current: Global___Point | None = ...,
+        saving: _builtins.float | None = ...,
+        infeasible: _builtins.str = ...,
+        undefined: _builtins.str | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_saving", b"_saving", "_undefined", b"_undefined", "best", b"best", "current", b"current", "saving", b"saving", "undefined", b"undefined"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_saving", b"_saving", "_undefined", b"_undefined", "best", b"best", "current", b"current", "infeasible", b"infeasible", "saving", b"saving", "segments", b"segments", "undefined", b"undefined"]) -> None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_saving", b"_saving"]) -> typing.Literal["saving"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_undefined", b"_undefined"]) -> typing.Literal["undefined"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_saving", b"_saving", "_undefined", b"_undefined", "best", b"best", "current", b"current", "saving", b"saving", "undefined", b"undefined"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_saving", b"_saving", "_undefined", b"_undefined", "best", b"best", "current", b"current", "infeasible", b"infeasible", "saving", b"saving", "segments", b"segments", "undefined", b"undefined"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__saving: _TypeAlias = _typing.Literal["saving"]  # noqa: Y015
+    _WhichOneofArgType__saving: _TypeAlias = _typing.Literal["_saving", b"_saving"]  # noqa: Y015
+    _WhichOneofReturnType__undefined: _TypeAlias = _typing.Literal["undefined"]  # noqa: Y015
+    _WhichOneofArgType__undefined: _TypeAlias = _typing.Literal["_undefined", b"_undefined"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__saving) -> _WhichOneofReturnType__saving | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__undefined) -> _WhichOneofReturnType__undefined | None: ...
 
-global___SliceThreshold = SliceThreshold
+Global___SliceThreshold: _TypeAlias = SliceThreshold  # noqa: Y015
 
-@typing.final
-class CompareRequest(google.protobuf.message.Message):
+@_typing.final
+class CompareRequest(_message.Message):
     """---------------------------------------------------------------------------------------------
     Comparisons
 
     Asks how two selections differ: two versions, two windows or two monitors.
     """
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    BASELINE_FIELD_NUMBER: builtins.int
-    CANDIDATE_FIELD_NUMBER: builtins.int
-    METRICS_FIELD_NUMBER: builtins.int
-    BOOTSTRAP_FIELD_NUMBER: builtins.int
-    @property
-    def baseline(self) -> global___Selection:
+    BASELINE_FIELD_NUMBER: _builtins.int
+    CANDIDATE_FIELD_NUMBER: _builtins.int
+    METRICS_FIELD_NUMBER: _builtins.int
+    BOOTSTRAP_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def baseline(self) -> Global___Selection:
         """The rows to compare against."""
 
-    @property
-    def candidate(self) -> global___Selection:
+    @_builtins.property
+    def candidate(self) -> Global___Selection:
         """The rows in question."""
 
-    @property
-    def metrics(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    @_builtins.property
+    def metrics(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The metrics, such as "roc_auc" or "recall[fraud]". Default: every rate and score that both
         have.
         """
 
-    @property
-    def bootstrap(self) -> global___Bootstrap:
+    @_builtins.property
+    def bootstrap(self) -> Global___Bootstrap:
         """Tunes the resampling for metrics that have no formula for their error."""
 
     def __init__(
         self,
         *,
-        baseline: global___Selection | None = ...,
-        candidate: global___Selection | None = ...,
-        metrics: collections.abc.Iterable[builtins.str] | None = ...,
-        bootstrap: global___Bootstrap | None = ...,
+        baseline: Global___Selection | None = ...,
+        candidate: Global___Selection | None = ...,
+        metrics: _abc.Iterable[_builtins.str] | None = ...,
+        bootstrap: Global___Bootstrap | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["baseline", b"baseline", "bootstrap", b"bootstrap", "candidate", b"candidate"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["baseline", b"baseline", "bootstrap", b"bootstrap", "candidate", b"candidate", "metrics", b"metrics"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "bootstrap", b"bootstrap", "candidate", b"candidate"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "bootstrap", b"bootstrap", "candidate", b"candidate", "metrics", b"metrics"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___CompareRequest = CompareRequest
+Global___CompareRequest: _TypeAlias = CompareRequest  # noqa: Y015
 
-@typing.final
-class CompareResponse(google.protobuf.message.Message):
+@_typing.final
+class CompareResponse(_message.Message):
     """How two selections differ."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    BASELINE_FIELD_NUMBER: builtins.int
-    CANDIDATE_FIELD_NUMBER: builtins.int
-    DIFFERENCES_FIELD_NUMBER: builtins.int
-    ASSUMPTION_FIELD_NUMBER: builtins.int
-    PAIRING_FIELD_NUMBER: builtins.int
-    assumption: builtins.str
+    BASELINE_FIELD_NUMBER: _builtins.int
+    CANDIDATE_FIELD_NUMBER: _builtins.int
+    DIFFERENCES_FIELD_NUMBER: _builtins.int
+    ASSUMPTION_FIELD_NUMBER: _builtins.int
+    PAIRING_FIELD_NUMBER: _builtins.int
+    assumption: _builtins.str
     """What the intervals and p-values assume, for people to read."""
-    @property
-    def baseline(self) -> global___Slice:
+    @_builtins.property
+    def baseline(self) -> Global___Slice:
         """The baseline's range and counts."""
 
-    @property
-    def candidate(self) -> global___Slice:
+    @_builtins.property
+    def candidate(self) -> Global___Slice:
         """The candidate's range and counts."""
 
-    @property
-    def differences(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Difference]:
+    @_builtins.property
+    def differences(self) -> _containers.RepeatedCompositeFieldContainer[Global___Difference]:
         """One for each metric."""
 
-    @property
-    def pairing(self) -> global___Pairing:
+    @_builtins.property
+    def pairing(self) -> Global___Pairing:
         """Present if the two sides are versions that scored the same ids, and were compared on those."""
 
     def __init__(
         self,
         *,
-        baseline: global___Slice | None = ...,
-        candidate: global___Slice | None = ...,
-        differences: collections.abc.Iterable[global___Difference] | None = ...,
-        assumption: builtins.str = ...,
-        pairing: global___Pairing | None = ...,
+        baseline: Global___Slice | None = ...,
+        candidate: Global___Slice | None = ...,
+        differences: _abc.Iterable[Global___Difference] | None = ...,
+        assumption: _builtins.str = ...,
+        pairing: Global___Pairing | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["baseline", b"baseline", "candidate", b"candidate", "pairing", b"pairing"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["assumption", b"assumption", "baseline", b"baseline", "candidate", b"candidate", "differences", b"differences", "pairing", b"pairing"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "candidate", b"candidate", "pairing", b"pairing"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assumption", b"assumption", "baseline", b"baseline", "candidate", b"candidate", "differences", b"differences", "pairing", b"pairing"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___CompareResponse = CompareResponse
+Global___CompareResponse: _TypeAlias = CompareResponse  # noqa: Y015
 
-@typing.final
-class Pairing(google.protobuf.message.Message):
+@_typing.final
+class Pairing(_message.Message):
     """The ids that a paired comparison rests on."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SHARED_FIELD_NUMBER: builtins.int
-    USED_FIELD_NUMBER: builtins.int
-    LABELLED_FIELD_NUMBER: builtins.int
-    ONLY_BASELINE_RIGHT_FIELD_NUMBER: builtins.int
-    ONLY_CANDIDATE_RIGHT_FIELD_NUMBER: builtins.int
-    shared: builtins.float
+    SHARED_FIELD_NUMBER: _builtins.int
+    USED_FIELD_NUMBER: _builtins.int
+    LABELLED_FIELD_NUMBER: _builtins.int
+    ONLY_BASELINE_RIGHT_FIELD_NUMBER: _builtins.int
+    ONLY_CANDIDATE_RIGHT_FIELD_NUMBER: _builtins.int
+    shared: _builtins.float
     """Ids that both sides scored. An estimate, if they are sampled."""
-    used: builtins.float
+    used: _builtins.float
     """Those of them that the comparison used. Fewer than `shared`, if they are sampled."""
-    labelled: builtins.float
+    labelled: _builtins.float
     """Those of the used ones that have a label."""
-    only_baseline_right: builtins.float
+    only_baseline_right: _builtins.float
     """Of the shared ids, those that only the baseline decided rightly. An estimate, if they are
     sampled. Absent for ranked lists, and where decisions are undefined.
     """
-    only_candidate_right: builtins.float
+    only_candidate_right: _builtins.float
     """Those that only the candidate decided rightly."""
     def __init__(
         self,
         *,
-        shared: builtins.float = ...,
-        used: builtins.float = ...,
-        labelled: builtins.float = ...,
-        only_baseline_right: builtins.float | None = ...,
-        only_candidate_right: builtins.float | None = ...,
+        shared: _builtins.float = ...,
+        used: _builtins.float = ...,
+        labelled: _builtins.float = ...,
+        only_baseline_right: _builtins.float | None = ...,
+        only_candidate_right: _builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_only_baseline_right", b"_only_baseline_right", "_only_candidate_right", b"_only_candidate_right", "only_baseline_right", b"only_baseline_right", "only_candidate_right", b"only_candidate_right"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_only_baseline_right", b"_only_baseline_right", "_only_candidate_right", b"_only_candidate_right", "labelled", b"labelled", "only_baseline_right", b"only_baseline_right", "only_candidate_right", b"only_candidate_right", "shared", b"shared", "used", b"used"]) -> None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_only_baseline_right", b"_only_baseline_right"]) -> typing.Literal["only_baseline_right"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_only_candidate_right", b"_only_candidate_right"]) -> typing.Literal["only_candidate_right"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_only_baseline_right", b"_only_baseline_right", "_only_candidate_right", b"_only_candidate_right", "only_baseline_right", b"only_baseline_right", "only_candidate_right", b"only_candidate_right"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_only_baseline_right", b"_only_baseline_right", "_only_candidate_right", b"_only_candidate_right", "labelled", b"labelled", "only_baseline_right", b"only_baseline_right", "only_candidate_right", b"only_candidate_right", "shared", b"shared", "used", b"used"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__only_baseline_right: _TypeAlias = _typing.Literal["only_baseline_right"]  # noqa: Y015
+    _WhichOneofArgType__only_baseline_right: _TypeAlias = _typing.Literal["_only_baseline_right", b"_only_baseline_right"]  # noqa: Y015
+    _WhichOneofReturnType__only_candidate_right: _TypeAlias = _typing.Literal["only_candidate_right"]  # noqa: Y015
+    _WhichOneofArgType__only_candidate_right: _TypeAlias = _typing.Literal["_only_candidate_right", b"_only_candidate_right"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__only_baseline_right) -> _WhichOneofReturnType__only_baseline_right | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__only_candidate_right) -> _WhichOneofReturnType__only_candidate_right | None: ...
 
-global___Pairing = Pairing
+Global___Pairing: _TypeAlias = Pairing  # noqa: Y015
 
-@typing.final
-class Difference(google.protobuf.message.Message):
+@_typing.final
+class Difference(_message.Message):
     """One metric in two selections."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    METRIC_FIELD_NUMBER: builtins.int
-    BASELINE_FIELD_NUMBER: builtins.int
-    CANDIDATE_FIELD_NUMBER: builtins.int
-    DIFFERENCE_FIELD_NUMBER: builtins.int
-    P_VALUE_FIELD_NUMBER: builtins.int
-    UNTESTED_FIELD_NUMBER: builtins.int
-    TEST_FIELD_NUMBER: builtins.int
-    metric: builtins.str
+    METRIC_FIELD_NUMBER: _builtins.int
+    BASELINE_FIELD_NUMBER: _builtins.int
+    CANDIDATE_FIELD_NUMBER: _builtins.int
+    DIFFERENCE_FIELD_NUMBER: _builtins.int
+    P_VALUE_FIELD_NUMBER: _builtins.int
+    UNTESTED_FIELD_NUMBER: _builtins.int
+    TEST_FIELD_NUMBER: _builtins.int
+    metric: _builtins.str
     """The metric."""
-    p_value: builtins.float
+    p_value: _builtins.float
     """Two-sided, for no difference."""
-    untested: builtins.str
+    untested: _builtins.str
     """Why a difference that has a value has no p-value."""
-    test: builtins.str
+    test: _builtins.str
     """Where the interval and the p-value come from: "delong", "mcnemar" or "jackknife" for pairs, and
     "independent" otherwise. Empty for a count of paired rows, which is not tested.
     """
-    @property
-    def baseline(self) -> global___Value:
+    @_builtins.property
+    def baseline(self) -> Global___Value:
         """Its value in the baseline."""
 
-    @property
-    def candidate(self) -> global___Value:
+    @_builtins.property
+    def candidate(self) -> Global___Value:
         """Its value in the candidate."""
 
-    @property
-    def difference(self) -> global___Value:
+    @_builtins.property
+    def difference(self) -> Global___Value:
         """Candidate minus baseline."""
 
     def __init__(
         self,
         *,
-        metric: builtins.str = ...,
-        baseline: global___Value | None = ...,
-        candidate: global___Value | None = ...,
-        difference: global___Value | None = ...,
-        p_value: builtins.float | None = ...,
-        untested: builtins.str = ...,
-        test: builtins.str = ...,
+        metric: _builtins.str = ...,
+        baseline: Global___Value | None = ...,
+        candidate: Global___Value | None = ...,
+        difference: Global___Value | None = ...,
+        p_value: _builtins.float | None = ...,
+        untested: _builtins.str = ...,
+        test: _builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_p_value", b"_p_value", "baseline", b"baseline", "candidate", b"candidate", "difference", b"difference", "p_value", b"p_value"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_p_value", b"_p_value", "baseline", b"baseline", "candidate", b"candidate", "difference", b"difference", "metric", b"metric", "p_value", b"p_value", "test", b"test", "untested", b"untested"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["_p_value", b"_p_value"]) -> typing.Literal["p_value"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_p_value", b"_p_value", "baseline", b"baseline", "candidate", b"candidate", "difference", b"difference", "p_value", b"p_value"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_p_value", b"_p_value", "baseline", b"baseline", "candidate", b"candidate", "difference", b"difference", "metric", b"metric", "p_value", b"p_value", "test", b"test", "untested", b"untested"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__p_value: _TypeAlias = _typing.Literal["p_value"]  # noqa: Y015
+    _WhichOneofArgType__p_value: _TypeAlias = _typing.Literal["_p_value", b"_p_value"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__p_value) -> _WhichOneofReturnType__p_value | None: ...
 
-global___Difference = Difference
+Global___Difference: _TypeAlias = Difference  # noqa: Y015

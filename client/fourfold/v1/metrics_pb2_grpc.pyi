@@ -10,340 +10,236 @@ The contract of fourfold. Throughout:
 - Time buckets are UTC.
 """
 
-import abc
-import collections.abc
-import fourfold.v1.metrics_pb2
-import grpc
-import grpc.aio
-import typing
+from collections import abc as _abc
+from fourfold.v1 import metrics_pb2 as _metrics_pb2
+from grpc import aio as _aio
+import abc as _abc_1
+import grpc as _grpc
+import sys
+import typing as _typing
 
-_T = typing.TypeVar("_T")
+if sys.version_info >= (3, 11):
+    from typing import Self as _Self
+else:
+    from typing_extensions import Self as _Self
 
-class _MaybeAsyncIterator(collections.abc.AsyncIterator[_T], collections.abc.Iterator[_T], metaclass=abc.ABCMeta): ...
+_T = _typing.TypeVar("_T")
 
-class _ServicerContext(grpc.ServicerContext, grpc.aio.ServicerContext):  # type: ignore[misc, type-arg]
+class _MaybeAsyncIterator(_abc.AsyncIterator[_T], _abc.Iterator[_T], metaclass=_abc_1.ABCMeta): ...
+
+class _ServicerContext(_grpc.ServicerContext, _aio.ServicerContext):  # type: ignore[misc, type-arg]
     ...
+
+GRPC_GENERATED_VERSION: str
+GRPC_VERSION: str
 
 class MetricsServiceStub:
     """Counts predictions and labels, and answers with metrics and thresholds."""
 
-    def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
-    Ingest: grpc.StreamStreamMultiCallable[
-        fourfold.v1.metrics_pb2.IngestRequest,
-        fourfold.v1.metrics_pb2.IngestResponse,
-    ]
+    @_typing.overload
+    def __new__(cls, channel: _grpc.Channel) -> _Self: ...
+    @_typing.overload
+    def __new__(cls, channel: _aio.Channel) -> MetricsServiceAsyncStub: ...
+    Ingest: _grpc.StreamStreamMultiCallable[_metrics_pb2.IngestRequest, _metrics_pb2.IngestResponse]
     """Takes batches and answers each with one ack, in order. If the stream ends with an error,
     open another and resend every batch that has no ack. If the error concerns one monitor, the
     trailer `fourfold-failed-monitor-bin` names it, and the others' batches can go on without it.
     The header `fourfold-clock` may give the sender's Unix time, here and in Send. Scope: write.
     """
-
-    Send: grpc.UnaryUnaryMultiCallable[
-        fourfold.v1.metrics_pb2.SendRequest,
-        fourfold.v1.metrics_pb2.SendResponse,
-    ]
+    Send: _grpc.UnaryUnaryMultiCallable[_metrics_pb2.SendRequest, _metrics_pb2.SendResponse]
     """Takes one batch. A batch that is refused whole is an error status. Scope: write."""
-
-    GetPositions: grpc.UnaryUnaryMultiCallable[
-        fourfold.v1.metrics_pb2.GetPositionsRequest,
-        fourfold.v1.metrics_pb2.GetPositionsResponse,
-    ]
+    GetPositions: _grpc.UnaryUnaryMultiCallable[_metrics_pb2.GetPositionsRequest, _metrics_pb2.GetPositionsResponse]
     """How far a monitor's replayable sources have been counted; see Span. Scope: write."""
-
-    GetReport: grpc.UnaryUnaryMultiCallable[
-        fourfold.v1.metrics_pb2.GetReportRequest,
-        fourfold.v1.metrics_pb2.GetReportResponse,
-    ]
+    GetReport: _grpc.UnaryUnaryMultiCallable[_metrics_pb2.GetReportRequest, _metrics_pb2.GetReportResponse]
     """Metrics, gates and findings for a selection of rows. Scope: read."""
-
-    WatchReport: grpc.UnaryStreamMultiCallable[
-        fourfold.v1.metrics_pb2.WatchReportRequest,
-        fourfold.v1.metrics_pb2.WatchReportResponse,
-    ]
+    WatchReport: _grpc.UnaryStreamMultiCallable[_metrics_pb2.WatchReportRequest, _metrics_pb2.WatchReportResponse]
     """The report now, and again each time it changes. Scope: read."""
-
-    GetCurves: grpc.UnaryUnaryMultiCallable[
-        fourfold.v1.metrics_pb2.GetCurvesRequest,
-        fourfold.v1.metrics_pb2.GetCurvesResponse,
-    ]
+    GetCurves: _grpc.UnaryUnaryMultiCallable[_metrics_pb2.GetCurvesRequest, _metrics_pb2.GetCurvesResponse]
     """ROC, precision-recall, score distribution, reliability and lift. Scope: read."""
-
-    GetThreshold: grpc.UnaryUnaryMultiCallable[
-        fourfold.v1.metrics_pb2.GetThresholdRequest,
-        fourfold.v1.metrics_pb2.GetThresholdResponse,
-    ]
+    GetThreshold: _grpc.UnaryUnaryMultiCallable[_metrics_pb2.GetThresholdRequest, _metrics_pb2.GetThresholdResponse]
     """The best threshold by a rule and under constraints, beside the one in use. Scope: read."""
-
-    Compare: grpc.UnaryUnaryMultiCallable[
-        fourfold.v1.metrics_pb2.CompareRequest,
-        fourfold.v1.metrics_pb2.CompareResponse,
-    ]
+    Compare: _grpc.UnaryUnaryMultiCallable[_metrics_pb2.CompareRequest, _metrics_pb2.CompareResponse]
     """The difference between two selections, metric by metric. Scope: read."""
-
-    Lookup: grpc.UnaryUnaryMultiCallable[
-        fourfold.v1.metrics_pb2.LookupRequest,
-        fourfold.v1.metrics_pb2.LookupResponse,
-    ]
+    Lookup: _grpc.UnaryUnaryMultiCallable[_metrics_pb2.LookupRequest, _metrics_pb2.LookupResponse]
     """What is held for one id, or why nothing is. Scope: read."""
-
-    Remove: grpc.UnaryUnaryMultiCallable[
-        fourfold.v1.metrics_pb2.RemoveRequest,
-        fourfold.v1.metrics_pb2.RemoveResponse,
-    ]
+    Remove: _grpc.UnaryUnaryMultiCallable[_metrics_pb2.RemoveRequest, _metrics_pb2.RemoveResponse]
     """Shows which rows a removal would take, and when that is confirmed, takes them. Scope: admin."""
-
-    ApplyMonitor: grpc.UnaryUnaryMultiCallable[
-        fourfold.v1.metrics_pb2.ApplyMonitorRequest,
-        fourfold.v1.metrics_pb2.ApplyMonitorResponse,
-    ]
+    ApplyMonitor: _grpc.UnaryUnaryMultiCallable[_metrics_pb2.ApplyMonitorRequest, _metrics_pb2.ApplyMonitorResponse]
     """Creates a monitor, or changes some or all of its settings. Scope: admin."""
-
-    ApplyMonitors: grpc.UnaryUnaryMultiCallable[
-        fourfold.v1.metrics_pb2.ApplyMonitorsRequest,
-        fourfold.v1.metrics_pb2.ApplyMonitorsResponse,
-    ]
+    ApplyMonitors: _grpc.UnaryUnaryMultiCallable[_metrics_pb2.ApplyMonitorsRequest, _metrics_pb2.ApplyMonitorsResponse]
     """Creates monitors or replaces their settings: all of them, or none. Scope: admin."""
-
-    GetMonitor: grpc.UnaryUnaryMultiCallable[
-        fourfold.v1.metrics_pb2.GetMonitorRequest,
-        fourfold.v1.metrics_pb2.GetMonitorResponse,
-    ]
+    GetMonitor: _grpc.UnaryUnaryMultiCallable[_metrics_pb2.GetMonitorRequest, _metrics_pb2.GetMonitorResponse]
     """One monitor's settings and status. Scope: read."""
-
-    ListMonitors: grpc.UnaryUnaryMultiCallable[
-        fourfold.v1.metrics_pb2.ListMonitorsRequest,
-        fourfold.v1.metrics_pb2.ListMonitorsResponse,
-    ]
+    ListMonitors: _grpc.UnaryUnaryMultiCallable[_metrics_pb2.ListMonitorsRequest, _metrics_pb2.ListMonitorsResponse]
     """Every monitor, by name. Scope: read."""
-
-    DeleteMonitor: grpc.UnaryUnaryMultiCallable[
-        fourfold.v1.metrics_pb2.DeleteMonitorRequest,
-        fourfold.v1.metrics_pb2.DeleteMonitorResponse,
-    ]
+    DeleteMonitor: _grpc.UnaryUnaryMultiCallable[_metrics_pb2.DeleteMonitorRequest, _metrics_pb2.DeleteMonitorResponse]
     """Removes a monitor with all that it has counted. Scope: admin."""
 
-class MetricsServiceAsyncStub:
+@_typing.type_check_only
+class MetricsServiceAsyncStub(MetricsServiceStub):
     """Counts predictions and labels, and answers with metrics and thresholds."""
 
-    Ingest: grpc.aio.StreamStreamMultiCallable[
-        fourfold.v1.metrics_pb2.IngestRequest,
-        fourfold.v1.metrics_pb2.IngestResponse,
-    ]
+    def __init__(self, channel: _aio.Channel) -> None: ...
+    Ingest: _aio.StreamStreamMultiCallable[_metrics_pb2.IngestRequest, _metrics_pb2.IngestResponse]  # type: ignore[assignment]
     """Takes batches and answers each with one ack, in order. If the stream ends with an error,
     open another and resend every batch that has no ack. If the error concerns one monitor, the
     trailer `fourfold-failed-monitor-bin` names it, and the others' batches can go on without it.
     The header `fourfold-clock` may give the sender's Unix time, here and in Send. Scope: write.
     """
-
-    Send: grpc.aio.UnaryUnaryMultiCallable[
-        fourfold.v1.metrics_pb2.SendRequest,
-        fourfold.v1.metrics_pb2.SendResponse,
-    ]
+    Send: _aio.UnaryUnaryMultiCallable[_metrics_pb2.SendRequest, _metrics_pb2.SendResponse]  # type: ignore[assignment]
     """Takes one batch. A batch that is refused whole is an error status. Scope: write."""
-
-    GetPositions: grpc.aio.UnaryUnaryMultiCallable[
-        fourfold.v1.metrics_pb2.GetPositionsRequest,
-        fourfold.v1.metrics_pb2.GetPositionsResponse,
-    ]
+    GetPositions: _aio.UnaryUnaryMultiCallable[_metrics_pb2.GetPositionsRequest, _metrics_pb2.GetPositionsResponse]  # type: ignore[assignment]
     """How far a monitor's replayable sources have been counted; see Span. Scope: write."""
-
-    GetReport: grpc.aio.UnaryUnaryMultiCallable[
-        fourfold.v1.metrics_pb2.GetReportRequest,
-        fourfold.v1.metrics_pb2.GetReportResponse,
-    ]
+    GetReport: _aio.UnaryUnaryMultiCallable[_metrics_pb2.GetReportRequest, _metrics_pb2.GetReportResponse]  # type: ignore[assignment]
     """Metrics, gates and findings for a selection of rows. Scope: read."""
-
-    WatchReport: grpc.aio.UnaryStreamMultiCallable[
-        fourfold.v1.metrics_pb2.WatchReportRequest,
-        fourfold.v1.metrics_pb2.WatchReportResponse,
-    ]
+    WatchReport: _aio.UnaryStreamMultiCallable[_metrics_pb2.WatchReportRequest, _metrics_pb2.WatchReportResponse]  # type: ignore[assignment]
     """The report now, and again each time it changes. Scope: read."""
-
-    GetCurves: grpc.aio.UnaryUnaryMultiCallable[
-        fourfold.v1.metrics_pb2.GetCurvesRequest,
-        fourfold.v1.metrics_pb2.GetCurvesResponse,
-    ]
+    GetCurves: _aio.UnaryUnaryMultiCallable[_metrics_pb2.GetCurvesRequest, _metrics_pb2.GetCurvesResponse]  # type: ignore[assignment]
     """ROC, precision-recall, score distribution, reliability and lift. Scope: read."""
-
-    GetThreshold: grpc.aio.UnaryUnaryMultiCallable[
-        fourfold.v1.metrics_pb2.GetThresholdRequest,
-        fourfold.v1.metrics_pb2.GetThresholdResponse,
-    ]
+    GetThreshold: _aio.UnaryUnaryMultiCallable[_metrics_pb2.GetThresholdRequest, _metrics_pb2.GetThresholdResponse]  # type: ignore[assignment]
     """The best threshold by a rule and under constraints, beside the one in use. Scope: read."""
-
-    Compare: grpc.aio.UnaryUnaryMultiCallable[
-        fourfold.v1.metrics_pb2.CompareRequest,
-        fourfold.v1.metrics_pb2.CompareResponse,
-    ]
+    Compare: _aio.UnaryUnaryMultiCallable[_metrics_pb2.CompareRequest, _metrics_pb2.CompareResponse]  # type: ignore[assignment]
     """The difference between two selections, metric by metric. Scope: read."""
-
-    Lookup: grpc.aio.UnaryUnaryMultiCallable[
-        fourfold.v1.metrics_pb2.LookupRequest,
-        fourfold.v1.metrics_pb2.LookupResponse,
-    ]
+    Lookup: _aio.UnaryUnaryMultiCallable[_metrics_pb2.LookupRequest, _metrics_pb2.LookupResponse]  # type: ignore[assignment]
     """What is held for one id, or why nothing is. Scope: read."""
-
-    Remove: grpc.aio.UnaryUnaryMultiCallable[
-        fourfold.v1.metrics_pb2.RemoveRequest,
-        fourfold.v1.metrics_pb2.RemoveResponse,
-    ]
+    Remove: _aio.UnaryUnaryMultiCallable[_metrics_pb2.RemoveRequest, _metrics_pb2.RemoveResponse]  # type: ignore[assignment]
     """Shows which rows a removal would take, and when that is confirmed, takes them. Scope: admin."""
-
-    ApplyMonitor: grpc.aio.UnaryUnaryMultiCallable[
-        fourfold.v1.metrics_pb2.ApplyMonitorRequest,
-        fourfold.v1.metrics_pb2.ApplyMonitorResponse,
-    ]
+    ApplyMonitor: _aio.UnaryUnaryMultiCallable[_metrics_pb2.ApplyMonitorRequest, _metrics_pb2.ApplyMonitorResponse]  # type: ignore[assignment]
     """Creates a monitor, or changes some or all of its settings. Scope: admin."""
-
-    ApplyMonitors: grpc.aio.UnaryUnaryMultiCallable[
-        fourfold.v1.metrics_pb2.ApplyMonitorsRequest,
-        fourfold.v1.metrics_pb2.ApplyMonitorsResponse,
-    ]
+    ApplyMonitors: _aio.UnaryUnaryMultiCallable[_metrics_pb2.ApplyMonitorsRequest, _metrics_pb2.ApplyMonitorsResponse]  # type: ignore[assignment]
     """Creates monitors or replaces their settings: all of them, or none. Scope: admin."""
-
-    GetMonitor: grpc.aio.UnaryUnaryMultiCallable[
-        fourfold.v1.metrics_pb2.GetMonitorRequest,
-        fourfold.v1.metrics_pb2.GetMonitorResponse,
-    ]
+    GetMonitor: _aio.UnaryUnaryMultiCallable[_metrics_pb2.GetMonitorRequest, _metrics_pb2.GetMonitorResponse]  # type: ignore[assignment]
     """One monitor's settings and status. Scope: read."""
-
-    ListMonitors: grpc.aio.UnaryUnaryMultiCallable[
-        fourfold.v1.metrics_pb2.ListMonitorsRequest,
-        fourfold.v1.metrics_pb2.ListMonitorsResponse,
-    ]
+    ListMonitors: _aio.UnaryUnaryMultiCallable[_metrics_pb2.ListMonitorsRequest, _metrics_pb2.ListMonitorsResponse]  # type: ignore[assignment]
     """Every monitor, by name. Scope: read."""
-
-    DeleteMonitor: grpc.aio.UnaryUnaryMultiCallable[
-        fourfold.v1.metrics_pb2.DeleteMonitorRequest,
-        fourfold.v1.metrics_pb2.DeleteMonitorResponse,
-    ]
+    DeleteMonitor: _aio.UnaryUnaryMultiCallable[_metrics_pb2.DeleteMonitorRequest, _metrics_pb2.DeleteMonitorResponse]  # type: ignore[assignment]
     """Removes a monitor with all that it has counted. Scope: admin."""
 
-class MetricsServiceServicer(metaclass=abc.ABCMeta):
+class MetricsServiceServicer(metaclass=_abc_1.ABCMeta):
     """Counts predictions and labels, and answers with metrics and thresholds."""
 
-    @abc.abstractmethod
+    @_abc_1.abstractmethod
     def Ingest(
         self,
-        request_iterator: _MaybeAsyncIterator[fourfold.v1.metrics_pb2.IngestRequest],
+        request_iterator: _MaybeAsyncIterator[_metrics_pb2.IngestRequest],
         context: _ServicerContext,
-    ) -> typing.Union[collections.abc.Iterator[fourfold.v1.metrics_pb2.IngestResponse], collections.abc.AsyncIterator[fourfold.v1.metrics_pb2.IngestResponse]]:
+    ) -> _typing.Union[_abc.Iterator[_metrics_pb2.IngestResponse], _abc.AsyncIterator[_metrics_pb2.IngestResponse]]:
         """Takes batches and answers each with one ack, in order. If the stream ends with an error,
         open another and resend every batch that has no ack. If the error concerns one monitor, the
         trailer `fourfold-failed-monitor-bin` names it, and the others' batches can go on without it.
         The header `fourfold-clock` may give the sender's Unix time, here and in Send. Scope: write.
         """
 
-    @abc.abstractmethod
+    @_abc_1.abstractmethod
     def Send(
         self,
-        request: fourfold.v1.metrics_pb2.SendRequest,
+        request: _metrics_pb2.SendRequest,
         context: _ServicerContext,
-    ) -> typing.Union[fourfold.v1.metrics_pb2.SendResponse, collections.abc.Awaitable[fourfold.v1.metrics_pb2.SendResponse]]:
+    ) -> _typing.Union[_metrics_pb2.SendResponse, _abc.Awaitable[_metrics_pb2.SendResponse]]:
         """Takes one batch. A batch that is refused whole is an error status. Scope: write."""
 
-    @abc.abstractmethod
+    @_abc_1.abstractmethod
     def GetPositions(
         self,
-        request: fourfold.v1.metrics_pb2.GetPositionsRequest,
+        request: _metrics_pb2.GetPositionsRequest,
         context: _ServicerContext,
-    ) -> typing.Union[fourfold.v1.metrics_pb2.GetPositionsResponse, collections.abc.Awaitable[fourfold.v1.metrics_pb2.GetPositionsResponse]]:
+    ) -> _typing.Union[_metrics_pb2.GetPositionsResponse, _abc.Awaitable[_metrics_pb2.GetPositionsResponse]]:
         """How far a monitor's replayable sources have been counted; see Span. Scope: write."""
 
-    @abc.abstractmethod
+    @_abc_1.abstractmethod
     def GetReport(
         self,
-        request: fourfold.v1.metrics_pb2.GetReportRequest,
+        request: _metrics_pb2.GetReportRequest,
         context: _ServicerContext,
-    ) -> typing.Union[fourfold.v1.metrics_pb2.GetReportResponse, collections.abc.Awaitable[fourfold.v1.metrics_pb2.GetReportResponse]]:
+    ) -> _typing.Union[_metrics_pb2.GetReportResponse, _abc.Awaitable[_metrics_pb2.GetReportResponse]]:
         """Metrics, gates and findings for a selection of rows. Scope: read."""
 
-    @abc.abstractmethod
+    @_abc_1.abstractmethod
     def WatchReport(
         self,
-        request: fourfold.v1.metrics_pb2.WatchReportRequest,
+        request: _metrics_pb2.WatchReportRequest,
         context: _ServicerContext,
-    ) -> typing.Union[collections.abc.Iterator[fourfold.v1.metrics_pb2.WatchReportResponse], collections.abc.AsyncIterator[fourfold.v1.metrics_pb2.WatchReportResponse]]:
+    ) -> _typing.Union[_abc.Iterator[_metrics_pb2.WatchReportResponse], _abc.AsyncIterator[_metrics_pb2.WatchReportResponse]]:
         """The report now, and again each time it changes. Scope: read."""
 
-    @abc.abstractmethod
+    @_abc_1.abstractmethod
     def GetCurves(
         self,
-        request: fourfold.v1.metrics_pb2.GetCurvesRequest,
+        request: _metrics_pb2.GetCurvesRequest,
         context: _ServicerContext,
-    ) -> typing.Union[fourfold.v1.metrics_pb2.GetCurvesResponse, collections.abc.Awaitable[fourfold.v1.metrics_pb2.GetCurvesResponse]]:
+    ) -> _typing.Union[_metrics_pb2.GetCurvesResponse, _abc.Awaitable[_metrics_pb2.GetCurvesResponse]]:
         """ROC, precision-recall, score distribution, reliability and lift. Scope: read."""
 
-    @abc.abstractmethod
+    @_abc_1.abstractmethod
     def GetThreshold(
         self,
-        request: fourfold.v1.metrics_pb2.GetThresholdRequest,
+        request: _metrics_pb2.GetThresholdRequest,
         context: _ServicerContext,
-    ) -> typing.Union[fourfold.v1.metrics_pb2.GetThresholdResponse, collections.abc.Awaitable[fourfold.v1.metrics_pb2.GetThresholdResponse]]:
+    ) -> _typing.Union[_metrics_pb2.GetThresholdResponse, _abc.Awaitable[_metrics_pb2.GetThresholdResponse]]:
         """The best threshold by a rule and under constraints, beside the one in use. Scope: read."""
 
-    @abc.abstractmethod
+    @_abc_1.abstractmethod
     def Compare(
         self,
-        request: fourfold.v1.metrics_pb2.CompareRequest,
+        request: _metrics_pb2.CompareRequest,
         context: _ServicerContext,
-    ) -> typing.Union[fourfold.v1.metrics_pb2.CompareResponse, collections.abc.Awaitable[fourfold.v1.metrics_pb2.CompareResponse]]:
+    ) -> _typing.Union[_metrics_pb2.CompareResponse, _abc.Awaitable[_metrics_pb2.CompareResponse]]:
         """The difference between two selections, metric by metric. Scope: read."""
 
-    @abc.abstractmethod
+    @_abc_1.abstractmethod
     def Lookup(
         self,
-        request: fourfold.v1.metrics_pb2.LookupRequest,
+        request: _metrics_pb2.LookupRequest,
         context: _ServicerContext,
-    ) -> typing.Union[fourfold.v1.metrics_pb2.LookupResponse, collections.abc.Awaitable[fourfold.v1.metrics_pb2.LookupResponse]]:
+    ) -> _typing.Union[_metrics_pb2.LookupResponse, _abc.Awaitable[_metrics_pb2.LookupResponse]]:
         """What is held for one id, or why nothing is. Scope: read."""
 
-    @abc.abstractmethod
+    @_abc_1.abstractmethod
     def Remove(
         self,
-        request: fourfold.v1.metrics_pb2.RemoveRequest,
+        request: _metrics_pb2.RemoveRequest,
         context: _ServicerContext,
-    ) -> typing.Union[fourfold.v1.metrics_pb2.RemoveResponse, collections.abc.Awaitable[fourfold.v1.metrics_pb2.RemoveResponse]]:
+    ) -> _typing.Union[_metrics_pb2.RemoveResponse, _abc.Awaitable[_metrics_pb2.RemoveResponse]]:
         """Shows which rows a removal would take, and when that is confirmed, takes them. Scope: admin."""
 
-    @abc.abstractmethod
+    @_abc_1.abstractmethod
     def ApplyMonitor(
         self,
-        request: fourfold.v1.metrics_pb2.ApplyMonitorRequest,
+        request: _metrics_pb2.ApplyMonitorRequest,
         context: _ServicerContext,
-    ) -> typing.Union[fourfold.v1.metrics_pb2.ApplyMonitorResponse, collections.abc.Awaitable[fourfold.v1.metrics_pb2.ApplyMonitorResponse]]:
+    ) -> _typing.Union[_metrics_pb2.ApplyMonitorResponse, _abc.Awaitable[_metrics_pb2.ApplyMonitorResponse]]:
         """Creates a monitor, or changes some or all of its settings. Scope: admin."""
 
-    @abc.abstractmethod
+    @_abc_1.abstractmethod
     def ApplyMonitors(
         self,
-        request: fourfold.v1.metrics_pb2.ApplyMonitorsRequest,
+        request: _metrics_pb2.ApplyMonitorsRequest,
         context: _ServicerContext,
-    ) -> typing.Union[fourfold.v1.metrics_pb2.ApplyMonitorsResponse, collections.abc.Awaitable[fourfold.v1.metrics_pb2.ApplyMonitorsResponse]]:
+    ) -> _typing.Union[_metrics_pb2.ApplyMonitorsResponse, _abc.Awaitable[_metrics_pb2.ApplyMonitorsResponse]]:
         """Creates monitors or replaces their settings: all of them, or none. Scope: admin."""
 
-    @abc.abstractmethod
+    @_abc_1.abstractmethod
     def GetMonitor(
         self,
-        request: fourfold.v1.metrics_pb2.GetMonitorRequest,
+        request: _metrics_pb2.GetMonitorRequest,
         context: _ServicerContext,
-    ) -> typing.Union[fourfold.v1.metrics_pb2.GetMonitorResponse, collections.abc.Awaitable[fourfold.v1.metrics_pb2.GetMonitorResponse]]:
+    ) -> _typing.Union[_metrics_pb2.GetMonitorResponse, _abc.Awaitable[_metrics_pb2.GetMonitorResponse]]:
         """One monitor's settings and status. Scope: read."""
 
-    @abc.abstractmethod
+    @_abc_1.abstractmethod
     def ListMonitors(
         self,
-        request: fourfold.v1.metrics_pb2.ListMonitorsRequest,
+        request: _metrics_pb2.ListMonitorsRequest,
         context: _ServicerContext,
-    ) -> typing.Union[fourfold.v1.metrics_pb2.ListMonitorsResponse, collections.abc.Awaitable[fourfold.v1.metrics_pb2.ListMonitorsResponse]]:
+    ) -> _typing.Union[_metrics_pb2.ListMonitorsResponse, _abc.Awaitable[_metrics_pb2.ListMonitorsResponse]]:
         """Every monitor, by name. Scope: read."""
 
-    @abc.abstractmethod
+    @_abc_1.abstractmethod
     def DeleteMonitor(
         self,
-        request: fourfold.v1.metrics_pb2.DeleteMonitorRequest,
+        request: _metrics_pb2.DeleteMonitorRequest,
         context: _ServicerContext,
-    ) -> typing.Union[fourfold.v1.metrics_pb2.DeleteMonitorResponse, collections.abc.Awaitable[fourfold.v1.metrics_pb2.DeleteMonitorResponse]]:
+    ) -> _typing.Union[_metrics_pb2.DeleteMonitorResponse, _abc.Awaitable[_metrics_pb2.DeleteMonitorResponse]]:
         """Removes a monitor with all that it has counted. Scope: admin."""
 
-def add_MetricsServiceServicer_to_server(servicer: MetricsServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...
+def add_MetricsServiceServicer_to_server(servicer: MetricsServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
