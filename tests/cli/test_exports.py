@@ -131,6 +131,16 @@ def test_vectors_and_nested_fields(fourfold, name, content, score):
     assert fourfold.metrics(name)["brier"] == 0.25**2 / 2
 
 
+@pytest.mark.parametrize("levels", [101, 5_000, 300_000])
+@pytest.mark.parametrize(("opening", "closing"), [('{"a":', "}"), ("[", "]")])
+def test_a_line_that_is_nested_too_deeply_costs_no_other(fourfold, name, levels, opening, closing):
+    extras = (opening * (n - 1) + "1" + closing * (n - 1) for n in (1, levels, 100))
+    file = fourfold.file("".join(f'{{"score": 0.5, "label": 1, "x": {x}}}\n' for x in extras))
+    said = fourfold("send", name, file, exit=1).stderr
+    assert "row 2: the line is not one JSON object of at most 100 levels" in said
+    assert fourfold.metrics(name)["tp"] == 2
+
+
 def test_a_vector_needs_an_index_if_class_1_is_not_positive(fourfold, name):
     file = fourfold.file(parquet(score=DENSE, label=[1, 0]))
     assert "'score[0]'" in fourfold.error("send", name, file, "--positive", 0)

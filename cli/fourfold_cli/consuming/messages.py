@@ -14,7 +14,14 @@ from fourfold_cli.consuming.topic import Polled
 from fourfold_cli.files import lists
 from fourfold_cli.files.formats import Chunk
 from fourfold_cli.files.reader import IDS, NUMBERS, Converter, ParsedRows, family
-from fourfold_cli.files.records import Record, as_column, decode, decode_all, field_values
+from fourfold_cli.files.records import (
+    Record,
+    as_column,
+    decode,
+    decode_all,
+    field_values,
+    why_no_record,
+)
 from fourfold_cli.files.rejections import Rejections
 from fourfold_cli.files.vectors import split_index
 from fourfold_cli.sending import calls
@@ -154,7 +161,7 @@ def _objects(values: Sequence[bytes | None], rejections: Rejections) -> tuple[An
     """The messages that are JSON objects, and the place of each."""
     try:
         decoded = decode_all(list(map(bytes.decode, values)))  # type: ignore[arg-type]
-    except (TypeError, UnicodeDecodeError):
+    except TypeError, UnicodeDecodeError:
         decoded = [None] * len(values)
     if set(map(type, decoded)) == {dict}:
         return np.arange(len(values)), decoded
@@ -163,8 +170,10 @@ def _objects(values: Sequence[bytes | None], rejections: Rejections) -> tuple[An
         if type(record := record if record is not None else _decode(value)) is dict:
             numbers.append(number)
             records.append(record)
+        elif value:
+            rejections.add(number, f"it {why_no_record(value.decode(errors='replace'))}")
         else:
-            rejections.add(number, "it is not one JSON object" if value else "it is empty")
+            rejections.add(number, "it is empty")
     return np.array(numbers, np.int64), records
 
 

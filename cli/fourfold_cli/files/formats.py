@@ -15,9 +15,15 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from numpy.typing import NDArray
 
-from fourfold_cli.files.records import as_column, decode_all, field_names, field_values
+from fourfold_cli.files.records import (
+    as_column,
+    decode_all,
+    field_names,
+    field_values,
+    why_no_record,
+)
 
-Reject = Callable[[int, str], None]
+type Reject = Callable[[int, str], None]
 
 DELIMITERS = ",;\t|"
 HEADER_SEARCH_LINES = 100  # Exports may put a title and notes above the header.
@@ -250,8 +256,8 @@ class JsonLines(Format):
                 if type(record) is dict:
                     rows.append(row)
                     records.append(record)
-                elif lines[row - next_row].strip():
-                    reject(row, "the line is not one JSON object")
+                elif line := lines[row - next_row].strip():
+                    reject(row, f"the line {why_no_record(line)}")
             next_row += len(lines)
             columns = [as_column(field_values(records, self.names[at])) for at in positions]
             yield Chunk(columns, np.array(rows, np.int64))
@@ -269,7 +275,7 @@ class Parquet(Format):
             self.uuids = {c.path for c in file.schema if c.logical_type.type == "UUID"}
         self.names = [".".join(path) for path in self.paths]
 
-    def _open(self) -> "pa.parquet.ParquetFile":
+    def _open(self) -> pa.parquet.ParquetFile:
         import pyarrow.parquet
 
         # With a buffer, a row group of any size is read a page at a time.

@@ -6,23 +6,23 @@ Numbers keep their spelling, so a long id loses no digits and a field may change
 import json
 import secrets
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
 
-Record = dict[str, Any]
+type Record = dict[str, Any]
 
 _JSON = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
 # Stands between documents that are decoded together, so that two halves cannot pass for a whole.
 _FENCE = secrets.token_hex(6)
+# Levels of objects and arrays. The decoder takes far more than the code that reads its values can.
+_DEEPEST = 100
 
 
 def decode(content: str) -> Any:
-    """The value of a JSON document, or None if it is not one."""
-    try:
-        return _JSON.decode(content)
-    except (ValueError, RecursionError):
-        return None
+    """The value of a JSON document, or None if it is not one or is nested too deeply."""
+    return _unless_too_deep(_parsed(content), content)
 
 
 def decode_all(documents: Sequence[str]) -> list[Any]:
@@ -31,10 +31,39 @@ def decode_all(documents: Sequence[str]) -> list[Any]:
     >>> decode_all(['{"a": 1}', '{"a": [2', '3]}', '4, 5'])
     [{'a': '1'}, None, None, None]
     """
-    values = decode("[" + f',"{_FENCE}",'.join(documents) + "]") or []
+    values = _parsed("[" + f',"{_FENCE}",'.join(documents) + "]") or []
     if len(values) == 2 * len(documents) - 1 and values[1::2] == [_FENCE] * (len(documents) - 1):
-        return values[::2]
+        return list(map(_unless_too_deep, values[::2], documents, strict=True))
     return list(map(decode, documents))
+
+
+def _parsed(content: str) -> Any:
+    try:
+        return _JSON.decode(content)
+    except ValueError, RecursionError:
+        return None
+
+
+def _unless_too_deep(value: Any, content: str) -> Any:
+    if not _has_many_brackets(content):
+        return value
+    level = [value] if type(value) in (dict, list) else []
+    for _ in range(_DEEPEST):
+        members = (outer.values() if type(outer) is dict else outer for outer in level)
+        level = [inner for inner in chain.from_iterable(members) if type(inner) in (dict, list)]
+        if not level:
+            return value
+    return None
+
+
+def _has_many_brackets(content: str) -> bool:
+    return len(content) > 2 * _DEEPEST and content.count("{") + content.count("[") > _DEEPEST
+
+
+def why_no_record(content: str) -> str:
+    """What to say of a document that did not decode to an object."""
+    depth = f" of at most {_DEEPEST} levels" if _has_many_brackets(content) else ""
+    return f"is not one JSON object{depth}"
 
 
 def field_names(record: Record, prefix: str = "") -> Iterator[str]:
@@ -70,7 +99,7 @@ def as_column(values: list[Any]) -> pa.Array:
     """The values as text. Whatever is not a string or a number is written as JSON again."""
     try:
         return pa.array(values, pa.string())
-    except (pa.ArrowTypeError, UnicodeEncodeError):
+    except pa.ArrowTypeError, UnicodeEncodeError:
         return pa.array(map(_text, values), pa.string(), size=len(values))
 
 
