@@ -62,10 +62,13 @@ def test_a_model_that_flags_everything_is_still_judged(new_monitor, fault):
 
 
 @pytest.mark.parametrize("separation", [1, 3])
-def test_a_sigmoid_that_is_applied_twice_is_no_sign(monitor, separation):
+@pytest.mark.parametrize("is_mirrored", [False, True])
+def test_a_sigmoid_that_is_applied_twice_is_no_sign(new_monitor, separation, is_mirrored):
     random = np.random.default_rng(0)
     labels = random.random(5_000) < 0.1
-    monitor.send(expit(expit(random.normal(separation * labels - 3, 1.5))), labels)
+    scores = expit(expit(random.normal(separation * labels - 3, 1.5)))
+    monitor = new_monitor(threshold=0.5, lower_is_positive=is_mirrored)
+    monitor.send(1 - scores if is_mirrored else scores, labels)
     assert monitor.report()["accuracy"] == approx(labels.mean())
 
 

@@ -122,7 +122,7 @@ def sign_in_sets(tally: Tally, classes: Sequence[str]) -> Blind | None:
         )
     if not len(uneven := np.flatnonzero(_is_uneven(passed, flagged))):
         return _only_flagged_sent(sets, empty, passed, flagged, covered(_OBSERVED))
-    first = uneven[0]
+    first = int(uneven[0])
     return Blind(
         f"{flagged.rate[first]:.0%} of the rows flagged for {classes[first]!r} have a label, but "
         f"{passed.rate[first]:.0%} of the others; {_AUDIT}, or {_STILL_DUE}; {_AS_THEY_COME}",
@@ -199,7 +199,7 @@ def only_flagged_rows(tally: Tally) -> Blind | None:
         return None
     if not (histogram.as_sent.holds_probabilities and _begins_abruptly(histogram)):
         return None
-    low, high = histogram.edges[[0, -1]]
+    low, high = _risks(histogram)[[0, -1]]
     if high - low < _SATURATED or _SIGMOID_TWICE[0] <= low <= high <= _SIGMOID_TWICE[1]:
         return None
     return Blind(
@@ -210,15 +210,20 @@ def only_flagged_rows(tally: Tally) -> Blind | None:
     )
 
 
+def _risks(histogram: Histogram) -> Floats:
+    """The edges as rising probabilities of being positive, even where lower scores are riskier."""
+    return histogram.edges + float(histogram.sign < 0)
+
+
 def _begins_abruptly(histogram: Histogram) -> bool:
     """Whether the lowest scores are nearly as dense at their start as further on, and risky."""
-    rows, edges = np.cumsum(histogram.sums.rows.sum(axis=0)), histogram.edges
+    rows, edges = np.cumsum(histogram.sums.rows.sum(axis=0)), _risks(histogram)
     if len(rows) < _FEWEST_AT_A_CUT:
         return False
     last = max(int(rows.searchsorted(min(rows[-1] / 4, _LOWEST_ROWS))), _FEWEST_AT_A_CUT - 1)
     width = edges[last] - edges[0]
     at_start = rows[edges.searchsorted(edges[0] + width / 4) - 1]
-    is_end_of_scale = edges[0] - min(histogram.sign, 0) < width
+    is_end_of_scale = edges[0] < width
     if is_end_of_scale or at_start < max(_FEWEST_AT_A_CUT, _AT_A_CUT * rows[last]):
         return False
     positives = histogram.sums.rows[POSITIVE].cumsum()

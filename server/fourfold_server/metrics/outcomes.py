@@ -53,16 +53,15 @@ def outcomes_of(
     tally: Tally, observation: Observation, served: Tally | None, clash: str
 ) -> Outcomes:
     """`served` are the served rows that these are part of or shadows of, unless they are those."""
-    is_complete = tally.labelled == tally.predictions and observation.silent_class is None
-    # Complete labels show no bias, but sets of classes may still show that rows were never sent.
-    is_plain = is_complete and observation.hiding_decision is None and not observation.label_sets
     if observation.is_trusted or not tally.labelled:
         return Outcomes()
     if observation.has_classes and not observation.label_sets:
         sent = served or tally
         if queue := remembered(sent, only_flagged_rows, (), lambda: only_flagged_rows(sent)):
             return Outcomes(blind=Blind(queue.reason) if tally.shadows else queue)
-    if is_plain:
+    is_complete = tally.labelled == tally.predictions and observation.silent_class is None
+    # Complete labels show no bias, but sets of classes may still show that rows were never sent.
+    if is_complete and observation.hiding_decision is None and not observation.label_sets:
         return Outcomes()
     own = remembered(
         tally, outcomes_of, (observation, clash), lambda: _judged(tally, observation, clash)
