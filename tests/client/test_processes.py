@@ -110,6 +110,29 @@ def test_a_pool_that_terminates_its_workers_loses_nothing(run):
     assert counts(report) == {"pool": 30}
 
 
+@pytest.mark.parametrize("method", ["forkserver", "spawn"])
+def test_workers_that_import_the_script_anew_lose_nothing(
+    shared_server, shared_client, tmp_path, method
+):
+    script, monitor = tmp_path / "scoring.py", shared_client.monitor(support.unique_name())
+    script.write_text(
+        PRELUDE
+        + textwrap.dedent(f"""
+            import multiprocessing
+
+            def work(_):
+                monitor.log(0.5)
+
+            if __name__ == "__main__":
+                with multiprocessing.get_context({method!r}).Pool(2) as pool:
+                    pool.map(work, range(10))
+        """)
+    )
+    command = [sys.executable, script, shared_server.address, monitor.name]
+    subprocess.run(command, check=True, timeout=120)
+    assert monitor.report().predictions == 10
+
+
 def test_a_daemon_in_native_code_can_still_be_terminated(run):
     report = run("""
         import ctypes, multiprocessing, time
