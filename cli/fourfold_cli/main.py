@@ -48,7 +48,7 @@ class Commands(click.Group):
 
         try:
             return super().invoke(ctx)
-        except (click.exceptions.NoArgsIsHelpError, BrokenPipeError):
+        except click.exceptions.NoArgsIsHelpError, BrokenPipeError:
             raise
         except KeyboardInterrupt:
             ctx.exit(Exit.INTERRUPTED)

@@ -14,8 +14,8 @@ from fourfold import Client, messages
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold.values import DURATION
 
-Command = Callable[..., Any]
-Decorator = Callable[[Command], Command]
+type Command = Callable[..., Any]
+type Decorator = Callable[[Command], Command]
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 SHARE = click.FloatRange(0, 1)

@@ -34,7 +34,7 @@ def printable(content: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in content)
 
 
-def print_csv(table: "Table") -> None:
+def print_csv(table: Table) -> None:
     """Prints UTF-8 with numbers in full. An undefined number is an empty cell."""
     writer = csv.writer(out := io.StringIO(), lineterminator="\n")
     writer.writerow(map(_csv_cell, table.columns))
@@ -42,7 +42,7 @@ def print_csv(table: "Table") -> None:
     click.echo(out.getvalue().encode(), nl=False)
 
 
-def _csv_cell(cell: "Cell") -> "Cell":
+def _csv_cell(cell: Cell) -> Cell:
     """Text that a spreadsheet would run gets an apostrophe.
 
     >>> [_csv_cell(cell) for cell in ("=1+1", "a;-b", -0.5, 3.0)]

@@ -15,7 +15,7 @@ from rich.text import Text
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_cli.output import printable
 
-Cell = str | Text
+type Cell = str | Text
 ABSENT = "-"
 
 

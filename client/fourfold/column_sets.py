@@ -6,7 +6,7 @@ import operator
 import sys
 from array import array
 from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from google.protobuf.message import Message
 
@@ -16,8 +16,7 @@ from fourfold.errors import InvalidInput
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold.values import to_name
 
-Encoder = Callable[[int, int], wire.Parts]
-Values = TypeVar("Values", bound=Sized)
+type Encoder = Callable[[int, int], wire.Parts]
 
 
 class ColumnSet:
@@ -39,7 +38,9 @@ class ColumnSet:
         """Serializes the rows from `start` up to `stop` as the fields of one message."""
         return [part for encoder in self.encoders for part in encoder(start, stop)]
 
-    def read(self, name: str, reader: Callable[[Any], Values], values: Any) -> Values:
+    def read[Values: Sized](
+        self, name: str, reader: Callable[[Any], Values], values: Any
+    ) -> Values:
         """Converts a caller's column, and checks that it is as long as the first one."""
         try:
             column = reader(values)
@@ -223,7 +224,7 @@ def _by_class(class_scores: Any, classes: Sequence[str]) -> Any:
         is_array = getattr(class_scores, "ndim", None) == 2
         by_class = class_scores.T if is_array else zip(*class_scores, strict=True)
         return dict(zip(classes, by_class, strict=True)) if len(class_scores) else {}
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InvalidInput(f"class_scores: each row needs {len(classes)} scores") from None
 
 

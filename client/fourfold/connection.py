@@ -25,7 +25,7 @@ from fourfold.errors import (
 from fourfold.retries import Retries
 from fourfold.v1 import metrics_pb2 as pb
 
-FilePath = str | os.PathLike[str]
+type FilePath = str | os.PathLike[str]
 
 _SERVICE = pb.DESCRIPTOR.services_by_name["MetricsService"]
 _RECONNECT_SECONDS = 1.0  # gRPC's default of two minutes would prolong every outage.

@@ -13,7 +13,7 @@ from fourfold.values import is_missing, to_name
 
 NO_LABEL = -1  # As a row's count of classes.
 
-Encodable = tuple[memoryview, columns.Texts | columns.CodedTexts]
+type Encodable = tuple[memoryview, columns.Texts | columns.CodedTexts]
 """How many classes each of some rows has, and all those classes end to end."""
 
 

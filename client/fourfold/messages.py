@@ -5,7 +5,7 @@ import re
 import reprlib
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 from google.protobuf.message import Message
 
@@ -15,13 +15,12 @@ from fourfold.values import DURATION, parse_duration, to_duration_seconds, to_na
 
 __all__ = ["enum_name", "parse_duration", "selection", "to_message"]
 
-M = TypeVar("M", bound=Message)
 
 _MONTHS = re.compile(r"\s*([1-9]\d*)\s*mo\s*", re.IGNORECASE)
 _GATE = re.compile(r"\s*(.*\S)\s*(>=|<=)\s*([-+]?[\d.]+(?:[eE][-+]?\d+)?)\s*")
 
 
-def to_message(message_class: type[M], mapping: Any) -> M:
+def to_message[M: Message](message_class: type[M], mapping: Any) -> M:
     """Makes a message from a mapping of its field names. None leaves a field out.
 
     >>> to_message(pb.Monitor, {"label_delay": "1h"}).label_delay.seconds

@@ -98,7 +98,7 @@ class Monitor(BulkMethods[SendResult], Queries):
     def label(self, id: Any, label: Any, *, time: Any = None) -> None:
         """Records a true class, set or value, as of `time` or now. An id's latest label counts."""
         values, copiers = (id, label, _label_time(time)), (snapshot, snapshot_label, snapshot)
-        self._add(self._labels, map(call, copiers, values))
+        self._add(self._labels, map(call, copiers, values, strict=True))
 
     def retract(self, id: Any, *, time: Any = None) -> None:
         """Takes a prediction's label back, as of `time` or now."""

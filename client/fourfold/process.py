@@ -21,15 +21,15 @@ EXIT_SECONDS = 3.0  # Well within the time that process managers allow before th
 _FORK_SECONDS = 1.0  # Enough to connect and commit; in an outage, each such fork waits this long.
 
 _lock = threading.RLock()
-_buffers: "weakref.WeakSet[Buffer]" = weakref.WeakSet()
-_forking: "list[Buffer]" = []
+_buffers: weakref.WeakSet[Buffer] = weakref.WeakSet()
+_forking: list[Buffer] = []
 _forking_thread: int | None = None
 _pid = os.getpid()
 _uses_gevent = False
 _reset_locks: dict[int, threading.RLock] = {}  # By pid, since an inherited lock may be held.
 
 
-def register(buffer: "Buffer") -> None:
+def register(buffer: Buffer) -> None:
     """Has a client's buffer reset after a fork, and flushed at exit."""
     notice_changes()
     hosts.remember_gevent_hub()

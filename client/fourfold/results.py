@@ -4,7 +4,7 @@ import difflib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from google.protobuf.message import Message
 
@@ -15,10 +15,8 @@ from fourfold.v1 import metrics_pb2 as pb
 if TYPE_CHECKING:
     import pandas
 
-M = TypeVar("M", bound=Message)
 
-
-class _Result(ABC, Generic[M]):
+class _Result[M: Message](ABC):
     def __init__(self, message: M) -> None:
         self.message = message
 
@@ -37,7 +35,7 @@ class _Result(ABC, Generic[M]):
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self.message.DESCRIPTOR.fields_by_name]
 
-    def to_pandas(self) -> "pandas.DataFrame":
+    def to_pandas(self) -> pandas.DataFrame:
         """The answer as a DataFrame, with intervals. An undefined number is NaN, beside why."""
         return self._as_table().to_pandas()
 
@@ -192,7 +190,7 @@ class Threshold(_Result[pb.GetThresholdResponse]):
     version: str | None
     """The version that it is for. None if the rows have none, or if versions are pooled."""
 
-    def to_pandas(self, curve: bool = False) -> "pandas.DataFrame":
+    def to_pandas(self, curve: bool = False) -> pandas.DataFrame:
         """The best point and the current one, or with `curve`, the cost at every threshold."""
         return (tables.cost_curve(self.message) if curve else self._as_table()).to_pandas()
 
@@ -229,7 +227,7 @@ class Curves(_Result[pb.GetCurvesResponse]):
     version: str | None
     """As in Threshold."""
 
-    def to_pandas(self, *curves: str) -> "pandas.DataFrame":
+    def to_pandas(self, *curves: str) -> pandas.DataFrame:
         """The points or bands of the curves that are named, such as "roc", or else of all."""
         return tables.curves(self.message, curves).to_pandas()
 
@@ -326,4 +324,5 @@ def _printable(text: str) -> str:
 def _table(rows: list[list[str]]) -> str:
     rows = [list(map(_printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(f"  {'  '.join(map(str.ljust, row, widths))}".rstrip() for row in rows)
+    lines = ("  ".join(map(str.ljust, row, widths, strict=True)) for row in rows)
+    return "\n".join(f"  {line}".rstrip() for line in lines)

@@ -18,8 +18,8 @@ from fourfold.errors import InvalidInput
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold.values import to_name
 
-Row = tuple[Any, ...]
-OnBadRow = Callable[[Row, Exception], None]
+type Row = tuple[Any, ...]
+type OnBadRow = Callable[[Row, Exception], None]
 
 _PLACES = {name: place for place, name in enumerate(PREDICTION_COLUMNS, 1)}  # In a prediction.
 
@@ -31,7 +31,7 @@ class RowType:
     shape: Mapping[int, Callable[[Any], Hashable]]
     """Functions of the values at some places in a row. Rows share a batch only if these agree, so
     that none can spoil another's columns."""
-    build: Callable[[Sequence[Row], "Route"], ColumnSet]
+    build: Callable[[Sequence[Row], Route], ColumnSet]
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,7 +168,7 @@ def _lists(rows: Sequence[Row], route: Route) -> ColumnSet:
     if relevance and _form_of_grades(relevance[0]) is NoneType:
         relevance = None
     elif relevance and isinstance(relevance[0], dict):
-        judged = map(_with_unserved, items, scores or [None] * len(rows), relevance)
+        judged = map(_with_unserved, items, scores or [None] * len(rows), relevance, strict=True)
         items, padded, relevance, unserved = zip(*judged, strict=True)
         scores = scores and padded
     return column_sets.lists(

@@ -49,7 +49,7 @@ class IngestStream:
     `wait` does so. Silence is noticed only in `wait` and `cancel_if_silent`.
     """
 
-    def __init__(self, connection: Connection, quarantine: "IngestStream | None" = None) -> None:
+    def __init__(self, connection: Connection, quarantine: IngestStream | None = None) -> None:
         self.size = 0  # Bytes without an ack.
         self.backlog: Counter[str] = Counter()  # Batches without an ack, by monitor.
         self.progress_time = 0.0  # Of the last ack, or the first batch after a pause.
@@ -131,7 +131,7 @@ class IngestStream:
             if self._quarantine:
                 self._quarantine.cancel_if_silent()
 
-    def _stream_of(self, monitor: str) -> "IngestStream":
+    def _stream_of(self, monitor: str) -> IngestStream:
         quarantine = self._quarantine
         return quarantine if quarantine and monitor in quarantine.backlog else self
 

@@ -15,9 +15,9 @@ from fourfold.v1 import metrics_pb2 as pb
 if TYPE_CHECKING:
     import pandas
 
-Cell = str | float | bool | datetime | None
-Row = dict[str, Cell]
-Columns = dict[str, type]
+type Cell = str | float | bool | datetime | None
+type Row = dict[str, Cell]
+type Columns = dict[str, type]
 
 _TYPES = {1: float, 8: bool, 9: str, 13: float}  # By the numbers of protobuf's field types.
 _DTYPES = {float: "float64", bool: "boolean", str: "object", datetime: "datetime64[us, UTC]"}
@@ -31,7 +31,7 @@ class Table(NamedTuple):
     columns: Columns
     rows: list[Row]
 
-    def to_pandas(self) -> "pandas.DataFrame":
+    def to_pandas(self) -> pandas.DataFrame:
         try:
             import pandas
         except ImportError:

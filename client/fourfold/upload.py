@@ -6,7 +6,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from fourfold import column_sets, label_sets, wire
 from fourfold.connection import Connection
@@ -23,8 +23,6 @@ _RESERVED_NUMBERS = 64
 _NUMBER_IS_USED = "already used sequence"  # In the server's refusal.
 
 logger = logging.getLogger("fourfold")
-
-Outcome = TypeVar("Outcome")
 
 
 class RowError(NamedTuple):
@@ -68,7 +66,7 @@ class SendResult:
         return text + "".join(f"; row {row}: {reason}" for row, reason in self.errors[:3])
 
 
-class BulkMethods(ABC, Generic[Outcome]):
+class BulkMethods[Outcome](ABC):
     """Takes columns: lists, NumPy arrays, pandas columns or Arrow arrays, of any length."""
 
     _connection: Connection

@@ -9,7 +9,7 @@ from typing import Any
 
 from fourfold.v1 import metrics_pb2 as pb
 
-Parts = list[bytes | memoryview]
+type Parts = list[bytes | memoryview]
 
 
 def size(parts: Parts) -> int:

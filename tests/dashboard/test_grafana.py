@@ -104,7 +104,7 @@ def ask(tmp_path_factory):
             try:
                 query = 'count_over_time(fourfold_verdict{window="all",verdict="pass"}[1m]) >= 2'
                 return len(ask(query)) == 2 * len(MONITORS)
-            except (OSError, AssertionError):
+            except OSError, AssertionError:
                 return False
 
         support.wait_until(has_every_monitor_twice, 60)

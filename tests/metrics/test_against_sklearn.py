@@ -22,7 +22,9 @@ def decision_metrics(labels, decided, weights):
             zip([f"{n}_{average}" for n in ("precision", "recall", "f1")], values, strict=True)
         )
     f_beta = sk.fbeta_score(*rows, beta=2, average=None, **weighed)
-    precision, recall, f1, support = sk.precision_recall_fscore_support(*rows, **weighed)
+    precision, recall, f1, support = sk.precision_recall_fscore_support(
+        *rows, average=None, **weighed
+    )
     for i, ((tn, fp), (fn, tp)) in enumerate(sk.multilabel_confusion_matrix(*rows, **weighed)):
         of_class = {"tp": tp, "fp": fp, "fn": fn, "tn": tn, "support": support[i], "f1": f1[i]}
         of_class |= {"precision": precision[i], "recall": recall[i], "f_beta": f_beta[i]}
@@ -126,7 +128,7 @@ def test_curves(monitor, calibrated):
     area = sk.auc([p.false_positive_rate for p in thin.roc], [p.recall for p in thin.roc])
     assert area == approx(sk.auc(fpr, tpr), abs=2e-3)
 
-    rate, mean = calibration_curve(labels, scores, n_bins=10)
+    rate, mean = calibration_curve(labels, scores, n_bins=10, strategy="uniform")
     assert np.allclose(
         [(b.positive_rate, b.mean_score) for b in thin.reliability], np.c_[rate, mean]
     )

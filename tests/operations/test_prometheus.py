@@ -65,7 +65,7 @@ def ask(tmp_path_factory, postgres):
         def scraped_twice():
             try:
                 return len(ask("sum_over_time(up[1m]) >= 2")) == 2
-            except (OSError, AssertionError):
+            except OSError, AssertionError:
                 return False
 
         support.wait_until(scraped_twice, 60)

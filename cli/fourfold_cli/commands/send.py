@@ -18,7 +18,7 @@ def column(role: str, purpose: str) -> click.Option:
 def _timezone(ctx: click.Context, param: click.Parameter, name: str) -> str:
     try:
         return name if name == "UTC" else ZoneInfo(name).key
-    except (KeyError, ValueError, OSError):
+    except KeyError, ValueError, OSError:
         raise click.BadParameter(f"{name!r} is not a zone such as Europe/Berlin") from None
 
 

@@ -48,7 +48,7 @@ class Polled(NamedTuple):
     ends: Mapping[int, int]
     """The partitions that were read to their end, each with that offset."""
 
-    def only(self, keep: NDArray[np.bool_], ends: Mapping[int, int]) -> "Polled":
+    def only(self, keep: NDArray[np.bool_], ends: Mapping[int, int]) -> Polled:
         values = [self.values[at] for at in np.flatnonzero(keep).tolist()]
         return Polled(self.partitions[keep], self.offsets[keep], self.times[keep], values, ends)
 
@@ -79,7 +79,7 @@ class Topic:
         self,
         name: str,
         settings: Mapping[str, str],
-        starts: Callable[["Topic", list[int]], Mapping[int, int]],
+        starts: Callable[[Topic, list[int]], Mapping[int, int]],
         timeout: float,
     ) -> None:
         self.name, self._starts = name, starts

@@ -3,13 +3,11 @@
 import logging
 import threading
 from collections.abc import Callable
-from typing import TypeVar
 
 from fourfold import Unavailable
 
 logger = logging.getLogger("fourfold.consume")
 
-Answer = TypeVar("Answer")
 
 _RETRY_SECONDS = 0.2
 
@@ -25,7 +23,7 @@ class Waiter:
         self.stop = threading.Event()
         self.is_server_up = True
 
-    def call(self, call: Callable[[], Answer]) -> Answer:
+    def call[Answer](self, call: Callable[[], Answer]) -> Answer:
         while True:
             try:
                 answer = call()

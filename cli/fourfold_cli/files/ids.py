@@ -14,7 +14,7 @@ from fourfold_cli.files.numbers import OTHER_MARK
 from fourfold_cli.files.source import Unreadable
 from fourfold_cli.files.text import MISSING, as_text, is_text
 
-IdType = Literal["number", "text"]
+type IdType = Literal["number", "text"]
 
 _PLAIN = r"^-?\d+(\.0)?$"  # The server reads these itself.
 _THOUSANDS = re.compile(r"-?\d{1,3}([^\d.]\d{3})+")

@@ -28,7 +28,7 @@ NAMES = {"segment", "event"}
 IDS = {"id", "list", "item"}
 _PARTLY_LABELLED = "only some classes have a label; add --empty-label none or --empty-label unknown"
 
-LabelType = Literal["class", "number", "list"]
+type LabelType = Literal["class", "number", "list"]
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class ParsedRows(NamedTuple):
     numbers: NDArray[np.int64]
     readable: NDArray[np.bool_]
 
-    def only(self, keep: NDArray[np.bool_]) -> "ParsedRows":
+    def only(self, keep: NDArray[np.bool_]) -> ParsedRows:
         if keep.all():
             return self
         return ParsedRows(self.columns.filter(keep), self.numbers[keep], self.readable[keep])
@@ -133,13 +133,13 @@ class Converter:
                     values[empty] = 0
             if role == "time" and self.labels_only and bad.any():
                 bad &= ~_is_pending(columns)
-            if (bad := np.flatnonzero(bad & readable)).size:
-                readable[bad] = False
+            if (places := np.flatnonzero(bad & readable)).size:
+                readable[places] = False
                 reasons = (
                     f"{name} {text[:40]!r} is not {noun}" if text else f"{name} is empty"
-                    for text in as_text(raw.take(bad[: rejections.named])).to_pylist()
+                    for text in as_text(raw.take(places[: rejections.named])).to_pylist()
                 )
-                rejections.add_many(chunk.rows[bad], reasons)
+                rejections.add_many(chunk.rows[places], reasons)
             columns[role] = values
         marks = [column for role, column in columns.items() if family(role) == "class-label"]
         if marks and not spelling.empty_label:

@@ -59,5 +59,5 @@ def _element(cell: Any, index: int, size: int | None) -> float:
             values = cell["values"] if isinstance(cell, dict) else cell
             length, value = len(values) * isinstance(values, list), values[index]
         return float(value) if index < length and size in (None, length) else np.nan
-    except (LookupError, TypeError, ValueError):
+    except LookupError, TypeError, ValueError:
         return np.nan

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,8 +18,6 @@ from fourfold_cli.files.rejections import Rejections
 from fourfold_cli.files.sets import as_sets
 from fourfold_cli.sending.confidence import positive_class, with_scores
 from fourfold_cli.sending.job import SendJob
-
-Outcome = TypeVar("Outcome")
 
 # The client's keyword for each role.
 KEYWORDS = {
@@ -45,7 +43,7 @@ class Call(NamedTuple):
     arguments: dict[str, Any]
     numbers: NDArray[np.int64]
 
-    def on(self, target: BulkMethods[Outcome]) -> Outcome:
+    def on[Outcome](self, target: BulkMethods[Outcome]) -> Outcome:
         method: Callable[..., Outcome] = getattr(target, self.method)
         return method(**self.arguments)
 

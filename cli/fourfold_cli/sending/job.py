@@ -75,7 +75,7 @@ class SendJob:
         if self.replace and not used & {"id", "list"}:
             raise click.UsageError("--replace needs --id, to find the rows that it replaces")
 
-    def for_monitor(self, described: pb.GetMonitorResponse | None) -> "SendJob":
+    def for_monitor(self, described: pb.GetMonitorResponse | None) -> SendJob:
         """The job with the type of label that its monitor takes, if that is known."""
         if self.label_type or not (described and described.monitor.kind):
             return self

@@ -1,7 +1,6 @@
 """Shows a class that is decided on its own as a binary monitor, for curves and thresholds."""
 
 from dataclasses import replace
-from typing import TypeVar
 
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server.answers.options import declared_options
@@ -13,10 +12,10 @@ from fourfold_server.query.result import Result, SlicedTally
 from fourfold_server.tally.label_sets import as_binary, class_decisions
 from fourfold_server.tasks.registry import task_of
 
-R = TypeVar("R", pb.GetCurvesRequest, pb.GetThresholdRequest)
 
-
-def of_named_class(result: Result, request: R) -> tuple[Result, R]:
+def of_named_class[R: (pb.GetCurvesRequest, pb.GetThresholdRequest)](
+    result: Result, request: R
+) -> tuple[Result, R]:
     """The rows of the class that a request names, and the request to put to them.
 
     Unless the monitor's classes are decided on their own, both stay as they are.

@@ -110,8 +110,8 @@ def compare(queries: Queries, request: pb.CompareRequest) -> pb.CompareResponse:
 def _in_pairs(
     queries: Queries,
     request: pb.CompareRequest,
-    baseline: "_Side",
-    candidate: "_Side",
+    baseline: _Side,
+    candidate: _Side,
     names: Sequence[str],
     needs_labels: bool,
     out: pb.CompareResponse,
@@ -138,7 +138,7 @@ def _in_pairs(
     return {}
 
 
-def _declined(name: str, baseline: "_Side", candidate: "_Side", why: str) -> pb.Difference:
+def _declined(name: str, baseline: _Side, candidate: _Side, why: str) -> pb.Difference:
     before, after = (side.formulas.value(name, side.evaluation) for side in (baseline, candidate))
     return _entry(name, before, after, MetricValue(None, undefined=why), None, "")
 

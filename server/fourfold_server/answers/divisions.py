@@ -49,7 +49,7 @@ class Division:
         self.needs = [*AUCS, *(rate.name for rate in self._rates)]
 
     @classmethod
-    def of(cls, reporter: Reporter, result: Result) -> "Division":
+    def of(cls, reporter: Reporter, result: Result) -> Division:
         division = cls(reporter)
         for evaluated in reporter.evaluate_slices(result, result.slices, division.needs):
             division.add(evaluated)
@@ -76,7 +76,8 @@ def _segments(together: Together, evaluations: Sequence[Evaluation]) -> list[Seg
 
 
 def _rarer_rows(sample: Sample) -> Floats:
-    return np.sort(sample.truth.support[ROWS])[..., -2]
+    support: Floats = np.sort(sample.truth.support[ROWS])
+    return support[..., -2]
 
 
 def _strata(together: Together) -> list[list[float] | str]:

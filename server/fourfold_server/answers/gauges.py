@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from itertools import chain, islice, zip_longest
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from google.protobuf.duration_pb2 import Duration
@@ -31,8 +31,6 @@ from fourfold_server.query.queries import Queries
 from fourfold_server.query.result import Result, SlicedTally
 from fourfold_server.tasks.settings import version_key, window_seconds
 
-T = TypeVar("T")
-
 _VERDICTS = {
     pb.VERDICT_PASS: "pass",
     pb.VERDICT_FAIL: "fail",
@@ -52,19 +50,20 @@ class Series(NamedTuple):
 
 
 # A `Series`, or a plain tuple where there are many, since that is made and read twice as fast.
-AnySeries = tuple[str, dict[str, str], float]
-Block = list[AnySeries]  # Kept or cut whole: a sum over some of the classes would mislead.
+type AnySeries = tuple[str, dict[str, str], float]
+type Block = list[AnySeries]  # Kept or cut whole: a sum over some of the classes would mislead.
 
 
-class _Loose(Block):
+class _Loose(list[AnySeries]):
     """Series that may be cut anywhere."""
 
 
 @np.errstate(all="ignore")
-def gauges(queries: Queries, summary: pb.MonitorSummary, windows: "Windows | None" = None) -> Block:
+def gauges(queries: Queries, summary: pb.MonitorSummary, windows: Windows | None = None) -> Block:
     """All of a monitor's series that fit its `max_series`, and whether any were cut."""
     monitor, labels = summary.monitor, {"monitor": summary.monitor.name}
-    kept, cut, most = Block([Series("monitor_up", labels, 1)]), True, monitor.gauges.max_series
+    kept: Block = [Series("monitor_up", labels, 1)]
+    cut, most = True, monitor.gauges.max_series
 
     def fit(blocks: Iterable[Block]) -> bool:
         for block in blocks:
@@ -83,7 +82,7 @@ def gauges(queries: Queries, summary: pb.MonitorSummary, windows: "Windows | Non
 
 
 @np.errstate(all="ignore")
-def windows_of(queries: Queries, monitors: Sequence[pb.Monitor]) -> list["Windows"]:
+def windows_of(queries: Queries, monitors: Sequence[pb.Monitor]) -> list[Windows]:
     """Each monitor's windows, with their totals summed and evaluated together."""
     selections = [[_last(m, window_seconds(w)) for w in m.gauges.windows] for m in monitors]
     results = iter(queries.select_each([*chain.from_iterable(selections)], lagged=True))
@@ -156,7 +155,7 @@ class Windows:
         yield from (segment.gates() + segment.metrics() for segment in segments)
         yield from _interleaved([segment.classes() for segment in segments])
 
-    def _gates(self, total: "_Rows") -> Iterator[Block]:
+    def _gates(self, total: _Rows) -> Iterator[Block]:
         """A window's verdicts, and what is breached. A short window is judged often in a day."""
         gatekeeper, seconds = total.source.gatekeeper, window_seconds(total.labels["window"])
         looks = max(_DAY / (seconds or _DAY), 1)
@@ -188,7 +187,7 @@ class Windows:
         )
         return {rows.segments[key] for rows in result.slices}
 
-    def _divided(self, total: "_Rows", key: str) -> list["_Rows"]:
+    def _divided(self, total: _Rows, key: str) -> list[_Rows]:
         """The total's segments, the largest first."""
         selection = total.source.selection
         result = self._queries.select(selection, [key], lagged=True)
@@ -199,9 +198,7 @@ class Windows:
             for rows in sorted(source.result.slices, key=lambda rows: -rows.tally.predictions)
         ]
 
-    def _by_activity(
-        self, total: "_Rows", versions: list["_Rows"]
-    ) -> tuple[list["_Rows"], list["_Rows"]]:
+    def _by_activity(self, total: _Rows, versions: list[_Rows]) -> tuple[list[_Rows], list[_Rows]]:
         """The versions that have rows in the window's last hour, and the latest few others."""
         by_name = {view.labels["segment"]: view for view in versions}
         live = self._active(_HOUR)
@@ -214,7 +211,7 @@ class Windows:
         )
 
 
-def _evaluate_together(views: Iterable["_Rows"]) -> None:
+def _evaluate_together(views: Iterable[_Rows]) -> None:
     """Give each its `evaluation`, faster than it would come by that on its own."""
     alike = defaultdict(list)
     for view in views:
@@ -228,7 +225,7 @@ def _evaluate_together(views: Iterable["_Rows"]) -> None:
             view.evaluation = evaluation
 
 
-def _interleaved(groups: Sequence[Sequence[T]]) -> list[T]:
+def _interleaved[T](groups: Sequence[Sequence[T]]) -> list[T]:
     """The first of each group, then the second of each, and so on.
 
     >>> _interleaved(["abc", "x"])

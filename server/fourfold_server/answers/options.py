@@ -1,7 +1,6 @@
 """The options that requests share, checked and put in the terms of `metrics`."""
 
 from collections.abc import Mapping
-from typing import TypeVar
 
 import numpy as np
 
@@ -22,9 +21,6 @@ from fourfold_server.query.plan import (
 )
 from fourfold_server.tasks.task import Task
 
-N = TypeVar("N", bound=int)
-T = TypeVar("T")
-
 _DEFAULT_POINTS = 200
 _MOST_MONTHS = 120
 _DEFAULT_RESAMPLES = 1_000
@@ -37,7 +33,7 @@ def in_range(what: str, value: float, low: float, high: float) -> float:
     return value
 
 
-def one_of(what: str, number: N, meanings: Mapping[N, T]) -> T:
+def one_of[N: int, T](what: str, number: N, meanings: Mapping[N, T]) -> T:
     if number not in meanings:
         raise Invalid(f"unknown {what} {number}; this server knows 0 to {max(meanings)}")
     return meanings[number]

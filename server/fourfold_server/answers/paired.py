@@ -29,7 +29,7 @@ _GROUPS_TIMES_CLASSES = 2_000  # The jackknife's time goes by this.
 _MULTIPLES_OF_AUC = {"roc_auc": 1, "gini": 2}
 # The metrics that are a share of rows which no decision chooses. From the labels, the decisions
 # and the class, if it is of one, each gives the rows that it is about and those that it counts.
-Share = Callable[[Array, Array, int | None], tuple[Array, Array]]
+type Share = Callable[[Array, Array, int | None], tuple[Array, Array]]
 _ACCURACIES = ("accuracy", "precision_micro", "recall_micro", "f1_micro", "recall_weighted")
 _SHARES: dict[str, Share] = {
     **dict.fromkeys(

@@ -64,7 +64,7 @@ class Grant:
 
 
 # By the token's digest, so that the time of a look-up tells nothing of the token itself.
-Tokens = Reloading[Mapping[bytes, Grant]]
+type Tokens = Reloading[Mapping[bytes, Grant]]
 
 
 def read_tokens(path: Path) -> Tokens:

@@ -10,7 +10,7 @@ from functools import lru_cache
 from fourfold_server.answers.gauge_names import MEANINGS
 from fourfold_server.answers.gauges import AnySeries
 
-Lines = dict[str, str]  # By the name of their series.
+type Lines = dict[str, str]  # By the name of their series.
 
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
-from typing import Any, TypeAlias
+from typing import Any
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -18,8 +18,8 @@ from fourfold_server.api.service import Service
 from fourfold_server.errors import RequestError, StartupError
 from fourfold_server.settings import Settings
 
-Context = grpc.aio.ServicerContext[bytes, Any]
-Handler: TypeAlias = "grpc.RpcMethodHandler[Any, Any]"
+type Context = grpc.aio.ServicerContext[bytes, Any]
+type Handler = "grpc.RpcMethodHandler[Any, Any]"
 
 # Names the one monitor that an error concerns, so that a client can let its others go on.
 _FAILED_MONITOR = "fourfold-failed-monitor-bin"

@@ -25,8 +25,8 @@ _RESERVATION_SECONDS = 0.5
 # Once no large batch has come. A fleet that reconnects may open hundreds of silent streams.
 _QUIET_RESERVATION_SECONDS = 0.025
 
-Read = Callable[[], Awaitable[bytes | None]]
-Outcome = asyncio.Future[Submission]
+type Read = Callable[[], Awaitable[bytes | None]]
+type Outcome = asyncio.Future[Submission]
 
 
 @dataclass

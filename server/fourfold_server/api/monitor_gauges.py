@@ -144,7 +144,7 @@ class MonitorGauges:
             monitor.stage, started, lines = _Stage.ON_ITS_OWN, time.thread_time(), None
             try:
                 lines = lines_of(gauges(self._queries, summary, windows))
-            except (NotFound, Abandoned):
+            except NotFound, Abandoned:
                 lines = {}  # Deleted a moment ago, or the server is stopping.
             except Exception as error:
                 name = quoted(summary.monitor.name)

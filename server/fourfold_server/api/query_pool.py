@@ -6,14 +6,12 @@ import time
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakValueDictionary
 
 from fourfold_server import limits
 from fourfold_server.cancellation import caller_gone
 from fourfold_server.errors import OverLimit
-
-T = TypeVar("T")
 
 _THREADS = 3
 
@@ -32,7 +30,7 @@ class QueryPool:
         self._for_watchers = asyncio.Semaphore(_THREADS - 1)  # One is always left for the rest.
         self._shared = WeakValueDictionary[Hashable, _SharedAnswer]()
 
-    async def run(self, function: Callable[..., T], *arguments: object) -> T:
+    async def run[T](self, function: Callable[..., T], *arguments: object) -> T:
         """Call the function on a thread, unless too many calls are waiting for one."""
         if self._waiting >= limits.QUERIES_WAITING:
             raise OverLimit(f"{limits.QUERIES_WAITING} queries are already waiting; try again")
@@ -42,7 +40,9 @@ class QueryPool:
         finally:
             self._waiting -= 1
 
-    async def run_shared(self, key: Hashable, function: Callable[..., T], *arguments: object) -> T:
+    async def run_shared[T](
+        self, key: Hashable, function: Callable[..., T], *arguments: object
+    ) -> T:
         """Call the function on a thread for an open stream, which waits and is never refused.
 
         Callers with equal keys share one call, if it began after they asked.
@@ -60,7 +60,7 @@ class QueryPool:
     async def close(self) -> None:
         await asyncio.to_thread(self._threads.shutdown, cancel_futures=True)
 
-    async def _on_thread(self, function: Callable[..., T], *arguments: object) -> T:
+    async def _on_thread[T](self, function: Callable[..., T], *arguments: object) -> T:
         gone = threading.Event()
 
         def call() -> T:

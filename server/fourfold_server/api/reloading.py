@@ -5,19 +5,16 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Generic, TypeVar
 
 from fourfold_server.errors import StartupError
 from fourfold_server.fault_log import FaultLog
-
-T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
 
 _CHECK_SECONDS = 1
 
 
-class Reloading(Generic[T]):
+class Reloading[T]:
     """What `parse` makes of some files' contents, as of a second ago.
 
     Files that do not parse raise `StartupError` at first. Later they are logged, and the last

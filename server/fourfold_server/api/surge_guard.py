@@ -10,14 +10,11 @@ import asyncio
 import math
 import random
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
 import psutil
 
 from fourfold_server import limits
 from fourfold_server.errors import Unavailable
-
-T = TypeVar("T")
 
 _CHECK_SECONDS = 0.02  # Even on loopback, only some tens of megabytes arrive in this time.
 _ORDINARY_GROWTH = 3 * limits.MIB  # Each second. Caches fill at such a pace, and are no surge.
@@ -30,7 +27,7 @@ class SurgeGuard:
         self._readers: set[asyncio.Task[object] | None] = set()
         self._watching: asyncio.Task[None] | None = None
 
-    async def read(self, read: Callable[[], Awaitable[T]]) -> T:
+    async def read[T](self, read: Callable[[], Awaitable[T]]) -> T:
         """Raises `Unavailable` if the guard ends this read."""
         self._readers.add(reader := asyncio.current_task())
         if self._could_surge and (self._watching is None or self._watching.done()):

@@ -30,7 +30,7 @@ _FOLLOWING = {"label_delay", "id_retention", "max_bins"}  # Their defaults follo
 # For `Monitor` and the parts of it that have grown: the number of the last field in release 0.1.0.
 _LAST_RELEASED_FIELD = {"": 17, "costs": 8, "ranking": 4, "reference": 8}
 
-Check = Callable[[pb.Monitor], None]  # Raises for a fault that only the answers' code can see.
+type Check = Callable[[pb.Monitor], None]  # Raises for a fault that only the answers' code can see.
 
 
 class Change(NamedTuple):

@@ -92,7 +92,7 @@ class Merger:
                 with monitors.changing(self._database, seen, self._clock.read()) as locked:
                     merging.apply(*locked, step)
             self._database.reclaim(len(step.stretch.heads[1]) + len(step.stretch.tails[1]))
-        except (Raced, NotFound):
+        except Raced, NotFound:
             return False
         except Exception as error:
             self._faults.report(f"merging the ids of {name!r} will be tried again", error)

@@ -48,7 +48,7 @@ class _Shown(NamedTuple):
     def read(cls, monitor: StoredMonitor, request: pb.RemoveRequest) -> Self:
         try:
             shown = cls(*map(int, request.confirmation.split("-")[:-1]))
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise Invalid("the confirmation is not one that a preview gave") from None
         if shown.confirmation(monitor, request) != request.confirmation:
             raise Invalid(

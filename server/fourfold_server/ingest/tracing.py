@@ -31,7 +31,7 @@ class Trace(NamedTuple):
     loss: Array  # And as which kind of loss.
 
     @classmethod
-    def unsent(cls, rows: int, loss: int) -> "Trace":
+    def unsent(cls, rows: int, loss: int) -> Trace:
         removed, doubtful, lost = np.zeros((3, rows), bool)
         unknown = np.full(rows, np.nan)
         return cls(np.ones(rows, bool), removed, doubtful, lost, unknown, np.full(rows, loss))

@@ -21,7 +21,7 @@ from fourfold_server.tally.counts import CHUNK_ENTRIES
 _PERIOD_SECONDS = 5
 _BACKLOG_LIMIT = 24 * CHUNK_ENTRIES  # Every query reads the journal that is not folded yet.
 
-Step = Callable[[Database, str, Time], int]  # Does some work on a monitor, and says how much.
+type Step = Callable[[Database, str, Time], int]  # Does some work on a monitor, and says how much.
 
 
 class Upkeep:

@@ -53,7 +53,7 @@ class Submission:
     reply: Reply | None = None  # None if the batch was not committed; see `sender.failure`.
 
 
-Group = Sequence[tuple[Submission, Batch]]
+type Group = Sequence[tuple[Submission, Batch]]
 
 
 class Writer:

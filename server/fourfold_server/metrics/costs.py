@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fourfold_server.metrics.confusion import sum_by_class
-from fourfold_server.metrics.estimate import Z95, Estimate, Span, Undefined, dot, wilson
+from fourfold_server.metrics.estimate import Z95, Estimate, Number, Span, Undefined, dot, wilson
 from fourfold_server.metrics.resampling import amount_spread
 from fourfold_server.tally.arrays import Array, Floats
 from fourfold_server.tally.decisions import Decisions
@@ -29,7 +29,7 @@ class Costs:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Costs) and all(
-            map(np.array_equal, vars(self).values(), vars(other).values())
+            map(np.array_equal, vars(self).values(), vars(other).values(), strict=True)
         )
 
     def of_entries(self, decisions: Decisions) -> tuple[Floats, Floats | None]:
@@ -39,7 +39,7 @@ class Costs:
         fixed = self.fixed[cell] + abstained * (self.review or 0)
         return fixed, None if self.share is None else self.share[cell]
 
-    def of_two_thresholds(self) -> tuple["Costs", "Costs"]:
+    def of_two_thresholds(self) -> tuple[Costs, Costs]:
         """Costs for the threshold that flags and the one that reviews, which add up to the whole.
 
         The second reviews every row that reaches it, and the first adds what flagging changes.
@@ -91,7 +91,7 @@ def by_class(decisions: Decisions, costs: Costs) -> Floats:
 def total(decisions: Decisions, costs: Costs) -> Estimate:
     """The total cost of the decisions on labelled rows."""
     any_labels = _priced(decisions, costs).sums.rows.any()
-    spent = by_class(decisions, costs).sum(axis=-1) * (1 if any_labels else np.nan)
+    spent: Number = by_class(decisions, costs).sum(axis=-1) * (1 if any_labels else np.nan)
     return Estimate(spent, interval=lambda: _interval(_priced(decisions, costs), costs, spent))
 
 

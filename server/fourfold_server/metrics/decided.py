@@ -78,7 +78,7 @@ def in_use(
     """
     histogram, decisions = tally.histograms[scored_class or 0], tally.decisions
     given = decisions.decided_by == GIVEN
-    unscored = tally.predictions - histogram.sums.rows.sum()
+    unscored = tally.predictions - float(histogram.sums.rows.sum())
     if scored_class is not None:
         if unscored:
             raise Undefined("some rows have a predicted class, and no score for this class")

@@ -31,13 +31,13 @@ class Bands:
     reference: Sums
 
     @classmethod
-    def of(cls, current: Histogram, reference: Histogram, cuts: Floats) -> "Bands":
+    def of(cls, current: Histogram, reference: Histogram, cuts: Floats) -> Bands:
         # Cuts on edges of the coarser bins split no bin of either histogram.
         coarseness = max(current.coarseness, reference.coarseness)
         cuts = np.unique(reference.snapped(cuts, coarseness))
         return cls(_banded(current, cuts), _banded(reference, cuts))
 
-    def resampled(self, draw: Draw) -> "Bands":
+    def resampled(self, draw: Draw) -> Bands:
         return Bands(draw.of(self.current), draw.of(self.reference))
 
 
@@ -76,7 +76,7 @@ def psi(bands: Bands) -> Estimate:
 
     def shares(sums: Sums) -> Floats:
         weight = sums.weight.sum(axis=0)
-        return np.maximum(weight / weight.sum(axis=-1, keepdims=True), _EMPTY_SHARE)  # type: ignore[no-any-return]
+        return np.maximum(weight / weight.sum(axis=-1, keepdims=True), _EMPTY_SHARE)
 
     now, then = shares(bands.current), shares(bands.reference)
     return Estimate(dot(now - then, np.log(now / then)), _NO_WEIGHT)

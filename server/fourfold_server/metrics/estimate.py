@@ -8,8 +8,8 @@ import numpy as np
 
 from fourfold_server.tally.arrays import Floats
 
-Number = Any  # A NumPy scalar, or an array of them over resamples and then classes.
-Span = tuple[Number, Number]
+type Number = Any  # A NumPy scalar, or an array of them over resamples and then classes.
+type Span = tuple[Number, Number]
 
 Z95 = NormalDist().inv_cdf(0.975)
 ROUNDING = 1e-12  # More than summing in another order can move a value, as a share of it.
@@ -41,7 +41,7 @@ class Estimate(NamedTuple):
     # The points from which the interval's two ends were measured, where those are not the value.
     anchors: Callable[[], Span] | None = None
 
-    def mapped(self, increasing: Callable[[Number], Number]) -> "Estimate":
+    def mapped(self, increasing: Callable[[Number], Number]) -> Estimate:
         """The estimate of an increasing function of this one, such as Gini of an AUC."""
 
         def through(span: Callable[[], Span] | None) -> Callable[[], Span] | None:
@@ -62,7 +62,12 @@ def stacked(estimates: list[Estimate]) -> Estimate:
 
     def stack(spans: list[Callable[[], Span] | None]) -> Callable[[], Span] | None:
         given = [span for span in spans if span]
-        return (lambda: tuple(np.array([span() for span in given]).T)) if given else None
+
+        def stacked() -> Span:
+            low, high = np.array([span() for span in given]).T
+            return low, high
+
+        return stacked if given else None
 
     counters = [estimate.rows for estimate in estimates if estimate.rows]
     return Estimate(

@@ -28,7 +28,7 @@ from fourfold_server.metrics.scores import SHARED_ROWS
 from fourfold_server.metrics.stack import Stack, Together
 from fourfold_server.tally.arrays import Floats
 
-Interval = tuple[float, float]
+type Interval = tuple[float, float]
 
 
 class MetricValue(NamedTuple):
@@ -66,7 +66,7 @@ class Term(NamedTuple):
     of_class: int | None = None
 
 
-Formula = Mapping[Term, float]  # A weighted sum.
+type Formula = Mapping[Term, float]  # A weighted sum.
 # By function, because some metrics are others under another name.
 _Known = dict[Compute, list[MetricValue]]
 

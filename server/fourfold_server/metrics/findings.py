@@ -60,7 +60,7 @@ class Figures(NamedTuple):
 
 
 # Gives a sentence if there is something to say. Its name is the finding's code.
-FindingCheck = Callable[[Figures], str | None]
+type FindingCheck = Callable[[Figures], str | None]
 
 
 def find(

@@ -165,7 +165,7 @@ def _cost(points: Points, costs: Costs, slack: float) -> Floats:
         return cost
     observed = points.observed.cost(costs)
     excess = observed - observed.min(axis=-1, keepdims=True) - slack
-    return cost + _OVERRULING * np.maximum(excess, 0)  # type: ignore[no-any-return]
+    return cost + _OVERRULING * np.maximum(excess, 0)
 
 
 def _costs(goal: Goal) -> Costs:

@@ -55,16 +55,15 @@ class _Filled(NamedTuple):
     factor: Floats  # For each bin, how many rows an observed one stands for.
 
     @classmethod
-    def of(cls, histogram: Histogram, shortest_gap: float) -> "_Filled":
+    def of(cls, histogram: Histogram, shortest_gap: float) -> _Filled:
         sums = histogram.sums
         observed = (sums.rows * (sums.weight > 0))[:UNLABELLED].sum(axis=0)
         in_gap = _in_gap(observed, sums.rows[UNLABELLED], shortest_gap)
         stratum = _strata(histogram.edges, observed)
 
         def in_stratum(values: Floats) -> Floats:
-            return np.array([np.bincount(stratum, line) for line in values], float).take(
-                stratum, axis=1
-            )
+            by_stratum: Floats = np.array([np.bincount(stratum, line) for line in values], float)
+            return by_stratum.take(stratum, axis=1)
 
         hidden = sums.weight[UNLABELLED] * ~in_gap
         seen, unseen = in_stratum(np.array([sums.weight[:UNLABELLED].sum(axis=0), hidden]))
@@ -76,7 +75,7 @@ class _Filled(NamedTuple):
             added[name] = in_stratum(sums[name][:UNLABELLED]) * growth * share
         return cls(histogram, Sums(added), in_gap, factor)
 
-    def with_half_a_row(self, outcome: int) -> "_Filled":
+    def with_half_a_row(self, outcome: int) -> _Filled:
         """With half a typical observed row more, amid the rows that are estimated most boldly."""
         sums, hidden = self.histogram.sums, self.added.weight.sum(axis=0)
         doubt = np.cumsum(hidden * self.factor)
@@ -168,7 +167,7 @@ def _strata(edges: Floats, observed: Floats) -> Array:
     tens, is_enough = (np.cumsum(counts) - counts) // _STRATUM_ROWS, counts >= _STRATUM_ROWS
     begins = (np.diff(tens) > 0) | is_enough[1:] | is_enough[:-1]
     nearest = np.searchsorted(edges[held[:-1]] / 2 + edges[held[1:]] / 2, edges)
-    return np.r_[0, np.cumsum(begins)].take(nearest)  # type: ignore[no-any-return]
+    return np.r_[0, np.cumsum(begins)].take(nearest)
 
 
 def _in_gap(observed: Floats, unlabelled: Floats, shortest: float) -> Array:

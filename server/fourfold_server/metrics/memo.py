@@ -1,15 +1,13 @@
 """Tallies never change, so what was worked out from one can be kept for as long as it lives."""
 
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakKeyDictionary
-
-T = TypeVar("T")
 
 _kept = WeakKeyDictionary[object, dict[Hashable, tuple[object, Any]]]()
 
 
-def remembered(source: object, purpose: Hashable, inputs: object, compute: Callable[[], T]) -> T:
+def remembered[T](source: object, purpose: Hashable, inputs: object, compute: Callable[[], T]) -> T:
     """The result of `compute`, cached for as long as `source` lives.
 
     One result is kept for each purpose, and reused while `inputs` are equal. Neither the result nor

@@ -9,7 +9,7 @@ from functools import partial
 from fourfold_server.metrics.estimate import Estimate
 from fourfold_server.metrics.sample import Sample
 
-Compute = Callable[[Sample], Estimate]
+type Compute = Callable[[Sample], Estimate]
 
 UNIT, SIGNED_UNIT = (0.0, 1.0), (-1.0, 1.0)
 NOT_NEGATIVE, ANY_NUMBER = (0.0, math.inf), (-math.inf, math.inf)
@@ -63,7 +63,7 @@ class Metric:
         name = self.name.partition("@")[0]
         return f"top_k_{name}" if self.only_at_cutoffs else name
 
-    def at_cutoff(self, cutoff: int) -> "Metric":
+    def at_cutoff(self, cutoff: int) -> Metric:
         assert self.at_cutoffs
         name, description = f"{self.name}@{cutoff}", f"{self.description} In the top {cutoff}."
         compute = self.at_cutoffs(cutoff)

@@ -25,7 +25,7 @@ class Tested(NamedTuple):
     interval: tuple[float, float] | None
     p_value: float | None
 
-    def times(self, factor: float) -> "Tested":
+    def times(self, factor: float) -> Tested:
         """The same test of a positive multiple of the metric."""
         interval = self.interval and (self.interval[0] * factor, self.interval[1] * factor)
         return self._replace(difference=self.difference * factor, interval=interval)

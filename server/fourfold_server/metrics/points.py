@@ -24,9 +24,9 @@ class Points:
     amount: Floats
     flag_rate: Floats  # Of all rows, labelled or not.
     # For a single point at which some rows are reviewed: the point that flags those rows too.
-    or_reviewed: "Points | None" = None
+    or_reviewed: Points | None = None
     # Where outcomes are estimated: the same thresholds on the observed rows alone.
-    observed: "Points | None" = None
+    observed: Points | None = None
 
     @property
     def tp(self) -> Floats:
@@ -65,17 +65,17 @@ class Points:
             total += np.einsum("ad,ad...->...", costs.share, self.amount)
         return total
 
-    def take(self, positions: Sequence[int] | Array) -> "Points":
+    def take(self, positions: Sequence[int] | Array) -> Points:
         taken = _of_arrays(array[..., positions] for array in self._arrays)
         return replace(taken, observed=self.observed.take(positions)) if self.observed else taken
 
-    def including(self, other: "Points") -> "Points":
+    def including(self, other: Points) -> Points:
         """These points with another, in its place by threshold."""
         place = np.count_nonzero(self.threshold > other.threshold[0])
         pairs = zip(self._arrays, other._arrays, strict=True)
         return _of_arrays(np.insert(ours, [place], theirs, axis=-1) for ours, theirs in pairs)
 
-    def at_prevalence(self, prevalence: float | None) -> "Points":
+    def at_prevalence(self, prevalence: float | None) -> Points:
         """With the classes reweighed, keeping the total. Rows of no known class drop out."""
         if prevalence is None:
             return self

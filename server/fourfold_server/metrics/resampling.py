@@ -37,7 +37,7 @@ class Bootstrap:
     resamples: int
     seed: int
 
-    def draws(self, size: int) -> Iterator["Draw"]:
+    def draws(self, size: int) -> Iterator[Draw]:
         """All the resamples, a few at a time so that memory stays bounded."""
         generator = np.random.default_rng(self.seed)
         step = max(_CELLS_AT_ONCE // max(size, 1), 1)
@@ -99,7 +99,7 @@ def merge_starts(histogram: Histogram) -> Array:
     running = np.cumsum(histogram.sums.weight[[NEGATIVE, POSITIVE]], axis=1)
     cuts = [np.searchsorted(line, line[-1] * _SHARES) for line in running]
     cuts.append(np.searchsorted(histogram.edges, _PROBABILITIES))
-    starts = np.unique(np.concatenate([[0], *cuts]))
+    starts: Array = np.unique(np.concatenate([[0], *cuts]))
     return starts[starts < len(histogram.edges)]
 
 

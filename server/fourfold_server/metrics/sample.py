@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
-from typing import TypeVar
 
 import numpy as np
 
@@ -24,8 +23,6 @@ from fourfold_server.tally.decisions import Decisions
 from fourfold_server.tally.histogram import Histogram
 from fourfold_server.tally.label_sets import class_decisions
 from fourfold_server.tally.tally import Tally
-
-T = TypeVar("T")
 
 DEFAULT_BETA = 2.0
 
@@ -74,11 +71,11 @@ class Sample:
         self,
         tally: Tally,
         options: MetricOptions,
-        reference: "Sample | str | None" = None,  # Or why the reference cannot be read.
+        reference: Sample | str | None = None,  # Or why the reference cannot be read.
         segments: Segments | None = None,
         clash: str = "",  # Why the scores cannot be pooled, if their versions' scales differ.
         outcomes: Outcomes = Outcomes(),  # noqa: B008
-        all_rows: "Sample | None" = None,  # For metrics that need no labels, if they have others.
+        all_rows: Sample | None = None,  # For metrics that need no labels, if they have others.
         due: str = "",  # If only the mature rows are here: why, should there be none.
     ) -> None:
         self.tally, self.options, self.clash = tally, options, clash
@@ -88,7 +85,7 @@ class Sample:
         self.completed = outcomes.estimates.tally if outcomes.estimates else tally
 
     @property
-    def all_rows(self) -> "Sample":
+    def all_rows(self) -> Sample:
         return self._all_rows or self
 
     @property
@@ -106,7 +103,7 @@ class Sample:
         return self.options, self.clash, self.outcomes.blind, self.due, reference, segments
 
     @cached_property
-    def alternatives(self) -> list["Sample"]:
+    def alternatives(self) -> list[Sample]:
         """The same rows under other plausible estimates of their hidden outcomes."""
         tallies = self.outcomes.estimates.alternatives if self.outcomes.estimates else ()
         return [Sample(each, self.options, self._reference, self._segments) for each in tallies]
@@ -239,7 +236,7 @@ class Sample:
         return remembered(self.tally, GroupedAuc, None, lambda: grouped_auc(self.tally.groups))
 
     @property
-    def reference(self) -> "Sample":
+    def reference(self) -> Sample:
         if self._reference is None:
             raise NotApplicable("no reference is declared or passed")
         if isinstance(self._reference, str):
@@ -284,7 +281,7 @@ def _histograms_of(reference: Sample) -> tuple[Histogram, ...]:
         raise Undefined("the reference has no rows with scores") from None
 
 
-def _of_every_segment(parts: list[T | str]) -> list[T]:
+def _of_every_segment[T](parts: list[T | str]) -> list[T]:
     for part in parts:
         if isinstance(part, str):
             raise Undefined(f"in a segment, {part}")

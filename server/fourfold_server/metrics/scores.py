@@ -50,11 +50,11 @@ class Scores:
         self.positive_weight, self.negative_weight = self.tp[..., -1], self.fp[..., -1]
 
     @classmethod
-    def of(cls, histogram: Histogram) -> "Scores":
+    def of(cls, histogram: Histogram) -> Scores:
         return cls.of_each([histogram], shape=())
 
     @classmethod
-    def of_each(cls, histograms: Sequence[Histogram], shape: tuple[int, ...]) -> "Scores":
+    def of_each(cls, histograms: Sequence[Histogram], shape: tuple[int, ...]) -> Scores:
         """Several histograms, along axes of this shape. Empty bins make them equally long."""
         each = [_in_fewest_bins(histogram.sums) for histogram in histograms]
         width = (max(sums.rows.shape[-1] for sums in each) // _PADDED_TO + 1) * _PADDED_TO
@@ -128,13 +128,13 @@ class Scores:
     @property
     def rows(self) -> Floats:
         """Of negatives and of positives."""
-        return self.sums.rows[:2].sum(axis=-1)  # type: ignore[no-any-return]
+        return self.sums.rows[:2].sum(axis=-1)
 
     @cached_property
     def effective_rows(self) -> Floats:
         """By outcome, the number of equal rows that would carry as much information."""
         totals = np.array([self.negative_weight, self.positive_weight])
-        return totals**2 / self.sums.weight_squared[:2].sum(axis=-1)  # type: ignore[no-any-return]
+        return totals**2 / self.sums.weight_squared[:2].sum(axis=-1)
 
     def _variance_of_mean(self, outcome: int, deviations: Floats) -> Number:
         rows = self.effective_rows[outcome]
@@ -294,7 +294,7 @@ class Strata(NamedTuple):
     weight: Number
 
     @classmethod
-    def of(cls, s: Scores) -> "Strata":
+    def of(cls, s: Scores) -> Strata:
         rarer_rows, weight = s.effective_rows.min(axis=0), s.positive_weight + s.negative_weight
         return cls(s.auc, *s.auc_bounds, *s.auc_variances, rarer_rows, weight)
 
@@ -333,4 +333,4 @@ def _mean_interval(average: Estimate, parts: Strata, weights: Floats, correlatio
 
 def _shares(values: Floats, weights: Floats) -> Floats:
     kept = weights * ~np.isnan(values)
-    return kept / kept.sum(axis=-1, keepdims=True)  # type: ignore[no-any-return]
+    return kept / kept.sum(axis=-1, keepdims=True)

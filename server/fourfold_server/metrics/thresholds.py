@@ -73,7 +73,7 @@ class Candidates:
             points = with_flag_rates_of(points, self._all_rows)
         return points.at_prevalence(self._prevalence)
 
-    def outside(self, gap: Gap, goal: Goal) -> "Candidates | None":
+    def outside(self, gap: Gap, goal: Goal) -> Candidates | None:
         """Those on the side of a gap on which the least cost clearly lies, if there is one.
 
         Thresholds on one side decide the gap's rows alike, so their costs can be compared. If the

@@ -17,7 +17,7 @@ def lost_rows_plan(plan: Plan) -> Plan:
 
 
 class LostRows(TableSum):
-    def plus(self, counts: Counts) -> "LostRows":
+    def plus(self, counts: Counts) -> LostRows:
         return LostRows(concatenate([self.table, counts["lost"]]).collapse()) if counts else self
 
     def between(self, start: int, end: int) -> list[float]:

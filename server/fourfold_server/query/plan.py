@@ -119,7 +119,7 @@ class Plan:
     hiding_decision: int | None  # Silence skips the rows that were decided so.
     of_lost_rows: bool = False  # In place of those that were counted.
 
-    def as_stored(self) -> "Plan":
+    def as_stored(self) -> Plan:
         """The same rows by their stored buckets, with no decay and no label from silence."""
         return replace(self, periods=AS_STORED, decay=None, silent_class=None, silent_before=0)
 

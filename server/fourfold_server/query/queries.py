@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from cachetools import LRUCache
 
@@ -42,8 +42,6 @@ from fourfold_server.tally.tally import Tally
 from fourfold_server.tasks.registry import task_of
 from fourfold_server.tasks.settings import version_key
 
-S = TypeVar("S", RunningSum, Served, LostRows, SegmentScores)
-
 _CACHE_BYTES = 384 << 20
 _UNCHECKED = (
     "the rows have too many versions to check that they share a scale; select one version or a "
@@ -52,7 +50,7 @@ _UNCHECKED = (
 
 
 @dataclass(frozen=True)
-class _Summed(Generic[S]):
+class _Summed[S: (RunningSum, Served, LostRows, SegmentScores)]:
     plan: Plan
     position: int  # In the journal.
     sums: S
@@ -373,7 +371,7 @@ class Queries:
         with self._database.read() as transaction:
             return read_shared_ids(transaction, baseline, candidate, self._clock(), mature)
 
-    def _sum(
+    def _sum[S: (RunningSum, Served, LostRows, SegmentScores)](
         self,
         snapshot: Snapshot,
         plan: Plan,

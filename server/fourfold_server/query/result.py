@@ -17,14 +17,14 @@ class SlicedTally:
     minutes: tuple[int, int]  # The range as it was asked for, however far the rows reach.
     mature: bool
     # Present if the metrics of labels are to leave some rows out: the others.
-    mature_rows: "SlicedTally | None" = None
+    mature_rows: SlicedTally | None = None
     # The rows' scores alone, by version. Empty where there cannot be two versions among them.
     by_version: Mapping[str, Tally] = field(default_factory=dict)
     clash: str = ""  # Why the rows' scores cannot be pooled, if their versions' scales differ.
     blind: Blind | None = None  # For one class's view of some rows: why their labels mislead.
 
     @property
-    def for_labels(self) -> "SlicedTally":
+    def for_labels(self) -> SlicedTally:
         """The rows that whatever needs labels is taken of."""
         return self.mature_rows or self
 

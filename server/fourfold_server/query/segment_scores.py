@@ -17,7 +17,7 @@ class SegmentScores(TableSum):
 
     coarseness: int = field(kw_only=True)
 
-    def plus(self, counts: Counts) -> "SegmentScores":
+    def plus(self, counts: Counts) -> SegmentScores:
         if not (scores := counts["scores"].take(counts["scores"]["outcome"] < UNLABELLED)):
             return self
         kept = {name: scores[name] for name in ("combination", "of_class", "outcome", "rows")}

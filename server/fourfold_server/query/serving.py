@@ -24,7 +24,7 @@ def serving_plan(whole: Plan, version_key: str) -> Plan:
 class Served(TableSum):
     """A running sum of rows by `period` and by `combination`, which stands for a version."""
 
-    def plus(self, counts: Counts) -> "Served":
+    def plus(self, counts: Counts) -> Served:
         if not (rows := counts["decisions"]):
             return self
         added = Table(len(rows), **{name: rows[name] for name in ("period", "combination", "rows")})

@@ -10,7 +10,7 @@ from fourfold_server.query.sums import RunningSum
 from fourfold_server.state import StoredMonitor
 from fourfold_server.tally.tally import Tally
 
-Place = tuple[int, tuple[str, ...]]  # Of a slice: its period, and its segment values.
+type Place = tuple[int, tuple[str, ...]]  # Of a slice: its period, and its segment values.
 WHOLE: Place = (0, ())
 
 

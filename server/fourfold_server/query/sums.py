@@ -21,7 +21,7 @@ from fourfold_server.tally.table import EMPTY, Table, concatenate
 from fourfold_server.tally.tally import Tally
 
 SLICE = ("period", "combination")  # The key columns that say which slice an entry is in.
-SliceKey = tuple[int, ...]
+type SliceKey = tuple[int, ...]
 _Place = tuple[SliceKey, int]  # Of a histogram: its slice and its class.
 
 _NO_SCORES = Histogram.empty()
@@ -37,17 +37,17 @@ class _Slice:
     tables: Counts = field(default_factory=Counts)  # Every part but scores and groups.
     histograms: dict[int, Histogram] = field(default_factory=dict)
 
-    def plus_tables(self, tables: Counts) -> "_Slice":
+    def plus_tables(self, tables: Counts) -> _Slice:
         """Add tables that are collapsed."""
         if self.tables:
             tables = total([self.tables, tables]).map(Table.collapse)
         return _Slice(self.shape, tables, self.histograms)
 
-    def plus_histograms(self, added: Mapping[int, Histogram], max_bins: int) -> "_Slice":
+    def plus_histograms(self, added: Mapping[int, Histogram], max_bins: int) -> _Slice:
         summed = {k: self.histograms.get(k, _NO_SCORES).plus(h, max_bins) for k, h in added.items()}
         return _Slice(self.shape, self.tables, self.histograms | summed)
 
-    def fitted(self, max_bins: int) -> "_Slice":
+    def fitted(self, max_bins: int) -> _Slice:
         return replace(self, histograms={k: h.fitted(max_bins) for k, h in self.histograms.items()})
 
     @cached_property
@@ -142,10 +142,10 @@ class RunningSum:
     # One sample for all the slices, so that its size does not grow with their number.
     grouped: Table = EMPTY
 
-    def plus(self, counts: Counts) -> "RunningSum":
+    def plus(self, counts: Counts) -> RunningSum:
         return self.plus_all([counts])
 
-    def plus_all(self, terms: Iterable[Counts]) -> "RunningSum":
+    def plus_all(self, terms: Iterable[Counts]) -> RunningSum:
         """Add counts that have the `SLICE` columns in place of a bucket and a segment.
 
         Scores wait until there are enough to fill their slices' bins. By then it is known among
@@ -163,7 +163,7 @@ class RunningSum:
                 summed, size = summed._plus_scores(waiting), 0
         return summed._plus_scores(waiting) if waiting else summed
 
-    def _plus_tables(self, counts: Counts) -> "RunningSum":
+    def _plus_tables(self, counts: Counts) -> RunningSum:
         if not counts:
             return self
         tables = counts.without(("scores", "groups")).map(Table.collapse).split(*SLICE)
@@ -173,10 +173,9 @@ class RunningSum:
         grouped = thinned(self.grouped, counts["groups"]) if counts["groups"] else self.grouped
         return replace(self, slices=slices, grouped=grouped)
 
-    def _plus_scores(self, waiting: list[_Scores]) -> "RunningSum":
+    def _plus_scores(self, waiting: list[_Scores]) -> RunningSum:
         """Empties the list as it goes, so that the histograms can take the scores' memory."""
-        places = [place for scores in waiting for place in scores.places.values()]
-        slices = self._with_room_for([key for key, _ in places])
+        slices = self._with_room_for(key for term in waiting for key, _ in term.places.values())
         max_bins = self._max_bins(len(slices))
         for scores in _regrouped(waiting):
             for key, histograms in scores.histograms(slices, max_bins).items():

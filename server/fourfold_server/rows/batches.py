@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, pairwise, starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -183,7 +183,7 @@ class Batches:
 
     def each_receipt(self) -> Iterator[tuple[Receipt, slice]]:
         """Each batch's receipt, and where its rows are."""
-        return zip(self.receipts, map(slice, self._starts, self._starts[1:]), strict=True)
+        return zip(self.receipts, starmap(slice, pairwise(self._starts)), strict=True)
 
     def newly_rejected(self) -> Array:
         """The positions of the rejected rows, but for those of batches that were resent."""

@@ -48,7 +48,8 @@ def _read_replace(batches: Batches) -> Array:
     if not replacing.any():
         return replacing
     times = batches.numbers("times", np.nan)
-    return np.where(np.isnan(np.nan if times is None else times), REPLACING_IN_TIME, 1) * replacing
+    modes: Array = np.where(np.isnan(np.nan if times is None else times), REPLACING_IN_TIME, 1)
+    return modes * replacing
 
 
 REPLACING_IN_TIME = (

@@ -39,7 +39,7 @@ class Bundle(NamedTuple):
     fingerprint: int  # The sum of its blocks' ids.
 
     @classmethod
-    def of(cls, blocks: Sequence[Block], is_summed: bool) -> "Bundle":
+    def of(cls, blocks: Sequence[Block], is_summed: bool) -> Bundle:
         buckets = [block.bucket for block in blocks]
         fingerprint = sum(block.id >> _DROPPED_BITS for block in blocks)
         return cls(min(buckets), max(buckets) + 1, is_summed, fingerprint)

@@ -61,6 +61,7 @@ def fold(database: Database, name: str, time: Time) -> int:
         trimmed = _trimmable([row for row in journal if row.position <= folded], stale)
         if not fresh and not trimmed:
             return 0
+    entries = sum(row.entries for row in fresh)
     blocks = list(_as_blocks(monitor, counts, monitor.state.rolled_up(time)))
     with monitors.changing(database, monitor, time) as (transaction, locked):
         state = locked.state
@@ -69,9 +70,9 @@ def fold(database: Database, name: str, time: Time) -> int:
         stored.replace_blocks(transaction, monitor.id, [], blocks)
         stored.trim_journal(transaction, monitor.id, trimmed)
         state.folded, state.trimmed = folded, max(state.trimmed, trimmed)
-        state.backlog -= sum(row.entries for row in fresh)
+        state.backlog -= entries
     # A small fold counts as a chunk, so that a trickle of them cannot keep upkeep to itself.
-    return max(sum(row.entries for row in fresh), CHUNK_ENTRIES) if fresh else 0
+    return max(entries, CHUNK_ENTRIES) if fresh else 0
 
 
 def _fold_entries(monitor: StoredMonitor) -> int:

@@ -37,7 +37,7 @@ class Taken(NamedTuple):
     predictions: int = 0  # That were served.
     shadows: int = 0
 
-    def plus(self, other: "Taken") -> "Taken":
+    def plus(self, other: Taken) -> Taken:
         return Taken(self.predictions + other.predictions, self.shadows + other.shadows)
 
 

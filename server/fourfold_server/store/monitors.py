@@ -23,7 +23,7 @@ def _parse(name: str, settings: bytes, state: str, id_: int, version: int) -> St
         )
         if monitor.settings.name == name:
             return monitor
-    except (AttributeError, DecodeError, TypeError, ValueError):
+    except AttributeError, DecodeError, TypeError, ValueError:
         pass
     raise DamagedData(f"monitor {quoted(name)} is damaged; delete it, or restore a backup")
 

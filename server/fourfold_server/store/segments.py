@@ -21,7 +21,7 @@ from fourfold_server.store_format import FIRST_SEGMENT, OVERFLOW
 from fourfold_server.tally.arrays import Array
 from fourfold_server.tasks.settings import version_key
 
-Combination = tuple[tuple[str, str], ...]  # Keys and values, sorted by key.
+type Combination = tuple[tuple[str, str], ...]  # Keys and values, sorted by key.
 
 OVERFLOW_VALUE = "(overflow)"  # What the overflow segment has for every key.
 
@@ -56,7 +56,8 @@ class _Log:
         self.last_used_in = Counter[int]()  # How many numbers have each period there.
         self._key: str | None = None
         self._ranks: dict[str, int] = {}
-        self._rank = self._overflowed = np.zeros(0)
+        self._rank: Array = np.zeros(0, np.int64)
+        self._overflowed: Array = np.zeros(0, bool)
 
     def extend(self, position: int, added: str, used: str) -> None:
         for pairs in json.loads(added):

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[Any]
-Floats = NDArray[np.float64]
+type Array = NDArray[Any]
+type Floats = NDArray[np.float64]
 
 CACHE_ROWS = 1 << 15  # So few that the arrays of several steps stay in the processor's cache.
 DIRECT_RANGE = 1 << 17  # Numbers this close together serve as their own indices.
@@ -99,7 +99,7 @@ def mixed(words: Array, places: Array) -> Array:
     for _ in range(2):
         words *= _GOLDEN_RATIO
         words ^= words >> np.uint64(29)
-    return words  # type: ignore[no-any-return]
+    return words
 
 
 def first_rows(index: Array, slots: int) -> Array:

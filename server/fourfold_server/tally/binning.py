@@ -122,7 +122,7 @@ class _SummedBins(NamedTuple):
     outcomes: Array
     sums: Sums
 
-    def of_cells(self, chosen: Array) -> "_SummedBins":
+    def of_cells(self, chosen: Array) -> _SummedBins:
         if chosen.all():
             return self
         kept = np.flatnonzero(chosen.repeat(self.sizes))

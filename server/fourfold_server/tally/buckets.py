@@ -20,7 +20,7 @@ class Buckets:
     minutes_from: int
 
     @classmethod
-    def at(cls, now: float) -> "Buckets":
+    def at(cls, now: float) -> Buckets:
         """The buckets at a time in Unix seconds.
 
         >>> buckets = Buckets.at(now=1000 * DAY * 60)

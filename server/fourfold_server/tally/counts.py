@@ -43,19 +43,19 @@ class Counts:
     def __getitem__(self, name: str) -> Table:
         return self.parts.get(name, EMPTY)
 
-    def only(self, names: Container[str]) -> "Counts":
+    def only(self, names: Container[str]) -> Counts:
         return Counts(**{name: table for name, table in self.parts.items() if name in names})
 
-    def without(self, names: Iterable[str]) -> "Counts":
+    def without(self, names: Iterable[str]) -> Counts:
         return self.only(self.parts.keys() - names)
 
-    def map(self, change: Callable[[Table], Table]) -> "Counts":
+    def map(self, change: Callable[[Table], Table]) -> Counts:
         return Counts(**{name: change(table) for name, table in self.parts.items()})
 
-    def where(self, keep: Callable[[Table], Array]) -> "Counts":
+    def where(self, keep: Callable[[Table], Array]) -> Counts:
         return self.map(lambda table: table.take(keep(table)))
 
-    def split(self, *keys: str) -> dict[tuple[int, ...], "Counts"]:
+    def split(self, *keys: str) -> dict[tuple[int, ...], Counts]:
         """The counts for each combination of the keys' values."""
         pieces: dict[tuple[int, ...], Counts] = {}
         for name, table in self.parts.items():
@@ -63,7 +63,7 @@ class Counts:
                 pieces.setdefault(values, Counts()).parts[name] = piece
         return pieces
 
-    def compacted(self, max_bins: int, thorough: bool = False) -> "Counts":
+    def compacted(self, max_bins: int, thorough: bool = False) -> Counts:
         """The same counts in less room. Cells with few entries are left alone unless thorough."""
         bulky = ("scores", "groups", "exact", *pairs.PARTS)
         parts = {name: t.collapse() for name, t in self.parts.items() if name not in bulky}
@@ -83,7 +83,7 @@ class Counts:
 
     def with_silence(
         self, label: int, silent: Callable[[Table], Array], but_for: int | None = None
-    ) -> "Counts":
+    ) -> Counts:
         """The counts with `label` given to the unlabelled rows of the cells that are `silent`.
 
         Served rows that were decided as `but_for` stay unlabelled, as do those that may have been.
@@ -105,7 +105,7 @@ class Counts:
             parts[name] = table
         return Counts(**parts)
 
-    def scaled(self, factor: Callable[[Table], Array]) -> "Counts":
+    def scaled(self, factor: Callable[[Table], Array]) -> Counts:
         """The counts with each cell's weights multiplied by its factor."""
 
         def scale(table: Table) -> Table:

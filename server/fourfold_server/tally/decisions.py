@@ -25,7 +25,7 @@ class Decisions:
     sums: Sums
 
     @classmethod
-    def of(cls, entries: Table, classes: int) -> "Decisions":
+    def of(cls, entries: Table, classes: int) -> Decisions:
         if not entries:
             return cls(classes, _NO_KEYS, _NO_KEYS, _NO_KEYS, _NO_SUMS)
         entries = entries.take(entries.full("rows") > 0)
@@ -33,15 +33,15 @@ class Decisions:
         actual, decided, decided_by = keys
         return cls(classes, actual, decided, decided_by, Sums.of(entries))
 
-    def take(self, kept: Array) -> "Decisions":
+    def take(self, kept: Array) -> Decisions:
         """The entries where a mask is true."""
         keys = self.actual[kept], self.decided[kept], self.decided_by[kept]
         return Decisions(self.classes, *keys, self.sums.map(lambda array: array[..., kept]))
 
     @property
     def abstained(self) -> Array:
-        return self.decided == ABSTAINED  # type: ignore[no-any-return]
+        return self.decided == ABSTAINED
 
     @property
     def labelled(self) -> Array:
-        return self.actual != NO_CLASS  # type: ignore[no-any-return]
+        return self.actual != NO_CLASS

@@ -27,7 +27,7 @@ class GroupSample:
     rate: float  # The chance that a group is here; 1 while exact.
 
     @classmethod
-    def of(cls, entries: Table, halvings: int, sign: int = 1) -> "GroupSample":
+    def of(cls, entries: Table, halvings: int, sign: int = 1) -> GroupSample:
         entries = entries.take((entries.full("rows") > 0) & (entries["group"] != NO_GROUP))
         group, score, outcome = (entries.full(key) for key in ("group", "score", "outcome"))
         return cls(group, sign * score, outcome, Sums.of(entries), 0.5**halvings)
@@ -42,7 +42,7 @@ def thinned(*terms: Table) -> Table:
 
     def sampled(table: Table) -> Array:
         group = table.full("group")
-        return (group <= (1 << GROUP_BITS - halvings) - 1) & (group != NO_GROUP)  # type: ignore[no-any-return]
+        return (group <= (1 << GROUP_BITS - halvings) - 1) & (group != NO_GROUP)
 
     halvings = max(int(table["halvings"].max()) for table in tables)
     while sum(table.full("rows").sum(where=sampled(table)) for table in tables) > MAX_ROWS:

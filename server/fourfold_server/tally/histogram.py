@@ -31,11 +31,11 @@ class Histogram:
     sign: ClassVar[int] = 1  # A score or a threshold here, times this, is as its sender has it.
 
     @classmethod
-    def empty(cls) -> "Histogram":
+    def empty(cls) -> Histogram:
         return cls(np.empty(0), Sums({"rows": np.empty((3, 0))}))
 
     @classmethod
-    def of(cls, entries: Table, max_bins: int) -> "Histogram":
+    def of(cls, entries: Table, max_bins: int) -> Histogram:
         """Count a table with the keys `score`, `outcome` and, if already binned, `coarseness`.
 
         >>> rows = Table(3, score=[0.3, 0.3, 0.8], outcome=[0, 1, 1])
@@ -49,7 +49,7 @@ class Histogram:
     @classmethod
     def of_cells(
         cls, entries: Table, cells: Numbering, max_bins: int, coarseness: Array | int = 0
-    ) -> Iterator[tuple[int, "Histogram"]]:
+    ) -> Iterator[tuple[int, Histogram]]:
         """As `of`, for each cell that has rows, and at least at that cell's `coarseness`."""
         for some in binned(entries, cells, max_bins, coarseness):
             bounds = pairwise([0, *some.lengths.cumsum().tolist()])
@@ -64,7 +64,7 @@ class Histogram:
         cell, length, coarseness = np.array([[0], [len(self.edges)], [self.coarseness]])
         return BinnedCells(cell, length, coarseness, self.edges, self.sums).entries({})
 
-    def plus(self, other: "Histogram", max_bins: int) -> "Histogram":
+    def plus(self, other: Histogram, max_bins: int) -> Histogram:
         """The histogram of both sets of rows, in the finest bins that fit."""
         if not len(self.edges) or not len(other.edges):
             return (self if len(self.edges) else other).fitted(max_bins)
@@ -82,18 +82,18 @@ class Histogram:
             sums[name][:, their_bins] = sums[name][:, their_bins] * ~new + theirs.sums[name]
         return Histogram(edges, Sums(sums), coarseness).fitted(max_bins)
 
-    def settled(self) -> "Histogram":
+    def settled(self) -> Histogram:
         """Without what is left behind when rows are taken back: residues, and empty bins."""
         sums = self.sums.settled()
         if (occupied := sums.rows.any(axis=0)).all():
             return Histogram(self.edges, sums, self.coarseness)
         return Histogram(self.edges[occupied], sums.map(lambda a: a[:, occupied]), self.coarseness)
 
-    def fitted(self, max_bins: int) -> "Histogram":
+    def fitted(self, max_bins: int) -> Histogram:
         """The same rows in at most `max_bins` bins."""
         return self._coarsened(bins.fitting_coarseness(self.edges, self.coarseness, max_bins))
 
-    def _coarsened(self, coarseness: int) -> "Histogram":
+    def _coarsened(self, coarseness: int) -> Histogram:
         if coarseness == self.coarseness:
             return self
         numbers = bins.bin_numbers(self.edges, coarseness)
@@ -112,7 +112,7 @@ class Histogram:
         return not len(self.edges) or bool(self.edges[0] >= 0 and self.edges[-1] <= 1)
 
     @property
-    def as_sent(self) -> "Histogram":
+    def as_sent(self) -> Histogram:
         return self
 
     def snapped(self, cuts: Floats, coarseness: int) -> Floats:
@@ -128,7 +128,7 @@ class Mirrored(Histogram):
     sent_edges: Floats
 
     @classmethod
-    def of_sent(cls, sent: Histogram) -> "Mirrored":
+    def of_sent(cls, sent: Histogram) -> Mirrored:
         """The same rows, with each score negated.
 
         >>> rows = Table(2, score=[400.0, 700.0], outcome=[1, 0])

@@ -35,8 +35,8 @@ def class_decisions(tally: Tally, classes: int, scored_only: bool = False) -> De
     slots = entries.full("of_class").astype(np.intp) * len(OUTCOMES) + outcome
     partly_scored = np.flatnonzero(tally.scored_rows.sum(axis=1) < tally.predictions).tolist()
     for name, of_rows in rows.sums.arrays.items():
-        table = np.bincount(slots, entries.full(name), classes * len(OUTCOMES)).astype(float)
-        table = table.reshape(classes, len(OUTCOMES))
+        flat = np.bincount(slots, entries.full(name), classes * len(OUTCOMES))
+        table = flat.astype(float).reshape(classes, len(OUTCOMES))
         table[:, _TN] = of_rows[rows.labelled].sum() - table[:, [_FN, _FP, _TP]].sum(axis=1)
         table[:, _UNLABELLED_PASSED] = of_rows[~rows.labelled].sum() - table[:, _UNLABELLED_FLAGGED]
         sums[name] = table.ravel()

@@ -35,7 +35,7 @@ class Numbering:
     _steps: Sequence[tuple[str | None, Array]]
 
     @classmethod
-    def of(cls, keys: Mapping[str, Array], size: int) -> "Numbering":
+    def of(cls, keys: Mapping[str, Array], size: int) -> Numbering:
         """For columns of this size, any of which may be a scalar."""
         index, slots, steps = np.zeros((), np.uint8), 1, list[tuple[str | None, Array]]()
         for key, column in keys.items():

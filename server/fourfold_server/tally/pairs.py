@@ -25,7 +25,7 @@ class PairSample:
     entries: Table = EMPTY
     halvings: Array = field(default_factory=lambda: np.zeros(0, np.int64))  # By stratum.
 
-    def plus(self, entries: Table, rates: Table = EMPTY) -> "PairSample":
+    def plus(self, entries: Table, rates: Table = EMPTY) -> PairSample:
         """The sum with entries that were sampled at some rates, at the highest rates that fit."""
         strata = max(int(table["stratum"].max(initial=0)) + 1 for table in (entries, rates))
         halvings = np.pad(self.halvings, (0, max(strata - len(self.halvings), 0)))

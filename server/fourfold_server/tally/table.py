@@ -37,7 +37,7 @@ class Sums:
     arrays: Mapping[str, Floats]
 
     @classmethod
-    def of(cls, entries: "Table") -> "Sums":
+    def of(cls, entries: Table) -> Sums:
         """A table's measures, entry by entry and settled."""
         return cls({name: entries.full(name).astype(float) for name in entries.measures}).settled()
 
@@ -62,7 +62,7 @@ class Sums:
         measure = _column(self.arrays, name)
         return measure if measure.ndim else np.broadcast_to(0.0, self.rows.shape)
 
-    def map(self, change: Callable[[Floats], Floats]) -> "Sums":
+    def map(self, change: Callable[[Floats], Floats]) -> Sums:
         return Sums({name: change(array) for name, array in self.arrays.items()})
 
     def nonzero(self) -> Array:
@@ -70,7 +70,7 @@ class Sums:
         each = [a != 0 if a.ndim == 1 else a.any(axis=1) for a in self.arrays.values()]
         return np.flatnonzero(reduce(np.logical_or, each))
 
-    def settled(self) -> "Sums":
+    def settled(self) -> Sums:
         """Clear the rounding residue that weights leave behind when their rows are taken back."""
         if len(self.arrays) == 1:
             return self
@@ -116,11 +116,11 @@ class Table:
     def measures(self) -> list[str]:
         return [name for name in SUMS if name in self.columns]
 
-    def replace(self, **columns: ArrayLike | None) -> "Table":
+    def replace(self, **columns: ArrayLike | None) -> Table:
         """The table with these columns set, or dropped where None."""
         return Table(self.size, **{**self.columns, **columns})
 
-    def take(self, index: Array) -> "Table":
+    def take(self, index: Array) -> Table:
         """The rows at some positions, or where a mask is true. The mask may be a scalar."""
         if index.dtype == bool:
             if index.all():
@@ -129,11 +129,11 @@ class Table:
         taken = {name: c.take(index, axis=0) if c.ndim else c for name, c in self.columns.items()}
         return Table(len(index), **taken)
 
-    def negated(self) -> "Table":
+    def negated(self) -> Table:
         """The table that takes this one back."""
         return self.replace(**{name: -self[name] for name in self.measures})
 
-    def split(self, *keys: str) -> Iterator[tuple[tuple[int, ...], "Table"]]:
+    def split(self, *keys: str) -> Iterator[tuple[tuple[int, ...], Table]]:
         """Each combination of the keys' values, with its rows."""
         if not self.size:
             return
@@ -154,14 +154,14 @@ class Table:
         """A number for each row that stands for its keys' values."""
         return Numbering.of({key: self[key] for key in keys}, self.size)
 
-    def in_slots(self, numbering: Numbering, chosen: Array) -> tuple["Table", Numbering]:
+    def in_slots(self, numbering: Numbering, chosen: Array) -> tuple[Table, Numbering]:
         """The rows whose slots are chosen by a mask, and their numbering."""
         if not (numbering.sizes * ~chosen).any():
             return self, numbering
         rows = np.flatnonzero(looked_up(chosen, numbering.index))
         return self.take(rows), replace(numbering, index=numbering.index.take(rows))
 
-    def collapse(self) -> "Table":
+    def collapse(self) -> Table:
         """One row for each combination of keys, without those that add up to nothing.
 
         >>> table = Table(4, actual=[0, 0, 1, 1], rows=[1, 1, 1, -1]).collapse()
@@ -181,7 +181,7 @@ class Table:
         columns |= {name: array[kept] for name, array in sums.arrays.items()}
         return Table(len(kept), **{name: columns[name] for name in self.columns})
 
-    def netted(self) -> "Table":
+    def netted(self) -> Table:
         """Collapsed, if any row takes another back."""
         return self.collapse() if self.size and self["rows"].min() <= 0 else self
 

@@ -76,11 +76,11 @@ class PackedRecords(IdRecords):
 
     @property
     def predicted(self) -> Array:
-        return self["decided"] != NO_CLASS  # type: ignore[no-any-return]
+        return self["decided"] != NO_CLASS
 
     @property
     def labelled(self) -> Array:
-        return self["actual"] != NO_CLASS  # type: ignore[no-any-return]
+        return self["actual"] != NO_CLASS
 
     @property
     def label_time(self) -> Array:
@@ -112,7 +112,7 @@ class PackedRecords(IdRecords):
 
     def fingerprints(self) -> Array:
         scores = self["score"].reshape(len(self), -1) + 0.0  # Makes -0 into 0.
-        return mixed(scores.view(WORD), np.arange(scores.shape[1])).sum(axis=1)  # type: ignore[no-any-return]
+        return mixed(scores.view(WORD), np.arange(scores.shape[1])).sum(axis=1)
 
     def with_labels(self, source: Self, index: Array) -> Self:
         for name in (*self.label_columns, "label_time"):
@@ -138,7 +138,7 @@ class PackedRecords(IdRecords):
         before = self._words.copy()
         for name in (column.name for column in self._task.columns if column.sums):
             self[name][:] = self[name][source]
-        return (self._words != before).any(axis=1)  # type: ignore[no-any-return]
+        return (self._words != before).any(axis=1)
 
     def change_from(self, old: Self, taken_back: Array, counted: Array) -> Counts:
         both = old.take(np.flatnonzero(taken_back)), self.take(np.flatnonzero(counted))

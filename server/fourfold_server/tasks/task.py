@@ -39,7 +39,7 @@ class Predictions(NamedTuple):
 class Labelling(NamedTuple):
     """What some labels made of some records."""
 
-    records: "IdRecords"
+    records: IdRecords
     touched: Array  # Which must be stored again, if only for a label's time.
     relabelled: Array  # Which must be counted again.
     changing: Array  # For each label, whether it changed or took back one that was there.
@@ -311,7 +311,7 @@ class Task(ABC):
         """Curves to give in place of those of scores, by their fields of `Curves`."""
         return {}
 
-    def class_order_in(self, other: "Task") -> list[int] | None:
+    def class_order_in(self, other: Task) -> list[int] | None:
         """For each class, its number in a monitor that takes this one for its reference.
 
         None if this cannot serve as that. The other may have gained classes that this lacks.

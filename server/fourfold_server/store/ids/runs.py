@@ -38,7 +38,7 @@ class Entries(NamedTuple):
     keys: Keys
     records: Records
 
-    def take(self, index: Array) -> "Entries":
+    def take(self, index: Array) -> Entries:
         return Entries(self.keys.take(index), self.records.take(index))
 
     @property

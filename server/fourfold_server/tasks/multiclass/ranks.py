@@ -30,7 +30,7 @@ def ranks_of_labels(scores: Floats, actual: Array, classes: Sequence[str]) -> Ar
         in_order = sorted(range(len(classes)), key=lambda number: _sort_key(classes[number]))
         place = np.argsort(in_order)
         ranks -= (equal & (place < place[actual][:, None])).sum(axis=1, dtype=np.int16)
-    return ranks  # type: ignore[no-any-return]
+    return ranks
 
 
 def _sort_key(name: str) -> tuple[int, str]:

@@ -78,7 +78,7 @@ def _fill(sets: Array, owner: Array, task: Task, batches: Batches) -> None:
         places = np.flatnonzero(bad)
 
         def problem(row: int) -> str:
-            name = items.text_at("label_classes", places[np.searchsorted(owner[places], row)])
+            name = items.text_at("label_classes", int(places[owner[places].searchsorted(row)]))
             hint = _NOT_NAMES if truth(name) is not None else ""
             if is_repeated:
                 return f"the label has the class {quoted(name)} twice{hint}"

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TypeVar
 
 import numpy as np
 
@@ -39,8 +38,6 @@ from fourfold_server.tasks.multilabel.records import SetRecords, rows_of_pairs
 from fourfold_server.tasks.records import cells_and_sums
 from fourfold_server.tasks.task import Predictions
 from fourfold_server.tasks.truths import TruthTask
-
-T = TypeVar("T")
 
 _DEFAULT_THRESHOLD = 0.5
 
@@ -98,7 +95,7 @@ class Multilabel(TruthTask):
         for setting in ("class_thresholds", "class_costs"):
             self._by_number(setting, getattr(settings, setting))
 
-    def _by_number(self, setting: str, by_name: Mapping[str, T]) -> dict[int, T]:
+    def _by_number[T](self, setting: str, by_name: Mapping[str, T]) -> dict[int, T]:
         """A setting's values by the numbers of their classes. Raises for a name that is unknown."""
         if not (by_name and self.settings.classes):
             return {}

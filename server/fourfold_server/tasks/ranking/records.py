@@ -195,7 +195,7 @@ class ListRecords(IdRecords):
             excess = too_many[keys >> ITEM_BITS] & ~np.isin(keys, old_keys)
             reason = f"a list has over {limits.GRADED_ITEMS:,} items with grades"
             self._monitor.state.reject_accepted(int(excess.sum()), [reason])
-            return order[~excess]  # type: ignore[no-any-return]
+            return order[~excess]
         return order
 
     def _judgement_keys(self) -> Array:
@@ -211,7 +211,10 @@ class ListRecords(IdRecords):
     def _grade_of(self, keys: Array) -> Array:
         graded, grades = self._grades()
         place = np.searchsorted(graded, keys)
-        return np.where(np.append(graded, -1)[place] == keys, np.append(grades, 0)[place], 0)
+        found: Array = np.where(
+            np.append(graded, -1)[place] == keys, np.append(grades, 0)[place], 0
+        )
+        return found
 
     def with_labels(self, source: Self, index: Array) -> Self:
         self._judgements = take_ragged(source._judgements, source._head["judged"], index)

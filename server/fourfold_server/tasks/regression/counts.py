@@ -10,6 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fourfold_server.store_format import CELL, NEGATIVE, NO_CLASS, POSITIVE, UNLABELLED
+from fourfold_server.tally.arrays import Array
 from fourfold_server.tally.counts import Counts
 from fourfold_server.tally.table import Table
 from fourfold_server.tasks.regression.sums import CellSums, RowSums, Term
@@ -51,7 +52,8 @@ def counts_of(rows: Table, base: Table, max_bins: int, for_ids: bool) -> Iterato
     sums.add(Term.ABSOLUTE_ERROR, errors, unit=1 / SCALE)
     yield histogram(ERRORS, sided.replace(score=errors))
 
-    sizes, has_size = truth, np.ones((), bool)
+    sizes = truth
+    has_size: Array = np.ones((), bool)
     if truth.min() < _NEAR_ZERO:
         has_size = np.abs(truth, out=other) >= _NEAR_ZERO
         sizes, other[~has_size] = other, np.inf

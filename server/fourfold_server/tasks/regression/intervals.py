@@ -77,7 +77,7 @@ class Spread(NamedTuple):
         counts = {*np.searchsorted(sizes, _WILD * usual, "right").tolist()} - {len(sizes)}
         return sizes.take([inside - 1 for inside in sorted(counts)])
 
-    def winsorised(self) -> "Spread":
+    def winsorised(self) -> Spread:
         """With the wild values on both sides moved in to the nearest fence."""
         fence = self.fences().min(initial=np.inf)
         return self._replace(values=self.values.clip(-fence, fence))
@@ -89,7 +89,7 @@ class End(NamedTuple):
     limit: Number
     anchor: Number
 
-    def negated(self) -> "End":
+    def negated(self) -> End:
         return End(-self.limit, -self.anchor)
 
 
