@@ -94,7 +94,7 @@ def serving_released():
         tempfile.TemporaryDirectory() as folder,
         tarfile.open(fileobj=io.BytesIO(archive)) as files,
     ):
-        files.extractall(folder, filter="data")
+        files.extractall(folder)
         with serving(environment={"PYTHONPATH": f"{folder}/client:{folder}/server"}) as both:
             yield both
 

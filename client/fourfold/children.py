@@ -1,4 +1,4 @@
-"""Flushes in a child of multiprocessing, which runs no atexit function."""
+"""Flushes in a child of multiprocessing, which does not run its parent's atexit functions."""
 
 import os
 import signal

@@ -106,7 +106,7 @@ def _set_field(message: Any, field: Any, value: Any, path: str) -> None:
     elif isinstance(target, Message):
         target.SetInParent()
         _fill(target, value, path)
-    elif not hasattr(target, "extend"):  # How to ask for "repeated" differs by protobuf version.
+    elif not field.is_repeated:
         setattr(message, field.name, _scalar(field, value))
     elif field.message_type:
         for item in _items(field, value):

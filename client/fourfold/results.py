@@ -1,5 +1,7 @@
 """Answers that are easy to read and to print. Each has every field of its `message` too."""
 
+from __future__ import annotations  # So that a signature can be inspected without pandas.
+
 import difflib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,5 +1,7 @@
 """Answers as plain tables, for DataFrames, notebooks and CSV. An undefined number is None."""
 
+from __future__ import annotations  # So that a signature can be inspected without pandas.
+
 import html
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime

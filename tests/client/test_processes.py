@@ -41,7 +41,9 @@ def counts(report):
 def test_exit_flushes_and_plain_use_imports_no_array_library(run):
     report = run("""
         monitor.send(scores=[0.1], labels=[0], segments={"from": "send"})
-        print(monitor.report())
+        print(report := monitor.report())
+        import inspect
+        assert "DataFrame" in str(inspect.signature(report.to_pandas))
         assert not {"numpy", "pandas", "pyarrow"} & set(sys.modules)
         monitor.log(0.9, label=1, segments={"from": "log"})
     """)

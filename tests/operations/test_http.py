@@ -68,7 +68,7 @@ def test_json_has_the_protos_names_and_its_zeros(server):
         ("GetMonitor", b'{"name": ', 400, "INVALID_ARGUMENT", "JSON"),
         ("GetMonitor", b'{"name": "\xff"}', 400, "INVALID_ARGUMENT", "utf-8"),
         ("GetMonitor", b"[]", 400, "INVALID_ARGUMENT", "not a JSON object"),
-        ("GetMonitor", b'{"a":' * 200_000, 400, "INVALID_ARGUMENT", "Stack overflow"),
+        ("GetMonitor", b'{"a":' * 200_000, 400, "INVALID_ARGUMENT", "JSON"),
         (
             "GetMonitor",
             b'{"name":%b}' % (b"[" * 20_000 + b"]" * 20_000),

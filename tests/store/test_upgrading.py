@@ -42,7 +42,7 @@ def released(tmp_path_factory):
     folder, command = tmp_path_factory.mktemp("released"), [support.program("git"), "archive"]
     archive = subprocess.check_output([*command, RELEASE, *PACKAGES], cwd=Path(__file__).parents[2])
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(folder, filter="data")
+        files.extractall(folder)
     return {"PYTHONPATH": ":".join(str(folder / package) for package in PACKAGES)}
 
 

@@ -271,8 +271,6 @@ class Parquet(Format):
         with self._open() as file:
             self.paths = list(_field_paths(file.schema_arrow))
             self.row_count = file.metadata.num_rows
-            # Before version 21, Arrow reads these as plain bytes unless it wrote the file itself.
-            self.uuids = {c.path for c in file.schema if c.logical_type.type == "UUID"}
         self.names = [".".join(path) for path in self.paths]
 
     def _open(self) -> pa.parquet.ParquetFile:
@@ -292,8 +290,7 @@ class Parquet(Format):
 
     def _column(self, batch: pa.RecordBatch, position: int) -> pa.Array:
         outermost, *inner = self.paths[position]
-        column = _simple(pc.struct_field(batch[outermost], inner) if inner else batch[outermost])
-        return column.cast(pa.uuid()) if self.names[position] in self.uuids else column
+        return _simple(pc.struct_field(batch[outermost], inner) if inner else batch[outermost])
 
 
 def _field_paths(fields: pa.Schema | pa.StructType) -> Iterator[tuple[str, ...]]:

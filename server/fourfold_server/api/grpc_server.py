@@ -19,7 +19,7 @@ from fourfold_server.errors import RequestError, StartupError
 from fourfold_server.settings import Settings
 
 type Context = grpc.aio.ServicerContext[bytes, Any]
-type Handler = "grpc.RpcMethodHandler[Any, Any]"
+type Handler = grpc.RpcMethodHandler[Any, Any]
 
 # Names the one monitor that an error concerns, so that a client can let its others go on.
 _FAILED_MONITOR = "fourfold-failed-monitor-bin"

@@ -55,7 +55,7 @@ class _Monitor:
     computing: asyncio.Future[None] | None = None  # That turn's work, which may go on for others.
 
 
-_Asked = tuple[_Monitor, pb.MonitorSummary]
+type _Asked = tuple[_Monitor, pb.MonitorSummary]
 
 
 class MonitorGauges:

@@ -72,7 +72,7 @@ class Probabilities:
 
 
 # The loss of a row that gave this chance to what came true.
-_Loss = Callable[[Floats], Floats]
+type _Loss = Callable[[Floats], Floats]
 
 
 def _mean_loss(p: Probabilities, loss: _Loss, of_negatives: bool, is_even: bool = True) -> Estimate:

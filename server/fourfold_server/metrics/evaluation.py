@@ -68,7 +68,7 @@ class Term(NamedTuple):
 
 type Formula = Mapping[Term, float]  # A weighted sum.
 # By function, because some metrics are others under another name.
-_Known = dict[Compute, list[MetricValue]]
+type _Known = dict[Compute, list[MetricValue]]
 
 
 @dataclass

@@ -68,7 +68,7 @@ class _Entry(NamedTuple):
     cached: _Summed[Any] | None
 
 
-_Entries = dict[tuple[str, str], _Entry]  # By which rows are summed, and whether by version.
+type _Entries = dict[tuple[str, str], _Entry]  # By which rows are summed, and whether by version.
 
 
 class _Cached(NamedTuple):

@@ -22,7 +22,7 @@ from fourfold_server.tally.tally import Tally
 
 SLICE = ("period", "combination")  # The key columns that say which slice an entry is in.
 type SliceKey = tuple[int, ...]
-_Place = tuple[SliceKey, int]  # Of a histogram: its slice and its class.
+type _Place = tuple[SliceKey, int]  # Of a histogram: its slice and its class.
 
 _NO_SCORES = Histogram.empty()
 _NO_GROUPS = GroupSample.of(EMPTY, halvings=0)
