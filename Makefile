@@ -79,7 +79,8 @@ soak: .venv/.test
 
 faults: .venv/.test
 	PYTHONPATH=tests $(BIN)/python -m operations.faults --faults 200 --seed $(or $(SEED),0)
-	FOURFOLD_MODEL_ROUNDS=20 $(BIN)/pytest --timeout 0 tests/store/test_against_model.py
+	FOURFOLD_MODEL_ROUNDS=20 $(BIN)/pytest --numprocesses 2 --dist worksteal --timeout 0 --verbose \
+		tests/store/test_against_model.py
 
 kafka-faults: .venv/.test
 	PYTHONPATH=tests $(BIN)/python -m consume.faults --faults 40 --seed $(or $(SEED),0)
