@@ -47,6 +47,8 @@ def hosting(command, address, folder):
         arguments += ["--virtualenv", sys.prefix]
     if "--master" in arguments:
         arguments += ["--master-fifo", master_fifo]
+    if name == "gunicorn":
+        arguments += ["--config", "gunicorn_hooks.py", "--env", f"BOOTED_FOLDER={folder}"]
     host = subprocess.Popen(
         [support.program(name, str(Path(sys.executable).parent)), *arguments],
         cwd=Path(__file__).parent,
@@ -66,6 +68,8 @@ def hosting(command, address, folder):
     try:
         support.wait_until(is_listening)
         yield get
+        if name == "gunicorn":  # A worker that is still booting misses SIGTERM, and never stops.
+            support.wait_until(lambda: len(list(folder.glob("worker-*"))) == 2)
         if "--master" in arguments:
             master_fifo.write_text("q")  # uWSGI takes SIGTERM as an order to stop at once.
         else:
