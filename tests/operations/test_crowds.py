@@ -1,6 +1,9 @@
 """Callers that are many, stalled or gone take no more than their share."""
 
 import asyncio
+import logging
+import math
+import queue
 import threading
 import time
 from contextlib import closing
@@ -17,7 +20,7 @@ from fourfold.v1 import metrics_pb2 as pb
 from fourfold.v1.metrics_pb2_grpc import MetricsServiceStub
 from fourfold_server import LocalServer, limits
 from fourfold_server.answers.slices import Reporter
-from fourfold_server.api import intake, surge_guard
+from fourfold_server.api import grpc_server, intake, surge_guard
 from operations.rig import RPC, Scrape
 
 
@@ -87,13 +90,59 @@ def test_streams_that_open_and_say_nothing_keep_no_one_out(server, stub):
     asyncio.run(crowd())
 
 
-def test_a_batch_that_arrives_after_its_read_was_ended_is_freed(server, monkeypatch):
+@pytest.fixture
+def guarded(store, monkeypatch):
+    """A server and its surge guard."""
+    guard = surge_guard.SurgeGuard()
+    monkeypatch.setattr(grpc_server, "SurgeGuard", lambda: guard)
+    with LocalServer(store) as server:
+        yield server, guard
+
+
+def fake_a_surge(monkeypatch):
+    monkeypatch.setattr(surge_guard, "_SPARED", 0)
+    monkeypatch.setattr(limits, "UNGUARDED_BYTES", 0)
+    monkeypatch.setattr(limits, "SURGE_BYTES", -1)
+
+
+def test_a_surge_ends_idle_streams_without_waiting_for_the_loop(guarded, monkeypatch, caplog):
+    (server, guard), streams = guarded, 40
+    request = pb.IngestRequest(batch={"monitor": "m", "predictions": {"scores": [0.9]}})
+    stub, outboxes = support.stub_for(server.address), [queue.Queue() for _ in range(streams)]
+    monkeypatch.setattr(surge_guard, "_CHECK_SECONDS", 3600)  # As if the loop never got to it.
+    calls = [stub.Ingest(iter(outbox.get, None), timeout=30) for outbox in outboxes]
+    for outbox, call in zip(outboxes[::2], calls[::2], strict=True):
+        outbox.put(request)
+        assert next(call).ack.accepted == 1
+    support.wait_until(lambda: len(guard._reads) == streams and guard._check_due < math.inf)
+    assert once_steady(lambda: counted(server)) == streams / 2
+
+    check, may_go_on = guard._check, threading.Event()
+    monkeypatch.setattr(guard, "_check", lambda: (check(), may_go_on.wait(60)))
+    monkeypatch.setattr(guard, "_check_due", 0)
+    fake_a_surge(monkeypatch)
+    try:
+        outboxes[0].put(request)
+        for call in calls[1:]:
+            assert call.code() == grpc.StatusCode.UNAVAILABLE
+            assert "short of memory" in call.details()
+    finally:
+        may_go_on.set()
+        for outbox in outboxes:
+            outbox.put(None)
+    assert calls[0].code() == grpc.StatusCode.UNAVAILABLE
+    support.wait_until(lambda: Scrape(server).value("open_streams") == 0)
+    assert counted(server) == streams / 2
+    assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
+
+
+def test_a_batch_that_arrives_after_its_read_was_ended_is_freed(guarded, monkeypatch):
+    server, guard = guarded
     small, large = (
         pb.IngestRequest(batch={"monitor": "m", "predictions": {"scores": [0.9] * rows}})
         for rows in (1, 400_000)
     )
     service, streams = server._running.service, 40
-    readers = service.intake._guard._readers
 
     async def until(condition):
         await asyncio.to_thread(support.wait_until, condition)
@@ -106,11 +155,9 @@ def test_a_batch_that_arrives_after_its_read_was_ended_is_freed(server, monkeypa
                     await call.write(small)
                 in_flight = streams * (small.ByteSize() + intake._BYTES_PER_BATCH)
                 await until(lambda: service.intake.uncommitted.used == in_flight)
-                await until(lambda: len(readers) == streams)
-                monkeypatch.setattr(surge_guard, "_SPARED", 0)
-                monkeypatch.setattr(limits, "UNGUARDED_BYTES", 0)
-                monkeypatch.setattr(limits, "SURGE_BYTES", -1)
-                await until(lambda: not readers)
+                await until(lambda: len(guard._reads) == streams)
+                fake_a_surge(monkeypatch)
+                await until(lambda: not guard._reads)
                 for call in calls:
                     await call.write(large)
             for call in calls:

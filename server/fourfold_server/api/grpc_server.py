@@ -12,19 +12,16 @@ from grpc_reflection.v1alpha import reflection
 from fourfold_server import limits
 from fourfold_server.api.access import Access, Scope, Tokens
 from fourfold_server.api.caller import Caller
+from fourfold_server.api.grpc_call import Call, Context, abort
 from fourfold_server.api.listening import Listening
 from fourfold_server.api.methods import METHODS, SERVICE, Method
 from fourfold_server.api.service import Service
+from fourfold_server.api.surge_guard import SurgeGuard
 from fourfold_server.errors import RequestError, StartupError
 from fourfold_server.settings import Settings
 
-type Context = grpc.aio.ServicerContext[bytes, Any]
 type Handler = grpc.RpcMethodHandler[Any, Any]
 
-# Names the one monitor that an error concerns, so that a client can let its others go on.
-_FAILED_MONITOR = "fourfold-failed-monitor-bin"
-# gRPC sends errors as headers, and clients may refuse more than 8 KiB of those.
-_MONITOR_BYTES, _MESSAGE_CHARACTERS = 1024, 2000
 _GRACE_SECONDS = 20  # For calls to end, within the 30 that Kubernetes allows by default.
 _FLUSH_SECONDS = 0.5  # For the last answers to leave, once our calls have ended.
 _NEVER = 2**31 - 1  # As gRPC's milliseconds.
@@ -33,7 +30,7 @@ _NEVER = 2**31 - 1  # As gRPC's milliseconds.
 class GrpcServer:
     def __init__(self, service: Service, settings: Settings, listening: Listening) -> None:
         self._service, self._listening = service, listening
-        self._calls = 0
+        self._calls, self._surge_guard = 0, SurgeGuard()
         guards = [_TokenGuard(listening.tokens)] if listening.tokens else []
         self._server = grpc.aio.server(options=_options(settings), interceptors=guards)
         self._health = health.aio.HealthServicer()
@@ -71,33 +68,30 @@ class GrpcServer:
     def _handler(self, method: Method) -> Handler:
         handle, descriptor = method.handler(self._service), method.descriptor
 
-        async def respond(request: Any, context: Context, caller: Caller) -> Any:
-            def read() -> Awaitable[bytes | None]:
-                # gRPC would never free a message that arrives for a read that was cancelled.
-                return asyncio.shield(_next_message(context))
-
+        async def respond(request: Any, call: Call, caller: Caller) -> Any:
             with suppress(grpc.aio.BaseError):  # The caller has gone.
                 if descriptor.client_streaming:
-                    return await handle(read, context.write, caller)
+                    return await handle(call.read, call.write, caller)
                 if method.takes_batches:
-                    return await handle(read, caller)
+                    return await handle(call.read, caller)
                 caller.access.check_request(request := method.parse(request))
                 if method.is_unary:
                     return await handle(request, caller)
                 async with aclosing(handle(request, caller)) as responses:
                     async for response in responses:
-                        await context.write(response)
+                        await call.write(response)
             return None
 
         async def guarded(request: Any, context: Context) -> Any:
+            call = Call(context, self._surge_guard)
             self._calls += 1
             try:
                 headers = dict(context.invocation_metadata() or ())
                 caller = Caller.of(headers, self._listening.tokens, method.scope)
                 async with self._service.call(method.name, caller, timed=method.is_unary):
-                    return await respond(request, context, caller)
+                    return await respond(request, call, caller)
             except RequestError as error:
-                await _abort(context, error)
+                await call.abort(error)
             finally:
                 self._calls -= 1
 
@@ -136,24 +130,9 @@ class _TokenGuard(grpc.aio.ServerInterceptor):
 
 def _refusing(error: RequestError) -> Handler:
     async def refuse(_: Any, context: Any) -> Any:
-        await _abort(context, error)
+        await abort(context, error)
 
     return grpc.stream_stream_rpc_method_handler(refuse)
-
-
-async def _next_message(context: Context) -> bytes | None:
-    """None once the caller has sent its last, or the call has ended."""
-    with suppress(grpc.aio.BaseError):
-        if isinstance(message := await context.read(), bytes):
-            return message
-    return None
-
-
-async def _abort(context: Context, error: RequestError) -> None:
-    trailers = [(_FAILED_MONITOR, error.monitor.encode()[:_MONITOR_BYTES])] if error.monitor else []
-    await context.abort(
-        grpc.StatusCode[error.code], str(error)[:_MESSAGE_CHARACTERS], tuple(trailers)
-    )
 
 
 def _options(settings: Settings) -> list[tuple[str, int]]:

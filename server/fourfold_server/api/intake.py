@@ -11,7 +11,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from fourfold_server import limits
-from fourfold_server.api.surge_guard import SurgeGuard
 from fourfold_server.clock import Clock
 from fourfold_server.errors import Unavailable
 from fourfold_server.ingest.upkeep import Upkeep
@@ -74,7 +73,7 @@ class Intake:
         self.writer = Writer(database, upkeep, clock, finished)
         self.uncommitted = _Budget(limits.BYTES_IN_FLIGHT)
         self._reading = _Budget(limits.BYTES_BEING_READ)
-        self._guard, self._busy_time = SurgeGuard(), 0.0
+        self._busy_time = 0.0
 
     async def take(self, stream: BatchStream, patience: float | None = None) -> Outcome | None:
         """Read a batch once there is room, and hand it to the writer. None if there are no more.
@@ -86,7 +85,7 @@ class Intake:
         if stream.expected_bytes is None or stream.expected_bytes > limits.STREAM_WINDOW_BYTES:
             request = await self._read_with_room(stream, patience)
         else:
-            request = await self._guard.read(stream.read)
+            request = await stream.read()
         if request is None:
             return None
         if len(request) > limits.STREAM_WINDOW_BYTES:
@@ -122,7 +121,7 @@ class Intake:
             is_quiet = self._loop.time() > self._busy_time + _RESERVATION_SECONDS
             seconds = _QUIET_RESERVATION_SECONDS if is_quiet else _RESERVATION_SECONDS
             afterwards.callback(self._loop.call_later(seconds, release).cancel)
-            return await self._guard.read(stream.read)
+            return await stream.read()
 
     def _deliver(self, submissions: Sequence[Submission]) -> None:
         for submission in submissions:

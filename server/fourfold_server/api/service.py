@@ -79,30 +79,28 @@ class Service:
         stream = BatchStream(read, caller.as_sender())
 
         async def read_all() -> None:
-            while (outcome := await self.intake.take(stream)) is not None:
-                owed.put_nowait(outcome)
-                self._acks_owed += 1
-                crowded = self._acks_owed > limits.ACKS_OWED
-                if owed.full() or (crowded and owed.qsize() >= limits.ACKS_OWED_WHEN_CROWDED):
-                    await owed.join()
-
-        async def acknowledge_all() -> None:
-            while True:
-                outcome = await owed.get()
-                self._acks_owed -= 1
-                await write(pb.IngestResponse(ack=(await reply_to(outcome)).ack))
-                owed.task_done()
-
-        with self._stream(), _tasks(read_all(), acknowledge_all(), self.draining.wait()) as tasks:
-            reading, acknowledging, _ = tasks
             try:
-                await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-                read_to_the_end = not reading.cancel()
-                with _tasks(owed.join()) as (acknowledged,):
-                    await _first(acknowledged, acknowledging)
+                while (outcome := await self.intake.take(stream)) is not None:
+                    owed.put_nowait(outcome)
+                    self._acks_owed += 1
+                    crowded = self._acks_owed > limits.ACKS_OWED
+                    if owed.full() or (crowded and owed.qsize() >= limits.ACKS_OWED_WHEN_CROWDED):
+                        await owed.join()
+            finally:
+                owed.shutdown()  # The acks that are owed still go out.
+
+        with self._stream(), _tasks(read_all(), self.draining.wait()) as (reading, draining):
+            draining.add_done_callback(lambda _: reading.cancel())
+            try:
+                with suppress(asyncio.QueueShutDown):
+                    while True:
+                        outcome = await owed.get()
+                        self._acks_owed -= 1
+                        await write(pb.IngestResponse(ack=(await reply_to(outcome)).ack))
+                        owed.task_done()
             finally:
                 self._acks_owed -= owed.qsize()
-            if not read_to_the_end:
+            if reading.cancelled():
                 raise Unavailable("the server is shutting down; resend what has no ack")
             reading.result()
 
@@ -241,10 +239,3 @@ def _tasks(*coroutines: Coroutine[Any, Any, object]) -> Iterator[list[asyncio.Ta
         for task in tasks:
             if not task.cancel() and not task.cancelled():
                 task.exception()  # Seen: one failure ends the stream, and the rest follow from it.
-
-
-async def _first(*tasks: asyncio.Task[object]) -> None:
-    """Wait for one of the tasks to end, and raise if it failed."""
-    done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    for task in done:
-        task.result()
