@@ -11,6 +11,7 @@ import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+import fourfold
 import support
 from fourfold.v1 import metrics_pb2 as pb
 from fourfold_server import LocalServer
@@ -158,6 +159,22 @@ def test_json_logs_hold_no_token_or_password(tmp_path, postgres):
     assert [entry["level"] for entry in entries] == ["info", "info"]
     assert server.address in entries[0]["message"]
     assert "s3cret" not in log
+
+
+def test_the_first_queries_wait_for_no_import(tmp_path):
+    logging_imports = {"PYTHONPROFILEIMPORTTIME": "1"}
+    with (
+        support.ServerProcess(tmp_path, environment=logging_imports) as server,
+        fourfold.Client(server.address) as client,
+    ):
+        client.apply_monitor("m")
+        at_start, monitor = server.log.read_text(), client.monitor("m")
+        scores = [row / 1000 for row in range(1000)]
+        monitor.send(scores, [0, 1] * 500, segments={"k": [*"abcde"] * 200})
+        monitor.report(by="k")
+        monitor.threshold(cost_fp=1, cost_fn=3)
+        assert "import time:" in at_start
+        assert "import time:" not in server.log.read_text().removeprefix(at_start)
 
 
 def test_sigterm_acknowledges_what_was_read_and_waits_for_no_idle_stream(tmp_path):

@@ -3,6 +3,7 @@
 import asyncio
 import ctypes
 import gc
+import importlib
 import logging
 import platform
 import signal
@@ -105,6 +106,7 @@ def serve(settings: Settings) -> None:
 
 
 def _tune_process() -> None:
+    importlib.import_module("numpy.ma")  # Else `np.unique` would, in the first report.
     gc.freeze()  # What has been imported stays, so the garbage collector can pass it over.
     # The default of 5 ms would be added to an ack each time that a query holds the GIL.
     sys.setswitchinterval(0.0005)
