@@ -114,12 +114,12 @@ def test_a_surge_ends_idle_streams_without_waiting_for_the_loop(guarded, monkeyp
     for outbox, call in zip(outboxes[::2], calls[::2], strict=True):
         outbox.put(request)
         assert next(call).ack.accepted == 1
-    support.wait_until(lambda: len(guard._reads) == streams and guard._check_due < math.inf)
+    support.wait_until(lambda: len(guard._reads) == streams and guard._last_check < math.inf)
     assert once_steady(lambda: counted(server)) == streams / 2
 
     check, may_go_on = guard._check, threading.Event()
     monkeypatch.setattr(guard, "_check", lambda: (check(), may_go_on.wait(60)))
-    monkeypatch.setattr(guard, "_check_due", 0)
+    monkeypatch.setattr(guard, "_last_check", time.monotonic() - 3600)
     fake_a_surge(monkeypatch)
     try:
         outboxes[0].put(request)

@@ -38,6 +38,8 @@ class Call:
                 aborting = abort(self._context, Unavailable(_SHORT_OF_MEMORY))
                 loop = asyncio.get_running_loop()
                 self._aborting = asyncio.Task(aborting, loop=loop, eager_start=True)
+                # It always raises, and a handler that is cancelled meanwhile will not look.
+                self._aborting.add_done_callback(lambda task: task.cancelled() or task.exception())
 
         try:
             with self._guard.reading(shed):

@@ -30,7 +30,7 @@ class SurgeGuard:
         self._reads: set[Shed] = set()
         self._watching: asyncio.Task[None] | None = None
         self._memory = psutil.Process().memory_info
-        self._ceiling = self._check_due = math.inf
+        self._ceiling = self._last_check = math.inf
 
     @contextmanager
     def reading(self, shed: Shed) -> Iterator[None]:
@@ -45,7 +45,7 @@ class SurgeGuard:
 
     def check_if_due(self) -> None:
         """For after each message: a surge makes one turn of the loop outlast many timers."""
-        if time.monotonic() > self._check_due:
+        if time.monotonic() > self._last_check + _CHECK_SECONDS:
             self._check()
 
     @property
@@ -56,12 +56,13 @@ class SurgeGuard:
         while self._could_surge:
             self._check()
             await asyncio.sleep(_CHECK_SECONDS)
-        self._ceiling = self._check_due = math.inf
+        self._ceiling = self._last_check = math.inf
 
     def _check(self) -> None:
-        resident, self._check_due = self._memory().rss, time.monotonic() + _CHECK_SECONDS
+        resident, now = self._memory().rss, time.monotonic()
+        seconds, self._last_check = max(now - self._last_check, 0), now
         self._ceiling = min(
-            self._ceiling + _ORDINARY_GROWTH * _CHECK_SECONDS, resident + limits.SURGE_BYTES
+            self._ceiling + _ORDINARY_GROWTH * seconds, resident + limits.SURGE_BYTES
         )
         if resident > max(self._ceiling, limits.UNGUARDED_BYTES):
             self._ceiling = resident + _FURTHER_GROWTH
