@@ -36,6 +36,7 @@ REMOVAL_CONDITIONS = 32  # Segment values that one removal names.
 REWRITTEN_BYTES = 256 * MIB  # Of counts that one removal by segment keeps, and so writes again.
 
 STREAMS = 2_000
+CALLS_WAITING = 2 * STREAMS  # Arrived, and not yet begun. A whole fleet may reconnect at once.
 STREAM_WINDOW_BYTES = 64 << 10  # What a stream can send ahead while it is not being read.
 BYTES_BEING_READ = 48 * MIB
 BYTES_IN_FLIGHT = 48 * MIB  # Read, and not yet committed. Past this, streams are left unread.

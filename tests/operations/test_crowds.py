@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 import queue
+import signal
 import threading
 import time
 from contextlib import closing
@@ -74,6 +75,28 @@ def test_many_bulk_streams_wait_unread_behind_a_slow_store(postgres):
             held = once_steady(lambda: Scrape(server).value("in_flight_bytes"))
             assert held <= limits.MOST_BYTES_IN_FLIGHT + limits.BATCH_BYTES
         assert sum(response.ack.accepted for call in calls for response in call) == streams * rows
+
+
+def test_as_many_streams_as_allowed_can_open_at_once(tmp_path):
+    request = pb.IngestRequest(batch={"monitor": "m", "predictions": {"scores": [0.9]}})
+
+    async def accepted(call):
+        return sum([response.ack.accepted async for response in call])
+
+    async def crowd(server):
+        async with grpc.aio.insecure_channel(server.address) as channel:
+            stub = MetricsServiceStub(channel)
+            await accepted(stub.Ingest(iter([request])))
+            server.process.send_signal(signal.SIGSTOP)  # So that all arrive before any begins.
+            try:
+                calls = [stub.Ingest(iter([request]), timeout=120) for _ in range(limits.STREAMS)]
+                await asyncio.sleep(1)
+            finally:
+                server.process.send_signal(signal.SIGCONT)
+            return await asyncio.gather(*map(accepted, calls))
+
+    with support.ServerProcess(tmp_path) as server:
+        assert asyncio.run(crowd(server)) == [1] * limits.STREAMS
 
 
 def test_streams_that_open_and_say_nothing_keep_no_one_out(server, stub):

@@ -139,6 +139,8 @@ def _options(settings: Settings) -> list[tuple[str, int]]:
     age = min(round(settings.max_connection_age * 1000) or _NEVER, _NEVER)
     return [
         ("grpc.so_reuseport", 0),
+        ("grpc.server.max_pending_requests", limits.CALLS_WAITING),
+        ("grpc.server.max_pending_requests_hard_limit", limits.CALLS_WAITING),
         # Above the limit on a batch, so that a batch just past it is refused and its stream lives.
         ("grpc.max_receive_message_length", 2 * limits.BATCH_BYTES),
         # A fixed window: left to grow, each stream would buffer 16 MiB behind a slow store.
